@@ -1,0 +1,46 @@
+cmake_minimum_required(VERSION 3.21)
+project(mxgluon LANGUAGES CXX)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+option(MXGLUON_WERROR "Treat compiler warnings as errors" OFF)
+
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
+                OUTPUT_STRIP_TRAILING_WHITESPACE OUTPUT_VARIABLE nanobind_ROOT)
+find_package(nanobind CONFIG REQUIRED)
+find_package(OpenMP REQUIRED)
+
+add_library(settings INTERFACE)
+target_include_directories(settings INTERFACE csrc)
+target_link_libraries(settings INTERFACE OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
+target_compile_options(settings INTERFACE -Wall -Wextra -fno-math-errno $<$<BOOL:${MXGLUON_WERROR}>:-Werror>)
+
+file(GLOB sources CONFIGURE_DEPENDS csrc/runtime/*.cc csrc/cpu/*.cc csrc/cuda/*.cc csrc/python/*.cc)
+nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS ${sources})
+target_link_libraries(_native PRIVATE settings)
+
+# Each file of csrc/cpu/simd is compiled once per instruction set, into the namespace MXGLUON_ISA.
+file(GLOB simd_sources CONFIGURE_DEPENDS csrc/cpu/simd/*.cc)
+function(add_instruction_set name)
+  if(NOT simd_sources)
+    return()
+  endif()
+  add_library(simd_${name} OBJECT ${simd_sources})
+  target_link_libraries(simd_${name} PRIVATE settings)
+  target_compile_definitions(simd_${name} PRIVATE MXGLUON_ISA=${name})
+  target_compile_options(simd_${name} PRIVATE ${ARGN})
+  target_link_libraries(_native PRIVATE simd_${name})
+endfunction()
+add_instruction_set(baseline)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  add_instruction_set(avx2 -mavx2 -mfma -mf16c)
+  add_instruction_set(avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma -mf16c)
+endif()
+
+# Defines MXGLUON_WITH_ONEDNN and adds csrc/cpu/onednn when the build has oneDNN.
+include(cmake/onednn.cmake)
+
+install(TARGETS _native LIBRARY DESTINATION mxgluon)

@@ -1,0 +1,5 @@
+file(GLOB onednn_sources CONFIGURE_DEPENDS csrc/cpu/onednn/*.cc)
+target_sources(_native PRIVATE ${onednn_sources})
+target_compile_definitions(settings INTERFACE MXGLUON_WITH_ONEDNN)
+target_include_directories(settings SYSTEM INTERFACE $ENV{MXGLUON_ONEDNN}/include)
+target_link_libraries(_native PRIVATE $ENV{MXGLUON_ONEDNN}/lib/libdnnl.so.3)

@@ -1,0 +1,28 @@
+// The CPU's kernels by name. Each factory chooses among the implementations of its kernel.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "runtime/kernel.h"
+
+namespace mxgluon::cpu {
+
+using Factory = KernelPtr (*)(const KernelSpec&);
+
+// Each returns null for a name that is not of its family.
+Factory find_array_kernel(std::string_view name);    // fused chains, indexing, sorting, random numbers
+Factory find_linear_kernel(std::string_view name);   // convolution and matrix products
+Factory find_network_kernel(std::string_view name);  // pooling, norms and softmax
+
+// Whether kernels made from now on keep to the plain implementations.
+bool plain_only();
+void set_plain_only(bool plain);
+
+// "baseline", "avx2", "avx512" or "neon": the best that the processor has and MXGLUON_MAX_ISA allows.
+std::string_view instruction_set();
+
+// Empty in a build without oneDNN.
+std::string onednn_version();
+
+}  // namespace mxgluon::cpu

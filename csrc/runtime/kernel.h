@@ -1,0 +1,101 @@
+// The contract between the executor and a device's kernels.
+//
+// A kernel is made once per plan, from concrete shapes and strides, and does its thinking then. `run` only
+// receives addresses. It may be called from several threads at once, so it changes no member, and it takes
+// any working memory from `scratch`, which the planner places in the arena.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "runtime/dtype.h"
+#include "runtime/errors.h"
+
+namespace mxgluon {
+
+using Ints = std::vector<int64_t>;
+
+struct TensorDesc {
+  DType dtype = DType::f32;
+  Ints shape;
+  // In elements. Zero broadcasts and a negative stride runs backwards. On an axis of size one the stride
+  // means nothing.
+  Ints strides;
+  // The contents stay the same from call to call, so a kernel may ask for them to be packed.
+  bool constant = false;
+
+  int64_t rank() const { return static_cast<int64_t>(shape.size()); }
+  int64_t size() const {
+    int64_t count = 1;
+    for (int64_t extent : shape) count *= extent;
+    return count;
+  }
+};
+
+// Python's ints, bools, sizes and tuples of them arrive as `Ints`.
+using Attribute = std::variant<Ints, double, std::string>;
+
+struct KernelSpec {
+  std::string name;
+  std::vector<TensorDesc> inputs, outputs;
+  std::map<std::string, Attribute, std::less<>> attrs;
+
+  bool has(std::string_view key) const { return attrs.contains(key); }
+  const Ints& ints(std::string_view key) const { return get<Ints>(key); }
+  int64_t integer(std::string_view key) const { return ints(key).at(0); }
+  double real(std::string_view key) const { return get<double>(key); }
+  const std::string& text(std::string_view key) const { return get<std::string>(key); }
+
+ private:
+  template <class T>
+  const T& get(std::string_view key) const {
+    auto found = attrs.find(key);
+    const T* value = found == attrs.end() ? nullptr : std::get_if<T>(&found->second);
+    if (!value) throw Error("kernel " + name + " lacks the attribute " + std::string(key));
+    return *value;
+  }
+};
+
+// Each address is that of the operand's first element, and is aligned only to the element's size. An output
+// overlaps an input only where the lowering rule allowed it, and then exactly.
+struct KernelArgs {
+  std::span<void* const> inputs, outputs;
+  void* scratch = nullptr;  // `scratch_bytes` of undefined contents, 64-byte aligned
+  void* packed = nullptr;   // `packed_bytes`, 64-byte aligned, as `pack` left them
+
+  template <class T>
+  const T* input(size_t i) const {
+    return static_cast<const T*>(inputs[i]);
+  }
+  template <class T>
+  T* output(size_t i) const {
+    return static_cast<T*>(outputs[i]);
+  }
+};
+
+class Kernel {
+ public:
+  virtual ~Kernel() = default;
+
+  // Never called when every output is empty. Inputs may still be empty.
+  virtual void run(const KernelArgs& args) const = 0;
+
+  // Fills `args.packed` from the constant inputs, the only operands that it may read, with no scratch.
+  // Called before the first run and whenever one of them has changed.
+  virtual void pack(const KernelArgs& /*args*/) const {}
+
+  std::string implementation;  // for people: "onednn brgconv:avx2", "plain"
+  int64_t scratch_bytes = 0;
+  int64_t packed_bytes = 0;
+  // Plans of one program share a step's packed data when their kernels name the same format.
+  std::string packed_format;
+};
+
+using KernelPtr = std::unique_ptr<Kernel>;
+
+}  // namespace mxgluon

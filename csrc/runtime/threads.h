@@ -1,0 +1,34 @@
+// The one thread pool, OpenMP's, which oneDNN shares.
+#pragma once
+
+#include <cstdint>
+#include <type_traits>
+
+namespace mxgluon {
+
+// The same for every calling thread. A plan is made for one thread count, so a kernel may size its scratch
+// by the value that it sees when it is made.
+int num_threads();
+void set_num_threads(int count);
+
+// Makes the calling thread's OpenMP regions, oneDNN's among them, use `num_threads()`. The CPU device calls
+// it before it makes or runs kernels.
+void adopt_thread_count();
+
+namespace detail {
+void run_chunks(int64_t chunks, int workers, void (*body)(void*, int64_t, int), void* context);
+}
+
+// Calls `body(chunk, worker)` for each chunk in [0, chunks), with worker in [0, workers). Threads claim
+// chunks as they come free, so a result may depend on the chunk but never on the worker, which only selects
+// scratch. One chunk, one worker or a nested call runs on the caller's thread. An exception from `body` is
+// rethrown.
+template <class Body>
+void parallel_for(int64_t chunks, int workers, Body&& body) {
+  auto call = [](void* context, int64_t chunk, int worker) {
+    (*static_cast<std::remove_reference_t<Body>*>(context))(chunk, worker);
+  };
+  detail::run_chunks(chunks, workers, call, const_cast<void*>(static_cast<const void*>(&body)));
+}
+
+}  // namespace mxgluon
