@@ -1,0 +1,1 @@
+"""The compiler and the engine. Nothing in here is public."""

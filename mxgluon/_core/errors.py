@@ -1,0 +1,25 @@
+"""The exceptions that mxgluon raises."""
+
+
+class MXNetError(RuntimeError):
+    """An operator, a block or the engine could not do what was asked."""
+
+
+class ShapeError(MXNetError, ValueError):
+    """Shapes that do not fit the operator, or each other."""
+
+
+class DTypeError(MXNetError, TypeError):
+    """Element types that do not fit the operator, or each other."""
+
+
+class BoundsError(MXNetError, IndexError):
+    """An index or an axis outside its array."""
+
+
+class OutOfMemoryError(MXNetError, MemoryError):
+    """A device could not supply the memory."""
+
+
+class TracingError(MXNetError):
+    """Code that works on arrays did something that a trace cannot follow."""

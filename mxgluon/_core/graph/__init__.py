@@ -1,0 +1,39 @@
+"""Typed values, the nodes that make them, and symbolic sizes. Knows no operator."""
+
+from .dim import Dim, Shape, Size, known, larger, product, same, same_shape, smaller
+from .dtype import DType
+from .ir import Graph, Node, Operator, Origin, Phase, Type, Value, emitting, rewrite
+from .symbolic import Expression, Guard, Real, Symbols, example, identity, number, user_line
+from .trace import Trace, active_trace
+
+__all__ = [
+    "DType",
+    "Dim",
+    "Expression",
+    "Graph",
+    "Guard",
+    "Node",
+    "Operator",
+    "Origin",
+    "Phase",
+    "Real",
+    "Shape",
+    "Size",
+    "Symbols",
+    "Trace",
+    "Type",
+    "Value",
+    "active_trace",
+    "emitting",
+    "example",
+    "identity",
+    "known",
+    "larger",
+    "number",
+    "product",
+    "rewrite",
+    "same",
+    "same_shape",
+    "smaller",
+    "user_line",
+]

@@ -1,0 +1,192 @@
+"""Graphs. A value points to the node that made it and a node to its inputs, so a graph is its outputs."""
+
+from __future__ import annotations
+
+import enum
+import itertools
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple, Protocol
+
+from .dim import Shape, Size, product
+from .dtype import DType
+
+
+class Type(NamedTuple):
+    shape: Shape
+    dtype: DType
+
+
+class Operator(Protocol):
+    """What a node applies: a named operator or a primitive."""
+
+    name: str
+
+
+class Phase(enum.IntEnum):
+    """When a node runs."""
+
+    PREPARE = 0  # when a parameter has changed
+    FORWARD = 1
+    BACKWARD = 2
+
+
+class Origin(NamedTuple):
+    """The user's code that a node came from."""
+
+    op: str = ""
+    block: str = ""  # such as "net.features[3]"
+    block_type: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.op} in {self.block} ({self.block_type})" if self.block else self.op
+
+
+class _Emitter(threading.local):
+    origin = Origin()
+    phase = Phase.FORWARD
+
+
+_emitter = _Emitter()
+_serials = itertools.count()
+
+
+class emitting:
+    """A scope whose new nodes get this origin and phase."""
+
+    def __init__(self, origin: Origin, phase: Phase = Phase.FORWARD) -> None:
+        self._state = origin, phase
+
+    def __enter__(self) -> None:
+        self._outer = _emitter.origin, _emitter.phase
+        _emitter.origin, _emitter.phase = self._state
+
+    def __exit__(self, *exception: object) -> None:
+        _emitter.origin, _emitter.phase = self._outer
+
+
+def _operator(name: str, reflected: bool = False) -> Callable[..., Value]:
+    def method(self: Value, *other: Any) -> Value:
+        return Value.operators[name](*other, self) if reflected else Value.operators[name](self, *other)
+
+    return method
+
+
+class Value:
+    """An array that a graph takes or computes. `==` is identity; the other operators add primitives."""
+
+    __slots__ = ("dtype", "index", "name", "node", "shape")
+    __array_ufunc__ = None
+    operators: ClassVar[dict[str, Callable[..., Value]]] = {}  # filled by the primitives
+
+    def __init__(
+        self, shape: Shape, dtype: DType, node: Node | None = None, index: int = 0, name: str = ""
+    ) -> None:
+        self.shape, self.dtype, self.node, self.index, self.name = shape, dtype, node, index, name
+
+    @property
+    def type(self) -> Type:
+        return Type(self.shape, self.dtype)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> Size:
+        return product(self.shape)
+
+    def made_by(self, op: Operator) -> Node | None:
+        """The node behind this value, if it applies `op`."""
+        return self.node if self.node is not None and self.node.op is op else None
+
+    __add__, __radd__ = _operator("add"), _operator("add", True)
+    __sub__, __rsub__ = _operator("sub"), _operator("sub", True)
+    __mul__, __rmul__ = _operator("mul"), _operator("mul", True)
+    __truediv__, __rtruediv__ = _operator("div"), _operator("div", True)
+    __mod__, __rmod__ = _operator("mod"), _operator("mod", True)
+    __pow__, __rpow__ = _operator("pow"), _operator("pow", True)
+    __lt__, __gt__ = _operator("lt"), _operator("lt", True)
+    __le__, __ge__ = _operator("le"), _operator("le", True)
+    __and__, __or__, __xor__ = _operator("bit_and"), _operator("bit_or"), _operator("bit_xor")
+    __neg__, __abs__, __invert__ = _operator("neg"), _operator("abs"), _operator("invert")
+
+    def __bool__(self) -> bool:
+        raise TypeError("a graph value has no truth value; use `is None` or `where`")
+
+    def __repr__(self) -> str:
+        return f"{self.dtype}{list(self.shape)}"
+
+
+class Node:
+    """One application of an operator. Nodes never change, and are younger than their inputs."""
+
+    __slots__ = ("attrs", "inputs", "op", "origin", "outputs", "phase", "serial")
+
+    def __init__(
+        self, op: Any, inputs: Sequence[Value], attrs: dict[str, Any], types: Sequence[Type | Value]
+    ) -> None:
+        self.op, self.inputs, self.attrs = op, tuple(inputs), attrs
+        self.outputs = tuple([Value(type.shape, type.dtype, self, i) for i, type in enumerate(types)])
+        self.origin, self.phase, self.serial = _emitter.origin, _emitter.phase, next(_serials)
+
+
+class Graph:
+    """The nodes that `outputs` depend on, in the order in which they were made. Dead code is never in it."""
+
+    def __init__(self, inputs: Sequence[Value], outputs: Sequence[Value]) -> None:
+        self.inputs, self.outputs = list(inputs), list(outputs)
+        found: set[Node] = set()
+        pending = list(outputs)
+        while pending:
+            node = pending.pop().node
+            if node is not None and node not in found:
+                found.add(node)
+                pending.extend(node.inputs)
+        self.nodes = sorted(found, key=lambda node: (node.phase, node.serial))
+
+    @cached_property
+    def users(self) -> dict[Value, list[Node | None]]:
+        """The nodes that read each value, once per use. None stands for being an output."""
+        users: dict[Value, list[Node | None]] = defaultdict(list)
+        for node in self.nodes:
+            for value in node.inputs:
+                users[value].append(node)
+        for value in self.outputs:
+            users[value].append(None)
+        return users
+
+    def __repr__(self) -> str:
+        names = {value: f"%{value.name or i}" for i, value in enumerate(self.inputs)}
+        lines = ["graph(" + ", ".join(f"{names[value]}: {value}" for value in self.inputs) + ")"]
+        for node in self.nodes:
+            names.update({value: f"%{len(names) + i}" for i, value in enumerate(node.outputs)})
+            arguments = [names.get(value, "?") for value in node.inputs]
+            arguments += [f"{key}={value!r}" for key, value in node.attrs.items()]
+            results = ", ".join(f"{names[value]}: {value}" for value in node.outputs)
+            lines.append(f"  {results} = {node.op.name}({', '.join(arguments)})")
+        return "\n".join([*lines, "  return " + ", ".join(names[value] for value in self.outputs)])
+
+
+Rule = Callable[[Node, dict[Value, Value]], "Value | Sequence[Value] | None"]
+
+
+def rewrite(graph: Graph, rule: Rule) -> Graph:
+    """Rebuilds a graph, in order.
+
+    `rule(node, new)` gives what replaces the node's outputs, or None to keep the node. `new` maps each
+    earlier value to its replacement. What a rule builds takes the node's origin and phase.
+    """
+    new = {value: value for value in graph.inputs}
+    with emitting(_emitter.origin):
+        for node in graph.nodes:
+            _emitter.origin, _emitter.phase = node.origin, node.phase
+            results = rule(node, new)
+            if results is None:
+                results = Node(
+                    node.op, [new[value] for value in node.inputs], node.attrs, node.outputs
+                ).outputs
+            new.update(zip(node.outputs, [results] if isinstance(results, Value) else results, strict=True))
+    return Graph(graph.inputs, [new[value] for value in graph.outputs])

@@ -1,0 +1,205 @@
+"""Numbers that are known only at run time, and the guards that Python's use of them leaves behind."""
+
+from __future__ import annotations
+
+import operator
+import os
+import sys
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+_PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
+_RELATIONS: dict[str, Callable[[Any, Any], bool]] = {"eq": operator.eq, "lt": operator.lt, "le": operator.le}
+
+
+def user_line() -> str:
+    """`file:line` of the innermost caller outside mxgluon."""
+    frame = sys._getframe(1)
+    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame = frame.f_back
+    return f"{frame.f_code.co_filename}:{frame.f_lineno}"
+
+
+class Guard(NamedTuple):
+    """A trace is valid while `left <relation> right` gives `outcome`."""
+
+    relation: str  # "eq", "lt", "le", or "is" for floats with the same bits
+    left: Any
+    right: Any
+    outcome: bool
+    line: str
+
+
+class Symbols:
+    """The run-time numbers of one trace, and what the trace assumed of them."""
+
+    def __init__(self) -> None:
+        self.expressions: dict[Any, Any] = {}
+        self.guards: dict[Any, Guard] = {}
+        # What equality guards have taught, by serial number, and a memo of substituting it.
+        self.equals: dict[int, Any] = {}
+        self.resolved: dict[int, Any] = {}
+
+    def intern(self, kind: type, op: str, args: tuple[Any, ...], value: Any) -> Any:
+        """The one expression of this structure, so that `is` compares structures."""
+        key = (kind, op, *map(identity, args))
+        found = self.expressions.get(key)
+        if found is None:
+            found = self.expressions[key] = kind(self, op, args, value)
+        return found
+
+    def assume(self, relation: str, left: Any, right: Any, outcome: bool) -> None:
+        key = (relation, identity(left), identity(right))
+        if key not in self.guards:
+            self.guards[key] = Guard(relation, left, right, outcome, user_line())
+
+
+class Expression:
+    """A number computed from a call's arguments. `value` is what it came to in the traced call."""
+
+    __slots__ = ("args", "op", "serial", "symbols", "value")
+    __array_priority__ = 100  # NumPy's scalars then leave mixed arithmetic to us.
+
+    def __init__(self, symbols: Symbols, op: str, args: tuple[Any, ...], value: Any) -> None:
+        self.symbols, self.op, self.args, self.value = symbols, op, args, value
+        self.serial = len(symbols.expressions)
+
+    def fix(self) -> Any:
+        """The example value, with a guard that it is always this."""
+        raise NotImplementedError
+
+    def compare(self, relation: str, left: Any, right: Any) -> Any:
+        left, right = number(left), number(right)
+        if left is None or right is None:
+            return NotImplemented
+        outcome = _RELATIONS[relation](example(left), example(right))
+        self.symbols.assume(relation, left, right, outcome)
+        return outcome
+
+    def __eq__(self, other: object) -> Any:
+        return self.compare("eq", self, other)
+
+    def __lt__(self, other: Any) -> Any:
+        return self.compare("lt", self, other)
+
+    def __le__(self, other: Any) -> Any:
+        return self.compare("le", self, other)
+
+    def __gt__(self, other: Any) -> Any:
+        return self.compare("lt", other, self)
+
+    def __ge__(self, other: Any) -> Any:
+        return self.compare("le", other, self)
+
+    def __bool__(self) -> bool:
+        return not self.compare("eq", self, 0)
+
+    def __hash__(self) -> int:
+        return hash(self.fix())
+
+    def __int__(self) -> int:
+        return int(self.fix())
+
+    def __float__(self) -> float:
+        return float(self.fix())
+
+    def __round__(self, digits: int | None = None) -> Any:
+        return round(self.fix(), digits)
+
+    def __abs__(self) -> Any:
+        return self * -1 if self < 0 else self  # type: ignore[operator]
+
+    def __pos__(self) -> Any:
+        return self
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
+        return sys.modules["numpy"].array(self.fix(), dtype)
+
+    def __deepcopy__(self, memo: Any) -> Any:
+        return self
+
+    def __repr__(self) -> str:
+        return repr(self.value)
+
+    def __format__(self, spec: str) -> str:
+        return format(self.value, spec)
+
+
+def example(x: Any) -> Any:
+    """What `x` came to in the traced call. Records no guard, so it may steer only choices that stay valid."""
+    return x.value if isinstance(x, Expression) else x
+
+
+def identity(x: Any) -> Any:
+    """A dictionary key for an attribute that may hold expressions, whose own hash would fix them."""
+    if type(x) is int:
+        return x
+    if isinstance(x, Expression):
+        return (Expression, x.serial)
+    if isinstance(x, (tuple, list)):
+        return tuple(map(identity, x))
+    return (float, x.hex()) if isinstance(x, float) else x
+
+
+def number(x: Any) -> Any:
+    """`x` as an int, a float or an expression; None if it is no number."""
+    if type(x) is int or type(x) is float or isinstance(x, Expression):
+        return x
+    if isinstance(x, (int, float)):
+        return int(x) if isinstance(x, int) else float(x)
+    return x.item() if isinstance(x, sys.modules["numpy"].generic) else None
+
+
+def _arithmetic(op: str, function: Callable[[Any, Any], Any]) -> tuple[Any, Any]:
+    def forward(self: Any, other: Any) -> Any:
+        return real_operation(op, function, self, other)
+
+    def reflected(self: Any, other: Any) -> Any:
+        return real_operation(op, function, other, self)
+
+    return forward, reflected
+
+
+def _after_fixing(function: Callable[[Any, Any], Any]) -> tuple[Any, Any]:
+    def forward(self: Any, other: Any) -> Any:
+        return NotImplemented if number(other) is None else function(self.fix(), other)
+
+    return forward, lambda self, other: function(other, self.fix())
+
+
+def real_operation(op: str, function: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
+    left, right = number(left), number(right)
+    if left is None or right is None:
+        return NotImplemented
+    symbols = (left if isinstance(left, Expression) else right).symbols
+    return symbols.intern(Real, op, (left, right), function(example(left), example(right)))
+
+
+class Real(Expression):
+    """A float, or an int operand of arithmetic, that may differ on every call without a new plan."""
+
+    __slots__ = ()
+
+    # `isinstance(x, float)` must answer as it does in an eager call. C code is not deceived: it goes through
+    # `__float__`, which guards.
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return type(self.value)
+
+    def fix(self) -> Any:
+        self.symbols.assume("is", self, self.value, True)
+        return self.value
+
+    __add__, __radd__ = _arithmetic("add", operator.add)
+    __sub__, __rsub__ = _arithmetic("sub", operator.sub)
+    __mul__, __rmul__ = _arithmetic("mul", operator.mul)
+    __truediv__, __rtruediv__ = _arithmetic("div", operator.truediv)
+    __pow__, __rpow__ = _arithmetic("pow", operator.pow)
+    __floordiv__, __rfloordiv__ = _after_fixing(operator.floordiv)
+    __mod__, __rmod__ = _after_fixing(operator.mod)
+
+    def __neg__(self) -> Any:
+        return self * -1
+
+    def is_integer(self) -> bool:
+        return float(self).is_integer()

@@ -1,0 +1,56 @@
+"""What an operator's body may know of, and leave in, the trace that is running it."""
+
+from __future__ import annotations
+
+import threading
+from typing import Any
+
+from .dim import Dim
+from .ir import Value
+from .symbolic import Real, Symbols
+
+
+class _Active(threading.local):
+    trace: Trace | None = None
+
+
+_active = _Active()
+
+
+class Trace:
+    """A scope in which operators expand to primitives."""
+
+    def __init__(self, training: bool = False) -> None:
+        self.training = training
+        # Whether the operator now expanding follows NumPy, so that it may give 0-d results.
+        self.numpy = False
+        self.symbols = Symbols()
+        self.streams = 0
+        self.assignments: list[tuple[Value, Value]] = []
+
+    def dim(self, source: tuple[Any, ...], value: int) -> Dim:
+        """The size that each call takes from `source`."""
+        return self.symbols.intern(Dim, "symbol", source, value)
+
+    def real(self, position: int, value: float) -> Real:
+        """The call's scalar argument at `position`."""
+        return self.symbols.intern(Real, "symbol", (position,), value)
+
+    def next_stream(self) -> int:
+        """Reserves one stream of random numbers, counted from the call's first."""
+        self.streams += 1
+        return self.streams - 1
+
+    def __enter__(self) -> Trace:
+        self._outer, _active.trace = _active.trace, self
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        _active.trace = self._outer
+
+
+def active_trace() -> Trace:
+    """The trace that called the running operator."""
+    if _active.trace is None:
+        raise RuntimeError("an operator's body can only run inside a trace")
+    return _active.trace

@@ -1,0 +1,14 @@
+"""The operations that everything is written in. Use as `from .. import primitives as p`."""
+
+# ruff: noqa: F403
+from .activation import *
+from .base import *
+from .elementwise import *
+from .gradients import *
+from .indexing import *
+from .layout import *
+from .products import *
+from .normalization import *
+from .pooling import *
+from .reduction import *
+from .sources import *

@@ -1,0 +1,84 @@
+"""Primitives whose positions are data. Indices are int64 in [0, size): anything else raises at run time."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..errors import DTypeError, ShapeError
+from ..graph import Shape, Size, Type, Value, product
+from ..graph.dtype import int64
+from .base import axis_index, common_dtype, primitive
+from .elementwise import eq, where
+from .layout import along, full, replaced, reshape, zeros_like
+from .sources import iota
+
+
+def _gathered_shape(x: Value, indices: Value, axis: int) -> Shape:
+    if indices.dtype is not int64:
+        raise DTypeError(f"expected int64 indices, but got {indices.dtype}")
+    return (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
+
+
+@primitive
+def gather_p(x: Value, indices: Value, *, axis: int) -> Type:
+    return Type(_gathered_shape(x, indices, axis), x.dtype)
+
+
+gather_p.define_gradient(
+    lambda g, y, x, indices, axis: (scatter(zeros_like(x), indices, g, axis, True), None)
+)
+
+
+def gather(x: Value, indices: Value, axis: int = 0) -> Value:
+    """`numpy.take`: the shape of `indices` replaces `axis`."""
+    return gather_p(x, indices, axis=axis_index(axis, x.ndim))
+
+
+@primitive
+def scatter_p(x: Value, indices: Value, updates: Value, *, axis: int, add: bool) -> Type:
+    if updates.shape != (expected := _gathered_shape(x, indices, axis)):
+        raise ShapeError(f"expected updates of shape {expected}, but got {updates.shape}")
+    return Type(x.shape, common_dtype(x, updates))
+
+
+@scatter_p.define_gradient
+def _(g: Value, y: Value, x: Value, indices: Value, updates: Value, axis: int, add: bool) -> tuple[Any, ...]:
+    taken = gather(g, indices, axis)
+    if add:
+        return g, None, taken
+    # Of the updates to one place only the last survives, so only it has a gradient.
+    order = reshape(iota(indices.size), indices.shape)
+    survivors = gather(scatter(full((x.shape[axis],), 0, int64), indices, order), indices)
+    survived = reshape(eq(survivors, order), (*indices.shape, *[1] * (x.ndim - axis - 1)))
+    return scatter(g, indices, zeros_like(updates), axis), None, where(survived, taken, 0)
+
+
+def scatter(x: Value, indices: Value, updates: Value, axis: int = 0, add: bool = False) -> Value:
+    """`x` with `updates` added to, or put in, the places that `gather` would read. The last write wins."""
+    return scatter_p(x, indices, updates, axis=axis_index(axis, x.ndim), add=add)
+
+
+@primitive
+def gather_along_p(x: Value, indices: Value, *, axis: int) -> Type:
+    _gathered_shape(x, indices, axis)
+    if indices.ndim != x.ndim or replaced(indices.shape, axis, 0) != replaced(x.shape, axis, 0):
+        raise ShapeError(f"the indices {indices.shape} must match the data {x.shape} on all but axis {axis}")
+    return Type(indices.shape, x.dtype)
+
+
+@gather_along_p.define
+def _(x: Value, indices: Value, axis: int) -> Value:
+    def stride(i: int) -> Size:
+        return product(x.shape[i + 1 :])
+
+    # A bad index must not land in a neighbouring row.
+    flat = where((indices >= 0) & (indices < x.shape[axis]), indices * stride(axis), -x.size)
+    for i, size in enumerate(x.shape):
+        if i != axis:
+            flat = flat + along(iota(size), i, x.ndim) * stride(i)
+    return gather(reshape(x, (x.size,)), flat)
+
+
+def gather_along(x: Value, indices: Value, axis: int) -> Value:
+    """`numpy.take_along_axis`, without broadcasting."""
+    return gather_along_p(x, indices, axis=axis_index(axis, x.ndim))

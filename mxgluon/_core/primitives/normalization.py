@@ -1,0 +1,133 @@
+"""Softmax and the norms: composites that back ends may give kernels.
+
+Half-precision data is normalized in float32. Scales, shifts and statistics always have that wide type.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ..errors import DTypeError, ShapeError
+from ..graph import Type, Value, product
+from .base import Primitive, axis_index, float_dtype, like_first, primitive
+from .elementwise import cast, exp, log, sqrt
+from .gradients import stop_gradient
+from .layout import along, reshape, zeros_like
+from .reduction import mean, reduce
+
+
+def _wide(x: Value) -> Value:
+    return cast(x, x.dtype.wide)
+
+
+@primitive
+def softmax_p(x: Value, *, axis: int, log: bool) -> Type:
+    return Type(x.shape, float_dtype(x))
+
+
+@softmax_p.define
+def _(x: Value, axis: int, **attrs: bool) -> Value:
+    if x.shape[axis] == 0:
+        return x
+    shifted = _wide(x) - _wide(stop_gradient(reduce(x, "max", [axis], keepdims=True)))
+    total = reduce(exp(shifted), "sum", [axis], keepdims=True)
+    return cast(shifted - log(total) if attrs["log"] else exp(shifted) / total, x.dtype)
+
+
+softmax_grad = Primitive("softmax_grad", like_first)
+softmax_p.define_gradient(lambda g, y, x, **attrs: softmax_grad(g, y, **attrs))
+
+
+@softmax_grad.define
+def _(g: Value, y: Value, axis: int, log: bool) -> Value:
+    h, p = _wide(g), _wide(y)
+    if log:
+        return cast(h - exp(p) * reduce(h, "sum", [axis], keepdims=True), g.dtype)
+    return cast(p * (h - reduce(h * p, "sum", [axis], keepdims=True)), g.dtype)
+
+
+def softmax(x: Value, axis: int = -1, log: bool = False) -> Value:
+    """The softmax along `axis`, or its logarithm."""
+    return softmax_p(x, axis=axis_index(axis, x.ndim), log=log)
+
+
+def _check_parameters(x: Value, axis: int, *vectors: Value) -> None:
+    for vector in vectors:
+        if vector.shape != (x.shape[axis],):
+            raise ShapeError(
+                f"the data {x.shape} has {x.shape[axis]} channels on axis {axis}, "
+                f"but a scale, shift or statistic has the shape {vector.shape}"
+            )
+        if vector.dtype is not float_dtype(x).wide:
+            raise DTypeError(f"{x.dtype} data needs {x.dtype.wide} parameters, but got {vector.dtype}")
+
+
+def _norm(name: str, over: Callable[[int, int], Sequence[int]]) -> tuple[Primitive, Primitive]:
+    """A norm and its gradient. `over(axis, rank)` gives the axes that statistics are taken over.
+
+    The norm maps (x, gamma, beta; axis, eps) to y, the mean and the biased variance, which lack those axes.
+    Its gradient maps (g, x, gamma, mean, variance; axis, eps) to the gradients of x, gamma and beta.
+    """
+
+    def spread(statistic: Value, x: Value, axis: int) -> Value:
+        return reshape(statistic, [1 if i in over(axis, x.ndim) else size for i, size in enumerate(x.shape)])
+
+    def infer(x: Value, gamma: Value, beta: Value, *, axis: int, eps: float) -> list[Type]:
+        _check_parameters(x, axis, gamma, beta)
+        kept = tuple(size for i, size in enumerate(x.shape) if i not in over(axis, x.ndim))
+        return [x.type, Type(kept, gamma.dtype), Type(kept, gamma.dtype)]
+
+    norm = Primitive(name, infer)
+    grad = Primitive(
+        f"{name}_grad", lambda g, x, gamma, *statistics, **attrs: [x.type, gamma.type, gamma.type]
+    )
+
+    @norm.define
+    def _(x: Value, gamma: Value, beta: Value, axis: int, eps: float) -> list[Value]:
+        centre = mean(_wide(x), over(axis, x.ndim))
+        centred = _wide(x) - spread(centre, x, axis)
+        variance = mean(centred * centred, over(axis, x.ndim))
+        y = centred * (1 / sqrt(spread(variance, x, axis) + eps)) * along(gamma, axis, x.ndim)
+        return [cast(y + along(beta, axis, x.ndim), x.dtype), centre, variance]
+
+    @grad.define
+    def _(
+        g: Value, x: Value, gamma: Value, centre: Value, variance: Value, axis: int, eps: float
+    ) -> list[Value]:
+        axes, others = over(axis, x.ndim), [i for i in range(x.ndim) if i != axis]
+        inverse = 1 / sqrt(spread(variance, x, axis) + eps)
+        normal = (_wide(x) - spread(centre, x, axis)) * inverse
+        h = _wide(g) * along(gamma, axis, x.ndim)
+        dx = (h - mean(h, axes, keepdims=True) - normal * mean(h * normal, axes, keepdims=True)) * inverse
+        return [cast(dx, x.dtype), reduce(_wide(g) * normal, "sum", others), reduce(_wide(g), "sum", others)]
+
+    @norm.define_gradient
+    def _(gs: Any, ys: Any, x: Value, gamma: Value, beta: Value, axis: int, eps: float) -> list[Value]:
+        g = zeros_like(x) if gs[0] is None else gs[0]
+        dx, dgamma, dbeta = grad(g, x, gamma, ys[1], ys[2], axis=axis, eps=eps)
+        count = product(x.shape[i] for i in over(axis, x.ndim))
+        if gs[1] is not None:
+            dx = dx + cast(spread(gs[1], x, axis) / count, x.dtype)
+        if gs[2] is not None:
+            dx = dx + cast(spread(gs[2], x, axis) * 2 / count * (_wide(x) - spread(ys[1], x, axis)), x.dtype)
+        return [dx, dgamma, dbeta]
+
+    return norm, grad
+
+
+batch_norm, batch_norm_grad = _norm("batch_norm", lambda axis, rank: [i for i in range(rank) if i != axis])
+layer_norm, layer_norm_grad = _norm("layer_norm", lambda axis, rank: [axis])
+
+
+@primitive
+def batch_norm_inference(x: Value, *vectors: Value, axis: int, eps: float) -> Type:
+    """Takes gamma, beta, and the stored mean and variance."""
+    _check_parameters(x, axis, *vectors)
+    return x.type
+
+
+@batch_norm_inference.define
+def _(x: Value, gamma: Value, beta: Value, centre: Value, variance: Value, axis: int, eps: float) -> Value:
+    scale = gamma / sqrt(variance + eps)
+    return cast(_wide(x) * along(scale, axis, x.ndim) + along(beta - centre * scale, axis, x.ndim), x.dtype)
