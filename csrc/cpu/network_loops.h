@@ -1,0 +1,58 @@
+// The inner loops of pooling, the norms and softmax, compiled once per instruction set.
+#pragma once
+
+#include <cstdint>
+
+#include "cpu/isa.h"
+
+namespace mxgluon::cpu {
+
+// The part of a pooling window that lies inside the data: never empty.
+struct Window {
+  int64_t count[3];
+  int64_t stride[3];  // in elements
+};
+
+// `rows` runs of `width` elements that start `stride` apart.
+struct Panel {
+  int64_t rows, width, stride;
+};
+
+// out = on_dy * dy + on_x * (x - center) + shift, with one entry of each per channel.
+template <class T>
+struct Affine {
+  const T *on_dy, *on_x, *center, *shift;
+};
+
+template <class T>
+struct NetworkLoops {
+  // One output pixel. `x` and `dx` point to the window's first pixel.
+  void (*max_pool)(const T* x, const Window&, int64_t channels, T* y);
+  void (*max_pool_grad)(const T* x, const T* dy, const Window&, int64_t channels, T* dx);
+  void (*average_pool)(const T* x, const Window&, int64_t channels, T scale, T* y);
+  void (*average_pool_grad)(const T* dy, const Window&, int64_t channels, T scale, T* dx);
+
+  // With d = x - center and w = dy, or w = d if `dy` is null: first += sum(w) and second += sum(w * d).
+  // Each column of the panel is a channel, or the whole panel is one.
+  void (*column_sums)(const T* x, const T* dy, Panel, const T* center, double* first, double* second);
+  void (*panel_sums)(const T* x, const T* dy, Panel, const T* center, double* first, double* second);
+  // `dy` may be null here too.
+  void (*column_affine)(const T* x, const T* dy, Panel, Affine<T>, T* out);
+  void (*panel_affine)(const T* x, const T* dy, Panel, Affine<T>, T* out);
+
+  // One row. The gradient adds to `dgamma` and `dbeta`.
+  void (*layer_norm)(const T* x, const T* gamma, const T* beta, int64_t n, double eps, T* y, T* mean, T* var);
+  void (*layer_norm_grad)(const T* dy, const T* x, const T* gamma, int64_t n, T mean, T inverse_deviation,
+                          T* dx, T* dgamma, T* dbeta);
+
+  // Along each row of the panel, or down each column.
+  void (*row_softmax)(const T* x, Panel, bool log, T* y);
+  void (*column_softmax)(const T* x, Panel, bool log, T* y);
+  void (*row_softmax_grad)(const T* dy, const T* y, Panel, bool log, T* dx);
+  void (*column_softmax_grad)(const T* dy, const T* y, Panel, bool log, T* dx);
+};
+
+MXGLUON_PER_ISA(NetworkLoops<float>, float_network_loops)
+MXGLUON_PER_ISA(NetworkLoops<double>, double_network_loops)
+
+}  // namespace mxgluon::cpu

@@ -1,0 +1,230 @@
+// Plain batch and layer normalization.
+//
+// Batch norm sees [outer, C, inner] and reads it twice: once for two sums per channel, once to apply an
+// affine map. With inner = 1 the channels are columns, threads share rows, and their partial sums combine in
+// chunk order. Otherwise threads share channels. The sums are taken about a guess at the mean, which keeps
+// one pass accurate when the mean is large against the spread.
+//
+// Layer norm sees [rows, n]. A row stays in cache, so it simply takes the mean first.
+#include <cmath>
+
+#include "cpu/network.h"
+
+namespace mxgluon::cpu {
+namespace {
+
+// The two passes of batch norm, forward or backward. `dy` is null in the forward direction.
+template <class T>
+class ChannelPasses : public Kernel {
+ public:
+  explicit ChannelPasses(const KernelSpec& spec)
+      : outer_(spec.inputs[0].shape.at(0)),
+        channels_(spec.inputs[0].shape.at(1)),
+        inner_(spec.inputs[0].shape.at(2)),
+        count_(outer_ * inner_),
+        eps_(spec.real("eps")),
+        shares_(inner_ == 1 ? Shares(outer_, channels_) : Shares(channels_, count_)),
+        partials_(inner_ == 1 ? shares_.count() : 1) {
+    scratch_bytes = channels_ * (2 * partials_ * sizeof(double) + 3 * sizeof(T));
+  }
+
+ protected:
+  struct Scratch {
+    double *first, *second;
+    T *on_dy, *on_x, *shift;
+  };
+
+  Scratch carve(void* scratch) const {
+    double* sums = static_cast<double*>(scratch);
+    T* terms = reinterpret_cast<T*>(sums + 2 * partials_ * channels_);
+    return {sums, sums + channels_, terms, terms + channels_, terms + 2 * channels_};
+  }
+
+  void sum(const T* x, const T* dy, const T* center, const Scratch& work) const {
+    const int64_t pair = 2 * channels_;
+    std::fill_n(work.first, partials_ * pair, 0.0);
+    each_panel([&](int64_t chunk, int64_t channel, int64_t at, Panel panel) {
+      const int64_t slot = inner_ == 1 ? chunk * pair : channel;
+      (inner_ == 1 ? loops_.column_sums : loops_.panel_sums)(
+          x + at, dy ? dy + at : nullptr, panel, center + channel, work.first + slot, work.second + slot);
+    });
+    for (int64_t chunk = 1; chunk < partials_; ++chunk) {
+      for (int64_t i = 0; i < pair; ++i) work.first[i] += work.first[chunk * pair + i];
+    }
+  }
+
+  void apply(const T* x, const T* dy, const T* center, const Scratch& work, T* out) const {
+    each_panel([&](int64_t, int64_t channel, int64_t at, Panel panel) {
+      const Affine<T> map{work.on_dy + channel, work.on_x + channel, center + channel, work.shift + channel};
+      (inner_ == 1 ? loops_.column_affine : loops_.panel_affine)(x + at, dy ? dy + at : nullptr, panel, map,
+                                                                 out + at);
+    });
+  }
+
+  int64_t outer_, channels_, inner_, count_;
+  double eps_;
+
+ private:
+  // Calls `body(chunk, first_channel, offset, panel)`.
+  template <class Body>
+  void each_panel(Body&& body) const {
+    shares_.each([&](int64_t chunk, int64_t begin, int64_t end) {
+      if (inner_ == 1) return body(chunk, 0, begin * channels_, Panel{end - begin, channels_, channels_});
+      for (int64_t c = begin; c < end; ++c)
+        body(chunk, c, c * inner_, Panel{outer_, inner_, channels_ * inner_});
+    });
+  }
+
+  const NetworkLoops<T>& loops_ = network_loops<T>();
+  Shares shares_;
+  int64_t partials_;
+};
+
+template <class T>
+class BatchNorm : public ChannelPasses<T> {
+ public:
+  using ChannelPasses<T>::ChannelPasses;
+
+  void run(const KernelArgs& args) const override {
+    const T *x = args.input<T>(0), *gamma = args.input<T>(1), *beta = args.input<T>(2);
+    T *mean = args.output<T>(1), *var = args.output<T>(2);
+    const auto work = this->carve(args.scratch);
+    guess_means(x, work.first, mean);
+    // Unusual samples can put a guess far from the mean. The second round starts from the mean itself.
+    for (int round = 0; round < 2; ++round) {
+      this->sum(x, nullptr, mean, work);
+      bool accurate = true;
+      for (int64_t c = 0; c < this->channels_; ++c) {
+        const double offset = work.first[c] / this->count_, exact_mean = mean[c] + offset;
+        const double variance = std::max(work.second[c] / this->count_ - offset * offset, 0.0);
+        const double scale = gamma[c] / std::sqrt(variance + this->eps_);
+        accurate &= !(offset * offset > kMaxCancellation * variance);
+        mean[c] = exact_mean;
+        var[c] = variance;
+        work.on_x[c] = scale;
+        work.shift[c] = beta[c] - (exact_mean - mean[c]) * scale;
+      }
+      if (accurate) break;
+    }
+    this->apply(x, nullptr, mean, work, args.output<T>(0));
+  }
+
+ private:
+  void guess_means(const T* x, double* totals, T* guesses) const {
+    const int64_t channels = this->channels_, inner = this->inner_,
+                  samples = std::min(this->count_, kSamples);
+    std::fill_n(totals, channels, 0.0);
+    for (int64_t i = 0; i < samples; ++i) {
+      // An uneven step, so that the samples are not all the same corner of different images.
+      const int64_t index = (this->count_ - 1) * (2 * i + 1) / (2 * samples + 1);
+      const T* sample = x + index / inner * channels * inner + index % inner;
+      for (int64_t c = 0; c < channels; ++c) totals[c] += sample[c * inner];
+    }
+    for (int64_t c = 0; c < channels; ++c) guesses[c] = totals[c] / samples;
+  }
+
+  static constexpr int64_t kSamples = 8;
+  static constexpr double kMaxCancellation = 8;
+};
+
+template <class T>
+class BatchNormGrad : public ChannelPasses<T> {
+ public:
+  using ChannelPasses<T>::ChannelPasses;
+
+  void run(const KernelArgs& args) const override {
+    const T *dy = args.input<T>(0), *x = args.input<T>(1), *gamma = args.input<T>(2);
+    const T *mean = args.input<T>(3), *var = args.input<T>(4);
+    T *dgamma = args.output<T>(1), *dbeta = args.output<T>(2);
+    if (this->count_ == 0) {
+      std::fill_n(dgamma, this->channels_, T(0));
+      std::fill_n(dbeta, this->channels_, T(0));
+      return;
+    }
+    const auto work = this->carve(args.scratch);
+    this->sum(x, dy, mean, work);
+    for (int64_t c = 0; c < this->channels_; ++c) {
+      const double inverse = 1 / std::sqrt(var[c] + this->eps_), scale = gamma[c] * inverse;
+      dgamma[c] = work.second[c] * inverse;
+      dbeta[c] = work.first[c];
+      work.on_dy[c] = scale;
+      work.on_x[c] = -scale * inverse * inverse * work.second[c] / this->count_;
+      work.shift[c] = -scale * work.first[c] / this->count_;
+    }
+    this->apply(x, dy, mean, work, args.output<T>(0));
+  }
+};
+
+template <class T>
+class LayerNorm : public Kernel {
+ public:
+  explicit LayerNorm(const KernelSpec& spec)
+      : n_(spec.inputs[0].shape.at(1)), eps_(spec.real("eps")), shares_(spec.inputs[0].shape[0], n_) {}
+
+  void run(const KernelArgs& args) const override {
+    shares_.each([&](int64_t, int64_t begin, int64_t end) {
+      for (int64_t row = begin; row < end; ++row) {
+        loops_.layer_norm(args.input<T>(0) + row * n_, args.input<T>(1), args.input<T>(2), n_, eps_,
+                          args.output<T>(0) + row * n_, args.output<T>(1) + row, args.output<T>(2) + row);
+      }
+    });
+  }
+
+ private:
+  const NetworkLoops<T>& loops_ = network_loops<T>();
+  int64_t n_;
+  double eps_;
+  Shares shares_;
+};
+
+template <class T>
+class LayerNormGrad : public Kernel {
+ public:
+  explicit LayerNormGrad(const KernelSpec& spec)
+      : n_(spec.inputs[0].shape.at(1)), eps_(spec.real("eps")), shares_(spec.inputs[0].shape[0], n_) {
+    scratch_bytes = shares_.count() * 2 * n_ * (sizeof(double) + sizeof(T));
+  }
+
+  void run(const KernelArgs& args) const override {
+    const T *dy = args.input<T>(0), *x = args.input<T>(1), *gamma = args.input<T>(2);
+    const T *mean = args.input<T>(3), *var = args.input<T>(4);
+    // Each chunk sums dgamma and dbeta, side by side, over a few rows at a time, and those sums in double.
+    const int64_t pair = 2 * n_;
+    double* totals = static_cast<double*>(args.scratch);
+    shares_.each([&](int64_t chunk, int64_t begin, int64_t end) {
+      double* total = totals + chunk * pair;
+      T* recent = reinterpret_cast<T*>(totals + shares_.count() * pair) + chunk * pair;
+      std::fill_n(total, pair, 0.0);
+      for (int64_t row = begin; row < end;) {
+        std::fill_n(recent, pair, T(0));
+        for (const int64_t stop = std::min(row + kRowsPerSum, end); row < stop; ++row) {
+          loops_.layer_norm_grad(dy + row * n_, x + row * n_, gamma, n_, mean[row],
+                                 1 / std::sqrt(var[row] + eps_), args.output<T>(0) + row * n_, recent,
+                                 recent + n_);
+        }
+        for (int64_t i = 0; i < pair; ++i) total[i] += recent[i];
+      }
+    });
+    for (int64_t chunk = 1; chunk < shares_.count(); ++chunk) {
+      for (int64_t i = 0; i < pair; ++i) totals[i] += totals[chunk * pair + i];
+    }
+    std::copy_n(totals, n_, args.output<T>(1));
+    std::copy_n(totals + n_, n_, args.output<T>(2));
+  }
+
+ private:
+  static constexpr int64_t kRowsPerSum = 128;
+  const NetworkLoops<T>& loops_ = network_loops<T>();
+  int64_t n_;
+  double eps_;
+  Shares shares_;
+};
+
+}  // namespace
+
+KernelPtr plain_batch_norm(const KernelSpec& spec) { return make_plain<BatchNorm>(spec); }
+KernelPtr plain_batch_norm_grad(const KernelSpec& spec) { return make_plain<BatchNormGrad>(spec); }
+KernelPtr plain_layer_norm(const KernelSpec& spec) { return make_plain<LayerNorm>(spec); }
+KernelPtr plain_layer_norm_grad(const KernelSpec& spec) { return make_plain<LayerNormGrad>(spec); }
+
+}  // namespace mxgluon::cpu
