@@ -1,0 +1,79 @@
+# Needs only Python 3.10+, make and a C++20 compiler. Everything else goes into virtual environments here.
+#
+#   make demo    train a CNN on handwritten digits and export it
+#   make test    run the tests; ARGS goes to pytest
+#   make lint    check style, types and layers
+#   make bench   race against the peers; ARGS goes to `python -m benchmarks`
+
+PYTHON ?= python3
+# MXNet 1.9.1 needs NumPy 1.23, which needs Python 3.11 or older.
+MXNET_PYTHON ?= $(PYTHON)
+VENV ?= .venv
+
+BIN := $(abspath $(VENV))/bin
+PIP := -m pip install --disable-pip-version-check
+# Folders are listed too, so that removing a file rebuilds.
+NATIVE := CMakeLists.txt $(shell find cmake csrc)
+SETTINGS := onednn=$(MXGLUON_ONEDNN) werror=$(MXGLUON_WERROR)
+
+# ONNX Runtime would otherwise report its use to its makers.
+export ORT_DISABLE_TELEMETRY := 1
+
+.PHONY: demo test lint bench build clean always
+.NOTPARALLEL:
+
+demo: $(VENV)/demo.extra
+	"$(BIN)/python" docs/examples/digits.py
+
+test: $(VENV)/test.extra
+	"$(BIN)/python" -m pytest $(ARGS)
+
+lint: $(VENV)/dev.extra
+	"$(BIN)/ruff" check .
+	"$(BIN)/ruff" format --check .
+	"$(BIN)/mypy"
+	"$(BIN)/lint-imports"
+	find csrc -name '*.cc' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh' \
+	  | xargs "$(BIN)/clang-format" --dry-run --Werror
+
+bench: $(VENV)/bench.extra .venv-peers/ready
+	@$(MAKE) .venv-mxnet/ready || echo "MXNet did not install, so it will not run. See MXNET_PYTHON."
+	"$(BIN)/python" -m benchmarks --output build/benchmarks $(ARGS)
+
+build: $(VENV)/built
+
+clean:
+	rm -rf build $(VENV) .venv-peers .venv-mxnet
+
+# The build requirements live in the environment: an isolated build moves them, and so recompiles everything.
+$(VENV)/tools: pyproject.toml
+	test -x $(VENV)/bin/pip || $(PYTHON) -m venv $(VENV)
+	"$(BIN)/python" $(PIP) -q "pip>=23" tomli cmake ninja
+	"$(BIN)/python" -c 'import tomli; print(*tomli.load(open("pyproject.toml", "rb"))["build-system"]["requires"], sep="\n")' > $@.txt
+	"$(BIN)/python" $(PIP) -q -r $@.txt
+	touch $@
+
+$(VENV)/settings: always | $(VENV)/tools
+	@echo '$(SETTINGS)' | cmp -s - $@ || echo '$(SETTINGS)' > $@
+
+# An editable install, so that a change to Python needs no rebuild.
+INSTALL = PATH="$(BIN):$$PATH" "$(BIN)/python" $(PIP) -q --no-build-isolation --config-settings=build-dir=$(VENV)/cmake -e
+
+$(VENV)/built: $(VENV)/tools $(VENV)/settings $(NATIVE)
+	@echo "Building the extension. The first time takes a few minutes."
+	$(INSTALL) .
+	touch $@
+
+$(VENV)/%.extra: pyproject.toml | $(VENV)/built
+	$(INSTALL) ".[$*]"
+	touch $@
+
+.venv-peers/ready: benchmarks/requirements-peers.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python $(PIP) -r $<
+	touch $@
+
+.venv-mxnet/ready: benchmarks/requirements-mxnet.txt
+	$(MXNET_PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/python $(PIP) --only-binary numpy -r $<
+	touch $@
