@@ -1,0 +1,116 @@
+"""Runs the engines on one workload, each in its own process, in interleaved bursts."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import statistics
+import subprocess
+import tempfile
+import time
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from benchmarks.workloads import WORKLOADS
+
+ROOT = Path(__file__).resolve().parents[1]
+# Idle pools spin for a while before they sleep, and would slow the next engine.
+PAUSE_SECONDS = 0.25
+
+
+@dataclass(frozen=True)
+class Settings:
+    pythons: dict[str, Path]  # for each engine in the race
+    peers_python: Path
+    cache: Path
+    threads: int
+    bursts: int
+    seconds: float
+
+
+@dataclass
+class Result:
+    status: str  # "ok", "not run", "disagrees" or "failed"
+    reason: str = ""
+    version: str = ""
+    first_result: float = 0.0
+    peak_megabytes: float = 0.0
+    samples: list[float] = field(default_factory=list)
+
+    @property
+    def median(self) -> float:
+        return statistics.median(self.samples)
+
+
+def _environment(threads: int) -> dict[str, str]:
+    return {**os.environ, "OMP_NUM_THREADS": str(threads), "ORT_DISABLE_TELEMETRY": "1"}
+
+
+def case_folder(workload: str, cache: Path) -> Path:
+    """Where a workload's files are kept. The name changes with whatever they are made from."""
+    digest = hashlib.sha256(repr(WORKLOADS[workload]).encode())
+    for source in ("workloads.py", "torch_models.py", "prepare.py"):
+        digest.update((ROOT / "benchmarks" / source).read_bytes())
+    return cache / f"{workload}-{digest.hexdigest()[:12]}"
+
+
+def _prepared(workload: str, settings: Settings) -> Path:
+    folder = case_folder(workload, settings.cache)
+    if not (folder / "ready").exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        command = [settings.peers_python, "-m", "benchmarks.prepare", workload, folder]
+        done = subprocess.run(command, cwd=ROOT, env=_environment(settings.threads), capture_output=True)
+        if done.returncode:
+            raise SystemExit(f"could not prepare {workload}:\n{done.stderr.decode(errors='replace')}")
+        (folder / "ready").touch()
+    return folder
+
+
+class _Worker:
+    def __init__(self, command: list, threads: int, stack: ExitStack) -> None:
+        self._log = stack.enter_context(tempfile.TemporaryFile("w+", errors="replace"))
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": self._log, "bufsize": 0}
+        self._process = stack.enter_context(
+            subprocess.Popen(command, cwd=ROOT, env=_environment(threads), **pipes)
+        )
+        stack.callback(self._process.kill)
+        self.result = Result("failed")
+        vars(self.result).update(self._receive())
+
+    def _receive(self) -> dict:
+        if line := self._process.stdout.readline():
+            return json.loads(line)
+        code = self._process.wait()
+        self._log.seek(0)
+        log = self._log.read().strip()
+        print(log[-4000:])
+        return {"status": "failed", "reason": f"exit code {code}: " + log.rpartition("\n")[2]}
+
+    def burst(self, seconds: float) -> None:
+        time.sleep(PAUSE_SECONDS)
+        if self._process.poll() is None:
+            self._process.stdin.write(f"{seconds}\n".encode())
+        report = self._receive()
+        self.result.samples += report.pop("samples", [])
+        vars(self.result).update(report)
+
+
+def race(workload: str, settings: Settings) -> dict[str, Result]:
+    """Each engine's result. Only an engine whose outputs agree with PyTorch's is timed."""
+    folder = _prepared(workload, settings)
+    results, workers = {}, []
+    with ExitStack() as stack:
+        for engine, python in settings.pythons.items():
+            if not python.exists():
+                results[engine] = Result("not run", "its environment is not installed")
+                continue
+            command = [python, "-m", "benchmarks.worker", engine, workload, folder, str(settings.threads)]
+            workers.append(_Worker(command, settings.threads, stack))
+            results[engine] = workers[-1].result
+        for _ in range(settings.bursts):
+            for worker in workers:
+                if worker.result.status == "ok":
+                    worker.burst(settings.seconds)
+    return results

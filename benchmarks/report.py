@@ -1,0 +1,115 @@
+"""The results as Markdown tables and as a chart."""
+
+from __future__ import annotations
+
+import platform
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+from benchmarks.race import Result
+
+OURS = "mxgluon"
+TITLES = {
+    OURS: "mxgluon",
+    "mxnet": "MXNet",
+    "pytorch": "PyTorch",
+    "compiled": "torch.compile",
+    "onnxruntime": "ONNX Runtime",
+    "openvino": "OpenVINO",
+}
+
+Results = dict[str, dict[str, Result]]  # by workload, then by engine
+
+
+def processor() -> str:
+    facts = Path("/proc/cpuinfo")
+    named = facts.exists() and re.search(r"^model name\s*: (.*)$", facts.read_text(), re.MULTILINE)
+    return named[1] if named else platform.machine()
+
+
+def _figure(value: float) -> str:
+    return f"{value:.0f}" if value >= 99.95 else f"{value:#.3g}"
+
+
+def fastest_peer(row: dict[str, Result]) -> str | None:
+    peers = [engine for engine, result in row.items() if engine != OURS and result.status == "ok"]
+    return min(peers, key=lambda engine: row[engine].median, default=None)
+
+
+def _speedup(row: dict[str, Result]) -> str:
+    peer = fastest_peer(row)
+    if peer is None or OURS not in row or row[OURS].status != "ok":
+        return ""
+    return f"{row[peer].median / row[OURS].median:.2f}× {TITLES[peer]}"
+
+
+def _table(results: Results, measure: Callable[[Result], float], *, speedup: bool = False) -> str:
+    engines = next(iter(results.values()))
+    rows = [["workload", *(TITLES[engine] for engine in engines), *["against the fastest peer"] * speedup]]
+    for workload, row in results.items():
+        cells = (
+            _figure(measure(result)) if result.status == "ok" else result.status for result in row.values()
+        )
+        rows.append([workload, *cells, *[_speedup(row)] * speedup])
+    widths = [max(map(len, column)) for column in zip(*rows)]
+    rows.insert(1, ["-" * widths[0], *("-" * (width - 1) + ":" for width in widths[1:])])
+    return "\n".join(
+        "| " + " | ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]) + " |"
+        for name, *cells in rows
+    )
+
+
+def markdown(results: Results, machine: str) -> str:
+    versions: dict[str, str] = {}
+    absences: dict[str, list[str]] = {}
+    for workload, row in results.items():
+        for engine, result in row.items():
+            if result.status == "ok":
+                versions[engine] = f"{TITLES[engine]} {result.version}"
+            else:
+                absences.setdefault(f"{TITLES[engine]}, {result.status}: {result.reason}", []).append(
+                    workload
+                )
+    parts = [
+        f"{machine}. {', '.join(versions.values())}.",
+        "Median time of a call, in ms. A ratio above 1 means that mxgluon is faster.",
+        _table(results, lambda result: result.median * 1e3, speedup=True),
+        "Time from a loaded model, or an ONNX file, to the first result, in ms. torch.compile keeps a cache\n"
+        "on disk, which shortens every run but its first.",
+        _table(results, lambda result: result.first_result * 1e3),
+        "Peak resident memory, in MB.",
+        _table(results, lambda result: result.peak_megabytes),
+        "\n".join(f"- {why} ({', '.join(workloads)})" for why, workloads in absences.items()),
+    ]
+    return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def chart(results: Results, machine: str, path: Path) -> None:
+    """Draws each engine's speed as a multiple of the fastest peer's."""
+    from matplotlib.figure import Figure
+
+    colours = dict(zip(TITLES, ["#d1402f", "#b8b8b8", "#9ecae1", "#3182bd", "#74c476", "#756bb1"]))
+    raced = {name: row for name, row in results.items() if fastest_peer(row)}
+    figure = Figure(figsize=(max(8.0, len(raced)), 4.2), layout="constrained")
+    axes = figure.subplots()
+    engines = list(next(iter(results.values())))
+    width = 0.84 / len(engines)
+    for slot, engine in enumerate(engines):
+        speeds = {
+            place + (slot + 0.5) * width - 0.42: row[fastest_peer(row)].median / row[engine].median
+            for place, row in enumerate(raced.values())
+            if row[engine].status == "ok"
+        }
+        if speeds:
+            bars = axes.bar(
+                list(speeds), list(speeds.values()), width, color=colours[engine], label=TITLES[engine]
+            )
+            if engine == OURS:
+                axes.bar_label(bars, fmt="%.2f", fontsize=8)
+    axes.axhline(1, color="black", linewidth=0.6)
+    axes.set_xticks(range(len(raced)), list(raced), rotation=20, ha="right")
+    axes.set(ylabel="speed, with the fastest peer at 1", title=machine)
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.legend(loc="outside lower center", ncols=len(engines), frameon=False)
+    figure.savefig(path, dpi=120)

@@ -1,0 +1,88 @@
+"""One engine on one workload: ``worker ENGINE WORKLOAD FOLDER THREADS``.
+
+It checks its outputs, warms up and reports. Then it answers each duration on its input with a burst of that
+length. Reports are lines of JSON.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import resource
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.engines import LOADERS, Case
+from benchmarks.workloads import WORKLOADS
+
+OUTPUT_TOLERANCE = 1e-4
+# Rounding flips a few ReLUs, so training drifts further than one forward pass does.
+LEARNING_TOLERANCE = 0.03
+WARM_UP_SECONDS = 0.3
+# Shorter calls are timed in groups, so that the clock's own cost does not show.
+SAMPLE_SECONDS = 2e-4
+
+
+def disagreement(outputs: np.ndarray, expected: np.ndarray) -> str | None:
+    """How the outputs of successive steps differ from PyTorch's, if they do."""
+    if outputs.shape != expected.shape:
+        return f"its output has the shape {outputs.shape[1:]}, not {expected.shape[1:]}"
+    error = np.abs(outputs[0] - expected[0]).max() / np.abs(expected[0]).max()
+    if not error <= OUTPUT_TOLERANCE:
+        return f"its output is off by {error:.1e} of the largest"
+    if len(expected) > 1:
+        # The change alone: the outputs themselves would agree even if nothing were learnt.
+        change = expected[-1] - expected[0]
+        error = np.linalg.norm(outputs[-1] - outputs[0] - change) / np.linalg.norm(change)
+        if not error <= LEARNING_TOLERANCE:
+            return f"what it learns in {len(expected) - 1} steps is off by {error:.1%}"
+    return None
+
+
+def burst(step: Callable[[], object], seconds: float, group: int) -> list[float]:
+    """Seconds per call, for each group of calls in about `seconds`."""
+    samples: list[float] = []
+    end = time.perf_counter() + seconds
+    while (start := time.perf_counter()) < end or not samples:
+        for _ in range(group):
+            step()
+        samples.append((time.perf_counter() - start) / group)
+    return samples
+
+
+def peak_megabytes() -> float:
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak * (1 if sys.platform == "darwin" else 1024) / 1e6
+
+
+def serve(engine: str, case: Case, report: Callable[..., None]) -> None:
+    try:
+        runner = LOADERS[engine](case)
+    except NotImplementedError as reason:
+        return report(status="not run", reason=str(reason))
+    outputs = [np.array(runner.to_numpy(runner.step()))]
+    first_result = time.perf_counter() - runner.started
+    expected = case.array("expected")
+    outputs += [np.array(runner.to_numpy(runner.step())) for _ in expected[1:]]
+    if reason := disagreement(np.stack(outputs), expected):
+        return report(status="disagrees", reason=reason)
+    group = max(1, round(SAMPLE_SECONDS / min(burst(runner.step, WARM_UP_SECONDS, 1))))
+    report(status="ok", version=runner.version, first_result=first_result)
+    for line in sys.stdin:
+        report(samples=burst(runner.step, float(line), group), peak_megabytes=peak_megabytes())
+
+
+def main(engine: str, workload: str, folder: str, threads: str) -> None:
+    # Engines print, from C++ too, so the reports keep the real output to themselves.
+    with os.fdopen(os.dup(1), "w") as reports:
+        os.dup2(2, 1)
+        case = Case(WORKLOADS[workload], Path(folder), int(threads))
+        serve(engine, case, lambda **fields: print(json.dumps(fields), file=reports, flush=True))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

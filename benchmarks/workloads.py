@@ -1,0 +1,36 @@
+"""What is raced. Every workload is float32 with random weights."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+MOMENTUM = 0.9
+# Enough for momentum to have a part in the last step's output.
+CHECKED_STEPS = 3
+
+
+@dataclass(frozen=True)
+class Workload:
+    model: str  # a key of `MODELS`, in both `gluon_models` and `torch_models`
+    shape: tuple[int, ...]
+    # Set for training: a step is forward, a mean-square loss, backward, and SGD with momentum.
+    learning_rate: float | None = None
+
+    @property
+    def trains(self) -> bool:
+        return self.learning_rate is not None
+
+
+WORKLOADS = {
+    "resnet18-b1": Workload("resnet18", (1, 3, 224, 224)),
+    "resnet50-b1": Workload("resnet50", (1, 3, 224, 224)),
+    "resnet50-b16": Workload("resnet50", (16, 3, 224, 224)),
+    "mobilenetv2-b1": Workload("mobilenetv2", (1, 3, 224, 224)),
+    "bert-base-s128": Workload("bert-base", (1, 128, 768)),
+    "lstm-2x650": Workload("lstm", (35, 20, 650)),
+    "mlp-tiny-b1": Workload("mlp-tiny", (1, 64)),
+    "train-resnet18": Workload("resnet18", (16, 3, 128, 128), learning_rate=0.01),
+    "train-encoder": Workload("encoder", (16, 64, 256), learning_rate=0.01),
+    "train-lstm": Workload("lstm", (35, 20, 650), learning_rate=1.0),
+    "train-mlp": Workload("mlp", (64, 784), learning_rate=0.01),
+}
