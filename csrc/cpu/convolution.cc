@@ -1,0 +1,224 @@
+// Convolution and its weight gradient as matrix products, one for each group.
+//
+// Activations are channels-last, so a pixel's patch, ordered by tap and then by channel, is a few contiguous
+// runs of the input. Patches are gathered one cache-sized block at a time, and a pointwise convolution reads
+// the input in place. Forward: [pixels, patch] x [patch, filters]. Gradient: [filters, pixels] x [pixels,
+// patch].
+#include "cpu/convolution.h"
+
+#include <cstring>
+
+#include "cpu/kernels.h"
+
+namespace mxgluon::cpu {
+namespace {
+
+bool is_pointwise(const Convolution& problem) {
+  return std::ranges::all_of(problem.axes, [](const WindowAxis& axis) {
+    return axis.taps == 1 && axis.pad == 0 && axis.input == axis.output &&
+           (axis.stride == 1 || axis.input == 1);
+  });
+}
+
+// Writes the elements `part` of each pixel's patch as a row of `to`. `input` is at the group's first channel.
+template <class T>
+void gather_patches(const Convolution& problem, const T* input, Range pixels, Range part, T* to,
+                    int64_t stride) {
+  if (part.size() == 0) return;
+  const int64_t channels = problem.in_channels;
+  const bool rows_are_runs = problem.groups == 1 && problem.axes[2].dilation == 1;
+  PixelCursor pixel(problem, pixels.begin);
+  for (int64_t i = 0; i < pixels.size(); ++i, pixel.advance(), to += stride) {
+    int64_t filled = part.begin;
+    const auto copy_taps = [&](int64_t tap, int64_t count, int64_t offset) {
+      const int64_t begin = std::max(tap * channels, part.begin);
+      const int64_t end = std::min((tap + count) * channels, part.end);
+      if (begin >= end) return;
+      if (filled < begin) std::memset(to + (filled - part.begin), 0, (begin - filled) * sizeof(T));
+      std::memcpy(to + (begin - part.begin), input + (offset + begin - tap * channels),
+                  (end - begin) * sizeof(T));
+      filled = end;
+    };
+    if (rows_are_runs) {
+      const Range inside = pixel.taps_inside(2);
+      pixel.for_each_row([&](int64_t tap, int64_t offset) {
+        copy_taps(tap + inside.begin, inside.size(), offset + inside.begin * channels);
+      });
+    } else {
+      pixel.for_each_tap([&](int64_t tap, int64_t offset) { copy_taps(tap, 1, offset); });
+    }
+    if (filled < part.end) std::memset(to + (filled - part.begin), 0, (part.end - filled) * sizeof(T));
+  }
+}
+
+template <class T>
+class GemmConvolution final : public PreparedConvolution<T> {
+  using PreparedConvolution<T>::problem_;
+
+ public:
+  explicit GemmConvolution(const Convolution& problem)
+      : PreparedConvolution<T>(problem),
+        gemm_({problem.groups, problem.pixels(), problem.out_channels, problem.taps() * problem.in_channels,
+               !is_pointwise(problem), false},
+              num_threads()) {
+    this->implementation = "gemm " + std::string(instruction_set());
+    this->reserve("gemm", problem.groups * gemm_.packed_size(), gemm_.scratch_bytes());
+  }
+
+ private:
+  struct Operands final : GemmOperands<T> {
+    Operands(const Convolution& problem, const T* input) : problem(problem), input(input) {}
+
+    GemmOperands<T>::Block a(int64_t group, Range pixels, Range depth, T* buffer) const override {
+      const T* channels = input + group * problem.in_channels;
+      if (is_pointwise(problem)) {
+        const int64_t stride = problem.input_pixel_stride();
+        return {channels + pixels.begin * stride + depth.begin, stride};
+      }
+      const int64_t stride = Gemm<T>::buffer_stride(depth.size());
+      gather_patches(problem, channels, pixels, depth, buffer, stride);
+      return {buffer, stride};
+    }
+
+    void place(int64_t group, Range pixels, int64_t* offsets) const override {
+      PixelCursor pixel(problem, pixels.begin);
+      for (int64_t i = 0; i < pixels.size(); ++i, pixel.advance()) {
+        offsets[i] = pixel.output_offset() + group * problem.out_channels;
+      }
+    }
+
+    const Convolution& problem;
+    const T* input;
+  };
+
+  void prepare(const KernelArgs& args, T* weights) const override {
+    // Taps are interleaved in the source, so all of them are taken from a few channels before moving on.
+    const int64_t channels = problem_.in_channels, step = problem_.taps() == 1 ? channels : 32;
+    const int64_t panels = gemm_.panels();
+    const T* scale = optional_input<T>(args, problem_.epilogue.scale);
+    const int workers = workers_for(problem_.groups * gemm_.packed_size());
+    parallel_for(problem_.groups * panels, workers, [&](int64_t chunk, int) {
+      const int64_t group = chunk / panels, panel = chunk % panels;
+      const T* filters = args.input<T>(1) + group * problem_.weight_group_stride +
+                         gemm_.columns_of(panel).begin * problem_.weight_out_stride;
+      for (int64_t channel = 0; channel < channels; channel += step) {
+        for (int64_t tap = 0; tap < problem_.taps(); ++tap) {
+          gemm_.pack(weights + group * gemm_.packed_size(), panel,
+                     {tap * channels + channel, tap * channels + std::min(channel + step, channels)},
+                     filters + problem_.weight_offset_of(tap) + channel * problem_.weight_in_stride,
+                     problem_.weight_in_stride, problem_.weight_out_stride,
+                     scale ? scale + group * problem_.out_channels : nullptr);
+        }
+      }
+    });
+  }
+
+  void convolve(const KernelArgs& args, const T* weights, void* scratch) const override {
+    Operands operands(problem_, args.input<T>(0));
+    operands.out = args.output<T>(0);
+    operands.residual = optional_input<T>(args, problem_.epilogue.residual);
+    operands.bias = optional_input<T>(args, problem_.epilogue.bias);
+    operands.bias_stride = problem_.out_channels;
+    operands.packed = weights;
+    operands.packed_stride = gemm_.packed_size();
+    operands.activation = problem_.epilogue.activation;
+    gemm_.run(operands, scratch);
+  }
+
+  Gemm<T> gemm_;
+};
+
+// A small gradient has too few tiles to share among the threads, so its pixels are split into equal parts,
+// each with a partial sum of its own.
+int64_t count_parts(const Convolution& problem) {
+  constexpr int64_t kOutputsPerThread = 1 << 16, kLeastPixels = 256;
+  const int64_t outputs = problem.groups * problem.out_channels * problem.in_channels * problem.taps();
+  int64_t parts = std::min({num_threads() * kOutputsPerThread / std::max<int64_t>(outputs, 1),
+                            problem.pixels() / kLeastPixels, int64_t{4} * num_threads()});
+  while (parts > 1 && problem.pixels() % parts != 0) --parts;
+  return std::max<int64_t>(parts, 1);
+}
+
+template <class T>
+class GemmWeightGradient final : public Kernel {
+ public:
+  explicit GemmWeightGradient(const Convolution& problem)
+      : problem_(problem),
+        parts_(count_parts(problem)),
+        gemm_({parts_ * problem.groups, problem.out_channels, problem.taps() * problem.in_channels,
+               problem.pixels() / parts_, true, true},
+              num_threads()) {
+    implementation = "gemm " + std::string(instruction_set());
+    const int64_t size = problem.groups * problem.out_channels * problem.taps() * problem.in_channels;
+    scratch_bytes = gemm_.scratch_bytes() + (writes_directly() ? 0 : parts_ * size * sizeof(T));
+  }
+
+  void run(const KernelArgs& args) const override {
+    Operands operands(*this, args);
+    T* partial = static_cast<T*>(args.scratch) + gemm_.scratch_bytes() / sizeof(T);
+    operands.out = writes_directly() ? args.output<T>(0) : partial;
+    gemm_.run(operands, args.scratch);
+    if (writes_directly()) return;
+    gather_weight_gradient(partial, parts_, problem_.groups * problem_.out_channels, problem_.taps(),
+                           problem_.in_channels, args.output<T>(0));
+  }
+
+ private:
+  // Batches count groups within parts.
+  struct Operands final : GemmOperands<T> {
+    using Block = GemmOperands<T>::Block;
+    Operands(const GemmWeightGradient& kernel, const KernelArgs& args)
+        : problem(kernel.problem_), part_size(problem.pixels() / kernel.parts_), args(args) {}
+
+    Block a(int64_t batch, Range filters, Range depth, T* buffer) const override {
+      const int64_t all_filters = problem.groups * problem.out_channels;
+      const int64_t stride = Gemm<T>::buffer_stride(depth.size());
+      const T* from = args.input<T>(1) + pixels_of(batch, depth).begin * all_filters +
+                      batch % problem.groups * problem.out_channels + filters.begin;
+      gemm_loops<T>().copy_matrix(from, 1, all_filters, filters.size(), depth.size(), buffer, stride);
+      return {buffer, stride};
+    }
+
+    Block b(int64_t batch, Range depth, Range part, T* buffer) const override {
+      const int64_t stride = Gemm<T>::buffer_stride(part.size());
+      // Stale bits past the last column could be subnormal, and so slow.
+      if (part.size() % gemm_loops<T>().lanes != 0) std::fill_n(buffer, depth.size() * stride, T{});
+      gather_patches(problem, args.input<T>(0) + batch % problem.groups * problem.in_channels,
+                     pixels_of(batch, depth), part, buffer, stride);
+      return {buffer, stride, gemm_loops<T>().panel};
+    }
+
+    void place(int64_t batch, Range filters, int64_t* offsets) const override {
+      for (int64_t filter = filters.begin; filter < filters.end; ++filter) {
+        *offsets++ = (batch * problem.out_channels + filter) * problem.taps() * problem.in_channels;
+      }
+    }
+
+    Range pixels_of(int64_t batch, Range depth) const {
+      const int64_t first = batch / problem.groups * part_size;
+      return {first + depth.begin, first + depth.end};
+    }
+
+    const Convolution& problem;
+    int64_t part_size;
+    const KernelArgs& args;
+  };
+
+  bool writes_directly() const { return parts_ == 1 && (problem_.taps() == 1 || problem_.in_channels == 1); }
+
+  Convolution problem_;
+  int64_t parts_;
+  Gemm<T> gemm_;
+};
+
+}  // namespace
+
+KernelPtr make_gemm_convolution(const Convolution& problem) {
+  return make_floating<GemmConvolution>(problem);
+}
+
+KernelPtr make_gemm_weight_gradient(const Convolution& problem) {
+  return make_floating<GemmWeightGradient>(problem);
+}
+
+}  // namespace mxgluon::cpu

@@ -1,0 +1,140 @@
+// What our convolution kernels share: walking the output's pixels, preparing weights, summing their gradient.
+#pragma once
+
+#include <memory>
+
+#include "cpu/gemm.h"
+#include "cpu/linear.h"
+#include "runtime/threads.h"
+
+namespace mxgluon::cpu {
+
+// Steps through the output's pixels in row-major order.
+class PixelCursor {
+ public:
+  PixelCursor(const Convolution& problem, int64_t index) : problem_(problem) {
+    for (int i = 2; i >= 0; index /= problem.axes[i--].output) at_[i] = index % problem.axes[i].output;
+    image_ = index;
+  }
+
+  void advance() {
+    for (int i = 2; i >= 0; at_[i--] = 0) {
+      if (++at_[i] < problem_.axes[i].output) return;
+    }
+    ++image_;
+  }
+
+  int64_t output_offset() const {
+    int64_t offset = problem_.output_offset + image_ * problem_.output_image_stride;
+    for (int i = 0; i < 3; ++i) offset += at_[i] * problem_.axes[i].output_stride;
+    return offset;
+  }
+
+  // Of the window's first tap, which may lie in the padding.
+  int64_t input_offset() const {
+    int64_t pixel = image_;
+    for (int i = 0; i < 3; ++i) pixel = pixel * problem_.axes[i].input + start(i);
+    return pixel * problem_.input_pixel_stride();
+  }
+
+  // The taps along an axis that fall inside the input.
+  Range taps_inside(int i) const {
+    const WindowAxis& axis = problem_.axes[i];
+    const int64_t before = -start(i), room = axis.input + before;
+    if (before <= 0 && (axis.taps - 1) * axis.dilation < room) return {0, axis.taps};
+    const int64_t end = std::clamp<int64_t>(divide_up(room, axis.dilation), 0, axis.taps);
+    return {std::clamp<int64_t>(divide_up(before, axis.dilation), 0, end), end};
+  }
+
+  // Calls `visit(tap, offset)` for each row of taps inside the input, with its first tap, inside or not.
+  template <class Visit>
+  void for_each_row(Visit visit) const {
+    const auto& [deep, high, wide] = problem_.axes;
+    const int64_t corner = input_offset(), row = wide.input * problem_.input_pixel_stride();
+    const Range planes = taps_inside(0), rows = taps_inside(1);
+    for (int64_t d = planes.begin; d < planes.end; ++d) {
+      for (int64_t h = rows.begin; h < rows.end; ++h) {
+        visit((d * high.taps + h) * wide.taps,
+              corner + (d * deep.dilation * high.input + h * high.dilation) * row);
+      }
+    }
+  }
+
+  // Calls `visit(tap, offset)` for each tap inside the input.
+  template <class Visit>
+  void for_each_tap(Visit visit) const {
+    const Range columns = taps_inside(2);
+    const int64_t step = problem_.axes[2].dilation * problem_.input_pixel_stride();
+    for_each_row([&](int64_t tap, int64_t offset) {
+      for (int64_t w = columns.begin; w < columns.end; ++w) visit(tap + w, offset + w * step);
+    });
+  }
+
+ private:
+  int64_t start(int i) const { return at_[i] * problem_.axes[i].stride - problem_.axes[i].pad; }
+
+  const Convolution& problem_;
+  int64_t image_;
+  std::array<int64_t, 3> at_;
+};
+
+// A convolution that wants its weights in a form of its own: packed once if they are constant, and otherwise
+// at the start of the scratch on every run.
+template <class T>
+class PreparedConvolution : public Kernel {
+ public:
+  void pack(const KernelArgs& args) const final {
+    if (packed_bytes > 0) prepare(args, static_cast<T*>(args.packed));
+  }
+
+  void run(const KernelArgs& args) const final {
+    T* weights = static_cast<T*>(problem_.constant_weights ? args.packed : args.scratch);
+    if (weights_in_scratch_ > 0) prepare(args, weights);
+    convolve(args, weights, static_cast<char*>(args.scratch) + weights_in_scratch_);
+  }
+
+ protected:
+  explicit PreparedConvolution(const Convolution& problem) : problem_(problem) {}
+
+  void reserve(const std::string& format, int64_t weights, int64_t working_bytes) {
+    (problem_.constant_weights ? packed_bytes : weights_in_scratch_) = round_up(weights * sizeof(T), 64);
+    scratch_bytes = weights_in_scratch_ + working_bytes;
+    if (packed_bytes > 0) packed_format = format;
+  }
+
+  const Convolution problem_;
+
+ private:
+  virtual void prepare(const KernelArgs& args, T* weights) const = 0;
+  virtual void convolve(const KernelArgs& args, const T* weights, void* scratch) const = 0;
+
+  int64_t weights_in_scratch_ = 0;
+};
+
+// Sums `parts` arrays of [filter][tap][channel], in order, into a gradient of [filter][channel][tap]. The
+// first part is overwritten.
+template <class T>
+void gather_weight_gradient(T* partial, int64_t parts, int64_t filters, int64_t taps, int64_t channels,
+                            T* gradient) {
+  const int64_t filter = taps * channels, size = filters * filter;
+  const int workers = workers_for(static_cast<double>(size) * (1 + 0.25 * parts));
+  const int64_t chunks = std::min<int64_t>(filters, 4 * workers);
+  parallel_for(chunks, workers, [&](int64_t chunk, int) {
+    const Range range = share(filters, chunks, chunk);
+    for (int64_t at = range.begin * filter; at < range.end * filter; at += filter) {
+      for (int64_t part = 1; part < parts; ++part) {
+        for (int64_t i = at; i < at + filter; ++i) partial[i] += partial[part * size + i];
+      }
+      gemm_loops<T>().copy_matrix(partial + at, 1, channels, channels, taps, gradient + at, taps);
+    }
+  });
+}
+
+template <template <class> class Implementation>
+KernelPtr make_floating(const Convolution& problem) {
+  if (problem.dtype == DType::f32) return std::make_unique<Implementation<float>>(problem);
+  if (problem.dtype == DType::f64) return std::make_unique<Implementation<double>>(problem);
+  throw Error("convolution expects float32 or float64, but received " + std::string(name_of(problem.dtype)));
+}
+
+}  // namespace mxgluon::cpu

@@ -1,0 +1,107 @@
+// Depthwise convolution and its weight gradient. As matrix products these would be one column wide, so they
+// run along the channels instead, which are contiguous, with the weights laid out as [tap][channel].
+#include "cpu/convolution.h"
+
+namespace mxgluon::cpu {
+namespace {
+
+double cycles_of(const Convolution& problem) {
+  return static_cast<double>(problem.pixels()) * problem.taps() * (problem.groups / 4 + 4);
+}
+
+template <class T>
+void add_products(T* __restrict sums, const T* a, const T* b, int64_t count) {
+  for (int64_t i = 0; i < count; ++i) sums[i] += a[i] * b[i];
+}
+
+template <class T>
+class DepthwiseConvolution final : public PreparedConvolution<T> {
+  using PreparedConvolution<T>::problem_;
+
+ public:
+  explicit DepthwiseConvolution(const Convolution& problem)
+      : PreparedConvolution<T>(problem), workers_(workers_for(cycles_of(problem))) {
+    this->implementation = "depthwise";
+    this->reserve("depthwise", problem.taps() * problem.groups, 0);
+  }
+
+ private:
+  void prepare(const KernelArgs& args, T* weights) const override {
+    for (int64_t tap = 0; tap < problem_.taps(); ++tap) {
+      copy_panel(args.input<T>(1) + problem_.weight_offset_of(tap), 0, problem_.weight_group_stride, 1,
+                 problem_.groups, weights + tap * problem_.groups, problem_.groups,
+                 optional_input<T>(args, problem_.epilogue.scale));
+    }
+  }
+
+  void convolve(const KernelArgs& args, const T* weights, void*) const override {
+    const T* bias = optional_input<T>(args, problem_.epilogue.bias);
+    const T* residual = optional_input<T>(args, problem_.epilogue.residual);
+    const int64_t channels = problem_.groups, chunks = std::min<int64_t>(problem_.pixels(), 4 * workers_);
+    parallel_for(chunks, workers_, [&](int64_t chunk, int) {
+      const Range pixels = share(problem_.pixels(), chunks, chunk);
+      PixelCursor pixel(problem_, pixels.begin);
+      for (int64_t i = 0; i < pixels.size(); ++i, pixel.advance()) {
+        const int64_t at = pixel.output_offset();
+        T* out = args.output<T>(0) + at;
+        for (int64_t c = 0; c < channels; ++c)
+          out[c] = (bias ? bias[c] : 0) + (residual ? residual[at + c] : 0);
+        pixel.for_each_tap([&](int64_t tap, int64_t offset) {
+          add_products(out, args.input<T>(0) + offset, weights + tap * channels, channels);
+        });
+        gemm_loops<T>().activate(out, channels, problem_.epilogue.activation);
+      }
+    });
+  }
+
+  int workers_;
+};
+
+template <class T>
+class DepthwiseWeightGradient final : public Kernel {
+ public:
+  explicit DepthwiseWeightGradient(const Convolution& problem)
+      : problem_(problem),
+        workers_(workers_for(cycles_of(problem))),
+        // Many short sums also round less than one long one.
+        parts_(std::max<int64_t>(workers_, std::min<int64_t>(problem.pixels() / 1024, 64))) {
+    implementation = "depthwise";
+    scratch_bytes = parts_ * problem.taps() * problem.groups * sizeof(T);
+  }
+
+  void run(const KernelArgs& args) const override {
+    const int64_t channels = problem_.groups, size = problem_.taps() * channels;
+    T* partial = static_cast<T*>(args.scratch);
+    parallel_for(parts_, workers_, [&](int64_t part, int) {
+      T* sums = partial + part * size;
+      std::fill_n(sums, size, T{});
+      const Range pixels = share(problem_.pixels(), parts_, part);
+      if (pixels.size() == 0) return;
+      PixelCursor pixel(problem_, pixels.begin);
+      for (int64_t i = pixels.begin; i < pixels.end; ++i, pixel.advance()) {
+        pixel.for_each_tap([&](int64_t tap, int64_t offset) {
+          add_products(sums + tap * channels, args.input<T>(0) + offset, args.input<T>(1) + i * channels,
+                       channels);
+        });
+      }
+    });
+    gather_weight_gradient(partial, parts_, 1, problem_.taps(), channels, args.output<T>(0));
+  }
+
+ private:
+  Convolution problem_;
+  int workers_;
+  int64_t parts_;
+};
+
+}  // namespace
+
+KernelPtr make_depthwise_convolution(const Convolution& problem) {
+  return make_floating<DepthwiseConvolution>(problem);
+}
+
+KernelPtr make_depthwise_weight_gradient(const Convolution& problem) {
+  return make_floating<DepthwiseWeightGradient>(problem);
+}
+
+}  // namespace mxgluon::cpu

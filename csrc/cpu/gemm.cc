@@ -1,0 +1,169 @@
+#include "cpu/gemm.h"
+
+#include <array>
+#include <limits>
+
+#include "runtime/threads.h"
+
+namespace mxgluon::cpu {
+namespace {
+
+// A gathered block of A and two pieces of B, the current and the upcoming, fit a cache of 512 KB together.
+constexpr int64_t kDepthBytes = 2048;
+constexpr int64_t kPieceBytes = 64 << 10;
+constexpr int64_t kGatherBytes = 128 << 10;
+// Copying B afresh for each block of rows wants taller blocks.
+constexpr int64_t kGatherBytesBesideCopiedB = 256 << 10;
+// Scratch counts toward the arena, which should not grow with the machine.
+constexpr int64_t kGatherBytesOfAllWorkers = 2 << 20;
+constexpr int64_t kMostRows = 1024;
+constexpr int64_t kCacheLine = 64;
+constexpr double kCyclesPerWorker = 12000;
+
+}  // namespace
+
+int workers_for(double cycles) {
+  return static_cast<int>(std::clamp<double>(cycles / kCyclesPerWorker, 1, num_threads()));
+}
+
+template <class T>
+Gemm<T>::Gemm(const GemmShape& shape, int most_workers) : shape_(shape), loops_(gemm_loops<T>()) {
+  constexpr int64_t kSize = sizeof(T), kLine = kCacheLine / kSize;
+  padded_columns_ = round_up(shape.columns, loops_.lanes);
+  const int64_t depth = std::max<int64_t>(shape.depth, 1);
+  depth_step_ = round_up(divide_up(depth, divide_up(depth * kSize, kDepthBytes)), kLine);
+  depth_blocks_ = divide_up(depth, depth_step_);
+  column_step_ = std::max<int64_t>(kPieceBytes / (depth_step_ * kSize * loops_.panel), 1) * loops_.panel;
+
+  int64_t most_rows = kMostRows;
+  if (shape.copies_a) {
+    const int64_t bytes = shape.copies_b ? kGatherBytesBesideCopiedB
+                                         : std::min(kGatherBytes, kGatherBytesOfAllWorkers / most_workers);
+    most_rows = std::clamp<int64_t>(bytes / (depth_step_ * kSize), 2 * kTileRows, kMostRows);
+  }
+  if (shape.batches > 0 && shape.rows > 0 && shape.columns > 0) divide_work(most_workers, most_rows);
+  if (shape.copies_a) a_buffer_ = divide_up(shape.rows, row_parts_) * buffer_stride(depth_step_);
+  if (shape.copies_b) b_buffer_ = depth_step_ * buffer_stride(std::min(column_step_, padded_columns_));
+}
+
+// Finds the grid of chunks with the least estimated time, in cycles per unit of depth. Small chunks fetch
+// their operands more often, and large ones leave threads idle at the end.
+template <class T>
+void Gemm<T>::divide_work(int most_workers, int64_t most_rows) {
+  const double per_a = shape_.copies_a ? 0.4 : 0.1, per_b = shape_.copies_b ? 0.6 : 0.2;
+  const double per_chunk = 1000.0 / static_cast<double>(std::max<int64_t>(shape_.depth, 1));
+  const auto cycles = [&](double rows, double columns) {
+    return rows * columns / (2 * loops_.lanes) + per_a * rows + per_b * columns;
+  };
+  const double total = cycles(shape_.rows, padded_columns_) * shape_.batches * (shape_.depth + 8);
+  workers_ = std::min(most_workers, workers_for(total));
+  const int64_t fewest = divide_up(shape_.rows, most_rows);
+  row_parts_ = fewest;
+  if (workers_ == 1) return;
+
+  double best = std::numeric_limits<double>::infinity();
+  const int64_t most = std::min(fewest + 8 * workers_, divide_up(shape_.rows, kTileRows));
+  for (int64_t down = fewest; down <= most; down += 1 + (down - fewest) / 16) {
+    for (int64_t across = 1; across <= std::min<int64_t>(panels(), 8 * workers_); across += 1 + across / 16) {
+      const double chunk =
+          cycles(divide_up(shape_.rows, down), divide_up(panels(), across) * loops_.panel) + per_chunk;
+      // Threads never run quite evenly, so a part of one more chunk is counted.
+      const double time = (divide_up(shape_.batches * down * across, workers_) + 0.2) * chunk;
+      if (time < best) best = time, row_parts_ = down, column_parts_ = across;
+    }
+  }
+}
+
+template <class T>
+auto Gemm<T>::chunk_at(int64_t index, int64_t rows) const -> Chunk {
+  const Range part = share(panels(), column_parts_, index % column_parts_);
+  index /= column_parts_;
+  return {index / row_parts_,
+          share(rows, row_parts_, index % row_parts_),
+          {part.begin * loops_.panel, std::min(part.end * loops_.panel, shape_.columns)}};
+}
+
+template <class T>
+void Gemm<T>::run(const GemmOperands<T>& operands, void* scratch, int64_t rows) const {
+  if (shape_.columns == 0) return;
+  const int64_t chunks = shape_.batches * row_parts_ * column_parts_;
+  parallel_for(chunks, workers_, [&](int64_t index, int worker) {
+    const Chunk chunk = chunk_at(index, rows);
+    if (chunk.rows.size() == 0) return;
+    // Threads that keep pace take turns, which tells what to prefetch at the end of a chunk.
+    const Chunk next = index + workers_ < chunks ? chunk_at(index + workers_, rows) : Chunk{};
+    run_chunk(operands, chunk, next, static_cast<T*>(scratch) + worker * (a_buffer_ + b_buffer_));
+  });
+}
+
+template <class T>
+void Gemm<T>::run_chunk(const GemmOperands<T>& operands, const Chunk& chunk, const Chunk& next,
+                        T* buffer) const {
+  std::array<int64_t, kMostRows> offsets;
+  operands.place(chunk.batch, chunk.rows, offsets.data());
+  const auto piece_at = [&](const Chunk& of, int64_t column) {
+    return Range{column, std::min(column + column_step_, of.columns.end)};
+  };
+  const auto packed_at = [&](const Chunk& of, Range depth, int64_t column) {
+    return operands.packed + of.batch * operands.packed_stride + packed_offset(depth, column);
+  };
+
+  for (int64_t block = 0; block < depth_blocks_; ++block) {
+    const Range depth = depth_block(block);
+    const bool first = block == 0, last = block + 1 == depth_blocks_;
+    const auto a = operands.a(chunk.batch, chunk.rows, depth, buffer);
+    for (int64_t column = chunk.columns.begin; column < chunk.columns.end; column += column_step_) {
+      const Range piece = piece_at(chunk, column);
+      typename GemmOperands<T>::Block b;
+      const T* upcoming;
+      int64_t upcoming_size = 0;
+      if (shape_.copies_b) {
+        b = operands.b(chunk.batch, depth, piece, buffer + a_buffer_);
+        upcoming = b.data;
+      } else {
+        b = {packed_at(chunk, depth, column), 0, depth.size() * loops_.panel};
+        const bool more = piece.end < chunk.columns.end;
+        const Chunk& owner = more || !last ? chunk : next;
+        const Range then = more ? depth : depth_block(last ? 0 : block + 1);
+        const Range columns = piece_at(owner, more ? piece.end : owner.columns.begin);
+        upcoming = packed_at(owner, then, columns.begin);
+        upcoming_size = then.size() * columns.size();
+      }
+      // The residual joins the first block, before it is overwritten if it is the output itself.
+      const T* addend = first ? operands.residual : operands.out;
+      const T* bias = first ? operands.bias : nullptr;
+      loops_.multiply({.rows = chunk.rows.size(),
+                       .columns = piece.size(),
+                       .depth = depth.size(),
+                       .a = a.data,
+                       .a_stride = a.stride,
+                       .b = b.data,
+                       .b_stride = b.stride,
+                       .panel_stride = b.panel_stride,
+                       .out = operands.out + column,
+                       .row_offsets = offsets.data(),
+                       .bias = bias ? bias + chunk.batch * operands.bias_stride + column : nullptr,
+                       .addend = addend ? addend + column : nullptr,
+                       .activation = last ? operands.activation : Activation::none,
+                       .upcoming = upcoming,
+                       .upcoming_size = upcoming_size});
+    }
+  }
+}
+
+template <class T>
+void Gemm<T>::pack(T* packed, int64_t panel, Range depth, const T* from, int64_t row_stride,
+                   int64_t column_stride, const T* scale) const {
+  const Range columns = columns_of(panel);
+  for_each_stretch(packed, panel, depth, [&](Range rows, T* to, int64_t width) {
+    copy_panel(from + (rows.begin - depth.begin) * row_stride, row_stride, column_stride, rows.size(),
+               columns.size(), to, width, scale ? scale + columns.begin : nullptr);
+  });
+}
+
+template class Gemm<float>;
+template class Gemm<double>;
+template class Gemm<int32_t>;
+template class Gemm<int64_t>;
+
+}  // namespace mxgluon::cpu

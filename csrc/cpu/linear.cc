@@ -1,0 +1,265 @@
+// Reads convolutions and matrix products from their specs, and chooses each one's implementation.
+#include "cpu/linear.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "cpu/gemm.h"
+#include "cpu/kernels.h"
+
+namespace mxgluon::cpu {
+
+#if defined(MXGLUON_WITH_ONEDNN)
+constexpr bool kHasOneDnn = true;
+#else
+constexpr bool kHasOneDnn = false;
+std::string onednn_version() { return ""; }
+#endif
+
+namespace {
+
+Epilogue read_epilogue(const KernelSpec& spec) {
+  constexpr std::array<std::string_view, 6> kActivations = {"", "relu", "relu6", "gelu", "tanh", "sigmoid"};
+  int next = 2;
+  const auto place_of = [&](std::string_view flag) {
+    return spec.has(flag) && spec.integer(flag) ? next++ : -1;
+  };
+  Epilogue epilogue{place_of("has_scale"), place_of("has_bias"), place_of("has_residual")};
+  if (next != std::ssize(spec.inputs)) {
+    throw Error(spec.name + " expects " + std::to_string(next) + " inputs, but received " +
+                std::to_string(spec.inputs.size()));
+  }
+  if (spec.has("activation")) {
+    const auto found = std::ranges::find(kActivations, spec.text("activation"));
+    if (found == kActivations.end()) throw Error(spec.name + " has no activation " + spec.text("activation"));
+    epilogue.activation = static_cast<Activation>(found - kActivations.begin());
+  }
+  return epilogue;
+}
+
+void require_dense(const KernelSpec& spec, const TensorDesc& tensor, bool channels_last) {
+  int64_t expected = 1;
+  for (int64_t i = tensor.rank() - 1; i >= 0 && tensor.size() > 0; --i) {
+    const int64_t axis = !channels_last || i == 0 ? i : i == tensor.rank() - 1 ? 1 : i + 1;
+    if (tensor.shape[axis] > 1 && tensor.strides[axis] != expected) {
+      throw Error(spec.name + " expects a dense " + (channels_last ? "channels-last" : "row-major") +
+                  " operand, but its axis " + std::to_string(axis) + " has the stride " +
+                  std::to_string(tensor.strides[axis]));
+    }
+    expected *= tensor.shape[axis];
+  }
+}
+
+void require_dense_epilogue(const KernelSpec& spec, const Epilogue& epilogue, bool channels_last) {
+  if (epilogue.scale >= 0) require_dense(spec, spec.inputs[epilogue.scale], false);
+  if (epilogue.bias >= 0) require_dense(spec, spec.inputs[epilogue.bias], false);
+  if (epilogue.residual >= 0) require_dense(spec, spec.inputs[epilogue.residual], channels_last);
+}
+
+int spatial_rank(const KernelSpec& spec) { return static_cast<int>(spec.outputs.at(0).rank()) - 2; }
+
+Convolution read_convolution(const KernelSpec& spec, const TensorDesc& x, const TensorDesc& w,
+                             const TensorDesc& y) {
+  const int rank = spatial_rank(spec);
+  if (rank < 1 || rank > 3) {
+    throw Error("convolution expects 1 to 3 spatial axes, but received " + std::to_string(rank));
+  }
+  require_dense(spec, x, true);
+  require_dense(spec, w, false);
+  require_dense(spec, y, true);
+  Convolution problem{};
+  problem.dtype = x.dtype;
+  problem.batch = x.shape[0];
+  problem.groups = spec.integer("groups");
+  problem.in_channels = w.shape[1];
+  problem.out_channels = w.shape[0] / problem.groups;
+  problem.constant_weights = w.constant;
+  int64_t weight_stride = 1, output_stride = y.shape[1];
+  for (int i = rank - 1; i >= 0; --i) {
+    problem.axes[3 - rank + i] = {.input = x.shape[2 + i],
+                                  .output = y.shape[2 + i],
+                                  .taps = w.shape[2 + i],
+                                  .stride = spec.ints("strides").at(i),
+                                  .dilation = spec.ints("dilations").at(i),
+                                  .pad = spec.ints("pads_begin").at(i),
+                                  .weight_stride = weight_stride,
+                                  .output_stride = output_stride};
+    weight_stride *= w.shape[2 + i];
+    output_stride *= y.shape[2 + i];
+  }
+  problem.weight_in_stride = weight_stride;
+  problem.weight_out_stride = weight_stride * problem.in_channels;
+  problem.weight_group_stride = problem.weight_out_stride * problem.out_channels;
+  problem.output_image_stride = output_stride;
+  return problem;
+}
+
+// The inputs whose positions leave the same remainders by the strides are all reached by the same taps. So
+// their gradient is a convolution of stride one with those taps reversed, and no multiplication by a zero.
+std::vector<Convolution> data_gradient_phases(const Convolution& forward) {
+  Convolution whole = forward;
+  std::swap(whole.in_channels, whole.out_channels);
+  std::swap(whole.weight_in_stride, whole.weight_out_stride);
+  std::vector<Convolution> phases = {whole};
+  int64_t output_stride = forward.input_pixel_stride();
+  for (int i = 2; i >= 0; --i) {
+    const WindowAxis& axis = forward.axes[i];
+    const int64_t common = std::gcd(axis.stride, axis.dilation), tap_step = axis.stride / common;
+    std::vector<Convolution> finer;
+    for (int64_t start = 0; start < std::min(axis.stride, axis.input); ++start) {
+      int64_t last = axis.taps - 1;
+      while (last >= 0 && (start + axis.pad - last * axis.dilation) % axis.stride != 0) --last;
+      for (Convolution phase : phases) {
+        phase.axes[i] = {.input = axis.output,
+                         .output = divide_up(axis.input - start, axis.stride),
+                         .taps = last < 0 ? 0 : last / tap_step + 1,
+                         .stride = 1,
+                         .dilation = axis.dilation / common,
+                         .pad = (last * axis.dilation - start - axis.pad) / axis.stride,
+                         .weight_stride = -tap_step * axis.weight_stride,
+                         .output_stride = axis.stride * output_stride};
+        phase.weight_offset += last * axis.weight_stride;
+        phase.output_offset += start * output_stride;
+        finer.push_back(phase);
+      }
+    }
+    phases = std::move(finer);
+    output_stride *= axis.input;
+  }
+  for (Convolution& phase : phases) phase.output_image_stride = output_stride;
+  return phases;
+}
+
+// Kernels that each write a part of the output. They share the scratch and divide the packed data.
+class Phases final : public Kernel {
+ public:
+  void add(KernelPtr phase) {
+    implementation = phase->implementation;
+    scratch_bytes = std::max(scratch_bytes, phase->scratch_bytes);
+    if (phase->packed_bytes > 0)
+      packed_format += std::to_string(phases_.size()) + ":" + phase->packed_format + " ";
+    packed_bytes += phase->packed_bytes;
+    phases_.push_back(std::move(phase));
+  }
+
+  void pack(const KernelArgs& args) const override { each(&Kernel::pack, args); }
+  void run(const KernelArgs& args) const override { each(&Kernel::run, args); }
+
+ private:
+  void each(void (Kernel::*step)(const KernelArgs&) const, KernelArgs args) const {
+    for (const KernelPtr& phase : phases_) {
+      (phase.get()->*step)(args);
+      args.packed = static_cast<char*>(args.packed) + phase->packed_bytes;
+    }
+  }
+
+  std::vector<KernelPtr> phases_;
+};
+
+Matmul read_matmul(const KernelSpec& spec) {
+  const TensorDesc &a = spec.inputs.at(0), &b = spec.inputs.at(1), &out = spec.outputs.at(0);
+  const int64_t rows = out.rank() - 2, columns = rows + 1;
+  if (rows < 0 || a.rank() != out.rank() || b.rank() != out.rank()) {
+    throw Error("matmul expects operands of one rank, of at least two");
+  }
+  Matmul problem{.dtype = a.dtype,
+                 .batch = {},
+                 .rows = out.shape[rows],
+                 .columns = out.shape[columns],
+                 .depth = a.shape[columns],
+                 .a = {{}, a.strides[rows], a.shape[columns] > 1 ? a.strides[columns] : 1},
+                 .b = {{}, b.strides[rows], b.shape[columns] > 1 ? b.strides[columns] : 1},
+                 .constant_b = b.constant,
+                 .epilogue = read_epilogue(spec)};
+  require_dense(spec, out, false);
+  require_dense_epilogue(spec, problem.epilogue, false);
+  for (int64_t i = rows - 1; i >= 0; --i) {
+    if (out.shape[i] == 1) continue;
+    const int64_t a_stride = a.shape[i] == 1 ? 0 : a.strides[i],
+                  b_stride = b.shape[i] == 1 ? 0 : b.strides[i];
+    // Batches that continue A's rows and share B are just more rows.
+    if (problem.batch.empty() && b_stride == 0 &&
+        (problem.rows == 1 || a_stride == problem.rows * problem.a.row_stride)) {
+      if (problem.rows == 1) problem.a.row_stride = a_stride;
+      problem.rows *= out.shape[i];
+      continue;
+    }
+    problem.batch.insert(problem.batch.begin(), out.shape[i]);
+    problem.a.batch_strides.insert(problem.a.batch_strides.begin(), a_stride);
+    problem.b.batch_strides.insert(problem.b.batch_strides.begin(), b_stride);
+  }
+  return problem;
+}
+
+bool onednn_may_run(const KernelSpec& spec) {
+  const auto is_empty = [](const TensorDesc& tensor) { return tensor.size() == 0; };
+  return !plain_only() && spec.inputs[0].dtype == DType::f32 && std::ranges::none_of(spec.inputs, is_empty) &&
+         std::ranges::none_of(spec.outputs, is_empty);
+}
+
+KernelPtr make_own_convolution(const Convolution& problem) {
+  return problem.is_depthwise() ? make_depthwise_convolution(problem) : make_gemm_convolution(problem);
+}
+
+KernelPtr make_convolution(const KernelSpec& spec) {
+  Convolution problem = read_convolution(spec, spec.inputs.at(0), spec.inputs.at(1), spec.outputs.at(0));
+  problem.epilogue = read_epilogue(spec);
+  require_dense_epilogue(spec, problem.epilogue, true);
+  if (problem.epilogue.scale >= 0) problem.constant_weights &= spec.inputs[problem.epilogue.scale].constant;
+  if constexpr (kHasOneDnn) {
+    if (onednn_may_run(spec)) {
+      if (KernelPtr kernel = onednn::make_convolution(problem, spatial_rank(spec))) return kernel;
+    }
+  }
+  return make_own_convolution(problem);
+}
+
+KernelPtr make_data_gradient(const KernelSpec& spec) {
+  const Convolution forward =
+      read_convolution(spec, spec.outputs.at(0), spec.inputs.at(1), spec.inputs.at(0));
+  if constexpr (kHasOneDnn) {
+    if (onednn_may_run(spec)) {
+      if (KernelPtr kernel = onednn::make_data_gradient(forward, spatial_rank(spec))) return kernel;
+    }
+  }
+  auto phases = std::make_unique<Phases>();
+  for (const Convolution& phase : data_gradient_phases(forward)) phases->add(make_own_convolution(phase));
+  return phases;
+}
+
+KernelPtr make_weight_gradient(const KernelSpec& spec) {
+  const Convolution forward =
+      read_convolution(spec, spec.inputs.at(0), spec.outputs.at(0), spec.inputs.at(1));
+  if constexpr (kHasOneDnn) {
+    if (onednn_may_run(spec)) {
+      if (KernelPtr kernel = onednn::make_weight_gradient(forward, spatial_rank(spec))) return kernel;
+    }
+  }
+  return forward.is_depthwise() ? make_depthwise_weight_gradient(forward)
+                                : make_gemm_weight_gradient(forward);
+}
+
+KernelPtr make_matmul(const KernelSpec& spec) {
+  const Matmul problem = read_matmul(spec);
+  if constexpr (kHasOneDnn) {
+    if (onednn_may_run(spec)) {
+      if (KernelPtr kernel = onednn::make_matmul(problem)) return kernel;
+    }
+  }
+  return make_gemm_matmul(problem);
+}
+
+}  // namespace
+
+Factory find_linear_kernel(std::string_view name) {
+  constexpr std::pair<std::string_view, Factory> kFactories[] = {{"conv", make_convolution},
+                                                                 {"conv_grad_data", make_data_gradient},
+                                                                 {"conv_grad_weight", make_weight_gradient},
+                                                                 {"matmul", make_matmul}};
+  for (const auto& [known, factory] : kFactories) {
+    if (name == known) return factory;
+  }
+  return nullptr;
+}
+
+}  // namespace mxgluon::cpu

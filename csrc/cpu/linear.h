@@ -1,0 +1,84 @@
+// Convolutions and matrix products as plain descriptions, and the implementations that take them.
+// `linear.cc` reads the descriptions from a `KernelSpec` and chooses.
+#pragma once
+
+#include <array>
+
+#include "cpu/linear_loops.h"
+#include "runtime/kernel.h"
+
+namespace mxgluon::cpu {
+
+// out = activation(product * scale + bias + residual), by the operands' places among a kernel's inputs.
+struct Epilogue {
+  int scale = -1, bias = -1, residual = -1;
+  Activation activation = Activation::none;
+};
+
+template <class T>
+const T* optional_input(const KernelArgs& args, int index) {
+  return index < 0 ? nullptr : args.input<T>(index);
+}
+
+// Output `i` reads the input at `i * stride + tap * dilation - pad`, and zero outside it.
+struct WindowAxis {
+  int64_t input = 1, output = 1, taps = 1, stride = 1, dilation = 1, pad = 0;
+  int64_t weight_stride = 0, output_stride = 0;
+};
+
+// The input is dense and channels-last. The weights and the output may be strided parts of the operands,
+// which lets a data gradient be written as convolutions.
+struct Convolution {
+  DType dtype;
+  int64_t batch, groups, in_channels, out_channels;  // channels of one group
+  std::array<WindowAxis, 3> axes;                    // missing ones come first, with size one
+  int64_t weight_offset = 0, weight_group_stride, weight_out_stride, weight_in_stride;
+  int64_t output_offset = 0, output_image_stride;
+  bool constant_weights = false;
+  Epilogue epilogue;
+
+  int64_t taps() const { return axes[0].taps * axes[1].taps * axes[2].taps; }
+  int64_t pixels() const { return batch * axes[0].output * axes[1].output * axes[2].output; }
+  int64_t input_pixel_stride() const { return groups * in_channels; }
+  bool is_depthwise() const { return groups > 1 && in_channels == 1 && out_channels == 1; }
+
+  // Of a tap, counted in row-major order, in the first filter.
+  int64_t weight_offset_of(int64_t tap) const {
+    int64_t offset = weight_offset;
+    for (int i = 2; i >= 0; tap /= axes[i--].taps) offset += tap % axes[i].taps * axes[i].weight_stride;
+    return offset;
+  }
+};
+
+// The output is dense and row-major.
+struct Matmul {
+  struct Operand {
+    Ints batch_strides;
+    int64_t row_stride, column_stride;
+  };
+  DType dtype;
+  Ints batch;  // without axes of size one
+  int64_t rows, columns, depth;
+  Operand a, b;
+  bool constant_b;
+  Epilogue epilogue;
+};
+
+// Ours, for every type and shape.
+KernelPtr make_gemm_matmul(const Matmul&);
+KernelPtr make_gemm_convolution(const Convolution&);
+KernelPtr make_gemm_weight_gradient(const Convolution&);
+// Only where `is_depthwise`.
+KernelPtr make_depthwise_convolution(const Convolution&);
+KernelPtr make_depthwise_weight_gradient(const Convolution&);
+
+// These take float32, and return null for what they cannot do or do slowly. The gradients are described by
+// their forward convolution, of `rank` spatial axes.
+namespace onednn {
+KernelPtr make_matmul(const Matmul&);
+KernelPtr make_convolution(const Convolution&, int rank);
+KernelPtr make_data_gradient(const Convolution&, int rank);
+KernelPtr make_weight_gradient(const Convolution&, int rank);
+}  // namespace onednn
+
+}  // namespace mxgluon::cpu

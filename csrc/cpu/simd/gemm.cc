@@ -1,0 +1,241 @@
+// The product of two blocks, as tiles held in registers.
+//
+// A tile is six rows by two vectors, or by four where there are 32 registers: enough sums in flight to keep
+// two FMA units busy, with registers left for one row of B. A is read in place, an element at a time, so it
+// needs no packing. Tiles run along the rows of the output, which is then written, and a residual read, in
+// the order that hardware prefetchers follow.
+#include <type_traits>
+
+#include "cpu/linear_loops.h"
+#include "cpu/simd/activation.h"
+
+namespace mxgluon::cpu::MXGLUON_ISA {
+namespace {
+
+constexpr int kVectorBytes = sizeof(Vec);
+constexpr int kCacheLine = 64;
+
+template <class T>
+constexpr bool kIsFloat = std::is_same_v<T, float>;
+template <class T>
+constexpr int kWidth = kVectorBytes / sizeof(T);
+// Only float32 earns the compile time of a tile for every shape.
+template <class T>
+constexpr int kMostVectors = kIsFloat<T> && kVectorRegisters == 32 ? 4 : 2;
+template <class T>
+constexpr int kPanel = kWidth<T> * kMostVectors<T>;
+
+// Integers are summed unsigned, so that overflow wraps.
+template <class T>
+using Summed = std::conditional_t<std::is_integral_v<T>, std::make_unsigned<T>, std::type_identity<T>>::type;
+
+template <class T>
+struct Tile {
+  int64_t depth;
+  const T* a[kTileRows];
+  const T* b;
+  int64_t b_stride;
+  T* out;
+  const T* addend;
+  int64_t row_offsets[kTileRows];
+  const T* bias;
+  Activation activation;
+  uintptr_t upcoming, upcoming_step;  // as integers, since they may run past the end
+};
+
+template <class T, int Rows, int Vectors>
+__attribute__((noinline)) void multiply_tile(Tile<T>& tile) {
+  using Scalar = Summed<T>;
+  typedef Scalar Lanes __attribute__((vector_size(kVectorBytes)));
+  typedef Scalar Unaligned __attribute__((vector_size(kVectorBytes), aligned(sizeof(T))));
+  const auto read = [](const T* from, int vector) -> Lanes {
+    return *reinterpret_cast<const Unaligned*>(from + vector * kWidth<T>);
+  };
+
+  Lanes sums[Rows][Vectors];
+  const T* a[Rows];
+#pragma GCC unroll 6
+  for (int row = 0; row < Rows; ++row) {
+    a[row] = tile.a[row] + tile.depth;
+#pragma GCC unroll 4
+    for (int v = 0; v < Vectors; ++v) {
+      sums[row][v] = Lanes{};
+      if (v * kVectorBytes % kCacheLine == 0) {
+        __builtin_prefetch((tile.addend ? tile.addend : tile.out) + tile.row_offsets[row] + v * kWidth<T>);
+      }
+    }
+  }
+
+  const T* b = tile.b;
+  const int64_t b_stride = tile.b_stride;
+  const auto step = [&](int64_t k) __attribute__((always_inline)) {
+    Lanes weights[Vectors];
+#pragma GCC unroll 4
+    for (int v = 0; v < Vectors; ++v) weights[v] = read(b, v);
+#pragma GCC unroll 6
+    for (int row = 0; row < Rows; ++row) {
+      const auto element = static_cast<Scalar>(a[row][k]);
+#pragma GCC unroll 4
+      for (int v = 0; v < Vectors; ++v) sums[row][v] += element * weights[v];
+    }
+    b += b_stride;
+  };
+  uintptr_t upcoming = tile.upcoming;
+  const uintptr_t upcoming_step = tile.upcoming_step;
+  int64_t k = -tile.depth;
+  if (k & 1) step(k++);
+  for (; k != 0; k += 2) {
+    __builtin_prefetch(reinterpret_cast<const void*>(upcoming), 0, 2);
+    if (Vectors * kVectorBytes > 2 * kCacheLine) {
+      __builtin_prefetch(reinterpret_cast<const void*>(upcoming + kCacheLine), 0, 2);
+    }
+    upcoming += upcoming_step;
+    step(k);
+    step(k + 1);
+  }
+  tile.upcoming = upcoming;
+
+  const auto for_each_sum = [&](auto update) __attribute__((always_inline)) {
+#pragma GCC unroll 6
+    for (int row = 0; row < Rows; ++row) {
+      const int64_t offset = tile.row_offsets[row];
+#pragma GCC unroll 4
+      for (int v = 0; v < Vectors; ++v) update(sums[row][v], offset, v);
+    }
+  };
+  if (tile.bias) for_each_sum([&](Lanes& sum, int64_t, int v) { sum += read(tile.bias, v); });
+  if (tile.addend) for_each_sum([&](Lanes& sum, int64_t at, int v) { sum += read(tile.addend + at, v); });
+  if constexpr (kIsFloat<T>) {
+    if (tile.activation == Activation::relu || tile.activation == Activation::relu6) {
+      for_each_sum([](Vec& sum, int64_t, int) { sum = relu(sum); });
+    }
+    if (tile.activation == Activation::relu6) {
+      for_each_sum([](Vec& sum, int64_t, int) { sum = at_most(sum, splat(6.0f)); });
+    }
+  }
+  T* const out = tile.out;
+  for_each_sum([out](Lanes& sum, int64_t at, int v) {
+    *reinterpret_cast<Unaligned*>(out + at + v * kWidth<T>) = sum;
+  });
+}
+
+// A tile of other types always has `kTileRows`, repeating its last row as needed.
+template <class T, int Rows = kTileRows, int Vectors = kMostVectors<T>>
+inline void dispatch_tile(Tile<T>& tile, int64_t rows, int64_t vectors) {
+  if constexpr (Vectors > 1) {
+    if (vectors < Vectors) return dispatch_tile<T, Rows, Vectors - 1>(tile, rows, vectors);
+  }
+  if constexpr (Rows > 1 && kIsFloat<T>) {
+    if (rows < Rows) return dispatch_tile<T, Rows - 1, Vectors>(tile, rows, vectors);
+  }
+  multiply_tile<T, Rows, Vectors>(tile);
+}
+
+// A last vector that is partly outside the output goes through a copy of the tile.
+template <class T>
+__attribute__((noinline)) void multiply_ragged_tile(Tile<T> tile, int64_t rows, int64_t columns) {
+  T copy[kTileRows * kPanel<T>] = {}, bias[kPanel<T>] = {};
+  Tile<T> padded = tile;
+  for (int row = 0; row < kTileRows; ++row) {
+    padded.row_offsets[row] = row * kPanel<T>;
+    if (tile.addend && row < rows) {
+      memcpy(copy + row * kPanel<T>, tile.addend + tile.row_offsets[row], columns * sizeof(T));
+    }
+  }
+  padded.out = copy;
+  if (tile.addend) padded.addend = copy;
+  if (tile.bias) padded.bias = static_cast<const T*>(memcpy(bias, tile.bias, columns * sizeof(T)));
+  dispatch_tile(padded, rows, columns / kWidth<T> + 1);
+  for (int row = 0; row < rows; ++row) {
+    memcpy(tile.out + tile.row_offsets[row], copy + row * kPanel<T>, columns * sizeof(T));
+  }
+}
+
+template <class T>
+void multiply(const Product<T>& product) {
+  const int64_t tiles = (product.rows + kTileRows - 1) / kTileRows;
+  const int64_t steps = tiles * ((product.columns + kPanel<T> - 1) / kPanel<T>)*(product.depth / 2);
+  Tile<T> tile;
+  tile.depth = product.depth;
+  tile.activation = product.activation;
+  tile.upcoming = reinterpret_cast<uintptr_t>(product.upcoming);
+  tile.upcoming_step = steps ? (product.upcoming_size * sizeof(T) + steps - 1) / steps : 0;
+
+  // Rows are shared out evenly, because a tile of one or two waits on the latency of its few sums.
+  const int64_t fewest = product.rows / tiles, with_one_more = product.rows % tiles;
+  for (int64_t index = 0, first = 0; index < tiles; ++index) {
+    const int64_t rows = fewest + (index < with_one_more);
+    for (int i = 0; i < kTileRows; ++i) {
+      const int64_t row = first + (i < rows ? i : rows - 1);
+      tile.a[i] = product.a + row * product.a_stride;
+      tile.row_offsets[i] = product.row_offsets[row];
+    }
+    tile.b = product.b;
+    for (int64_t column = 0; column < product.columns; column += kPanel<T>, tile.b += product.panel_stride) {
+      const int64_t columns = product.columns - column < kPanel<T> ? product.columns - column : kPanel<T>;
+      const int64_t vectors = (columns + kWidth<T> - 1) / kWidth<T>;
+      tile.b_stride = product.b_stride ? product.b_stride : vectors * kWidth<T>;
+      tile.out = product.out + column;
+      tile.addend = product.addend ? product.addend + column : nullptr;
+      tile.bias = product.bias ? product.bias + column : nullptr;
+      if (columns % kWidth<T> == 0) {
+        dispatch_tile(tile, rows, vectors);
+      } else {
+        multiply_ragged_tile(tile, rows, columns);
+      }
+    }
+    if (!kIsFloat<T> || is_smooth(product.activation)) {
+      for (int i = 0; i < rows; ++i) {
+        activate(product.out + tile.row_offsets[i], product.columns, product.activation);
+      }
+    }
+    first += rows;
+  }
+}
+
+template <class T>
+void copy_matrix(const T* from, int64_t row_stride, int64_t column_stride, int64_t rows, int64_t columns,
+                 T* to, int64_t to_stride) {
+  const auto copy_elements = [=](int64_t first_row, int64_t end_row, int64_t first_column) {
+    for (int64_t row = first_row; row < end_row; ++row) {
+      for (int64_t column = first_column; column < columns; ++column) {
+        to[row * to_stride + column] = from[row * row_stride + column * column_stride];
+      }
+    }
+  };
+  int64_t row = 0;
+  if constexpr (kIsFloat<T>) {
+    const int64_t whole = columns / kLanes * kLanes;
+    if (column_stride == 1) {
+      for (; row < rows; ++row) {
+        for (int64_t column = 0; column < whole; column += kLanes) {
+          store(to + row * to_stride + column, load(from + row * row_stride + column));
+        }
+      }
+    } else if (row_stride == 1) {
+      row = rows / kLanes * kLanes;
+      for (int64_t column = 0; column < whole; column += kLanes) {
+        for (int64_t top = 0; top < row; top += kLanes) {
+          Vec square[kLanes];
+#pragma GCC unroll 16
+          for (int i = 0; i < kLanes; ++i) square[i] = load(from + top + (column + i) * column_stride);
+          transpose(square);
+#pragma GCC unroll 16
+          for (int i = 0; i < kLanes; ++i) store(to + (top + i) * to_stride + column, square[i]);
+        }
+      }
+    }
+    if (whole < columns) copy_elements(0, row, whole);
+  }
+  copy_elements(row, rows, 0);
+}
+
+template <class T>
+constexpr GemmLoops<T> kLoops = {kWidth<T>, kPanel<T>, multiply<T>, copy_matrix<T>, activate};
+
+}  // namespace
+
+extern constinit const LinearLoops linear_loops = {kLoops<float>, kLoops<double>, kLoops<int32_t>,
+                                                   kLoops<int64_t>};
+
+}  // namespace mxgluon::cpu::MXGLUON_ISA
