@@ -1,0 +1,11 @@
+"""Lowering of primitives to kernel calls, with one folder for each kind of device."""
+
+from __future__ import annotations
+
+import importlib
+from typing import Any
+
+
+def backend_for(kind: str) -> Any:
+    """The package for "cpu" or "cuda". It offers `device(context_type, index)` and a `Lowering` subclass, `Backend`."""
+    return importlib.import_module(f"{__name__}.{kind}")

@@ -1,0 +1,46 @@
+"""The CPU back end."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from typing import Any, ClassVar
+
+from .... import _native
+from ... import primitives as p
+from ...graph import Graph, Value
+from ...transforms import Chain, decompose, fuse_elementwise, fuse_epilogues, hoist_constants, simplify, widen
+from ..lowering import Lowering, Rule
+from ..operand import Operand
+from ..rules import COMMON_RULES
+from .linear import LINEAR_RULES
+from .network import NETWORK_RULES, has_kernel
+
+_WIDE_ONLY = {*LINEAR_RULES, *NETWORK_RULES, p.cumsum_p}
+
+
+def device(context_type: str, index: int) -> Any:
+    """All CPU contexts are host memory; they differ in name only."""
+    return _native.cpu_device(context_type, index)
+
+
+class Backend(Lowering):
+    rules: ClassVar[dict[p.Primitive, Rule]] = {**COMMON_RULES, **LINEAR_RULES, **NETWORK_RULES}
+
+    def optimize(self, graph: Graph, parameters: Collection[Value]) -> Graph:
+        graph = decompose(graph, keep=lambda node: has_kernel(node) or node.op in (p.gelu, p.clip))
+        graph = widen(graph, _WIDE_ONLY)
+        graph = simplify(graph)
+        graph = fuse_epilogues(graph, parameters)
+        graph = decompose(graph, keep=has_kernel)
+        graph = hoist_constants(graph, parameters)
+        return fuse_elementwise(graph)
+
+    def emit_loop(self, chain: Chain, inputs: Sequence[Operand], outputs: Sequence[Operand]) -> None:
+        attrs = {
+            "code": "\n".join(" ".join([op, dtype.name, *map(str, args)]) for op, dtype, args in chain.code),
+            "results": chain.results,
+            "reducers": " ".join(chain.reducers),
+            "axes": chain.axes,
+        }
+        stores = [i for i, reducer in enumerate(chain.reducers) if reducer == "store"]
+        self.emit("fused", inputs, outputs, attrs, [(i, j) for i in stores for j in range(len(inputs))])

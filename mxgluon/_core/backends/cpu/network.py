@@ -1,0 +1,67 @@
+"""Lowers pooling, the norms and softmax."""
+
+from __future__ import annotations
+
+from ... import primitives as p
+from ...graph import Node, Shape, Value, product
+from ..lowering import Lowering, Rule, around, as_shape
+from ..operand import Operand, channels_last
+
+
+def _pool(lowering: Lowering, node: Node) -> Operand:
+    order = channels_last(node.outputs[0].ndim)
+    inputs, y = [lowering.dense(x, order) for x in node.inputs], lowering.new(*node.outputs[0].type, order)
+    lowering.emit(node.op.name, inputs, [y], node.attrs)
+    return y
+
+
+def _as_it_lies(lowering: Lowering, x: Value, axis: int) -> tuple[tuple[int, ...], Shape]:
+    """The order of `x` in memory, and its shape there as (outer, axis, inner)."""
+    operand = lowering.operand(x)
+    order = tuple(range(x.ndim)) if operand.repeats() else operand.order()
+    return order, around(tuple(x.shape[i] for i in order), order.index(axis))
+
+
+def _softmax(lowering: Lowering, node: Node) -> Operand:
+    order, shape = _as_it_lies(lowering, node.inputs[-1], node.attrs["axis"])
+    inputs, y = (
+        [lowering.shaped(x, shape, order) for x in node.inputs],
+        lowering.new(*node.outputs[0].type, order),
+    )
+    lowering.emit(node.op.name, inputs, [as_shape(y, shape)], {"log": node.attrs["log"]}, reuses=[(0, 0)])
+    return y
+
+
+def _norm(lowering: Lowering, node: Node) -> list[Operand]:
+    arrays = 2 if node.op in (p.batch_norm_grad, p.layer_norm_grad) else 1  # the rest are vectors
+    x = node.inputs[arrays - 1]
+    if node.op in (p.batch_norm, p.batch_norm_grad):
+        order, shape = _as_it_lies(lowering, x, node.attrs["axis"])
+    else:
+        order, shape = tuple(range(x.ndim)), (product(x.shape[:-1]), x.shape[-1])
+    inputs = [lowering.shaped(array, shape, order) for array in node.inputs[:arrays]]
+    inputs += [lowering.shaped(vector, (vector.size,)) for vector in node.inputs[arrays:]]
+    y, vectors = lowering.new(*node.outputs[0].type, order), [lowering.new(*v.type) for v in node.outputs[1:]]
+    outputs = [as_shape(y, shape), *(as_shape(vector, (vector.buffer.size,)) for vector in vectors)]
+    reuses = [(0, 0)] if node.op is p.batch_norm_grad else []
+    lowering.emit(node.op.name, inputs, outputs, {"eps": float(node.attrs["eps"])}, reuses)
+    return [y, *vectors]
+
+
+NETWORK_RULES: dict[p.Primitive, Rule] = {
+    p.pool: _pool,
+    p.pool_grad: _pool,
+    p.softmax_p: _softmax,
+    p.softmax_grad: _softmax,
+    p.batch_norm: _norm,
+    p.batch_norm_grad: _norm,
+    p.layer_norm: _norm,
+    p.layer_norm_grad: _norm,
+}
+
+
+def has_kernel(node: Node) -> bool:
+    """Whether a composite is better run by its kernel than by its definition."""
+    if node.op in (p.layer_norm, p.layer_norm_grad):
+        return bool(node.attrs["axis"] == node.inputs[0].ndim - 1)
+    return node.op in NETWORK_RULES

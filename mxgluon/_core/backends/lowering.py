@@ -1,0 +1,156 @@
+"""The walk that turns a graph of primitives into kernel calls. Each back end subclasses it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple
+
+from .. import primitives as p
+from ..errors import MXNetError
+from ..graph import DType, Graph, Node, Origin, Phase, Shape, Value, identity, product
+from ..transforms import Chain
+from .operand import Buffer, Operand, Space, dense_strides
+
+COPY = Chain((), (0,), ("store",))
+
+
+class Step(NamedTuple):
+    """One kernel call."""
+
+    kernel: str
+    inputs: Sequence[Operand]
+    outputs: Sequence[Operand]
+    # Ints, sizes and tuples of them; floats; text or bytes.
+    attrs: Mapping[str, Any]
+    # The (output, input) pairs that the kernel lets be the same memory.
+    reuses: Sequence[tuple[int, int]]
+    phase: Phase
+    origin: Origin
+
+
+class Scalar(NamedTuple):
+    """An entry in the call's table of numbers."""
+
+    source: str  # "number", or the random generator's "seed" or "stream"
+    value: Any
+    dtype: DType
+
+
+# Gives the operands that hold the node's outputs.
+Rule = Callable[[Any, Node], "Operand | Sequence[Operand]"]
+
+
+class Lowering:
+    """Gives each value an operand, and gathers the steps that compute them."""
+
+    rules: ClassVar[Mapping[p.Primitive, Rule]]
+
+    def __init__(self, device: Any) -> None:
+        self.device = device
+        self.steps: list[Step] = []
+        self.scalars: list[Scalar] = []
+        self.tables: list[tuple[Buffer, Any]] = []  # NumPy arrays that the program keeps on the device
+        self.phase, self.origin = Phase.FORWARD, Origin()
+        self._operands: dict[Value, Operand] = {}
+        self._copies: dict[Any, Operand] = {}
+        self._scalars: dict[Any, Operand] = {}
+        self._overwritten: Collection[Buffer] = ()
+        self._leaving: set[Value] = set()
+
+    def optimize(self, graph: Graph, parameters: Collection[Value]) -> Graph:
+        """The back end's passes. They leave only primitives that it has rules for."""
+        raise NotImplementedError
+
+    def emit_loop(self, chain: Chain, inputs: Sequence[Operand], outputs: Sequence[Operand]) -> None:
+        """Runs `chain` over operands of one shape. A storing output may reuse any input."""
+        raise NotImplementedError
+
+    def lower(
+        self, graph: Graph, inputs: Sequence[Operand], overwritten: Collection[Buffer]
+    ) -> list[Operand]:
+        """Gives the operands of the outputs. The forward phase ends by changing the inputs in `overwritten`."""
+        self._operands.update(zip(graph.inputs, inputs, strict=True))
+        self._overwritten, self._leaving = overwritten, set(graph.outputs)
+        for node in graph.nodes:
+            self.phase, self.origin = node.phase, node.origin
+            if node.op not in self.rules:
+                raise MXNetError(f"{node.origin}: {self.device.kind} has no kernel for {node.op.name}")
+            results = self.rules[node.op](self, node)
+            self._operands.update(
+                zip(node.outputs, [results] if isinstance(results, Operand) else results, strict=True)
+            )
+        return [self._operands[value] for value in graph.outputs]
+
+    def operand(self, value: Value) -> Operand:
+        """Where `value` lies, in whatever layout it has."""
+        operand = self._operands[value]
+        if self.phase is Phase.BACKWARD and operand.buffer in self._overwritten:
+            operand = self._operands[value] = self.copy_of(operand, phase=Phase.FORWARD)
+        return operand
+
+    def dense(self, value: Value, order: Sequence[int] | None = None) -> Operand:
+        """`value` packed with its axes in `order`, by default row-major; a copy only if it is not."""
+        operand = self.operand(value)
+        if operand.is_dense(order):
+            return operand
+        # Backward converts the caller's arrays again, so that an eager call need not keep its arena.
+        key = (value, order and tuple(order), operand.buffer.space is Space.EXTERNAL and self.phase)
+        if key not in self._copies:
+            hoists = operand.buffer.constant and value.node is not None and value.node.phase is Phase.PREPARE
+            self._copies[key] = self.copy_of(operand, order, Phase.PREPARE if hoists else self.phase)
+        return self._copies[key]
+
+    def shaped(self, value: Value, shape: Shape, order: Sequence[int] | None = None) -> Operand:
+        """`dense`, with the memory then read as a row-major array of `shape`."""
+        return as_shape(self.dense(value, order), shape)
+
+    def new(self, shape: Shape, dtype: DType, order: Sequence[int] | None = None) -> Operand:
+        """Fresh, packed memory."""
+        constant = self.phase is Phase.PREPARE
+        buffer = Buffer(Space.PREPARED if constant else Space.ARENA, product(shape), dtype, constant=constant)
+        return Operand(buffer, shape, dense_strides(shape, order))
+
+    def leaves(self, value: Value) -> bool:
+        """Whether `value` goes to the caller, who takes it row-major."""
+        return value in self._leaving
+
+    def scalar(self, value: Any, dtype: DType, source: str = "number") -> Operand:
+        """A 0-d operand that each call fills in."""
+        key = (source, identity(value), dtype)
+        if key not in self._scalars:
+            self._scalars[key] = Operand(Buffer(Space.SCALARS, 1, dtype, len(self.scalars)), (), ())
+            self.scalars.append(Scalar(source, value, dtype))
+        return self._scalars[key]
+
+    def emit(
+        self,
+        kernel: str,
+        inputs: Sequence[Operand],
+        outputs: Sequence[Operand],
+        attrs: Mapping[str, Any] | None = None,
+        reuses: Sequence[tuple[int, int]] = (),
+    ) -> None:
+        self.steps.append(Step(kernel, inputs, outputs, attrs or {}, reuses, self.phase, self.origin))
+
+    def copy(self, source: Operand, destination: Operand) -> None:
+        self.emit_loop(COPY, [source], [destination._replace(shape=source.shape)])
+
+    def copy_of(
+        self, source: Operand, order: Sequence[int] | None = None, phase: Phase | None = None
+    ) -> Operand:
+        """A packed copy, made in `phase`, by default the present one."""
+        present, self.phase = self.phase, self.phase if phase is None else phase
+        result = self.new(source.shape, source.dtype, order)
+        self.copy(source, result)
+        self.phase = present
+        return result
+
+
+def as_shape(dense: Operand, shape: Shape) -> Operand:
+    """The memory of a packed operand, read as a row-major array of `shape`."""
+    return Operand(dense.buffer, shape, dense_strides(shape), dense.offset)
+
+
+def around(shape: Shape, axis: int) -> Shape:
+    """`shape` as (outer, the axis, inner)."""
+    return product(shape[:axis]), shape[axis], product(shape[axis + 1 :])

@@ -1,0 +1,34 @@
+"""Traces Python functions, compiles them, and caches the programs."""
+
+from . import tape  # noqa: F401
+from .array import Array, empty, from_numpy
+from .cached import CachedFunction
+from .context import Context, current_context
+from .memory_plan import MemoryPlan
+from .op import REGISTRY, Op, op
+from .tracer import Pending, Tracer, register_flavour
+from .tracing import Traced, Tracing, current_tracing, trace, untraced
+from .tree import leaves, map_leaves
+
+__all__ = [
+    "REGISTRY",
+    "Array",
+    "CachedFunction",
+    "Context",
+    "MemoryPlan",
+    "Op",
+    "Pending",
+    "Traced",
+    "Tracer",
+    "Tracing",
+    "current_context",
+    "current_tracing",
+    "empty",
+    "from_numpy",
+    "leaves",
+    "map_leaves",
+    "op",
+    "register_flavour",
+    "trace",
+    "untraced",
+]

@@ -1,0 +1,53 @@
+"""The array that the front ends build theirs on, and its way in from NumPy and out again."""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar, TypeVar
+
+import numpy
+
+from ... import _native
+from ..graph import DType
+from ..graph.dtype import ALL
+from .context import Context, context_of, native_device
+
+_A = TypeVar("_A", bound="Array")
+
+
+class Array(_native.Array):
+    """Packed, row-major elements on a device. Its shape and dtype never change."""
+
+    __slots__ = ()
+    _numpy: ClassVar[bool] = False  # whether it follows NumPy's conventions
+
+    @property
+    def _dtype(self) -> DType:
+        return ALL[self._dtype_code]
+
+    @property
+    def context(self) -> Context:
+        """The device that holds the array."""
+        return context_of(self._device)
+
+    def asnumpy(self) -> Any:
+        """A copy, as a NumPy array."""
+        result = numpy.empty(self.shape, self._dtype.numpy)
+        self._download(_bytes(result))
+        return result
+
+
+def _bytes(array: Any) -> Any:
+    return array.reshape(-1).view(numpy.uint8)
+
+
+def empty(kind: type[_A], shape: tuple[int, ...], dtype: DType, context: Context | None = None) -> _A:
+    """An array whose contents are not set."""
+    return _native.empty(kind, shape, dtype.code, native_device(context))
+
+
+def from_numpy(kind: type[_A], source: Any, context: Context | None = None) -> _A:
+    """A copy of a NumPy array, with its dtype."""
+    dtype = DType.of(source.dtype)
+    result = empty(kind, source.shape, dtype, context)
+    result._upload(_bytes(numpy.ascontiguousarray(source, dtype.numpy)))
+    return result

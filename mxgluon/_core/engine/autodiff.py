@@ -1,0 +1,14 @@
+"""The two operators that the native tape needs between the programs that it runs."""
+
+from __future__ import annotations
+
+from ... import _native
+from .. import primitives as p
+from .array import Array
+from .op import Op
+
+_native.set_tape_ops(
+    Array,
+    Op(lambda a, b: a + b, "backward", numpy=True),
+    Op(lambda like: p.full(like.shape, 1, like.dtype), "backward", numpy=True),
+)

@@ -1,0 +1,59 @@
+"""A Python function behind a native cache of programs."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy
+
+from ... import _native
+from .. import errors
+from .compile import Compiled, compile_trace
+from .memory_plan import MemoryPlan, Placement
+from .tracing import current_tracing, stale_tracer, trace
+
+_native.set_types(
+    errors.MXNetError, errors.BoundsError, errors.OutOfMemoryError, numpy.integer, numpy.floating
+)
+
+
+class CachedFunction(_native.CachedOp):
+    """Calls `function` by tracing it once, and then running the program with no Python.
+
+    A trace is kept for each structure of the arguments, with their dtypes, ranks and device, the thread's
+    modes, the arguments that are neither arrays nor floats, and the guards that it recorded. `ints` gives, by
+    position or keyword, the arguments whose ints may also change freely: as a "real" operand, or as a "size".
+    """
+
+    _shares_memory = False
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        static_alloc: bool = False,
+        static_shape: bool = False,
+        ints: Mapping[int | str, str] | None = None,
+    ) -> None:
+        super().__init__(static_alloc or static_shape, static_shape, dict(ints or {}))
+        self._function = function
+        self._lock = threading.RLock()  # The native cache holds it around a miss.
+
+    def _compile(self, args: Sequence[Any], kwargs: dict[str, Any], roles: Sequence[Any]) -> Compiled:
+        return compile_trace(trace(self._function, args, kwargs, roles), self._shares_memory)
+
+    def _divert(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        """Takes the calls that cannot run: those inside a trace, and those given a tracer."""
+        if current_tracing() is None:
+            raise stale_tracer()
+        return self._function(*args, **kwargs)
+
+    def memory_plan(self, *args: Any, **kwargs: Any) -> MemoryPlan:
+        """The arena that this call would use. Nothing runs."""
+        compiled, arena_bytes, placements = self._placements(args, kwargs)
+        buffers = [
+            Placement(name, offset, size, first, last, 1 if buffer < 0 else compiled.tenants[buffer])
+            for buffer, name, offset, size, first, last in placements
+        ]
+        return MemoryPlan(arena_bytes, buffers)

@@ -1,0 +1,84 @@
+"""Names for devices, and each thread's default."""
+
+from __future__ import annotations
+
+import operator
+import threading
+from typing import Any, ClassVar
+
+from ... import _native
+from ..backends import backend_for
+
+
+class _Scopes(threading.local):
+    def __init__(self) -> None:
+        self.stack: list[Context] = []
+
+
+_scopes = _Scopes()
+
+
+class Context:
+    """Where an array lives: `Context("cpu", 0)`, or `mx.cpu()`. As a `with` block it sets the thread's default."""
+
+    devtype2str: ClassVar[dict[int, str]] = {1: "cpu", 2: "gpu", 3: "cpu_pinned", 5: "cpu_shared"}
+    devstr2type: ClassVar[dict[str, int]] = {name: code for code, name in devtype2str.items()}
+
+    def __init__(self, device_type: str | Context, device_id: int = 0) -> None:
+        if isinstance(device_type, Context):
+            device_type, device_id = device_type.device_type, device_type.device_id
+        if device_type not in self.devstr2type:
+            raise ValueError(
+                f"expected one of the device types {', '.join(self.devstr2type)}, but got {device_type!r}"
+            )
+        self.device_typeid: int = self.devstr2type[device_type]
+        self.device_id: int = operator.index(device_id)
+
+    @property
+    def device_type(self) -> str:
+        """One of "cpu", "gpu", "cpu_pinned" and "cpu_shared"."""
+        return self.devtype2str[self.device_typeid]
+
+    def empty_cache(self) -> None:
+        """Gives the memory that the device's pool holds, but no array uses, back to the system."""
+        native_device(self).empty_cache()
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Context) and (self.device_typeid, self.device_id) == (
+            other.device_typeid,
+            other.device_id,
+        )
+
+    def __hash__(self) -> int:
+        return hash((self.device_typeid, self.device_id))
+
+    def __repr__(self) -> str:
+        return f"{self.device_type}({self.device_id})"
+
+    def __enter__(self) -> Context:
+        _scopes.stack.append(self)
+        _native.set_default_context(self.device_typeid, self.device_id)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        _scopes.stack.pop()
+        outer = current_context()
+        _native.set_default_context(outer.device_typeid, outer.device_id)
+
+
+def current_context() -> Context:
+    """The device that new arrays go to, unless they are given one."""
+    return _scopes.stack[-1] if _scopes.stack else Context("cpu")
+
+
+def native_device(context: Context | None) -> Any:
+    """The runtime's device for a context; raises if it cannot be used."""
+    context = current_context() if context is None else context
+    if not isinstance(context, Context):
+        raise TypeError(f"expected a device such as mx.cpu(), but got {context!r}")
+    backend = backend_for("cuda" if context.device_type == "gpu" else "cpu")
+    return backend.device(context.device_type, context.device_id)
+
+
+def context_of(device: Any) -> Context:
+    return Context(device.context_type, device.index)

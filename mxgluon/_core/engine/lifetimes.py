@@ -1,0 +1,90 @@
+"""Decides which buffers share memory outright, and when each is alive. The native planner gives the offsets."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ..backends.lowering import Lowering, Step
+from ..backends.operand import Buffer, Operand, Space
+from ..graph import Phase, same, same_shape
+
+Lifetimes = dict[Buffer, list[int]]  # the first and the last step that touch a buffer
+
+
+def measure(steps: Sequence[Step]) -> Lifetimes:
+    lifetimes: Lifetimes = {}
+    for i, step in enumerate(steps):
+        for operand in (*step.inputs, *step.outputs):
+            lifetimes.setdefault(operand.buffer.root, [i, i])[1] = i
+    return lifetimes
+
+
+def _coincide(a: Operand, b: Operand) -> bool:
+    return same(a.offset, b.offset) and same_shape(a.shape, b.shape) and a.has_strides(b.strides)
+
+
+def _may_overwrite(step: Step, result: Buffer, source: Buffer) -> bool:
+    """Whether `step` stays right if it writes `result` over `source`."""
+    if result.dtype is not source.dtype or not same(result.size, source.size):
+        return False
+    return all(
+        (i, j) in step.reuses and _coincide(y, x)
+        for i, y in enumerate(step.outputs)
+        if y.buffer is result
+        for j, x in enumerate(step.inputs)
+        if x.buffer is source
+    )
+
+
+def deliver(lowering: Lowering, deliveries: Sequence[tuple[Operand, Operand, Phase]]) -> list[Step]:
+    """Gets each value into the caller's array, by the end of its phase, and gives the steps in order.
+
+    Where it can, the kernel that computes the value writes there directly. Otherwise a copy does.
+    """
+    targets = {target.buffer for _, target, _ in deliveries}
+    # Such a value must be taken before any array is overwritten: `a, b = b, a`.
+    deliveries = [
+        (lowering.copy_of(value, phase=Phase.FORWARD) if value.buffer in targets else value, target, phase)
+        for value, target, phase in deliveries
+    ]
+    steps = sorted(lowering.steps, key=lambda step: step.phase)
+    lifetimes = measure(steps)
+    for value, target, phase in deliveries:
+        buffer, first = value.buffer, lifetimes.get(value.buffer, [0])[0]
+        last_read = lifetimes.get(target.buffer, [-1, -1])[1]
+        if (
+            buffer.space is Space.ARENA
+            and buffer.host is None
+            and buffer in lifetimes
+            and steps[first].phase is phase
+            and same(value.offset, 0)
+            and same(buffer.size, target.buffer.size)
+            and value.is_dense()
+            and (
+                last_read < first
+                or (last_read == first and _may_overwrite(steps[first], buffer, target.buffer))
+            )
+        ):
+            buffer.host = target.buffer
+        else:
+            lowering.phase = phase
+            lowering.copy(value, target)
+    return sorted(lowering.steps, key=lambda step: step.phase)
+
+
+def reuse_in_place(steps: Sequence[Step]) -> None:
+    """Lets a result take over the memory of an input that dies in the same step."""
+    lifetimes = measure(steps)
+    for i, step in enumerate(steps):
+        taken: set[Buffer] = set()
+        for output, position in step.reuses:
+            result, source = step.outputs[output].buffer, step.inputs[position].buffer
+            if (
+                result.space is source.root.space is Space.ARENA
+                and result.host is None
+                and lifetimes[result][0] == lifetimes[source][1] == i
+                and source not in taken
+                and _may_overwrite(step, result, source)
+            ):
+                result.host = source.root
+                taken.add(source)

@@ -1,0 +1,183 @@
+"""`@op`, which makes an operator from a function over primitives, and the registry of operators."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any, overload
+
+from ... import _native
+from .. import primitives as p
+from ..errors import DTypeError, MXNetError, ShapeError
+from ..graph import Value, emitting
+from .array import Array
+from .cached import CachedFunction
+from .tracer import FLAVOURS, Pending, Tracer, packed_offset
+from .tracing import Tracing, current_tracing, stale_tracer
+from .tree import leaves, map_leaves
+
+REGISTRY: dict[str, Op] = {}
+# Every operator takes these. `name` and `attr` matter only to symbols.
+_COMMON_KEYWORDS = ("out", "ctx", "device", "name", "attr")
+
+
+class Op(CachedFunction):
+    """An operator. On arrays it runs as a cached program of its own; in a trace it adds its body's primitives."""
+
+    _shares_memory = True
+
+    def __init__(
+        self,
+        body: Callable[..., Any],
+        name: str,
+        *,
+        numpy: bool = False,
+        view: bool = False,
+        scalars: Sequence[str] = (),
+        sizes: Sequence[str] = (),
+        weights: Callable[..., dict[str, Any]] | None = None,
+    ) -> None:
+        self.signature = inspect.signature(body)
+        super().__init__(self._expand, ints=_int_roles(self.signature, scalars, sizes))
+        functools.update_wrapper(self, body)
+        self.body, self.name, self.numpy, self.view, self.weights = body, name, numpy, view, weights
+        self._options: dict[str, Any] = {"view": view, "scalars": scalars, "sizes": sizes, "weights": weights}
+
+    @functools.cached_property
+    def as_numpy(self) -> Op:
+        """The same operator, returning NumPy-style arrays whatever it is given."""
+        return self if self.numpy else Op(self.body, self.name, numpy=True, **self._options)
+
+    def _divert(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        if any(isinstance(x, Pending) for x in (*args, *kwargs.values())):
+            return self._resolve_and_call(args, kwargs)
+        return super()._divert(args, kwargs)
+
+    def _resolve_and_call(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        common = {key: kwargs.pop(key) for key in _COMMON_KEYWORDS if key in kwargs}
+        bound = self.signature.bind(*args, **kwargs)
+        bound.apply_defaults()
+        shapes = self.weights(**bound.arguments) if self.weights else {}
+        for key, given in bound.arguments.items():
+            if isinstance(given, Pending) and key in shapes:
+                bound.arguments[key] = given.resolve(tuple(map(int, shapes[key])))
+        for leaf in leaves(bound.arguments):
+            if isinstance(leaf, Pending):
+                leaf.refuse(self.name)
+        return self(*bound.args, **bound.kwargs, **common)
+
+    def _expand(self, *args: Any, **kwargs: Any) -> Any:
+        tracing = current_tracing()
+        if tracing is None:
+            raise stale_tracer()
+        origin = tracing.place._replace(op=self.name)
+        try:
+            with emitting(origin):
+                return self._apply(tracing, args, kwargs)
+        except (MXNetError, TypeError, ValueError, IndexError) as error:
+            if len(error.args) == 1 and isinstance(error.args[0], str):
+                error.args = (f"{origin}: {error.args[0]}",)
+            raise
+
+    def _apply(self, tracing: Tracing, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        out, ctx, device, _, _ = (kwargs.pop(key, None) for key in _COMMON_KEYWORDS)
+        given: dict[Value, Tracer] = {}
+
+        def unwrap(leaf: Any) -> Any:
+            if not isinstance(leaf, (Array, Tracer)):
+                return leaf
+            tracer = tracing.tracer(leaf)
+            given.setdefault(tracer._read(), tracer)
+            return tracer._value
+
+        args, kwargs = map_leaves(unwrap, (args, kwargs))
+        tracing.use_context(ctx if device is None else device)
+        first = next(iter(given.items()), None)
+        numpy = self.numpy or (first is not None and first[1]._numpy)
+        tracing.training, tracing.numpy, tracing.assignments = _native.is_training(), numpy, []
+        results = self.body(*args, **kwargs)
+        paused = tracing.recording and not _native.is_recording()
+        for state, value in tracing.assignments:
+            _overwrite(given[state], p.stop_gradient(value) if paused else value)
+
+        def wrap(value: Any) -> Any:
+            if not isinstance(value, Value):
+                return value
+            if not (value.shape or numpy or _native.is_np_shape()):  # Classic arrays are never 0-d.
+                value = p.reshape(value, (1,))
+            result = FLAVOURS[numpy][1]._of(tracing, p.stop_gradient(value) if paused else value)
+            if self.view and first and (offset := packed_offset(value, first[0])) is not None:
+                result._become_view(first[1], offset)
+            return result
+
+        results = map_leaves(wrap, results)
+        if out is None:
+            return results
+        targets, values = leaves(out), leaves(results)
+        if len(targets) != len(values) or not all(isinstance(x, (Array, Tracer)) for x in targets):
+            raise TypeError(f"expected {len(values)} array(s) for `out`, but got {out!r}")
+        for target, result in zip(targets, values, strict=True):
+            _overwrite(tracing.tracer(target), result._value)
+        return out
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _find, (self.name, self.numpy)
+
+    def __repr__(self) -> str:
+        return f"<operator {self.name}>"
+
+
+def _find(name: str, numpy: bool) -> Op:
+    return REGISTRY[name].as_numpy if numpy else REGISTRY[name]
+
+
+def _overwrite(target: Tracer, value: Value) -> None:
+    old = target._value
+    if value.dtype is not old.dtype:
+        raise DTypeError(f"cannot write a {value.dtype} result into a {old.dtype} array")
+    if value.ndim != old.ndim and value.size == old.size == 1:
+        value = p.reshape(value, old.shape)
+    if value.shape != old.shape:
+        raise ShapeError(f"cannot write a result of shape {value.shape} into an array of shape {old.shape}")
+    target._write(value)
+
+
+def _int_roles(
+    signature: inspect.Signature, scalars: Sequence[str], sizes: Sequence[str]
+) -> dict[int | str, str]:
+    roles: dict[int | str, str] = {**dict.fromkeys(scalars, "real"), **dict.fromkeys(sizes, "size")}
+    if unknown := roles.keys() - signature.parameters.keys():
+        raise TypeError(f"the operator has no parameters {unknown}")
+    for position, parameter in enumerate(signature.parameters.values()):
+        if parameter.name in roles and parameter.kind is not parameter.KEYWORD_ONLY:
+            roles[position] = roles[parameter.name]
+    return roles
+
+
+@overload
+def op(body: Callable[..., Any], /) -> Op: ...
+@overload
+def op(*, name: str | None = None, aliases: Sequence[str] = (), **options: Any) -> Callable[..., Op]: ...
+def op(body: Any = None, /, *, name: str | None = None, aliases: Sequence[str] = (), **options: Any) -> Any:
+    """Registers a function over primitives as an operator, under `name`, by default its own, and `aliases`.
+
+    The body gets a `Value` for each array, a `Real` for each float, and all else as it was given. It returns
+    values, alone or nested. Shapes, gradients, fusion, devices and ONNX follow from it. The options are:
+
+    - `numpy`: results are NumPy-style arrays. Otherwise they are of the first array's kind.
+    - `view`: a result that is a packed range of the first array shares its memory.
+    - `scalars`: parameters whose ints are operands, so that `x * 3` and `x * 4` are one program.
+    - `sizes`: parameters whose ints, also inside tuples and slices, arrive as `Dim`s, for the same reason.
+    - `weights`: a function that takes the body's arguments by keyword, and gives the shapes of the weights among
+      them, by parameter name, from the shape of the data.
+    """
+
+    def register(body: Callable[..., Any]) -> Op:
+        made = Op(body, name or body.__name__, **options)
+        for key in (made.name, *aliases):
+            if REGISTRY.setdefault(key, made) is not made:
+                raise ValueError(f"an operator named {key} exists already")
+        return made
+
+    return register if body is None else register(body)

@@ -1,0 +1,139 @@
+"""What stands for an array while a function is traced."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
+
+from ... import _native
+from .. import primitives as p
+from ..backends.operand import Buffer, Operand, Space, dense_strides
+from ..errors import MXNetError, TracingError
+from ..graph import Dim, DType, Shape, Size, Value, known, same, user_line
+from .array import Array
+from .context import Context, context_of
+
+if TYPE_CHECKING:
+    from .tracing import Tracing
+
+
+class Tracer(_native.Tracer):
+    """A mutable name for a graph value. The graph is pure: a write gives the tracer a new value.
+
+    A view is a packed range of its base. Writing it rewrites the base, and it reads the base again once
+    that has changed.
+    """
+
+    __slots__ = ("__weakref__", "_base", "_offset", "_seen", "_tracing", "_value")
+    _numpy: ClassVar[bool] = False
+    _tracing: Tracing
+    _value: Value
+    _base: Tracer | None
+    _offset: Size
+    _seen: Value | None
+
+    @classmethod
+    def _of(cls, tracing: Tracing, value: Value) -> Tracer:
+        self = cls.__new__(cls)
+        self._tracing, self._value, self._base, self._offset, self._seen = tracing, value, None, 0, None
+        return self
+
+    def _become_view(self, parent: Tracer, offset: Size) -> None:
+        self._base = parent if parent._base is None else parent._base
+        self._offset, self._seen = parent._offset + offset, self._base._value
+
+    def _read(self) -> Value:
+        if self._base is not None and self._seen is not self._base._value:
+            whole = self._seen = self._base._value
+            part = p.narrow(p.reshape(whole, (whole.size,)), 0, self._offset, self._value.size)
+            self._value = p.reshape(part, self._value.shape)
+        return self._value
+
+    def _write(self, value: Value) -> None:
+        self._value = value
+        if self._base is not None:
+            whole = self._base._value
+            flat = p.reshape(value, (value.size,))
+            if not same(value.size, whole.size):
+                flat = p.update_slice(p.reshape(whole, (whole.size,)), flat, (self._offset,))
+            self._seen = self._base._value = p.reshape(flat, whole.shape)
+
+    @property
+    def shape(self) -> Shape:
+        """The sizes, which follow each call's inputs."""
+        return tuple(known(size) if isinstance(size, Dim) else size for size in self._value.shape)
+
+    @property
+    def ndim(self) -> int:
+        return self._value.ndim
+
+    @property
+    def size(self) -> Size:
+        return known(self._value.size)
+
+    @property
+    def _dtype(self) -> DType:
+        return self._value.dtype
+
+    @property
+    def context(self) -> Context:
+        return context_of(self._tracing.device)
+
+    def _no_value(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise TracingError(
+            f"{user_line()} needs the value of an array, but a hybridized block is traced before values exist. "
+            "To branch on a value use `cond` (F.contrib.cond, npx.cond) or `where`; to look at one, "
+            "call hybridize(False)."
+        )
+
+    __bool__ = __int__ = __float__ = __index__ = __array__ = asnumpy = asscalar = item = tolist = _no_value
+
+
+class Pending(_native.Tracer):
+    """A weight whose shape is not known yet. An operator with a `weights` rule calls `resolve` with it."""
+
+    def __init__(self, name: str, resolve: Callable[[tuple[int, ...]], Array]) -> None:
+        self.name, self.resolve = name, resolve
+
+    def __getattr__(self, attribute: str) -> NoReturn:
+        if attribute.startswith("_"):
+            raise AttributeError(attribute)
+        self.refuse(f"`.{attribute}`")
+
+    def refuse(self, user: str) -> NoReturn:
+        raise MXNetError(
+            f"the shape of the parameter {self.name} is not known, and {user} cannot tell it. "
+            "Give the shape when you make the parameter, or set it in the block's `infer_shape`."
+        )
+
+
+# The array and tracer types of the classic front end, and of NumPy's.
+FLAVOURS: dict[bool, tuple[type[Array], type[Tracer]]] = dict.fromkeys((False, True), (Array, Tracer))
+
+
+def register_flavour(array_type: type[Array], tracer_type: type[Tracer]) -> None:
+    """Makes operators return these types."""
+    FLAVOURS[array_type._numpy] = array_type, tracer_type
+
+
+def packed_offset(value: Value, source: Value) -> Size | None:
+    """Where `value` starts in `source`, if it is a packed range of it."""
+    nodes = []
+    while value is not source:
+        if value.node is None or value.node.op not in (p.reshape_p, p.slice_p):
+            return None
+        nodes.append(value.node)
+        value = value.node.inputs[0]
+    view = Operand(
+        Buffer(Space.EXTERNAL, source.size, source.dtype), source.shape, dense_strides(source.shape)
+    )
+    for node in reversed(nodes):
+        if node.op is p.slice_p:
+            view = view.sliced(**node.attrs)
+        elif reshaped := view.reshaped(node.outputs[0].shape):
+            view = reshaped
+        else:
+            return None
+    # Sharing memory is visible to the user, so here the sizes decide, at the price of guards.
+    pairs = zip(view.strides, dense_strides(view.shape), view.shape, strict=True)
+    return view.offset if all(same(a, b) or size == 1 or a == b for a, b, size in pairs) else None

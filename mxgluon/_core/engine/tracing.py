@@ -1,0 +1,158 @@
+"""Runs a Python function on tracers, and gives the graph of primitives that it stands for."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from ... import _native
+from ..errors import MXNetError, TracingError
+from ..graph import Graph, Origin, Trace, Value
+from .array import Array
+from .context import Context, context_of, native_device
+from .tracer import FLAVOURS, Tracer
+from .tree import leaves, map_leaves
+
+
+class Tracing(Trace):
+    """The trace of one call. While it is current, every operator adds to it instead of running."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.recording: bool = _native.is_recording()
+        self.device: Any = None
+        self.place = Origin()  # the block that is running
+        # The arrays that the call was given come first, and then those that it reached for, such as parameters.
+        self.arrays: list[Array] = []
+        self.inputs: list[Value] = []
+        self.tracers: list[Tracer] = []
+        self._positions: dict[int, int] = {}
+
+    def use_device(self, device: Any) -> None:
+        if self.device is None:
+            self.device = device
+        elif device is not self.device:
+            raise MXNetError(
+                f"expected all arrays on one device, but got {context_of(self.device)} and {context_of(device)}; "
+                "move one with as_in_context"
+            )
+
+    def use_context(self, context: Context | None) -> None:
+        """Notes where an operator was told to put its result. Untold, it follows the rest of the trace."""
+        if context is not None or self.device is None:
+            self.use_device(native_device(context))
+
+    def _add_input(self, array: Array, shape: Any, name: str) -> Tracer:
+        self.use_device(array._device)
+        self.inputs.append(Value(shape, array._dtype, name=name))
+        self.arrays.append(array)
+        self.tracers.append(FLAVOURS[array._numpy][1]._of(self, self.inputs[-1]))
+        return self.tracers[-1]
+
+    def argument(self, array: Array) -> Tracer:
+        """The tracer of one of the call's arrays, whose sizes may differ from call to call."""
+        position = len(self.inputs)
+        return self._add_input(
+            array, tuple(self.dim((position, i), n) for i, n in enumerate(array.shape)), ""
+        )
+
+    def tracer(self, array: Array | Tracer, name: str = "") -> Tracer:
+        """The tracer of an array that the function reached for. The program keeps reading that very array."""
+        if isinstance(array, Tracer):
+            if array._tracing is not self:
+                raise stale_tracer()
+            return array
+        if id(array) not in self._positions:
+            self._positions[id(array)] = len(self.inputs)
+            self._add_input(array, array.shape, name)
+        return self.tracers[self._positions[id(array)]]
+
+    @contextlib.contextmanager
+    def block(self, path: str, block_type: str) -> Iterator[None]:
+        """A scope whose operators, and their errors, name this block."""
+        outer, self.place = self.place, Origin("", path, block_type)
+        try:
+            yield
+        finally:
+            self.place = outer
+
+
+def stale_tracer() -> TracingError:
+    return TracingError(
+        "an array was kept from inside a hybridized call, where it had no value. Return it from `forward` instead."
+    )
+
+
+def current_tracing() -> Tracing | None:
+    """The trace that this thread is in."""
+    return _native.current_tracing()
+
+
+class _current:
+    def __init__(self, tracing: Tracing | None) -> None:
+        self._tracing = tracing
+
+    def __enter__(self) -> None:
+        self._outer = _native.swap_tracing(self._tracing)
+
+    def __exit__(self, *exception: object) -> None:
+        _native.swap_tracing(self._outer)
+
+
+def untraced() -> _current:
+    """A scope in which operators run, although a trace is in progress."""
+    return _current(None)
+
+
+class Traced(NamedTuple):
+    """A finished trace."""
+
+    tracing: Tracing
+    arguments: int  # how many of its arrays the call was given
+    result: Any  # what the function returned, with a tracer for each array
+
+    def written(self) -> list[int]:
+        """The positions of the arrays that the function changed."""
+        pairs = zip(self.tracing.tracers, self.tracing.inputs, strict=True)
+        return [i for i, (tracer, value) in enumerate(pairs) if tracer._value is not value]
+
+    def graph(self, results: Sequence[Tracer] | None = None) -> Graph:
+        """From all inputs to `results`, by default every array returned, and then to the written inputs' new values."""
+        if results is None:
+            results = [leaf for leaf in leaves(self.result) if isinstance(leaf, Tracer)]
+        outputs = [*results, *(self.tracing.tracers[i] for i in self.written())]
+        return Graph(self.tracing.inputs, [tracer._read() for tracer in outputs])
+
+
+def trace(
+    function: Callable[..., Any],
+    args: Sequence[Any],
+    kwargs: dict[str, Any],
+    roles: Sequence[Any] | None = None,
+) -> Traced:
+    """Traces `function(*args, **kwargs)`.
+
+    `roles` is the native cache's view of each leaf of the arguments: None for a fixed one, or a kind ("array",
+    "real" or "size") and a position among that kind. Without it each array is an input, and all else is fixed.
+    """
+    tracing = Tracing()
+    remaining = iter(roles or ())
+
+    def stand_in(leaf: Any) -> Any:
+        if roles is None:
+            return tracing.argument(leaf) if isinstance(leaf, Array) else leaf
+        kind, position = next(remaining) or (None, 0)
+        if kind == "array":
+            return tracing.tracers[position] if position < len(tracing.tracers) else tracing.argument(leaf)
+        if kind == "real":
+            return tracing.real(position, int(leaf) if hasattr(leaf, "__index__") else float(leaf))
+        return tracing.dim((-1, position), int(leaf)) if kind == "size" else leaf
+
+    args, kwargs = map_leaves(stand_in, (args, kwargs))
+    arguments = len(tracing.inputs)
+    with _current(tracing), tracing:
+        result = function(*args, **kwargs)
+        result = map_leaves(lambda x: tracing.tracer(x) if isinstance(x, (Array, Tracer)) else x, result)
+    tracing.use_context(None)
+    return Traced(tracing, arguments, result)

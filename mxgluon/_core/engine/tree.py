@@ -1,0 +1,36 @@
+"""Nested arguments and results. csrc/python/signature.cc walks them in the same order."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+
+def rebuild(like: Any, items: list[Any]) -> Any:
+    """A container of the type of `like`, with these items."""
+    if isinstance(like, dict):
+        result = like.copy()
+        result.update(zip(like, items, strict=True))
+        return result
+    return type(like)(*items) if isinstance(like, slice) or hasattr(like, "_fields") else type(like)(items)
+
+
+def children(tree: Any) -> Any:
+    """The items of a tuple, list, dict or slice; None for a leaf."""
+    if isinstance(tree, (tuple, list)):
+        return tree
+    if isinstance(tree, dict):
+        return tree.values()
+    return (tree.start, tree.stop, tree.step) if isinstance(tree, slice) else None
+
+
+def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
+    """The same structure, with `function` applied to each leaf."""
+    items = children(tree)
+    return function(tree) if items is None else rebuild(tree, [map_leaves(function, item) for item in items])
+
+
+def leaves(tree: Any) -> list[Any]:
+    """The leaves, in order."""
+    items = children(tree)
+    return [tree] if items is None else [leaf for item in items for leaf in leaves(item)]

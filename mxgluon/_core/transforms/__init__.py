@@ -1,0 +1,22 @@
+"""Passes: functions from graph to graph."""
+
+from .decompose import decompose
+from .differentiate import differentiate
+from .fuse_elementwise import Chain, Instruction, fuse_elementwise, fused
+from .fuse_epilogues import fuse_epilogues
+from .hoist_constants import hoist_constants
+from .simplify import simplify
+from .widen import widen
+
+__all__ = [
+    "Chain",
+    "Instruction",
+    "decompose",
+    "differentiate",
+    "fuse_elementwise",
+    "fuse_epilogues",
+    "fused",
+    "hoist_constants",
+    "simplify",
+    "widen",
+]

@@ -1,0 +1,30 @@
+"""Runs operations at a wider type, for back ends whose kernels lack the narrow ones."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import Any
+
+from .. import primitives as p
+from ..graph import DType, Graph, Node, Value, rewrite
+from ..graph.dtype import int32
+
+
+def _wider(dtype: DType) -> DType:
+    return int32 if dtype.is_integer and dtype.itemsize == 1 else dtype.wide
+
+
+def widen(graph: Graph, ops: Collection[p.Primitive]) -> Graph:
+    """Casts the half-precision and 8-bit operands of `ops` to 32 bits, and their results back."""
+
+    def is_narrow(node: Node) -> bool:
+        return node.op in ops and any(_wider(x.dtype) is not x.dtype for x in node.inputs)
+
+    def visit(node: Node, new: dict[Value, Value]) -> Any:
+        if not is_narrow(node):
+            return None
+        results = node.op(*[p.cast(new[x], _wider(x.dtype)) for x in node.inputs], **node.attrs)
+        results = [results] if isinstance(results, Value) else results
+        return [p.cast(result, y.dtype) for result, y in zip(results, node.outputs, strict=True)]
+
+    return rewrite(graph, visit) if any(map(is_narrow, graph.nodes)) else graph
