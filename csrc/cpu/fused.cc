@@ -17,6 +17,8 @@ namespace mxgluon::cpu {
 namespace {
 
 constexpr int64_t kTileSize = 1024;
+// Beyond this many operands, tiles are halved to stay in the cache together.
+constexpr size_t kFewOperands = 4;
 // A copy has no registers to keep in cache.
 constexpr int64_t kCopyTileSize = 4096;
 constexpr int64_t kTotalBytes = 8;
@@ -89,7 +91,8 @@ class Fused final : public Kernel {
 };
 
 Fused::Fused(const KernelSpec& spec, std::span<const std::string_view> reducers, uint64_t reduced)
-    : tiling_(spec, reduced, kTileSize),
+    : tiling_(spec, reduced,
+              spec.inputs.size() + spec.outputs.size() > kFewOperands ? kTileSize / 2 : kTileSize),
       program_(spec, reducers, tiling_),
       operands_(spec.inputs.size() + spec.outputs.size()),
       empty_(spec.outputs[0].size() == 0),
