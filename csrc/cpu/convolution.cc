@@ -6,8 +6,6 @@
 // patch].
 #include "cpu/convolution.h"
 
-#include <cstring>
-
 #include "cpu/kernels.h"
 
 namespace mxgluon::cpu {
@@ -20,34 +18,67 @@ bool is_pointwise(const Convolution& problem) {
   });
 }
 
+Range within(Range range, Range bounds) {
+  const int64_t begin = std::clamp(range.begin, bounds.begin, bounds.end);
+  return {begin, std::clamp(range.end, begin, bounds.end)};
+}
+
 // Writes the elements `part` of each pixel's patch as a row of `to`. `input` is at the group's first channel.
+// Along a row of the output one tap's elements form a strided matrix, which is copied in one call.
 template <class T>
 void gather_patches(const Convolution& problem, const T* input, Range pixels, Range part, T* to,
                     int64_t stride) {
   if (part.size() == 0) return;
-  const int64_t channels = problem.in_channels;
-  const bool rows_are_runs = problem.groups == 1 && problem.axes[2].dilation == 1;
-  PixelCursor pixel(problem, pixels.begin);
-  for (int64_t i = 0; i < pixels.size(); ++i, pixel.advance(), to += stride) {
-    int64_t filled = part.begin;
-    const auto copy_taps = [&](int64_t tap, int64_t count, int64_t offset) {
-      const int64_t begin = std::max(tap * channels, part.begin);
-      const int64_t end = std::min((tap + count) * channels, part.end);
-      if (begin >= end) return;
-      if (filled < begin) std::memset(to + (filled - part.begin), 0, (begin - filled) * sizeof(T));
-      std::memcpy(to + (begin - part.begin), input + (offset + begin - tap * channels),
-                  (end - begin) * sizeof(T));
-      filled = end;
+  const auto& [deep, high, wide] = problem.axes;
+  const int64_t channels = problem.in_channels, pixel_stride = problem.input_pixel_stride();
+  const int64_t line = wide.taps * channels;
+  const auto copy_matrix = gemm_loops<T>().copy_matrix;
+  const Range lines = {part.begin / line, divide_up(part.end, line)};
+  // Where a whole line of taps is inside the input and contiguous, it is copied as one.
+  const Range interior = problem.groups == 1 && wide.dilation == 1 ? interior_outputs(wide) : Range{0, 0};
+
+  for (PixelCursor pixel(problem, pixels.begin); pixels.size() > 0;) {
+    const Range row = {pixel.column(), std::min(wide.output, pixel.column() + pixels.size())};
+    const auto place = [&](int64_t column, Range elements) {
+      return to + (column - row.begin) * stride + (elements.begin - part.begin);
     };
-    if (rows_are_runs) {
-      const Range inside = pixel.taps_inside(2);
-      pixel.for_each_row([&](int64_t tap, int64_t offset) {
-        copy_taps(tap + inside.begin, inside.size(), offset + inside.begin * channels);
-      });
-    } else {
-      pixel.for_each_tap([&](int64_t tap, int64_t offset) { copy_taps(tap, 1, offset); });
+    const auto clear = [&](Range columns, Range elements) {
+      for (int64_t i = columns.begin; i < columns.end; ++i)
+        std::fill_n(place(i, elements), elements.size(), T{});
+    };
+    // `origin` is the offset that element zero of the row's first patch would have.
+    const auto copy = [&](Range columns, Range elements, int64_t origin) {
+      if (columns.size() == 0) return;
+      const int64_t step = wide.stride * pixel_stride;
+      copy_matrix(input + (origin + (columns.begin - row.begin) * step + elements.begin), step, 1,
+                  columns.size(), elements.size(), place(columns.begin, elements), stride);
+    };
+
+    const Range planes = pixel.taps_inside(0), rows = pixel.taps_inside(1), whole = within(interior, row);
+    for (int64_t index = lines.begin; index < lines.end; ++index) {
+      const int64_t d = index / high.taps, h = index % high.taps, first = index * line;
+      const Range elements = within({first, first + line}, part);
+      if (d < planes.begin || d >= planes.end || h < rows.begin || h >= rows.end) {
+        clear(row, elements);
+        continue;
+      }
+      const int64_t origin = pixel.input_offset() + pixel.line_offset(d, h) - first;
+      copy(whole, elements, origin);
+      for (int64_t tap = 0; tap < wide.taps && whole.size() < row.size(); ++tap) {
+        const Range of_tap = within({first + tap * channels, first + (tap + 1) * channels}, part);
+        if (of_tap.size() == 0) continue;
+        const Range reached = outputs_reached(wide, tap);
+        for (Range edge : {Range{row.begin, whole.begin}, Range{whole.end, row.end}}) {
+          const Range inside = within(reached, edge);
+          clear({edge.begin, inside.begin}, of_tap);
+          copy(inside, of_tap, origin + tap * (wide.dilation * pixel_stride - channels));
+          clear({inside.end, edge.end}, of_tap);
+        }
+      }
     }
-    if (filled < part.end) std::memset(to + (filled - part.begin), 0, (part.end - filled) * sizeof(T));
+    pixel.advance(row.size());
+    pixels.begin += row.size();
+    to += row.size() * stride;
   }
 }
 

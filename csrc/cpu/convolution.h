@@ -9,6 +9,18 @@
 
 namespace mxgluon::cpu {
 
+// The outputs along an axis for which a tap falls inside the input. The range may overhang the output.
+inline Range outputs_reached(const WindowAxis& axis, int64_t tap) {
+  const int64_t before = axis.pad - tap * axis.dilation;
+  if (axis.stride == 1) return {before, axis.input + before};
+  return {divide_up(before, axis.stride), divide_up(axis.input + before, axis.stride)};
+}
+
+// Those for which every tap does.
+inline Range interior_outputs(const WindowAxis& axis) {
+  return {outputs_reached(axis, 0).begin, outputs_reached(axis, axis.taps - 1).end};
+}
+
 // Steps through the output's pixels in row-major order.
 class PixelCursor {
  public:
@@ -17,12 +29,16 @@ class PixelCursor {
     image_ = index;
   }
 
-  void advance() {
+  // By at most the rest of the row.
+  void advance(int64_t count = 1) {
+    at_[2] += count - 1;
     for (int i = 2; i >= 0; at_[i--] = 0) {
       if (++at_[i] < problem_.axes[i].output) return;
     }
     ++image_;
   }
+
+  int64_t column() const { return at_[2]; }
 
   int64_t output_offset() const {
     int64_t offset = problem_.output_offset + image_ * problem_.output_image_stride;
@@ -46,28 +62,25 @@ class PixelCursor {
     return {std::clamp<int64_t>(divide_up(before, axis.dilation), 0, end), end};
   }
 
-  // Calls `visit(tap, offset)` for each row of taps inside the input, with its first tap, inside or not.
-  template <class Visit>
-  void for_each_row(Visit visit) const {
+  // From the window's first tap to the first of another of its lines.
+  int64_t line_offset(int64_t plane, int64_t row) const {
     const auto& [deep, high, wide] = problem_.axes;
-    const int64_t corner = input_offset(), row = wide.input * problem_.input_pixel_stride();
-    const Range planes = taps_inside(0), rows = taps_inside(1);
-    for (int64_t d = planes.begin; d < planes.end; ++d) {
-      for (int64_t h = rows.begin; h < rows.end; ++h) {
-        visit((d * high.taps + h) * wide.taps,
-              corner + (d * deep.dilation * high.input + h * high.dilation) * row);
-      }
-    }
+    return (plane * deep.dilation * high.input + row * high.dilation) * wide.input *
+           problem_.input_pixel_stride();
   }
 
   // Calls `visit(tap, offset)` for each tap inside the input.
   template <class Visit>
   void for_each_tap(Visit visit) const {
-    const Range columns = taps_inside(2);
-    const int64_t step = problem_.axes[2].dilation * problem_.input_pixel_stride();
-    for_each_row([&](int64_t tap, int64_t offset) {
-      for (int64_t w = columns.begin; w < columns.end; ++w) visit(tap + w, offset + w * step);
-    });
+    const auto& [deep, high, wide] = problem_.axes;
+    const int64_t corner = input_offset(), step = wide.dilation * problem_.input_pixel_stride();
+    const Range planes = taps_inside(0), rows = taps_inside(1), columns = taps_inside(2);
+    for (int64_t d = planes.begin; d < planes.end; ++d) {
+      for (int64_t h = rows.begin; h < rows.end; ++h) {
+        const int64_t first = (d * high.taps + h) * wide.taps, offset = corner + line_offset(d, h);
+        for (int64_t w = columns.begin; w < columns.end; ++w) visit(first + w, offset + w * step);
+      }
+    }
   }
 
  private:

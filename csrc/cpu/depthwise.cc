@@ -1,6 +1,7 @@
 // Depthwise convolution and its weight gradient. As matrix products these would be one column wide, so they
 // run along the channels instead, which are contiguous, with the weights laid out as [tap][channel].
 #include "cpu/convolution.h"
+#include "cpu/kernels.h"
 
 namespace mxgluon::cpu {
 namespace {
@@ -15,13 +16,61 @@ void add_products(T* __restrict sums, const T* a, const T* b, int64_t count) {
 }
 
 template <class T>
+void convolve_pixels(const Convolution& problem, const KernelArgs& args, const T* weights, Range pixels) {
+  const T* bias = optional_input<T>(args, problem.epilogue.bias);
+  const T* residual = optional_input<T>(args, problem.epilogue.residual);
+  const int64_t channels = problem.groups;
+  PixelCursor pixel(problem, pixels.begin);
+  for (int64_t i = 0; i < pixels.size(); ++i, pixel.advance()) {
+    const int64_t at = pixel.output_offset();
+    T* out = args.output<T>(0) + at;
+    for (int64_t c = 0; c < channels; ++c) out[c] = (bias ? bias[c] : 0) + (residual ? residual[at + c] : 0);
+    pixel.for_each_tap([&](int64_t tap, int64_t offset) {
+      add_products(out, args.input<T>(0) + offset, weights + tap * channels, channels);
+    });
+    gemm_loops<T>().activate(out, channels, problem.epilogue.activation);
+  }
+}
+
+// The interior of a row is one run, and each pixel at its edges another.
+void convolve_runs(const Convolution& problem, const KernelArgs& args, const float* weights, Range pixels) {
+  const auto& [deep, high, wide] = problem.axes;
+  const int64_t channels = problem.groups, line = wide.taps * channels;
+  const float* residual = optional_input<float>(args, problem.epilogue.residual);
+  const Range interior = interior_outputs(wide);
+  for (PixelCursor pixel(problem, pixels.begin); pixels.size() > 0;) {
+    const Range planes = pixel.taps_inside(0), rows = pixel.taps_inside(1), columns = pixel.taps_inside(2);
+    const int64_t room =
+        pixel.column() >= interior.begin ? std::min(interior.end, wide.output) - pixel.column() : 1;
+    const int64_t count = std::clamp<int64_t>(room, 1, pixels.size()), at = pixel.output_offset();
+    depthwise_loops().convolve(
+        {.axes = {{planes.size(), pixel.line_offset(1, 0), high.taps * line},
+                  {rows.size(), pixel.line_offset(0, 1), line},
+                  {columns.size(), wide.dilation * channels, channels}},
+         .pixels = count,
+         .channels = channels,
+         .input = args.input<float>(0) + (pixel.input_offset() + pixel.line_offset(planes.begin, rows.begin) +
+                                          columns.begin * wide.dilation * channels),
+         .weights = weights + (planes.begin * high.taps + rows.begin) * line + columns.begin * channels,
+         .out = args.output<float>(0) + at,
+         .input_step = wide.stride * channels,
+         .output_step = wide.output_stride,
+         .bias = optional_input<float>(args, problem.epilogue.bias),
+         .addend = residual ? residual + at : nullptr,
+         .activation = problem.epilogue.activation});
+    pixel.advance(count);
+    pixels.begin += count;
+  }
+}
+
+template <class T>
 class DepthwiseConvolution final : public PreparedConvolution<T> {
   using PreparedConvolution<T>::problem_;
 
  public:
   explicit DepthwiseConvolution(const Convolution& problem)
       : PreparedConvolution<T>(problem), workers_(workers_for(cycles_of(problem))) {
-    this->implementation = "depthwise";
+    this->implementation = is_vectorized() ? "depthwise " + std::string(instruction_set()) : "depthwise";
     this->reserve("depthwise", problem.taps() * problem.groups, 0);
   }
 
@@ -34,23 +83,18 @@ class DepthwiseConvolution final : public PreparedConvolution<T> {
     }
   }
 
+  bool is_vectorized() const {
+    return std::is_same_v<T, float> && problem_.groups % gemm_loops<T>().lanes == 0;
+  }
+
   void convolve(const KernelArgs& args, const T* weights, void*) const override {
-    const T* bias = optional_input<T>(args, problem_.epilogue.bias);
-    const T* residual = optional_input<T>(args, problem_.epilogue.residual);
-    const int64_t channels = problem_.groups, chunks = std::min<int64_t>(problem_.pixels(), 4 * workers_);
+    const int64_t chunks = std::min<int64_t>(problem_.pixels(), 4 * workers_);
     parallel_for(chunks, workers_, [&](int64_t chunk, int) {
       const Range pixels = share(problem_.pixels(), chunks, chunk);
-      PixelCursor pixel(problem_, pixels.begin);
-      for (int64_t i = 0; i < pixels.size(); ++i, pixel.advance()) {
-        const int64_t at = pixel.output_offset();
-        T* out = args.output<T>(0) + at;
-        for (int64_t c = 0; c < channels; ++c)
-          out[c] = (bias ? bias[c] : 0) + (residual ? residual[at + c] : 0);
-        pixel.for_each_tap([&](int64_t tap, int64_t offset) {
-          add_products(out, args.input<T>(0) + offset, weights + tap * channels, channels);
-        });
-        gemm_loops<T>().activate(out, channels, problem_.epilogue.activation);
+      if constexpr (std::is_same_v<T, float>) {
+        if (is_vectorized()) return convolve_runs(problem_, args, weights, pixels);
       }
+      convolve_pixels(problem_, args, weights, pixels);
     });
   }
 

@@ -147,4 +147,17 @@ void copy_panel(const T* from, int64_t row_stride, int64_t column_stride, int64_
   }
 }
 
+// Copies a block of B into as many panels as it needs.
+template <class T>
+GemmOperands<T>::Block copy_panels(const T* from, int64_t row_stride, int64_t column_stride, int64_t rows,
+                                   int64_t columns, T* to) {
+  const GemmLoops<T>& loops = gemm_loops<T>();
+  for (int64_t column = 0; column < columns; column += loops.panel) {
+    const int64_t count = std::min(loops.panel, columns - column);
+    copy_panel(from + column * column_stride, row_stride, column_stride, rows, count, to + column * rows,
+               round_up(count, loops.lanes));
+  }
+  return {to, 0, loops.panel * rows};
+}
+
 }  // namespace mxgluon::cpu

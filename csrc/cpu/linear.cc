@@ -197,7 +197,10 @@ bool onednn_may_run(const KernelSpec& spec) {
          std::ranges::none_of(spec.outputs, is_empty);
 }
 
-KernelPtr make_own_convolution(const Convolution& problem) {
+// With fewer channels than this, gathering patches costs our GEMM more than it can win.
+bool is_wide(const Convolution& problem) { return problem.in_channels >= 16 && problem.out_channels >= 16; }
+
+KernelPtr make_direct(const Convolution& problem) {
   return problem.is_depthwise() ? make_depthwise_convolution(problem) : make_gemm_convolution(problem);
 }
 
@@ -206,32 +209,46 @@ KernelPtr make_convolution(const KernelSpec& spec) {
   problem.epilogue = read_epilogue(spec);
   require_dense_epilogue(spec, problem.epilogue, true);
   if (problem.epilogue.scale >= 0) problem.constant_weights &= spec.inputs[problem.epilogue.scale].constant;
+  if (KernelPtr kernel = make_winograd_convolution(problem)) return kernel;
   if constexpr (kHasOneDnn) {
-    if (onednn_may_run(spec)) {
+    // Ours gains by prefetching packed weights, and by fusing every epilogue.
+    const bool has_epilogue =
+        problem.epilogue.residual >= 0 || problem.epilogue.activation != Activation::none;
+    const bool suits_ours =
+        problem.is_depthwise() ? problem.groups % gemm_loops<float>().lanes == 0 : is_wide(problem);
+    if (onednn_may_run(spec) && !(suits_ours && (problem.constant_weights || has_epilogue))) {
       if (KernelPtr kernel = onednn::make_convolution(problem, spatial_rank(spec))) return kernel;
     }
   }
-  return make_own_convolution(problem);
+  return make_direct(problem);
 }
 
 KernelPtr make_data_gradient(const KernelSpec& spec) {
   const Convolution forward =
       read_convolution(spec, spec.outputs.at(0), spec.inputs.at(1), spec.inputs.at(0));
+  const std::vector<Convolution> phases = data_gradient_phases(forward);
+  if (phases.size() == 1) {
+    if (KernelPtr kernel = make_winograd_convolution(phases[0])) return kernel;
+  }
   if constexpr (kHasOneDnn) {
-    if (onednn_may_run(spec)) {
+    if (onednn_may_run(spec) && !(is_wide(forward) && phases.size() > 1)) {
       if (KernelPtr kernel = onednn::make_data_gradient(forward, spatial_rank(spec))) return kernel;
     }
   }
-  auto phases = std::make_unique<Phases>();
-  for (const Convolution& phase : data_gradient_phases(forward)) phases->add(make_own_convolution(phase));
-  return phases;
+  auto kernel = std::make_unique<Phases>();
+  for (const Convolution& phase : phases) kernel->add(make_direct(phase));
+  return kernel;
 }
 
 KernelPtr make_weight_gradient(const KernelSpec& spec) {
   const Convolution forward =
       read_convolution(spec, spec.inputs.at(0), spec.outputs.at(0), spec.inputs.at(1));
+  if (KernelPtr kernel = make_winograd_weight_gradient(forward)) return kernel;
   if constexpr (kHasOneDnn) {
-    if (onednn_may_run(spec)) {
+    // oneDNN has better code for this on AVX-512 than below it.
+    const bool ours_is_faster = active_isa() != Isa::avx512 && forward.out_channels >= 32 &&
+                                forward.in_channels * forward.taps() >= 128;
+    if (onednn_may_run(spec) && !ours_is_faster) {
       if (KernelPtr kernel = onednn::make_weight_gradient(forward, spatial_rank(spec))) return kernel;
     }
   }
@@ -242,7 +259,12 @@ KernelPtr make_weight_gradient(const KernelSpec& spec) {
 KernelPtr make_matmul(const KernelSpec& spec) {
   const Matmul problem = read_matmul(spec);
   if constexpr (kHasOneDnn) {
-    if (onednn_may_run(spec)) {
+    // Ours must pack B and works on whole vectors of columns, which a thin product does not repay. Calling
+    // oneDNN costs more than a tiny one.
+    const bool is_thin = problem.columns < 8 || (!problem.constant_b && problem.rows < 32);
+    const bool is_tiny =
+        static_cast<double>(problem.rows + 8) * (problem.columns + 8) * problem.depth < 1 << 16;
+    if (onednn_may_run(spec) && is_thin && !is_tiny) {
       if (KernelPtr kernel = onednn::make_matmul(problem)) return kernel;
     }
   }

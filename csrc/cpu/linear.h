@@ -72,6 +72,11 @@ KernelPtr make_gemm_weight_gradient(const Convolution&);
 KernelPtr make_depthwise_convolution(const Convolution&);
 KernelPtr make_depthwise_weight_gradient(const Convolution&);
 
+// Null where Winograd's algorithm does not apply, would not be faster, or is off: by MXGLUON_WINOGRAD=0 or
+// `plain_only`.
+KernelPtr make_winograd_convolution(const Convolution&);
+KernelPtr make_winograd_weight_gradient(const Convolution&);
+
 // These take float32, and return null for what they cannot do or do slowly. The gradients are described by
 // their forward convolution, of `rank` spatial axes.
 namespace onednn {

@@ -11,6 +11,8 @@ enum class Activation { none, relu, relu6, gelu, tanh, sigmoid };
 
 // The most rows of a tile of the output, on every instruction set.
 inline constexpr int kTileRows = 6;
+// And the most columns.
+inline constexpr int kWidestPanel = 64;
 
 // out = activation(a * b + bias + addend), for operands that fit the cache. Strides are in elements.
 template <class T>
@@ -43,6 +45,22 @@ struct GemmLoops {
   void (*activate)(T* data, int64_t count, Activation);
 };
 
+// Consecutive outputs of a depthwise convolution whose windows have the same taps inside the input.
+struct DepthwiseRun {
+  struct Axis {
+    int64_t taps, input_stride, weight_stride;
+  };
+  Axis axes[3];
+  int64_t pixels, channels;
+  const float* input;  // at the first of those taps, as are the weights
+  const float* weights;
+  float* out;
+  int64_t input_step, output_step;  // from one pixel to the next
+  const float* bias;                // or null
+  const float* addend;              // or null, or `out` itself
+  Activation activation;
+};
+
 struct LinearLoops {
   GemmLoops<float> f32;
   GemmLoops<double> f64;
@@ -51,5 +69,11 @@ struct LinearLoops {
 };
 
 MXGLUON_PER_ISA(LinearLoops, linear_loops)
+
+struct DepthwiseLoops {
+  void (*convolve)(const DepthwiseRun&);  // for whole vectors of channels
+};
+
+MXGLUON_PER_ISA(DepthwiseLoops, depthwise_loops)
 
 }  // namespace mxgluon::cpu

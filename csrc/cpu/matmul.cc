@@ -94,12 +94,7 @@ class GemmMatmul final : public Kernel {
           columns.size() % loops.lanes == 0) {
         return {from, b.row_stride, loops.panel};
       }
-      for (int64_t column = 0; column < columns.size(); column += loops.panel) {
-        const int64_t count = std::min(loops.panel, columns.size() - column);
-        copy_panel(from + column * b.column_stride, b.row_stride, b.column_stride, depth.size(), count,
-                   buffer + column * depth.size(), round_up(count, loops.lanes));
-      }
-      return {buffer, 0, loops.panel * depth.size()};
+      return copy_panels(from, b.row_stride, b.column_stride, depth.size(), columns.size(), buffer);
     }
 
     void place(int64_t batch, Range rows, int64_t* offsets) const override {

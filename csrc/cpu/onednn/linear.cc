@@ -31,15 +31,21 @@ std::string name_of(const Layout& layout) {
   return name;
 }
 
+// oneDNN's ReLU and clip turn NaN into zero, so those two are applied afterwards by us.
+bool is_clamp(Activation activation) {
+  return activation == Activation::relu || activation == Activation::relu6;
+}
+
 dnnl::primitive_attr attributes_for(const Epilogue& epilogue) {
+  constexpr std::pair<Activation, dnnl::algorithm> kFused[] = {
+      {Activation::gelu, dnnl::algorithm::eltwise_gelu_erf},
+      {Activation::tanh, dnnl::algorithm::eltwise_tanh},
+      {Activation::sigmoid, dnnl::algorithm::eltwise_logistic}};
   dnnl::post_ops after;
   if (epilogue.residual >= 0) after.append_sum();
-  if (epilogue.activation == Activation::relu) after.append_eltwise(dnnl::algorithm::eltwise_relu, 0, 0);
-  if (epilogue.activation == Activation::relu6) after.append_eltwise(dnnl::algorithm::eltwise_clip, 0, 6);
-  if (epilogue.activation == Activation::gelu) after.append_eltwise(dnnl::algorithm::eltwise_gelu_erf, 0, 0);
-  if (epilogue.activation == Activation::tanh) after.append_eltwise(dnnl::algorithm::eltwise_tanh, 0, 0);
-  if (epilogue.activation == Activation::sigmoid)
-    after.append_eltwise(dnnl::algorithm::eltwise_logistic, 0, 0);
+  for (const auto& [activation, algorithm] : kFused) {
+    if (epilogue.activation == activation) after.append_eltwise(algorithm, 0, 0);
+  }
   dnnl::primitive_attr result = attributes();
   result.set_post_ops(after);
   return result;
@@ -91,17 +97,25 @@ class Weighted final : public Kernel {
     float* output = args.output<float>(0);
     const float* residual = optional_input<float>(args, epilogue_.residual);
     if (residual && residual != output) {
-      const int workers = workers_for(output_size_ / 4);
-      parallel_for(workers, workers, [&](int64_t chunk, int) {
-        const Range part = share(output_size_, workers, chunk);
-        std::copy_n(residual + part.begin, part.size(), output + part.begin);
-      });
+      for_each_part(
+          [&](Range part) { std::copy_n(residual + part.begin, part.size(), output + part.begin); });
     }
     const void* addresses[] = {args.inputs[0], weights, output, optional_input<float>(args, epilogue_.bias)};
     primitive_.run(std::span(addresses, epilogue_.bias < 0 ? 3 : 4), args.scratch);
+    if (is_clamp(epilogue_.activation)) {
+      for_each_part([&](Range part) {
+        gemm_loops<float>().activate(output + part.begin, part.size(), epilogue_.activation);
+      });
+    }
   }
 
  private:
+  template <class Body>
+  void for_each_part(Body body) const {
+    const int workers = workers_for(output_size_ / 4);
+    parallel_for(workers, workers, [&](int64_t chunk, int) { body(share(output_size_, workers, chunk)); });
+  }
+
   static std::vector<int> with_bias(std::vector<int> arguments, const Epilogue& epilogue) {
     if (epilogue.bias >= 0) arguments.push_back(DNNL_ARG_BIAS);
     return arguments;
@@ -183,10 +197,12 @@ struct Geometry {
   bool is_usual = true;
 };
 
-// Its im2col convolution is slower than ours, and takes far more scratch.
-bool is_direct(const dnnl::primitive_desc_base& descriptor) {
-  return is_optimized(descriptor) &&
-         std::string_view(descriptor.impl_info_str()).find("gemm:") == std::string_view::npos;
+// Its im2col convolution is slower than ours and takes far more scratch. Its SSE4.1 code is no faster, and
+// in release 3.2 crashes on channels-last depthwise shapes.
+bool is_worthwhile(const dnnl::primitive_desc_base& descriptor) {
+  if (!is_optimized(descriptor)) return false;
+  const std::string_view name = descriptor.impl_info_str();
+  return name.find("gemm:") == name.npos && name.find("sse41") == name.npos;
 }
 
 // Null unless one of the last two axes is contiguous and nothing overlaps or runs backwards.
@@ -217,7 +233,7 @@ KernelPtr make_convolution(const Convolution& problem, int rank) {
   const Geometry geometry(problem, rank);
   if (!geometry.is_usual || (problem.epilogue.scale >= 0 && !problem.constant_weights)) return nullptr;
   const auto descriptor = geometry.forward(dnnl::prop_kind::forward_inference, problem.epilogue);
-  if (!is_direct(descriptor)) return nullptr;
+  if (!is_worthwhile(descriptor)) return nullptr;
   const int64_t filters = problem.groups * problem.out_channels;
   return std::make_unique<Weighted>(descriptor, std::vector{DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DST},
                                     geometry.w, problem.constant_weights, problem.epilogue,
@@ -230,7 +246,7 @@ KernelPtr make_data_gradient(const Convolution& problem, int rank) {
   const dnnl::convolution_backward_data::primitive_desc descriptor(
       engine(), kDirect, g.x, g.any_w, g.y, g.strides, g.gaps, g.pads_begin, g.pads_end,
       g.forward(dnnl::prop_kind::forward_training, {}), attributes(), true);
-  if (!is_direct(descriptor)) return nullptr;
+  if (!is_worthwhile(descriptor)) return nullptr;
   return std::make_unique<Weighted>(descriptor,
                                     std::vector{DNNL_ARG_DIFF_DST, DNNL_ARG_WEIGHTS, DNNL_ARG_DIFF_SRC}, g.w,
                                     problem.constant_weights, Epilogue{}, 0);
@@ -242,7 +258,7 @@ KernelPtr make_weight_gradient(const Convolution& problem, int rank) {
   const dnnl::convolution_backward_weights::primitive_desc descriptor(
       engine(), kDirect, g.x, g.any_w, g.y, g.strides, g.gaps, g.pads_begin, g.pads_end,
       g.forward(dnnl::prop_kind::forward_training, {}), attributes(), true);
-  return is_direct(descriptor) ? std::make_unique<WeightGradient>(descriptor, g.w) : nullptr;
+  return is_worthwhile(descriptor) ? std::make_unique<WeightGradient>(descriptor, g.w) : nullptr;
 }
 
 KernelPtr make_matmul(const Matmul& problem) {

@@ -32,12 +32,13 @@ using Summed = std::conditional_t<std::is_integral_v<T>, std::make_unsigned<T>, 
 template <class T>
 struct Tile {
   int64_t depth;
-  const T* a[kTileRows];
+  const T* a_ends[kTileRows];
   const T* b;
   int64_t b_stride;
   T* out;
   const T* addend;
   int64_t row_offsets[kTileRows];
+  int64_t rows_ahead;  // the distance to the next row of tiles, which is prefetched
   const T* bias;
   Activation activation;
   uintptr_t upcoming, upcoming_step;  // as integers, since they may run past the end
@@ -54,15 +55,15 @@ __attribute__((noinline)) void multiply_tile(Tile<T>& tile) {
 
   Lanes sums[Rows][Vectors];
   const T* a[Rows];
+  const T* const ahead = (tile.addend ? tile.addend : tile.out) + tile.rows_ahead;
 #pragma GCC unroll 6
   for (int row = 0; row < Rows; ++row) {
-    a[row] = tile.a[row] + tile.depth;
+    a[row] = tile.a_ends[row];
 #pragma GCC unroll 4
     for (int v = 0; v < Vectors; ++v) {
       sums[row][v] = Lanes{};
-      if (v * kVectorBytes % kCacheLine == 0) {
-        __builtin_prefetch((tile.addend ? tile.addend : tile.out) + tile.row_offsets[row] + v * kWidth<T>);
-      }
+      if (v * kVectorBytes % kCacheLine == 0)
+        __builtin_prefetch(ahead + tile.row_offsets[row] + v * kWidth<T>);
     }
   }
 
@@ -83,8 +84,7 @@ __attribute__((noinline)) void multiply_tile(Tile<T>& tile) {
   uintptr_t upcoming = tile.upcoming;
   const uintptr_t upcoming_step = tile.upcoming_step;
   int64_t k = -tile.depth;
-  if (k & 1) step(k++);
-  for (; k != 0; k += 2) {
+  for (; k < -1; k += 2) {
     __builtin_prefetch(reinterpret_cast<const void*>(upcoming), 0, 2);
     if (Vectors * kVectorBytes > 2 * kCacheLine) {
       __builtin_prefetch(reinterpret_cast<const void*>(upcoming + kCacheLine), 0, 2);
@@ -93,7 +93,10 @@ __attribute__((noinline)) void multiply_tile(Tile<T>& tile) {
     step(k);
     step(k + 1);
   }
+  if (k < 0) step(k);
   tile.upcoming = upcoming;
+  // Makes the compiler read the offsets again, rather than spill copies of them around the loop.
+  asm volatile("" ::: "memory");
 
   const auto for_each_sum = [&](auto update) __attribute__((always_inline)) {
 #pragma GCC unroll 6
@@ -103,6 +106,7 @@ __attribute__((noinline)) void multiply_tile(Tile<T>& tile) {
       for (int v = 0; v < Vectors; ++v) update(sums[row][v], offset, v);
     }
   };
+
   if (tile.bias) for_each_sum([&](Lanes& sum, int64_t, int v) { sum += read(tile.bias, v); });
   if (tile.addend) for_each_sum([&](Lanes& sum, int64_t at, int v) { sum += read(tile.addend + at, v); });
   if constexpr (kIsFloat<T>) {
@@ -143,6 +147,7 @@ __attribute__((noinline)) void multiply_ragged_tile(Tile<T> tile, int64_t rows, 
     }
   }
   padded.out = copy;
+  padded.rows_ahead = 0;
   if (tile.addend) padded.addend = copy;
   if (tile.bias) padded.bias = static_cast<const T*>(memcpy(bias, tile.bias, columns * sizeof(T)));
   dispatch_tile(padded, rows, columns / kWidth<T> + 1);
@@ -167,9 +172,10 @@ void multiply(const Product<T>& product) {
     const int64_t rows = fewest + (index < with_one_more);
     for (int i = 0; i < kTileRows; ++i) {
       const int64_t row = first + (i < rows ? i : rows - 1);
-      tile.a[i] = product.a + row * product.a_stride;
+      tile.a_ends[i] = product.a + row * product.a_stride + product.depth;
       tile.row_offsets[i] = product.row_offsets[row];
     }
+    tile.rows_ahead = index + 1 < tiles ? product.row_offsets[first + rows] - tile.row_offsets[0] : 0;
     tile.b = product.b;
     for (int64_t column = 0; column < product.columns; column += kPanel<T>, tile.b += product.panel_stride) {
       const int64_t columns = product.columns - column < kPanel<T> ? product.columns - column : kPanel<T>;
@@ -193,41 +199,55 @@ void multiply(const Product<T>& product) {
   }
 }
 
+// Copies in pieces of a fixed size, the last overlapping the one before it, so that no row has a slow tail.
+template <int Piece, class T>
+void copy_rows(const T* from, int64_t from_stride, int64_t rows, int64_t columns, T* to, int64_t to_stride) {
+  if constexpr (Piece > 1) {
+    if (columns < Piece) return copy_rows<Piece / 2>(from, from_stride, rows, columns, to, to_stride);
+  }
+  typedef T Unaligned __attribute__((vector_size(Piece * sizeof(T)), aligned(sizeof(T))));
+  for (int64_t row = 0; row < rows; ++row) {
+    const auto copy = [=](int64_t column) {
+      *reinterpret_cast<Unaligned*>(to + row * to_stride + column) =
+          *reinterpret_cast<const Unaligned*>(from + row * from_stride + column);
+    };
+    for (int64_t column = 0; column < columns - Piece; column += Piece) copy(column);
+    copy(columns - Piece);
+  }
+}
+
+// Squares overlap in the same way at the edges.
+void transpose_matrix(const float* from, int64_t from_stride, int64_t rows, int64_t columns, float* to,
+                      int64_t to_stride) {
+  for (int64_t column = 0; column < columns; column += kLanes) {
+    for (int64_t row = 0; row < rows; row += kLanes) {
+      const int64_t top = row < rows - kLanes ? row : rows - kLanes;
+      const int64_t left = column < columns - kLanes ? column : columns - kLanes;
+      Vec square[kLanes];
+#pragma GCC unroll 16
+      for (int i = 0; i < kLanes; ++i) square[i] = load(from + top + (left + i) * from_stride);
+      transpose(square);
+#pragma GCC unroll 16
+      for (int i = 0; i < kLanes; ++i) store(to + (top + i) * to_stride + left, square[i]);
+    }
+  }
+}
+
 template <class T>
 void copy_matrix(const T* from, int64_t row_stride, int64_t column_stride, int64_t rows, int64_t columns,
                  T* to, int64_t to_stride) {
-  const auto copy_elements = [=](int64_t first_row, int64_t end_row, int64_t first_column) {
-    for (int64_t row = first_row; row < end_row; ++row) {
-      for (int64_t column = first_column; column < columns; ++column) {
-        to[row * to_stride + column] = from[row * row_stride + column * column_stride];
-      }
-    }
-  };
-  int64_t row = 0;
+  if (columns == 0) return;
+  if (column_stride == 1) return copy_rows<kWidth<T>>(from, row_stride, rows, columns, to, to_stride);
   if constexpr (kIsFloat<T>) {
-    const int64_t whole = columns / kLanes * kLanes;
-    if (column_stride == 1) {
-      for (; row < rows; ++row) {
-        for (int64_t column = 0; column < whole; column += kLanes) {
-          store(to + row * to_stride + column, load(from + row * row_stride + column));
-        }
-      }
-    } else if (row_stride == 1) {
-      row = rows / kLanes * kLanes;
-      for (int64_t column = 0; column < whole; column += kLanes) {
-        for (int64_t top = 0; top < row; top += kLanes) {
-          Vec square[kLanes];
-#pragma GCC unroll 16
-          for (int i = 0; i < kLanes; ++i) square[i] = load(from + top + (column + i) * column_stride);
-          transpose(square);
-#pragma GCC unroll 16
-          for (int i = 0; i < kLanes; ++i) store(to + (top + i) * to_stride + column, square[i]);
-        }
-      }
+    if (row_stride == 1 && rows >= kLanes && columns >= kLanes) {
+      return transpose_matrix(from, column_stride, rows, columns, to, to_stride);
     }
-    if (whole < columns) copy_elements(0, row, whole);
   }
-  copy_elements(row, rows, 0);
+  for (int64_t row = 0; row < rows; ++row) {
+    for (int64_t column = 0; column < columns; ++column) {
+      to[row * to_stride + column] = from[row * row_stride + column * column_stride];
+    }
+  }
 }
 
 template <class T>

@@ -1,0 +1,144 @@
+// The transforms of Winograd's F(2x2, 3x3) and F(4x4, 3x3). Vectors run along the channels, so nothing is
+// shuffled: a transform is one short formula, applied down the columns of a square and then along its rows.
+#include "cpu/simd/activation.h"
+#include "cpu/winograd_loops.h"
+
+namespace mxgluon::cpu::MXGLUON_ISA {
+namespace {
+
+template <int Size>
+struct Line {
+  Vec at[Size];
+};
+
+// Interpolates at 0, 1, -1 and infinity.
+struct TileOfTwo {
+  static Line<4> input(const Vec (&d)[4]) { return {d[0] - d[2], d[1] + d[2], d[2] - d[1], d[3] - d[1]}; }
+  static Line<4> weights(const Vec (&g)[3]) {
+    const Vec even = 0.5f * (g[0] + g[2]), odd = 0.5f * g[1];
+    return {g[0], even + odd, even - odd, g[2]};
+  }
+  static Line<2> output(const Vec (&m)[4]) { return {m[0] + m[1] + m[2], m[1] - m[2] + m[3]}; }
+  static Line<4> output_gradient(const Vec (&y)[2]) { return {y[0], y[0] + y[1], y[0] - y[1], y[1]}; }
+  static Line<3> weight_gradient(const Vec (&u)[4]) {
+    const Vec even = 0.5f * (u[1] + u[2]);
+    return {u[0] + even, 0.5f * (u[1] - u[2]), even + u[3]};
+  }
+};
+
+// Interpolates at 0, a, -a, b, -b and infinity. Points that lie either side of one round less than the usual
+// 1 and 2, and the powers of these are exact in binary.
+struct TileOfFour {
+  static constexpr float a = 0.625f, b = 1.5f, aa = a * a, bb = b * b;
+  // Lagrange's denominators.
+  static constexpr float at_zero = 1 / (aa * bb), at_a = 1 / (2 * aa * (aa - bb)),
+                         at_b = 1 / (2 * bb * (bb - aa));
+
+  static Line<6> input(const Vec (&d)[6]) {
+    const Vec even_a = d[4] - bb * d[2], odd_a = d[3] - bb * d[1];
+    const Vec even_b = d[4] - aa * d[2], odd_b = d[3] - aa * d[1];
+    return {aa * bb * d[0] + (d[4] - (aa + bb) * d[2]),
+            even_a + a * odd_a,
+            even_a - a * odd_a,
+            even_b + b * odd_b,
+            even_b - b * odd_b,
+            aa * bb * d[1] + (d[5] - (aa + bb) * d[3])};
+  }
+  static Line<6> weights(const Vec (&g)[3]) {
+    const Vec even_a = at_a * (g[0] + aa * g[2]), even_b = at_b * (g[0] + bb * g[2]);
+    return {at_zero * g[0],           even_a + at_a * a * g[1], even_a - at_a * a * g[1],
+            even_b + at_b * b * g[1], even_b - at_b * b * g[1], g[2]};
+  }
+  static Line<4> output(const Vec (&m)[6]) {
+    const Vec even_a = m[1] + m[2], odd_a = m[1] - m[2], even_b = m[3] + m[4], odd_b = m[3] - m[4];
+    return {m[0] + even_a + even_b, a * odd_a + b * odd_b, aa * even_a + bb * even_b,
+            m[5] + aa * a * odd_a + bb * b * odd_b};
+  }
+  static Line<6> output_gradient(const Vec (&y)[4]) {
+    const Vec even_a = y[0] + aa * y[2], odd_a = y[1] + aa * y[3];
+    const Vec even_b = y[0] + bb * y[2], odd_b = y[1] + bb * y[3];
+    return {y[0], even_a + a * odd_a, even_a - a * odd_a, even_b + b * odd_b, even_b - b * odd_b, y[3]};
+  }
+  static Line<3> weight_gradient(const Vec (&u)[6]) {
+    const Vec even_a = at_a * (u[1] + u[2]), even_b = at_b * (u[3] + u[4]);
+    return {at_zero * u[0] + even_a + even_b, at_a * a * (u[1] - u[2]) + at_b * b * (u[3] - u[4]),
+            u[5] + aa * even_a + bb * even_b};
+  }
+};
+
+template <int In, int Out>
+constexpr Line<In> sizes_in(Line<Out> (*)(const Vec (&)[In]));
+template <int In, int Out>
+constexpr Line<Out> sizes_out(Line<Out> (*)(const Vec (&)[In]));
+
+// Which side is an image, and so has edges.
+enum class Edges { none, from, to };
+
+template <auto Formula, Edges Bounded>
+void transform(const SquareTransform& job) {
+  constexpr int kIn = sizeof(sizes_in(Formula)) / sizeof(Vec),
+                kOut = sizeof(sizes_out(Formula)) / sizeof(Vec);
+  const Square in = job.from_cells, out = job.to_cells;
+  const int rows = out.bottom < kOut ? out.bottom : kOut, columns = out.right < kOut ? out.right : kOut;
+  const float *const from = job.from, *const residual = job.residual;
+  float* const to = job.to;
+  const Activation activation = job.activation;
+  const bool reads_all = in.top == 0 && in.left == 0 && in.bottom >= kIn && in.right >= kIn;
+
+  for (int64_t channel = 0; channel < job.channels; channel += kLanes) {
+    Vec halfway[kOut][kIn];
+    const auto down_columns = [&](auto is_inside) __attribute__((always_inline)) {
+#pragma GCC unroll 1
+      for (int column = 0; column < kIn; ++column) {
+        const int64_t top = in.offset + column * in.column_stride + channel;
+        Vec line[kIn];
+#pragma GCC unroll 6
+        for (int row = 0; row < kIn; ++row) {
+          line[row] = is_inside(row, column) ? load(from + (top + row * in.row_stride)) : Vec{};
+        }
+        const Line<kOut> result = Formula(line);
+#pragma GCC unroll 6
+        for (int row = 0; row < kOut; ++row) halfway[row][column] = result.at[row];
+      }
+    };
+    if (Bounded != Edges::from || reads_all) {
+      down_columns([](int, int) { return true; });
+    } else {
+      down_columns([&](int row, int column) {
+        return row >= in.top && row < in.bottom && column >= in.left && column < in.right;
+      });
+    }
+
+    const Vec bias = job.bias ? load(job.bias + channel) : Vec{};
+#pragma GCC unroll 1
+    for (int row = 0; row < rows; ++row) {
+      const Line<kOut> result = Formula(halfway[row]);
+#pragma GCC unroll 6
+      for (int column = 0; column < kOut; ++column) {
+        const int64_t at = out.offset + row * out.row_stride + column * out.column_stride + channel;
+        if constexpr (Bounded != Edges::to) {
+          store(to + at, result.at[column]);
+        } else if (column < columns) {
+          const Vec sum = result.at[column] + bias;
+          store(to + at, clamp(residual ? sum + load(residual + at) : sum, activation));
+        }
+      }
+    }
+  }
+  for (int cell = 0; is_smooth(activation) && cell < rows * columns; ++cell) {
+    activate(to + out.offset + cell / columns * out.row_stride + cell % columns * out.column_stride,
+             job.channels, activation);
+  }
+}
+
+template <class Tile>
+constexpr WinogradTransforms kTransforms = {
+    transform<Tile::input, Edges::from>, transform<Tile::weights, Edges::none>,
+    transform<Tile::output, Edges::to>, transform<Tile::output_gradient, Edges::from>,
+    transform<Tile::weight_gradient, Edges::none>};
+
+}  // namespace
+
+extern constinit const WinogradLoops winograd_loops = {kTransforms<TileOfTwo>, kTransforms<TileOfFour>};
+
+}  // namespace mxgluon::cpu::MXGLUON_ISA

@@ -1,0 +1,347 @@
+// Winograd convolution, for 3x3 windows of stride one: a 4x4 tile of the output costs 36 multiplications for
+// each pair of channels instead of 144, and a 2x2 tile 16 instead of 36.
+//
+// The input around each tile is transformed into [position][tile][channel]. Each position is then one matrix
+// product with the transformed weights, and the products are transformed back into the tile. Tiles are taken
+// in blocks so that all of this stays in the cache. With many tiles each thread takes whole blocks. With few,
+// the threads share every step of a block, so that the weights, which then dominate, are read once.
+#include <cstdlib>
+
+#include "cpu/convolution.h"
+#include "cpu/kernels.h"
+#include "cpu/winograd_loops.h"
+
+namespace mxgluon::cpu {
+namespace {
+
+// Rounding errors grow with the number of channels summed.
+constexpr int64_t kMostChannels = 2048;
+// Transformed weights are up to four times the size of the originals.
+constexpr double kMostWeightBytes = 64 << 20;
+// Of one vector through either transform, for each position.
+constexpr double kTransformCycles = 5;
+
+// How the output is cut into tiles of `size` by `size`.
+struct Tiling {
+  Tiling(const Convolution& problem, int size)
+      : size(size),
+        side(size + 2),
+        positions(side * side),
+        down(divide_up(problem.axes[1].output, size)),
+        across(divide_up(problem.axes[2].output, size)),
+        count(problem.batch * down * across),
+        transforms(size == 2 ? winograd_loops().two : winograd_loops().four) {}
+
+  Square input_of(const Convolution& problem, int64_t tile) const {
+    const WindowAxis &high = problem.axes[1], &wide = problem.axes[2];
+    const int64_t top = tile / across % down * size - high.pad, left = tile % across * size - wide.pad;
+    const int64_t pixel = problem.in_channels, row = wide.input * pixel;
+    return {(tile / (across * down) * high.input + top) * row + left * pixel,
+            row,
+            pixel,
+            bound(-top),
+            bound(high.input - top),
+            bound(-left),
+            bound(wide.input - left)};
+  }
+
+  Square output_of(const Convolution& problem, int64_t tile) const {
+    const WindowAxis &high = problem.axes[1], &wide = problem.axes[2];
+    const int64_t top = tile / across % down * size, left = tile % across * size;
+    return {problem.output_offset + tile / (across * down) * problem.output_image_stride +
+                top * high.output_stride + left * wide.output_stride,
+            high.output_stride,
+            wide.output_stride,
+            0,
+            bound(high.output - top),
+            0,
+            bound(wide.output - left)};
+  }
+
+  int bound(int64_t value) const { return static_cast<int>(std::clamp<int64_t>(value, 0, side)); }
+
+  int size, side, positions;
+  int64_t down, across, count;
+  const WinogradTransforms& transforms;
+};
+
+// One matrix for each position.
+struct Planes {
+  Planes(const Tiling& tiling, int64_t rows, int64_t columns)
+      : side(tiling.side), columns(columns), stride(Gemm<float>::buffer_stride(rows * columns)) {}
+  Square cells(int64_t offset) const { return {offset, side * stride, stride}; }
+  Square row(int64_t index) const { return cells(index * columns); }
+  int64_t size() const { return side * side * stride; }
+
+  int64_t side, columns, stride;
+};
+
+template <class Body>
+void for_each_in_parallel(int64_t count, int workers, Body body) {
+  const int64_t chunks = std::min<int64_t>(count, 4 * workers);
+  parallel_for(chunks, workers, [&](int64_t chunk, int) {
+    const Range range = share(count, chunks, chunk);
+    for (int64_t i = range.begin; i < range.end; ++i) body(i);
+  });
+}
+
+double product_cycles(const Convolution& problem, double rows) {
+  return rows * problem.in_channels * problem.out_channels / (2 * gemm_loops<float>().lanes);
+}
+
+int workers_of(const Convolution& problem, const Tiling& tiling) {
+  return workers_for(product_cycles(problem, tiling.positions * tiling.count));
+}
+
+struct Blocking {
+  int64_t blocks;
+  int outer_workers, inner_workers;
+};
+
+Blocking choose_blocking(const Convolution& problem, const Tiling& tiling) {
+  // Enough tiles to hide the reading of the weights, and otherwise what the second-level cache holds.
+  constexpr int64_t kLeastTiles = 24, kOwnBytes = 400 << 10, kSharedBytes = 2 << 20;
+  const int workers = workers_of(problem, tiling);
+  const int64_t channels = problem.in_channels + problem.out_channels;
+  const int64_t tile_bytes = tiling.positions * channels * sizeof(float);
+  const int64_t own = std::max(kOwnBytes / tile_bytes / kTileRows * kTileRows, kLeastTiles);
+  if (workers == 1) return {divide_up(tiling.count, own), 1, 1};
+  // The scratch of all threads stays within that of a shared block, or a part of the activations.
+  const int64_t budget = std::max<int64_t>(kSharedBytes, problem.pixels() * channels * sizeof(float));
+  if (tiling.count >= workers * own && workers * own * tile_bytes <= budget) {
+    return {round_up(divide_up(tiling.count, own), workers), workers, 1};
+  }
+  return {divide_up(tiling.count, std::max(kSharedBytes / tile_bytes, 2 * kLeastTiles + 1)), 1, workers};
+}
+
+class WinogradConvolution final : public PreparedConvolution<float> {
+ public:
+  WinogradConvolution(const Convolution& problem, int size)
+      : PreparedConvolution(problem),
+        tiling_(problem, size),
+        blocking_(choose_blocking(problem, tiling_)),
+        block_(divide_up(tiling_.count, blocking_.blocks)),
+        inputs_(tiling_, block_, problem.in_channels),
+        products_(tiling_, block_, problem.out_channels),
+        weights_(tiling_, problem.in_channels, problem.out_channels),
+        gemm_({tiling_.positions, block_, problem.out_channels, problem.in_channels, false, false},
+              blocking_.inner_workers) {
+    const std::string format = "winograd " + std::to_string(size) + "x" + std::to_string(size);
+    implementation = format + " " + std::string(instruction_set());
+    reserve(format, weights_.size(),
+            blocking_.outer_workers * (inputs_.size() + products_.size()) * sizeof(float));
+  }
+
+ private:
+  struct Operands final : GemmOperands<float> {
+    Operands(const WinogradConvolution& kernel, const float* inputs) : kernel(kernel), inputs(inputs) {}
+
+    Block a(int64_t position, Range tiles, Range depth, float*) const override {
+      const Planes& planes = kernel.inputs_;
+      return {inputs + position * planes.stride + tiles.begin * planes.columns + depth.begin, planes.columns};
+    }
+    void place(int64_t position, Range tiles, int64_t* offsets) const override {
+      for (int64_t tile = tiles.begin; tile < tiles.end; ++tile) {
+        *offsets++ = position * kernel.products_.stride + tile * kernel.products_.columns;
+      }
+    }
+
+    const WinogradConvolution& kernel;
+    const float* inputs;
+  };
+
+  void prepare(const KernelArgs& args, float* weights) const override {
+    const float* scale = optional_input<float>(args, problem_.epilogue.scale);
+    // A data gradient walks the same nine weights backwards.
+    const int64_t step = problem_.axes[2].weight_stride, first = step > 0 ? 0 : 8;
+    parallel_for(gemm_.panels(), workers_for(weights_.size()), [&](int64_t panel, int) {
+      const Range filters = gemm_.columns_of(panel);
+      const float* from = args.input<float>(1) + filters.begin * problem_.weight_out_stride;
+      gemm_.for_each_stretch(
+          weights, panel, {0, problem_.in_channels}, [&](Range rows, float* to, int64_t width) {
+            alignas(64) float taps[9 * kWidestPanel];
+            for (int64_t channel = rows.begin; channel < rows.end; ++channel, to += width) {
+              copy_panel(from + channel * problem_.weight_in_stride, 1, problem_.weight_out_stride, 9, width,
+                         taps, width, scale ? scale + filters.begin : nullptr);
+              tiling_.transforms.weights(
+                  {taps, {first * width, 3 * step * width, step * width}, to, weights_.cells(0), width});
+            }
+          });
+    });
+  }
+
+  void convolve(const KernelArgs& args, const float* weights, void* scratch) const override {
+    parallel_for(blocking_.blocks, blocking_.outer_workers, [&](int64_t block, int worker) {
+      const Range tiles = share(tiling_.count, blocking_.blocks, block);
+      float* inputs = static_cast<float*>(scratch) + worker * (inputs_.size() + products_.size());
+      float* products = inputs + inputs_.size();
+      for_each_in_parallel(tiles.size(), blocking_.inner_workers, [&](int64_t i) {
+        tiling_.transforms.input({args.input<float>(0), tiling_.input_of(problem_, tiles.begin + i), inputs,
+                                  inputs_.row(i), problem_.in_channels});
+      });
+
+      Operands operands(*this, inputs);
+      operands.out = products;
+      operands.packed = weights;
+      operands.packed_stride = weights_.stride;
+      gemm_.run(operands, nullptr, tiles.size());
+
+      const Epilogue& epilogue = problem_.epilogue;
+      for_each_in_parallel(tiles.size(), blocking_.inner_workers, [&](int64_t i) {
+        tiling_.transforms.output({products, products_.row(i), args.output<float>(0),
+                                   tiling_.output_of(problem_, tiles.begin + i), problem_.out_channels,
+                                   optional_input<float>(args, epilogue.bias),
+                                   optional_input<float>(args, epilogue.residual), epilogue.activation});
+      });
+    });
+  }
+
+  Tiling tiling_;
+  Blocking blocking_;
+  int64_t block_;
+  Planes inputs_, products_, weights_;
+  Gemm<float> gemm_;
+};
+
+// The same factors, differentiated: each position sums [filters, tiles] x [tiles, channels] over the blocks,
+// and the sums are transformed into 3x3 filters at the end.
+class WinogradWeightGradient final : public Kernel {
+ public:
+  WinogradWeightGradient(const Convolution& problem, int size)
+      : problem_(problem),
+        tiling_(problem, size),
+        workers_(workers_of(problem, tiling_)),
+        // Every block passes over all the sums, so blocks grow with them.
+        blocks_(divide_up(tiling_.count, std::max<int64_t>(64, problem.in_channels / 2))),
+        block_(divide_up(tiling_.count, blocks_)),
+        inputs_(tiling_, block_, problem.in_channels),
+        gradients_(tiling_, block_, problem.out_channels),
+        sums_(tiling_, problem.out_channels, problem.in_channels),
+        gemm_({tiling_.positions, problem.out_channels, problem.in_channels, block_, true, true}, workers_) {
+    implementation = "winograd " + std::to_string(size) + "x" + std::to_string(size) + " " +
+                     std::string(instruction_set());
+    scratch_bytes =
+        (inputs_.size() + gradients_.size() + sums_.size()) * sizeof(float) + gemm_.scratch_bytes();
+  }
+
+  void run(const KernelArgs& args) const override {
+    float* inputs = static_cast<float*>(args.scratch);
+    float *gradients = inputs + inputs_.size(), *sums = gradients + gradients_.size();
+    Operands operands(*this, inputs, gradients);
+    operands.out = sums;
+    for (int64_t block = 0; block < blocks_; ++block) {
+      const Range tiles = share(tiling_.count, blocks_, block);
+      for_each_in_parallel(block_, workers_, [&](int64_t i) {
+        // A short block is filled with a tile that has no cells.
+        const int64_t tile = tiles.begin + i;
+        constexpr Square kNothing = {0, 0, 0, 0, 0, 0, 0};
+        tiling_.transforms.input({args.input<float>(0),
+                                  tile < tiles.end ? tiling_.input_of(problem_, tile) : kNothing, inputs,
+                                  inputs_.row(i), problem_.in_channels});
+        tiling_.transforms.output_gradient({args.input<float>(1),
+                                            tile < tiles.end ? tiling_.output_of(problem_, tile) : kNothing,
+                                            gradients, gradients_.row(i), problem_.out_channels});
+      });
+      gemm_.run(operands, sums + sums_.size());
+      operands.residual = sums;
+    }
+
+    const int64_t channels = problem_.in_channels;
+    for_each_in_parallel(problem_.out_channels, workers_, [&](int64_t filter) {
+      alignas(64) float taps[9 * kWidestPanel];
+      for (int64_t channel = 0; channel < channels; channel += kWidestPanel) {
+        const int64_t count = std::min<int64_t>(kWidestPanel, channels - channel),
+                      at = filter * channels + channel;
+        tiling_.transforms.weight_gradient({sums, sums_.cells(at), taps, {0, 3 * count, count}, count});
+        gemm_loops<float>().copy_matrix(taps, 1, count, count, 9, args.output<float>(0) + 9 * at, 9);
+      }
+    });
+  }
+
+ private:
+  struct Operands final : GemmOperands<float> {
+    Operands(const WinogradWeightGradient& kernel, const float* inputs, const float* gradients)
+        : kernel(kernel), inputs(inputs), gradients(gradients) {}
+
+    Block a(int64_t position, Range filters, Range tiles, float* buffer) const override {
+      const Planes& planes = kernel.gradients_;
+      const int64_t stride = Gemm<float>::buffer_stride(tiles.size());
+      gemm_loops<float>().copy_matrix(
+          gradients + position * planes.stride + tiles.begin * planes.columns + filters.begin, 1,
+          planes.columns, filters.size(), tiles.size(), buffer, stride);
+      return {buffer, stride};
+    }
+    Block b(int64_t position, Range tiles, Range channels, float* buffer) const override {
+      const Planes& planes = kernel.inputs_;
+      return copy_panels(inputs + position * planes.stride + tiles.begin * planes.columns + channels.begin,
+                         planes.columns, 1, tiles.size(), channels.size(), buffer);
+    }
+    void place(int64_t position, Range filters, int64_t* offsets) const override {
+      for (int64_t filter = filters.begin; filter < filters.end; ++filter) {
+        *offsets++ = position * kernel.sums_.stride + filter * kernel.sums_.columns;
+      }
+    }
+
+    const WinogradWeightGradient& kernel;
+    const float *inputs, *gradients;
+  };
+
+  Convolution problem_;
+  Tiling tiling_;
+  int workers_;
+  int64_t blocks_, block_;
+  Planes inputs_, gradients_, sums_;
+  Gemm<float> gemm_;
+};
+
+bool is_eligible(const Convolution& problem) {
+  const char* setting = std::getenv("MXGLUON_WINOGRAD");
+  if (plain_only() || (setting && std::string_view(setting) == "0")) return false;
+  const auto& [deep, high, wide] = problem.axes;
+  const auto has_three_taps = [](const WindowAxis& axis) {
+    return axis.taps == 3 && axis.stride == 1 && axis.dilation == 1;
+  };
+  const auto suits = [](int64_t channels) {
+    return channels >= 16 && channels <= kMostChannels && channels % gemm_loops<float>().lanes == 0;
+  };
+  // The nine weights must be adjacent, which those of a strided gradient's phase are not.
+  return problem.dtype == DType::f32 && problem.groups == 1 && problem.pixels() > 0 && deep.input == 1 &&
+         deep.output == 1 && deep.taps == 1 && deep.pad == 0 && has_three_taps(high) &&
+         has_three_taps(wide) && std::min(problem.weight_in_stride, problem.weight_out_stride) == 9 &&
+         suits(problem.in_channels) && suits(problem.out_channels);
+}
+
+// The size of tile with the fewest estimated cycles, or zero if the direct algorithm has nearly as few.
+// `cycles_per_weight` is for making the transformed weights, or their gradient, on each run.
+int choose_tile(const Convolution& problem, double cycles_per_weight) {
+  if (!is_eligible(problem)) return 0;
+
+  // Weights from main memory arrive at about one a cycle, while the products are computed.
+  const double pairs = problem.in_channels * problem.out_channels;
+  double best = 0.85 * 9 * std::max(product_cycles(problem, problem.pixels()), pairs);
+  int chosen = 0;
+  for (int size : {2, 4}) {
+    const Tiling tiling(problem, size);
+    const double vectors = static_cast<double>(tiling.count) * (problem.in_channels + problem.out_channels) /
+                           gemm_loops<float>().lanes;
+    const double cycles = tiling.positions * (std::max(product_cycles(problem, tiling.count), pairs) +
+                                              kTransformCycles * vectors + cycles_per_weight * pairs);
+    const bool fits = tiling.positions * pairs * sizeof(float) <= kMostWeightBytes;
+    if (fits && cycles < best) best = cycles, chosen = size;
+  }
+  return chosen;
+}
+
+}  // namespace
+
+KernelPtr make_winograd_convolution(const Convolution& problem) {
+  const int size = choose_tile(problem, problem.constant_weights ? 0 : 1);
+  return size ? std::make_unique<WinogradConvolution>(problem, size) : nullptr;
+}
+
+KernelPtr make_winograd_weight_gradient(const Convolution& problem) {
+  const int size = choose_tile(problem, 1);
+  return size ? std::make_unique<WinogradWeightGradient>(problem, size) : nullptr;
+}
+
+}  // namespace mxgluon::cpu
