@@ -10,5 +10,6 @@ from .layout import *
 from .products import *
 from .normalization import *
 from .pooling import *
+from .recurrence import *
 from .reduction import *
 from .sources import *

@@ -1,0 +1,218 @@
+"""The norms. Half-precision data is normalized in float32, and may have parameters of either width."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from .. import primitives as p
+from ..engine import op
+from ..errors import ShapeError
+from ..graph import Size, Value, active_trace, product
+from .arguments import ArgumentError, choice
+from .settings import check_rank, check_shape
+
+
+def _wide(x: Value) -> Value:
+    return p.cast(x, x.dtype.wide)
+
+
+def _per_channel(*names: str) -> Any:
+    def rule(data: Any, axis: int = 1, **_: Any) -> dict[str, Any]:
+        return dict.fromkeys(names, (data.shape[p.axis_index(axis, data.ndim)],))
+
+    return rule
+
+
+_batch_norm_weights = _per_channel("gamma", "beta", "moving_mean", "moving_var")
+
+
+@op(aliases=["BatchNorm_v1", "CuDNNBatchNorm"], weights=_batch_norm_weights)
+def BatchNorm(
+    data: Value,
+    gamma: Value,
+    beta: Value,
+    moving_mean: Value,
+    moving_var: Value,
+    eps: float = 1e-3,
+    momentum: float = 0.9,
+    fix_gamma: bool = True,
+    use_global_stats: bool = False,
+    output_mean_var: bool = False,
+    axis: int = 1,
+    cudnn_off: bool = False,
+    min_calib_range: float | None = None,
+    max_calib_range: float | None = None,
+) -> Any:
+    """Normalizes each channel on `axis`, scales it by `gamma`, or with `fix_gamma` by one, and adds `beta`.
+
+    In training the statistics are those of the batch, and the moving ones step towards them in place, keeping
+    the share `momentum`. Otherwise, or with `use_global_stats`, the moving ones are used. `output_mean_var`
+    also returns the mean and the reciprocal of the standard deviation.
+    """
+    axis = p.axis_index(axis, data.ndim)
+    for name, vector in dict(gamma=gamma, beta=beta, moving_mean=moving_mean, moving_var=moving_var).items():
+        check_shape(f"{name} for axis {axis} of the data {data.shape}", vector, (data.shape[axis],))
+    scale = p.full(gamma.shape, 1, data.dtype.wide) if fix_gamma else _wide(gamma)
+    if active_trace().training and not use_global_stats:
+        y, mean, variance = p.batch_norm(data, scale, _wide(beta), axis=axis, eps=eps)
+        for moving, batch in (moving_mean, mean), (moving_var, variance):
+            moved = p.cast(moving, batch.dtype) * momentum + batch * (1 - momentum)
+            p.assign(moving, p.stop_gradient(p.cast(moved, moving.dtype)))
+    else:
+        mean, variance = p.stop_gradient(_wide(moving_mean)), p.stop_gradient(_wide(moving_var))
+        y = p.batch_norm_inference(data, scale, _wide(beta), mean, variance, axis=axis, eps=eps)
+    return [y, mean, 1 / p.sqrt(variance + eps)] if output_mean_var else y
+
+
+@op(name="_contrib_SyncBatchNorm", weights=_batch_norm_weights)
+def SyncBatchNorm(
+    data: Value,
+    gamma: Value,
+    beta: Value,
+    moving_mean: Value,
+    moving_var: Value,
+    eps: float = 1e-3,
+    momentum: float = 0.9,
+    fix_gamma: bool = True,
+    use_global_stats: bool = False,
+    output_mean_var: bool = False,
+    ndev: int = 1,
+    key: str = "",
+) -> Any:
+    """`BatchNorm` on axis 1. The statistics are those of this call's batch: devices do not pool them."""
+    settings = eps, momentum, fix_gamma, use_global_stats, output_mean_var
+    return BatchNorm.body(data, gamma, beta, moving_mean, moving_var, *settings)
+
+
+@op(name="_contrib_BatchNormWithReLU", weights=_batch_norm_weights)
+def BatchNormWithReLU(
+    data: Value,
+    gamma: Value,
+    beta: Value,
+    moving_mean: Value,
+    moving_var: Value,
+    eps: float = 1e-3,
+    momentum: float = 0.9,
+    fix_gamma: bool = True,
+    use_global_stats: bool = False,
+    output_mean_var: bool = False,
+    axis: int = 1,
+    cudnn_off: bool = False,
+) -> Any:
+    """`BatchNorm`, and then `relu`."""
+    settings = eps, momentum, fix_gamma, use_global_stats, True, axis
+    y, *statistics = BatchNorm.body(data, gamma, beta, moving_mean, moving_var, *settings)
+    return [p.relu(y), *statistics] if output_mean_var else p.relu(y)
+
+
+@op(weights=_per_channel("gamma", "beta"))
+def LayerNorm(
+    data: Value, gamma: Value, beta: Value, axis: int = -1, eps: float = 1e-5, output_mean_var: bool = False
+) -> Any:
+    """Normalizes along `axis`, scales by `gamma` and adds `beta`.
+
+    `output_mean_var` also returns the mean and the standard deviation, with `axis` kept at size one.
+    """
+    axis = p.axis_index(axis, data.ndim)
+    y, mean, variance = p.layer_norm(data, _wide(gamma), _wide(beta), axis=axis, eps=eps)
+    if not output_mean_var:
+        return y
+    kept = p.replaced(data.shape, axis, 1)
+    return [y, *(p.reshape(p.cast(x, y.dtype), kept) for x in (mean, p.sqrt(variance + eps)))]
+
+
+@op(weights=_per_channel("gamma"))
+def RMSNorm(data: Value, gamma: Value, axis: int = -1, eps: float = 1e-6) -> Value:
+    """Divides by the root mean square along `axis`, and scales by `gamma`."""
+    axis, x = p.axis_index(axis, data.ndim), _wide(data)
+    check_shape("gamma", gamma, (data.shape[axis],))
+    inverse = 1 / p.sqrt(p.mean(x * x, [axis], keepdims=True) + eps)
+    return p.cast(x * inverse * p.along(_wide(gamma), axis, x.ndim), data.dtype)
+
+
+def _moments(x: Value, axes: Sequence[int]) -> tuple[Value, Value]:
+    mean = p.mean(x, axes, keepdims=True)
+    return mean, p.mean((x - mean) * (x - mean), axes, keepdims=True)
+
+
+def _affine(x: Value, gamma: Value, beta: Value) -> Value:
+    check_shape("gamma", gamma, x.shape[1:2])
+    check_shape("beta", beta, x.shape[1:2])
+    return x * p.along(_wide(gamma), 1, x.ndim) + p.along(_wide(beta), 1, x.ndim)
+
+
+def _check_has_channels(data: Value, rank: int) -> None:
+    if data.ndim < rank:
+        raise ShapeError(f"expected data of at least {rank} dimensions, but got the shape {data.shape}")
+
+
+@op(weights=_per_channel("gamma", "beta"))
+def InstanceNorm(data: Value, gamma: Value, beta: Value, eps: float = 1e-3) -> Value:
+    """Normalizes each channel of each sample, scales it by `gamma` and adds `beta`."""
+    _check_has_channels(data, 3)
+    x = _wide(data)
+    mean, variance = _moments(x, range(2, x.ndim))
+    return p.cast(_affine((x - mean) * (1 / p.sqrt(variance + eps)), gamma, beta), data.dtype)
+
+
+@op(
+    weights=lambda num_groups, **_: {"gamma": (num_groups,), "beta": (num_groups,)},
+)
+def GroupNorm(
+    data: Value,
+    gamma: Value,
+    beta: Value,
+    num_groups: int = 1,
+    eps: float = 1e-5,
+    output_mean_var: bool = False,
+) -> Any:
+    """Normalizes each group of channels of each sample.
+
+    `gamma` and `beta` have one entry for each group, or one for each channel. `output_mean_var` also returns
+    each group's mean and standard deviation.
+    """
+    _check_has_channels(data, 2)
+    samples, channels = data.shape[:2]
+    if num_groups < 1 or channels % num_groups != 0:
+        raise ShapeError(
+            f"{num_groups} groups do not divide the {channels} channels of the data {data.shape}"
+        )
+    members: Size = channels // num_groups * product(data.shape[2:])
+    x = p.reshape(_wide(data), (samples, num_groups, members))
+    mean, variance = _moments(x, [2])
+    deviation = p.sqrt(variance + eps)
+    y = (x - mean) * (1 / deviation)
+    y = _affine(y if gamma.shape == (num_groups,) else p.reshape(y, data.shape), gamma, beta)
+    y = p.cast(p.reshape(y, data.shape), data.dtype)
+    statistics = [p.reshape(p.cast(s, y.dtype), x.shape[:2]) for s in (mean, deviation)]
+    return [y, *statistics] if output_mean_var else y
+
+
+@op
+def L2Normalization(data: Value, eps: float = 1e-10, mode: str = "instance") -> Value:
+    """Divides by the Euclidean norm of each "instance", across the "channel" axis, or over the "spatial" axes."""
+    rank, axes = choice(
+        "mode",
+        mode,
+        {
+            "instance": (1, range(1, data.ndim)),
+            "channel": (2, range(1, 2)),
+            "spatial": (3, range(2, data.ndim)),
+        },
+    )
+    _check_has_channels(data, rank)
+    x = _wide(data)
+    return p.cast(x / p.sqrt(p.reduce(x * x, "sum", axes, keepdims=True) + eps), data.dtype)
+
+
+@op
+def LRN(data: Value, alpha: float = 1e-4, beta: float = 0.75, knorm: float = 2.0, nsize: int = 5) -> Value:
+    """Divides by `(knorm + alpha * s) ** beta`, where `s` is the mean square over `nsize` nearby channels."""
+    check_rank("data", data, 3, 4, 5)
+    if nsize < 1 or nsize % 2 == 0:
+        raise ArgumentError(f"expected an odd, positive nsize, but got {nsize}")
+    x, margin = _wide(data), p.replaced([0] * data.ndim, 1, nsize // 2)
+    squares = p.pad(x * x, margin, margin)
+    first, *others = (p.narrow(squares, 1, offset, x.shape[1]) for offset in range(nsize))
+    return p.cast(x * (knorm + sum(others, first) * (alpha / nsize)) ** -beta, data.dtype)
