@@ -1,1 +1,26 @@
 """The compiler and the engine. Nothing in here is public."""
+
+import importlib
+import os
+
+
+def _load_extension() -> None:
+    # libgomp reads this once, when it loads. By default an idle thread spins for milliseconds, and beside a busy
+    # process every parallel region then waits for one that has lost its core.
+    tuned = "GOMP_SPINCOUNT" not in os.environ and "OMP_WAIT_POLICY" not in os.environ
+    if tuned:
+        os.environ["GOMP_SPINCOUNT"] = "10000"
+    try:
+        importlib.import_module("mxgluon._native")
+    except ImportError as error:
+        raise ImportError(
+            f"mxgluon could not load its native extension, and has no pure-Python fallback: {error}. "
+            "Build it with `pip install .`; in a source checkout, import the installed package from another "
+            "folder, or use `pip install -e .`."
+        ) from error
+    finally:
+        if tuned:
+            del os.environ["GOMP_SPINCOUNT"]
+
+
+_load_extension()

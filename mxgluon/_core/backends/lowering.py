@@ -69,10 +69,21 @@ class Lowering:
         self, graph: Graph, inputs: Sequence[Operand], overwritten: Collection[Buffer]
     ) -> list[Operand]:
         """Gives the operands of the outputs. The forward phase ends by changing the inputs in `overwritten`."""
-        self._operands.update(zip(graph.inputs, inputs, strict=True))
-        self._overwritten, self._leaving = overwritten, set(graph.outputs)
+        self._overwritten = overwritten
+        return self._walk(graph, inputs, None)
+
+    def lower_body(self, graph: Graph, inputs: Sequence[Operand]) -> list[Operand]:
+        """Optimizes and lowers the body of a branch or a loop, in the present phase."""
+        outer = self._operands, self._copies, self._leaving, self.origin
+        outputs = self._walk(self.optimize(graph, ()), inputs, self.phase)
+        self._operands, self._copies, self._leaving, self.origin = outer
+        return outputs
+
+    def _walk(self, graph: Graph, inputs: Sequence[Operand], phase: Phase | None) -> list[Operand]:
+        self._operands = dict(zip(graph.inputs, inputs, strict=True))
+        self._copies, self._leaving = {}, set(graph.outputs)
         for node in graph.nodes:
-            self.phase, self.origin = node.phase, node.origin
+            self.phase, self.origin = node.phase if phase is None else phase, node.origin
             if node.op not in self.rules:
                 raise MXNetError(f"{node.origin}: {self.device.kind} has no kernel for {node.op.name}")
             results = self.rules[node.op](self, node)
@@ -131,6 +142,14 @@ class Lowering:
         reuses: Sequence[tuple[int, int]] = (),
     ) -> None:
         self.steps.append(Step(kernel, inputs, outputs, attrs or {}, reuses, self.phase, self.origin))
+
+    def label(self, label: object) -> None:
+        """Marks the place that a jump to `label` goes to."""
+        Lowering.emit(self, "label", [], [], {"label": label})
+
+    def jump(self, label: object, unless: Operand | None = None) -> None:
+        """Goes on at `label`, always or if a bool is false."""
+        Lowering.emit(self, "jump", [] if unless is None else [unless], [], {"label": label})
 
     def copy(self, source: Operand, destination: Operand) -> None:
         self.emit_loop(COPY, [source], [destination._replace(shape=source.shape)])

@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from .. import primitives as p
 from ..graph import Node, Shape, same, same_shape
 from ..graph.dtype import int64
-from ..transforms import fused
+from ..transforms import Chain, Instruction, fused
+from .control import CONTROL_RULES
 from .lowering import Lowering, Rule, around, as_shape
 from .operand import Buffer, Operand, Space, dense_strides
 
@@ -74,6 +75,9 @@ def _iota(lowering: Lowering, node: Node) -> Operand:
 def _random_uniform(lowering: Lowering, node: Node) -> Operand:
     y = lowering.new(*node.outputs[0].type)
     key = [lowering.scalar(0, int64, "seed"), lowering.scalar(node.attrs["stream"], int64, "stream")]
+    if node.inputs:
+        parts, key[1] = [key[1], lowering.operand(node.inputs[0])], lowering.new((), int64)
+        lowering.emit_loop(Chain((Instruction("add", int64, (0, 1)),), (2,), ("store",)), parts, key[1:])
     lowering.emit("random_uniform", key, [y])
     return y
 
@@ -108,6 +112,7 @@ def _along_axis(lowering: Lowering, node: Node) -> Operand:
 
 
 COMMON_RULES: dict[p.Primitive, Rule] = {
+    **CONTROL_RULES,
     p.scalar_p: _scalar,
     p.constant_p: _constant,
     p.reshape_p: _reshape,

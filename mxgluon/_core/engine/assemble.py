@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ... import _native
 from ..backends.lowering import Scalar, Step
 from ..backends.operand import Buffer, Operand
-from ..graph import Dim, Expression, Guard, Real, Size, identity, known
+from ..graph import Dim, Expression, Guard, Real, Size, Symbols, identity, known
 from .lifetimes import Lifetimes
 
 
 class Assembler:
     """Builds a native program. Each size and each float becomes a register of one of its two formulas."""
 
-    def __init__(self, device: Any) -> None:
+    def __init__(self, device: Any, symbols: Symbols) -> None:
+        self.device, self.symbols = device, symbols
         self.program = _native.Program(device)
         self._sizes: dict[Any, int] = {}
         self._reals: dict[Any, int] = {}
@@ -32,7 +33,7 @@ class Assembler:
         if not isinstance(x, Dim):
             return emit("constant", x, 0)
         if x.op == "symbol":
-            return emit("argument", x.args[1], 0) if x.args[0] < 0 else emit("extent", *x.args)
+            return emit("argument", self.symbols.slots[x.serial], 0)
         op = {"sum": "add", "product": "mul"}.get(x.op, x.op)
         total, *rest = (register(arg[0] * arg[1] if isinstance(arg, tuple) else arg) for arg in x.args)
         for term in rest:
@@ -59,14 +60,14 @@ class Assembler:
                 self._reals[key] = emit(x.op, *map(self.real, x.args), 0.0)
         return self._reals[key]
 
-    def guard(self, guard: Guard) -> None:
+    def _guard(self, guard: Guard) -> None:
         on_sizes = type(guard.left) in (int, Dim) and type(guard.right) in (int, Dim)
         register = self._exact_size if on_sizes else self.real
         self.program.guard(
             on_sizes, guard.relation, register(guard.left), register(guard.right), guard.outcome
         )
 
-    def scalar(self, scalar: Scalar) -> None:
+    def _scalar(self, scalar: Scalar) -> None:
         source, value, dtype = scalar
         if source != "number":
             self.program.scalar(source, value, dtype.code)
@@ -75,31 +76,42 @@ class Assembler:
         else:
             self.program.scalar("real", self.real(value), dtype.code)
 
-    def buffers(self, lifetimes: Lifetimes) -> None:
+    def write(self, lifetimes: Lifetimes, steps: Sequence[Step], scalars: Sequence[Scalar]) -> None:
+        """Adds the buffers, steps and scalars, and last the guards, since writing those may add some."""
         for buffer, (first, last) in lifetimes.items():
             size = self.size(buffer.size)
             self._buffers[buffer] = self.program.buffer(
                 buffer.space.value, buffer.slot, size, buffer.dtype.code, buffer.constant, first, last
             )
 
+        labels = {step.attrs["label"]: i + 1 for i, step in enumerate(steps) if step.kernel == "label"}
+        for step in steps:
+            jumps = step.kernel in ("label", "jump")
+            self._step(
+                step._replace(kernel="jump", attrs={"target": labels[step.attrs["label"]]}) if jumps else step
+            )
+        for scalar in scalars:
+            self._scalar(scalar)
+        for guard in list(self.symbols.guards.values()):
+            self._guard(guard)
+
     def _operand(self, x: Operand) -> tuple[Any, ...]:
         return self._buffers[x.buffer.root], self.size(x.offset), self.sizes(x.shape), self.sizes(x.strides)
 
-    def step(self, step: Step) -> None:
-        sizes, reals, texts = {}, {}, {}
+    def _step(self, step: Step) -> None:
+        sizes: dict[str, list[int]] = {}
+        others: dict[str, Any] = {}
         for key, value in step.attrs.items():
-            if isinstance(value, (str, bytes)):
-                texts[key] = value.encode() if isinstance(value, str) else value
-            elif isinstance(value, (tuple, list)):
+            if isinstance(value, (tuple, list)):
                 sizes[key] = self.sizes(value)
             elif isinstance(value, float):
-                reals[key] = float(value)
+                others[key] = float(value)
+            elif isinstance(value, (str, bytes)) or callable(value):
+                others[key] = value.encode() if isinstance(value, str) else value
             else:
                 sizes[key] = [self.size(value if isinstance(value, Dim) else int(value))]
         inputs, outputs = [self._operand(x) for x in step.inputs], [self._operand(y) for y in step.outputs]
-        self.program.step(
-            step.kernel, inputs, outputs, sizes, reals, texts, step.phase.value, str(step.origin)
-        )
+        self.program.step(step.kernel, inputs, outputs, sizes, others, step.phase.value, str(step.origin))
 
     def number(self, x: Expression) -> tuple[str, int]:
         """How the call computes a number that the function returned."""

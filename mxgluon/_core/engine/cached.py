@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy
@@ -13,6 +13,7 @@ from .. import errors
 from .compile import Compiled, compile_trace
 from .memory_plan import MemoryPlan, Placement
 from .tracing import current_tracing, stale_tracer, trace
+from .tree import leaves
 
 _native.set_types(
     errors.MXNetError, errors.BoundsError, errors.OutOfMemoryError, numpy.integer, numpy.floating
@@ -44,10 +45,17 @@ class CachedFunction(_native.CachedOp):
         return compile_trace(trace(self._function, args, kwargs, roles), self._shares_memory)
 
     def _divert(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        """Takes the calls that cannot run: those inside a trace, and those given a tracer."""
-        if current_tracing() is None:
+        """Takes the calls that cannot run: those inside a trace, and those given a tracer or something unhashable."""
+        if current_tracing() is not None:
+            return self._function(*args, **kwargs)
+        given = leaves((args, kwargs))
+        if any(isinstance(leaf, _native.Tracer) for leaf in given):
             raise stale_tracer()
-        return self._function(*args, **kwargs)
+        kinds = ", ".join(sorted({type(leaf).__name__ for leaf in given if not isinstance(leaf, Hashable)}))
+        raise TypeError(
+            f"expected mxgluon arrays, numbers and other hashable values as arguments, but got {kinds or 'others'}; "
+            "convert data with mx.nd.array or mx.np.array"
+        )
 
     def memory_plan(self, *args: Any, **kwargs: Any) -> MemoryPlan:
         """The arena that this call would use. Nothing runs."""

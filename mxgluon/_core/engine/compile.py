@@ -1,4 +1,4 @@
-"""From a trace to a native program."""
+"""From a trace to what the native cache keeps of it."""
 
 from __future__ import annotations
 
@@ -6,15 +6,10 @@ import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from ..backends import backend_for
-from ..backends.lowering import Lowering
-from ..backends.operand import Buffer, Operand, Space, dense_strides
-from ..graph import Expression, Phase, Value
-from ..transforms import differentiate
-from .array import Array, from_numpy
+from ..graph import Expression
+from .array import Array
 from .assemble import Assembler
-from .context import context_of
-from .lifetimes import deliver, measure, reuse_in_place
+from .build import build
 from .tracer import FLAVOURS, Tracer
 from .tracing import Traced
 from .tree import children, rebuild
@@ -29,11 +24,6 @@ class Compiled(NamedTuple):
     tenants: list[int]  # for each buffer, how many values use it in turn
 
 
-def _external(slot: int, value: Value, constant: bool = False) -> Operand:
-    buffer = Buffer(Space.EXTERNAL, value.size, value.dtype, slot, constant)
-    return Operand(buffer, value.shape, dense_strides(value.shape))
-
-
 def _recipe(tree: Any, leaf_recipe: Callable[[Any], tuple[Any, ...]]) -> tuple[Any, ...]:
     items = children(tree)
     if items is None:
@@ -45,9 +35,8 @@ def _recipe(tree: Any, leaf_recipe: Callable[[Any], tuple[Any, ...]]) -> tuple[A
 
 def compile_trace(traced: Traced, shares_memory: bool) -> Compiled:
     """With `shares_memory`, a result that is an argument, or a view of one, stays so. Otherwise it is a copy."""
-    tracing, written = traced.tracing, traced.written()
-    assembler = Assembler(tracing.device)
-    count = len(tracing.inputs)
+    tracing = traced.tracing
+    assembler = Assembler(tracing.device, tracing.symbols)
     positions = {id(tracer): i for i, tracer in enumerate(tracing.tracers)} if shares_memory else {}
     results: list[Tracer] = []
 
@@ -69,47 +58,14 @@ def compile_trace(traced: Traced, shares_memory: bool) -> Compiled:
         return "result", kind, len(results) - 1
 
     recipe = _recipe(traced.result, leaf_recipe)
-    graph = traced.graph(results)
-    # External arrays are numbered: inputs, results, head gradients, gradients, and tables.
-    output_slots = [*range(count, count + len(results)), *written]
-    heads: list[int] = []
-    reached: list[int] = []
-    if tracing.recording and (
-        wanted := [i for i, array in enumerate(tracing.arrays) if array._requires_grad]
-    ):
-        graph, heads, reached = differentiate(graph, wanted)
-    # A pending backward must find what its forward saw, so only a program without one keeps prepared values.
-    steady = set() if heads else set(range(traced.arguments, count)).difference(written)
-    values = [*graph.inputs[:count], *graph.outputs[: len(results)], *graph.inputs[count:]]
-    values += graph.outputs[len(output_slots) :]
-    externals = [_external(slot, value, slot in steady) for slot, value in enumerate(values)]
-    first_head, first_gradient = count + len(results), len(values) - len(reached)
-
-    lowering: Lowering = backend_for(tracing.device.kind).Backend(tracing.device)
-    graph = lowering.optimize(graph, {graph.inputs[i] for i in steady})
-    inputs = externals[:count] + externals[first_head:first_gradient]
-    outputs = lowering.lower(graph, inputs, {externals[i].buffer for i in written})
-    targets = [(externals[slot], Phase.FORWARD) for slot in output_slots]
-    targets += [(gradient, Phase.BACKWARD) for gradient in externals[first_gradient:]]
-    steps = deliver(lowering, [(output, *target) for output, target in zip(outputs, targets, strict=True)])
-    reuse_in_place(steps)
-
-    program = assembler.program
-    for operand in externals:
-        program.external(assembler.sizes(operand.shape), operand.dtype.code)
-    for buffer, table in lowering.tables:
-        buffer.slot = program.table(from_numpy(Array, table, context_of(tracing.device)))
-    lifetimes = measure(steps)
-    assembler.buffers(lifetimes)
-    for step in steps:
-        assembler.step(step)
-    for scalar in lowering.scalars:
-        assembler.scalar(scalar)
-    for guard in list(tracing.symbols.guards.values()):
-        assembler.guard(guard)
-    program.finish(count, len(results), written, [output_slots[i] for i in heads], reached, tracing.streams)
-
-    tenants = dict.fromkeys(lifetimes, 0)
-    for buffer in {y.buffer for step in steps for y in step.outputs}:
-        tenants[buffer.root] += 1
-    return Compiled(program, tracing.arrays[traced.arguments :], recipe, list(tenants.values()))
+    tenants = build(
+        assembler,
+        traced.graph(results),
+        written=traced.written(),
+        wanted=[i for i, array in enumerate(tracing.arrays) if tracing.recording and array._requires_grad],
+        parameters=range(traced.arguments, len(tracing.inputs)),
+        streams=tracing.streams,
+    )
+    for probe in tracing.probes:
+        assembler.program.probe(probe)
+    return Compiled(assembler.program, tracing.arrays[traced.arguments :], recipe, tenants)

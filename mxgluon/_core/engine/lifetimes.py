@@ -13,9 +13,17 @@ Lifetimes = dict[Buffer, list[int]]  # the first and the last step that touch a 
 
 def measure(steps: Sequence[Step]) -> Lifetimes:
     lifetimes: Lifetimes = {}
+    labels: dict[object, int] = {}
     for i, step in enumerate(steps):
         for operand in (*step.inputs, *step.outputs):
             lifetimes.setdefault(operand.buffer.root, [i, i])[1] = i
+        if step.kernel == "label":
+            labels[step.attrs["label"]] = i
+        elif step.kernel == "jump" and (top := labels.get(step.attrs["label"])) is not None:
+            # What a loop reads from before it, its next step reads again.
+            for operand in (x for inner in steps[top:i] for x in (*inner.inputs, *inner.outputs)):
+                if lifetimes[operand.buffer.root][0] < top:
+                    lifetimes[operand.buffer.root][1] = i
     return lifetimes
 
 

@@ -7,11 +7,13 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, overload
 
+from numpy import ndarray
+
 from ... import _native
 from .. import primitives as p
 from ..errors import DTypeError, MXNetError, ShapeError
 from ..graph import Value, emitting
-from .array import Array
+from .array import Array, from_numpy
 from .cached import CachedFunction
 from .tracer import FLAVOURS, Pending, Tracer, packed_offset
 from .tracing import Tracing, current_tracing, stale_tracer
@@ -50,8 +52,15 @@ class Op(CachedFunction):
         return self if self.numpy else Op(self.body, self.name, numpy=True, **self._options)
 
     def _divert(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        if any(isinstance(x, Pending) for x in (*args, *kwargs.values())):
+        given = leaves((args, kwargs))
+        if any(isinstance(x, Pending) for x in given):
             return self._resolve_and_call(args, kwargs)
+        if any(isinstance(x, ndarray) for x in given):
+            like = next((x for x in given if isinstance(x, (Array, Tracer))), None)
+            args, kwargs = map_leaves(
+                lambda x: _imported(x, like) if isinstance(x, ndarray) else x, (args, kwargs)
+            )
+            return self(*args, **kwargs)
         return super()._divert(args, kwargs)
 
     def _resolve_and_call(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -126,6 +135,17 @@ class Op(CachedFunction):
 
     def __repr__(self) -> str:
         return f"<operator {self.name}>"
+
+
+def _imported(data: Any, like: Array | Tracer | None) -> Any:
+    """A NumPy operand, on the device of the first array, and at its precision if both are floats."""
+    if data.ndim == 0:
+        return data.item()
+    if like is None:
+        return from_numpy(FLAVOURS[False][0], data)
+    if data.dtype.kind == "f" and like._dtype.is_float:
+        data = data.astype(like._dtype.numpy)
+    return from_numpy(FLAVOURS[like._numpy][0], data, like.context)
 
 
 def _find(name: str, numpy: bool) -> Op:

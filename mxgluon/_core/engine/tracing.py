@@ -8,8 +8,10 @@ from typing import Any, NamedTuple
 
 from ... import _native
 from ..errors import MXNetError, TracingError
-from ..graph import Graph, Origin, Trace, Value
+from ..graph import Dim, Graph, Origin, Phase, Trace, Value, emitting
 from .array import Array
+from .assemble import Assembler
+from .build import build
 from .context import Context, context_of, native_device
 from .tracer import FLAVOURS, Tracer
 from .tree import leaves, map_leaves
@@ -27,6 +29,9 @@ class Tracing(Trace):
         self.arrays: list[Array] = []
         self.inputs: list[Value] = []
         self.tracers: list[Tracer] = []
+        self.arguments = 0
+        self.reals: list[float] = []
+        self.probes: list[Any] = []  # a program for each size that depends on data
         self._positions: dict[int, int] = {}
 
     def use_device(self, device: Any) -> None:
@@ -52,7 +57,7 @@ class Tracing(Trace):
 
     def argument(self, array: Array) -> Tracer:
         """The tracer of one of the call's arrays, whose sizes may differ from call to call."""
-        position = len(self.inputs)
+        position, self.arguments = self.arguments, self.arguments + 1
         return self._add_input(
             array, tuple(self.dim((position, i), n) for i, n in enumerate(array.shape)), ""
         )
@@ -67,6 +72,18 @@ class Tracing(Trace):
             self._positions[id(array)] = len(self.inputs)
             self._add_input(array, array.shape, name)
         return self.tracers[self._positions[id(array)]]
+
+    def read_size(self, count: Value) -> Dim:
+        if not set(self.inputs).issuperset(Graph.search([count])[1]):
+            raise TracingError(
+                "a shape that depends on data cannot be used inside a loop of a hybridized block"
+            )
+        assembler = Assembler(self.device, self.symbols)
+        build(assembler, Graph(self.inputs, [count]), parameters=range(self.arguments, len(self.inputs)))
+        value = int(assembler.program.evaluate(self.arrays, self.sizes, self.reals).asnumpy())
+        self.probes.append(assembler.program)
+        self.measured.append(count)
+        return self.dim((-2, len(self.measured) - 1), value)
 
     @contextlib.contextmanager
     def block(self, path: str, block_type: str) -> Iterator[None]:
@@ -146,13 +163,13 @@ def trace(
         if kind == "array":
             return tracing.tracers[position] if position < len(tracing.tracers) else tracing.argument(leaf)
         if kind == "real":
+            tracing.reals.append(float(leaf))
             return tracing.real(position, int(leaf) if hasattr(leaf, "__index__") else float(leaf))
         return tracing.dim((-1, position), int(leaf)) if kind == "size" else leaf
 
     args, kwargs = map_leaves(stand_in, (args, kwargs))
-    arguments = len(tracing.inputs)
-    with _current(tracing), tracing:
+    with _current(tracing), tracing, emitting(Origin(), Phase.FORWARD):
         result = function(*args, **kwargs)
         result = map_leaves(lambda x: tracing.tracer(x) if isinstance(x, (Array, Tracer)) else x, result)
     tracing.use_context(None)
-    return Traced(tracing, arguments, result)
+    return Traced(tracing, tracing.arguments, result)

@@ -2,7 +2,20 @@
 
 from .dim import Dim, Shape, Size, known, larger, product, same, same_shape, smaller
 from .dtype import DType
-from .ir import Graph, Node, Operator, Origin, Phase, Type, Value, emitting, rewrite
+from .ir import (
+    Graph,
+    Node,
+    Operator,
+    Origin,
+    Phase,
+    Type,
+    Value,
+    emitting,
+    extract,
+    inline,
+    next_serial,
+    rewrite,
+)
 from .symbolic import Expression, Guard, Real, Symbols, example, identity, number, user_line
 from .trace import Trace, active_trace
 
@@ -26,9 +39,12 @@ __all__ = [
     "active_trace",
     "emitting",
     "example",
+    "extract",
     "identity",
+    "inline",
     "known",
     "larger",
+    "next_serial",
     "number",
     "product",
     "rewrite",

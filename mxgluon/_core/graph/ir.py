@@ -53,11 +53,16 @@ _emitter = _Emitter()
 _serials = itertools.count()
 
 
-class emitting:
-    """A scope whose new nodes get this origin and phase."""
+def next_serial() -> int:
+    """A number above the serial of every node so far, and below all to come."""
+    return next(_serials)
 
-    def __init__(self, origin: Origin, phase: Phase = Phase.FORWARD) -> None:
-        self._state = origin, phase
+
+class emitting:
+    """A scope whose new nodes get this origin and phase. None keeps the present one."""
+
+    def __init__(self, origin: Origin | None = None, phase: Phase | None = None) -> None:
+        self._state = origin or _emitter.origin, _emitter.phase if phase is None else phase
 
     def __enter__(self) -> None:
         self._outer = _emitter.origin, _emitter.phase
@@ -138,14 +143,24 @@ class Graph:
 
     def __init__(self, inputs: Sequence[Value], outputs: Sequence[Value]) -> None:
         self.inputs, self.outputs = list(inputs), list(outputs)
+        self.nodes = self.search(outputs)[0]
+
+    @staticmethod
+    def search(
+        outputs: Sequence[Value], stops: Callable[[Value], bool] | None = None
+    ) -> tuple[list[Node], list[Value]]:
+        """The nodes behind `outputs`, in order, and the values where the search ended: inputs, and `stops`."""
         found: set[Node] = set()
+        ends: dict[Value, None] = {}
         pending = list(outputs)
         while pending:
-            node = pending.pop().node
-            if node is not None and node not in found:
-                found.add(node)
-                pending.extend(node.inputs)
-        self.nodes = sorted(found, key=lambda node: (node.phase, node.serial))
+            value = pending.pop()
+            if value.node is None or (stops and stops(value)):
+                ends[value] = None
+            elif value.node not in found:
+                found.add(value.node)
+                pending.extend(value.node.inputs)
+        return sorted(found, key=lambda node: (node.phase, node.serial)), list(ends)
 
     @cached_property
     def users(self) -> dict[Value, list[Node | None]]:
@@ -180,7 +195,7 @@ def rewrite(graph: Graph, rule: Rule) -> Graph:
     earlier value to its replacement. What a rule builds takes the node's origin and phase.
     """
     new = {value: value for value in graph.inputs}
-    with emitting(_emitter.origin):
+    with emitting():
         for node in graph.nodes:
             _emitter.origin, _emitter.phase = node.origin, node.phase
             results = rule(node, new)
@@ -190,3 +205,28 @@ def rewrite(graph: Graph, rule: Rule) -> Graph:
                 ).outputs
             new.update(zip(node.outputs, [results] if isinstance(results, Value) else results, strict=True))
     return Graph(graph.inputs, [new[value] for value in graph.outputs])
+
+
+def _replay(inputs: Sequence[Value], outputs: Sequence[Value], given: Sequence[Value]) -> list[Value]:
+    cut = dict(zip(inputs, given, strict=True))
+    new: dict[Value, Value] = {}
+    with emitting():
+        for node in Graph.search(outputs, cut.__contains__)[0]:
+            _emitter.origin = node.origin
+            copy = Node(
+                node.op, [cut[x] if x in cut else new[x] for x in node.inputs], node.attrs, node.outputs
+            )
+            new.update(zip(node.outputs, copy.outputs, strict=True))
+    return [cut[y] if y in cut else new[y] for y in outputs]
+
+
+def inline(graph: Graph, inputs: Sequence[Value]) -> list[Value]:
+    """Repeats a graph's nodes on other inputs, in the present phase."""
+    return _replay(graph.inputs, graph.outputs, inputs)
+
+
+def extract(inputs: Sequence[Value], outputs: Sequence[Value]) -> Graph:
+    """A copy of the nodes between some values and others, as a graph of its own."""
+    fresh = [Value(x.shape, x.dtype, name=x.name) for x in inputs]
+    with emitting(phase=Phase.FORWARD):
+        return Graph(fresh, _replay(inputs, outputs, fresh))

@@ -36,6 +36,9 @@ class Symbols:
     def __init__(self) -> None:
         self.expressions: dict[Any, Any] = {}
         self.guards: dict[Any, Guard] = {}
+        self.slots: dict[
+            int, int
+        ] = {}  # for each size symbol's serial number, its place among a call's sizes
         # What equality guards have taught, by serial number, and a memo of substituting it.
         self.equals: dict[int, Any] = {}
         self.resolved: dict[int, Any] = {}

@@ -26,11 +26,21 @@ class Trace:
         self.numpy = False
         self.symbols = Symbols()
         self.streams = 0
+        self.stream_offset: Value | None = None  # inside a loop: the streams that earlier steps drew
+        self.sizes: list[int] = []  # the traced call's value of each size symbol
+        self.measured: list[Value] = []  # behind each size that depends on data
         self.assignments: list[tuple[Value, Value]] = []
 
     def dim(self, source: tuple[Any, ...], value: int) -> Dim:
-        """The size that each call takes from `source`."""
-        return self.symbols.intern(Dim, "symbol", source, value)
+        """The call's next size, from (input, axis), from (-1, int argument), or from (-2, index in `measured`)."""
+        symbol = self.symbols.intern(Dim, "symbol", source, value)
+        self.symbols.slots[symbol.serial] = len(self.sizes)
+        self.sizes.append(value)
+        return symbol
+
+    def read_size(self, count: Value) -> Dim:
+        """The size that a 0-d int64 value comes to in each call."""
+        raise NotImplementedError
 
     def real(self, position: int, value: float) -> Real:
         """The call's scalar argument at `position`."""

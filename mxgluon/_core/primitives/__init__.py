@@ -3,6 +3,8 @@
 # ruff: noqa: F403
 from .activation import *
 from .base import *
+from .control import *
+from .dynamic import *
 from .elementwise import *
 from .gradients import *
 from .indexing import *
@@ -12,4 +14,5 @@ from .normalization import *
 from .pooling import *
 from .recurrence import *
 from .reduction import *
+from .resampling import *
 from .sources import *

@@ -53,10 +53,12 @@ def iota(size: Size, dtype: DType = int64) -> Value:
 
 
 @primitive
-def random_uniform_p(*, size: Size, stream: int) -> Type:
+def random_uniform_p(*offset: Value, size: Size, stream: int) -> Type:
     return Type((size,), float32)
 
 
 def random_uniform(size: Size) -> Value:
     """`size` float32 numbers in [0, 1), from the generator's next Philox stream."""
-    return random_uniform_p(size=size, stream=active_trace().next_stream())
+    trace = active_trace()
+    offset = [] if trace.stream_offset is None else [trace.stream_offset]
+    return random_uniform_p(*offset, size=size, stream=trace.next_stream())

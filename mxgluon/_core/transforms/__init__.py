@@ -1,6 +1,6 @@
 """Passes: functions from graph to graph."""
 
-from .decompose import decompose
+from ..primitives.reverse import decompose
 from .differentiate import differentiate
 from .fuse_elementwise import Chain, Instruction, fuse_elementwise, fused
 from .fuse_epilogues import fuse_epilogues

@@ -12,6 +12,10 @@ from ..graph import Dim, Expression, Graph, Node, Phase, Value, emitting, known,
 def _is_fixed(attribute: Any) -> bool:
     if isinstance(attribute, tuple):
         return all(map(_is_fixed, attribute))
+    if isinstance(attribute, Graph) or callable(
+        attribute
+    ):  # Bodies may read sizes, and Python may not run there.
+        return False
     return not isinstance(known(attribute) if isinstance(attribute, Dim) else attribute, Expression)
 
 

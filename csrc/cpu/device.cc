@@ -1,0 +1,114 @@
+#include "cpu/device.h"
+
+#include <cstring>
+#include <map>
+#include <new>
+#include <utility>
+
+#if __has_include(<sys/mman.h>)
+#include <sys/mman.h>
+#endif
+
+#include "cpu/kernels.h"
+#include "runtime/plan.h"
+#include "runtime/threads.h"
+
+namespace mxgluon::cpu {
+namespace {
+
+class HostPool final : public Pool {
+  static constexpr int64_t kHugePage = 2 << 20;
+
+  // Large blocks are mapped directly, so that freeing one always returns its memory, and may use huge pages.
+  std::byte* allocate(int64_t bytes) override {
+#ifdef MADV_HUGEPAGE
+    if (bytes >= kHugePage / 8) {
+      void* data = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+      if (data == MAP_FAILED) return nullptr;
+      if (bytes >= kHugePage) madvise(data, bytes, MADV_HUGEPAGE);
+      return static_cast<std::byte*>(data);
+    }
+#endif
+    return static_cast<std::byte*>(::operator new(bytes, std::align_val_t{kAlignment}, std::nothrow));
+  }
+
+  void release(std::byte* data, [[maybe_unused]] int64_t bytes) override {
+#ifdef MADV_HUGEPAGE
+    if (bytes >= kHugePage / 8) return void(munmap(data, bytes));
+#endif
+    ::operator delete(data, std::align_val_t{kAlignment});
+  }
+};
+
+// Kernel arguments in the arena and the prepared values are worked out once; a call fills in the rest.
+class BoundPlan final : public Binding {
+ public:
+  explicit BoundPlan(const Plan& plan) : plan_(plan), pointers_(plan.addresses.size()) {
+    for (size_t i = 0; i < pointers_.size(); ++i) changing_.push_back(i);
+  }
+
+  void run(Phase phase, const Frame& frame) override {
+    adopt_thread_count();
+    frame.bases[Frame::kScalars] = scalar_table(frame);
+    for (size_t i : changing_) {
+      const auto& [base, offset] = plan_.addresses[i];
+      pointers_[i] = reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(frame.bases[base]) + offset);
+    }
+    if (!std::exchange(bound_, true)) {
+      std::erase_if(changing_, [&](size_t i) { return plan_.addresses[i].base < Frame::kScalars; });
+    }
+    plan_.run_bound(phase, pointers_);
+  }
+
+  static std::byte* scalar_table(const Frame& frame) {
+    return reinterpret_cast<std::byte*>(const_cast<uint64_t*>(frame.scalars.data()));
+  }
+
+ private:
+  const Plan& plan_;
+  std::vector<void*> pointers_;
+  std::vector<size_t> changing_;
+  bool bound_ = false;
+};
+
+class HostDevice final : public Device {
+ public:
+  using Device::Device;
+
+  bool is_host() const override { return true; }
+  void upload(void* to, const void* from, int64_t bytes) override { copy(to, from, bytes); }
+  void download(void* to, const void* from, int64_t bytes) override { copy(to, from, bytes); }
+  void copy(void* to, const void* from, int64_t bytes) override {
+    if (bytes > 0) std::memmove(to, from, bytes);
+  }
+  void fill_zero(void* to, int64_t bytes) override { std::memset(to, 0, bytes); }
+  void synchronize() override {}
+  void activate() override { adopt_thread_count(); }
+
+  KernelPtr make_kernel(const KernelSpec& spec) override {
+    adopt_thread_count();
+    for (auto find : {find_array_kernel, find_linear_kernel, find_network_kernel}) {
+      if (const Factory factory = find(spec.name)) return factory(spec);
+    }
+    throw Error("the CPU has no kernel named " + spec.name);
+  }
+
+  void run(const Plan& plan, Phase phase, const Frame& frame) override {
+    adopt_thread_count();
+    frame.bases[Frame::kScalars] = BoundPlan::scalar_table(frame);
+    plan.run(phase, frame.bases);
+  }
+
+  std::unique_ptr<Binding> bind(const Plan& plan) override { return std::make_unique<BoundPlan>(plan); }
+};
+
+}  // namespace
+
+Device& device(const std::string& context_type, int index) {
+  // Never destroyed, since arrays may outlive static objects.
+  static const auto& pool = *new std::shared_ptr<Pool>(std::make_shared<HostPool>());
+  static auto& devices = *new std::map<std::pair<std::string, int>, HostDevice>();
+  return devices.try_emplace({context_type, index}, "cpu", context_type, index, pool).first->second;
+}
+
+}  // namespace mxgluon::cpu

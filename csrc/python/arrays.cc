@@ -1,0 +1,158 @@
+// Devices and arrays.
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "cpu/device.h"
+#include "python/interpreter.h"
+#include "runtime/tape.h"
+#include "runtime/views.h"
+
+namespace mxgluon::python {
+namespace {
+
+// The bytes of a Python buffer that is as large as `array`.
+class Bytes {
+ public:
+  Bytes(nb::handle object, int flags, const Array& array) {
+    if (PyObject_GetBuffer(object.ptr(), &view_, flags) != 0) throw nb::python_error();
+    if (view_.len == array.type->bytes) return;
+    PyBuffer_Release(&view_);
+    throw nb::value_error("the buffer and the array differ in size");
+  }
+  Bytes(const Bytes&) = delete;
+  ~Bytes() { PyBuffer_Release(&view_); }
+  void* data() const { return view_.buf; }
+
+ private:
+  Py_buffer view_;
+};
+
+void check_kind(nb::handle kind) {
+  if (!PyType_Check(kind.ptr()) ||
+      !PyType_IsSubtype(reinterpret_cast<PyTypeObject*>(kind.ptr()), types().array)) {
+    throw nb::type_error("expected an array type");
+  }
+}
+
+void check_alike(const Array& a, const Array& b) {
+  if (a.type->shape != b.type->shape || a.type->dtype != b.type->dtype) {
+    throw Error("expected two arrays of one shape and dtype");
+  }
+}
+
+nb::object shape_of(const Handle& self) {
+  const Ints& shape = self.array->type->shape;
+  nb::object tuple = nb::steal(PyTuple_New(std::ssize(shape)));
+  for (size_t i = 0; i < shape.size(); ++i) PyTuple_SET_ITEM(tuple.ptr(), i, PyLong_FromLongLong(shape[i]));
+  return tuple;
+}
+
+void attach_grad(Handle& self, nb::handle grad, bool add) {
+  Array& array = *self.array;
+  if (!grad.is_none()) {
+    check_alike(array, *unwrap(grad));
+    if (&array.device() != &unwrap(grad)->device()) throw Error("a gradient must be on its array's device");
+  }
+  array.base = nullptr;
+  array.edge = grad.is_none() ? Edge{} : Edge{std::make_shared<Variable>(unwrap(grad), add)};
+}
+
+void bind_devices(nb::module_& module) {
+  nb::class_<Device>(module, "Device")
+      .def_ro("kind", &Device::kind)
+      .def_ro("context_type", &Device::context_type)
+      .def_ro("index", &Device::index)
+      .def("synchronize", [](Device& device) { host().unlocked([&] { device.synchronize(); }); })
+      .def("empty_cache", [](Device& device) { device.pool->empty_cache(); })
+      .def("statistics", [](Device& device) {
+        const Pool::Statistics statistics = device.pool->statistics();
+        nb::dict result;
+        result["requests"] = statistics.requests;
+        result["live_bytes"] = statistics.live_bytes;
+        result["cached_bytes"] = statistics.cached_bytes;
+        return result;
+      });
+  module.def("cpu_device", &cpu::device, nb::rv_policy::reference);
+}
+
+}  // namespace
+
+void bind_arrays(nb::module_& module) {
+  bind_devices(module);
+  nb::class_<Handle> array(module, "Array", nb::is_weak_referenceable());
+  array.def_prop_ro("shape", &shape_of)
+      .def_prop_ro("ndim", [](const Handle& self) { return self.array->type->shape.size(); })
+      .def_prop_ro("size", [](const Handle& self) { return self.array->type->size; })
+      .def_prop_ro("_dtype_code",
+                   [](const Handle& self) { return static_cast<int>(self.array->type->dtype); })
+      .def_prop_ro(
+          "_device", [](const Handle& self) { return &self.array->device(); }, nb::rv_policy::reference)
+      .def_prop_ro("_version", [](const Handle& self) { return self.array->storage->version; })
+      .def_prop_ro("_address",
+                   [](const Handle& self) { return reinterpret_cast<uintptr_t>(self.array->data()); })
+      .def_prop_ro("_requires_grad",
+                   [](const Handle& self) {
+                     refresh_history(*self.array);
+                     return static_cast<bool>(self.array->edge);
+                   })
+      .def_prop_ro("_grad",
+                   [](nb::handle self) {
+                     const Variable* variable = as_variable(unwrap(self)->edge);
+                     return variable ? wrap(self.type(), variable->grad) : nb::none();
+                   })
+      .def_prop_rw(
+          "_fresh_grad",
+          [](const Handle& self) {
+            const Variable* variable = as_variable(self.array->edge);
+            return variable && variable->fresh;
+          },
+          [](Handle& self, bool fresh) {
+            if (Variable* variable = as_variable(self.array->edge)) variable->fresh = fresh;
+          })
+      .def("_upload",
+           [](Handle& self, nb::handle data) {
+             Array& to = *self.array;
+             to.device().upload(to.data(), Bytes(data, PyBUF_SIMPLE, to).data(), to.type->bytes);
+             ++to.storage->version;
+           })
+      .def("_download",
+           [](const Handle& self, nb::handle data) {
+             const Array& from = *self.array;
+             const Bytes bytes(data, PyBUF_WRITABLE, from);
+             const auto work = [&] { from.device().download(bytes.data(), from.data(), from.type->bytes); };
+             from.device().is_host() ? work() : host().unlocked(work);
+           })
+      .def("_copy_from",
+           [](Handle& self, const Handle& source) {
+             check_alike(*self.array, *source.array);
+             copy_contents(*self.array, *source.array);
+           })
+      .def("_moved",
+           [](nb::handle self, Device& device) {
+             return wrap(self.type(), move_to(device, unwrap(self), modes().recording));
+           })
+      .def("_alias",
+           [](const Handle& self, nb::handle kind, bool detached) {
+             check_kind(kind);
+             return wrap(kind, detached ? detach(*self.array) : self.array);
+           })
+      .def("_attach_grad", &attach_grad, nb::arg().none(), nb::arg())
+      .def("_mark_shared", [](Handle& self) { self.array->storage->shared = true; });
+  types().array = reinterpret_cast<PyTypeObject*>(array.ptr());
+
+  // A plain Python class: tracers have no native state, and the cache only has to recognize them.
+  nb::dict members;
+  members["__slots__"] = nb::tuple();
+  members["__module__"] = module.attr("__name__");
+  module.attr("Tracer") =
+      nb::handle(reinterpret_cast<PyObject*>(&PyType_Type))("Tracer", nb::tuple(), members);
+  types().tracer = reinterpret_cast<PyTypeObject*>(module.attr("Tracer").ptr());
+
+  module.def("empty", [](nb::handle kind, Ints shape, int dtype, Device& device) {
+    check_kind(kind);
+    return wrap(kind,
+                make_array(device, std::make_shared<ArrayType>(std::move(shape), static_cast<DType>(dtype))));
+  });
+}
+
+}  // namespace mxgluon::python

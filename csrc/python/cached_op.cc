@@ -1,0 +1,267 @@
+// The callable behind every operator and every hybridized block. On a hit no Python runs. On a miss it asks
+// its Python subclass to `_compile`, and it hands calls that must be traced to `_divert`.
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+
+#include <algorithm>
+
+#include "python/recipe.h"
+#include "python/signature.h"
+#include "runtime/views.h"
+
+namespace mxgluon::python {
+namespace {
+
+constexpr size_t kMaxTraces = 128;
+constexpr size_t kMaxSteps = 50000;  // of all traces but the newest
+
+struct Trace {
+  size_t hash;
+  std::vector<uint64_t> words;
+  nb::list objects;  // those of the signature, and then all that the members below borrow
+  nb::handle compiled;
+  std::shared_ptr<Executable> executable;
+  std::vector<ArrayPtr> captured;
+  std::vector<bool> varied;  // which of them had a history
+  Recipe recipe;
+  uint64_t last_used = 0;
+};
+using TracePtr = std::shared_ptr<Trace>;
+
+// A call's working lists stay on the stack unless they are long.
+struct Scratch {
+  std::array<std::byte, 2048> bytes;
+  std::pmr::monotonic_buffer_resource memory{bytes.data(), bytes.size()};
+};
+
+class CachedOp {
+ public:
+  CachedOp(bool static_alloc, bool static_shape, nb::dict ints) {
+    if (static_alloc) shelf_ = std::make_shared<ArenaShelf>(ArenaShelf{static_shape, {}});
+    for (auto [key, name] : ints) {
+      const IntRole role = nb::cast<std::string_view>(name) == "real" ? IntRole::real : IntRole::size;
+      if (nb::isinstance<nb::str>(key)) {
+        ints_.named.emplace_back(nb::borrow(key), role);
+        continue;
+      }
+      const auto position = nb::cast<size_t>(key);
+      ints_.positional.resize(std::max(ints_.positional.size(), position + 1));
+      ints_.positional[position] = role;
+    }
+  }
+
+  nb::object call(nb::handle self, PyObject* args, PyObject* kwargs) {
+    if (modes().tracing) return divert(self, args, kwargs);
+    Scratch scratch;
+    Call call(&scratch.memory);
+    const Signature signature(args, kwargs, ints_, call);
+    if (signature.diverts) return divert(self, args, kwargs);
+    const TracePtr trace = select(self, args, kwargs, signature, call);
+    call.shelf = shelf_;
+    Executable& executable = *trace->executable;
+    // Probes have already drawn from the state that `accept` saw.
+    if (executable.probes.empty()) call.random = host().random;
+    host().random.streams += executable.program->streams;
+    executable.run(call, host());
+    return trace->recipe.build(call, signature.arrays);
+  }
+
+  // The trace and the plan that a call would use.
+  std::pair<TracePtr, std::shared_ptr<const Plan>> inspect(nb::handle self, nb::tuple args, nb::dict kwargs) {
+    Call call;
+    const Signature signature(args.ptr(), kwargs.ptr(), ints_, call);
+    if (signature.diverts || modes().tracing) throw Error("a plan needs mxgluon arrays, outside a trace");
+    TracePtr trace = select(self, args.ptr(), kwargs.ptr(), signature, call);
+    return {std::move(trace), call.plan};
+  }
+
+  void clear() {
+    const std::vector<TracePtr> dropped = std::move(traces_);
+    traces_.clear();
+    if (shelf_) shelf_ = std::make_shared<ArenaShelf>(ArenaShelf{shelf_->binds, {}});
+  }
+
+  nb::dict statistics() const {
+    Executable::Statistics total;
+    for (const TracePtr& trace : traces_) {
+      const auto [plans, preparations, packings] = trace->executable->statistics();
+      total = {total.plans + plans, total.preparations + preparations, total.packings + packings};
+    }
+    nb::dict result;
+    result["compilations"] = compilations_;
+    result["traces"] = traces_.size();
+    result["plans"] = total.plans;
+    result["preparations"] = total.preparations;
+    result["packings"] = total.packings;
+    result["arenas"] = shelf_ ? shelf_->idle.size() : 0;
+    return result;
+  }
+
+  int traverse(visitproc visit, void* arg) const {
+    for (const TracePtr& trace : traces_) Py_VISIT(trace->objects.ptr());
+    return 0;
+  }
+
+ private:
+  static nb::object divert(nb::handle self, PyObject* args, PyObject* kwargs) {
+    return self.attr("_divert")(nb::handle(args), kwargs ? nb::steal(PyDict_Copy(kwargs)) : nb::dict());
+  }
+
+  static bool accepts(Trace& trace, Call& call) {
+    const size_t arrays = call.arrays.size(), sizes = call.sizes.size();
+    for (size_t i = 0; call.recording && i < trace.captured.size(); ++i) {
+      refresh_history(*trace.captured[i]);
+      if (static_cast<bool>(trace.captured[i]->edge) != trace.varied[i]) return false;
+    }
+    call.arrays.reserve(arrays + trace.captured.size() + trace.executable->program->results);
+    call.arrays.insert(call.arrays.end(), trace.captured.begin(), trace.captured.end());
+    call.random = host().random;
+    if (trace.executable->accept(call, host())) return true;
+    call.arrays.resize(arrays);
+    call.sizes.resize(sizes);
+    return false;
+  }
+
+  TracePtr find(const Signature& signature, Call& call) {
+    // By index, since comparing objects and running probes lets other threads change the list.
+    for (size_t i = 0; i < traces_.size(); ++i) {
+      if (traces_[i]->hash != signature.hash) continue;
+      TracePtr trace = traces_[i];
+      if (!signature.matches(trace->words, trace->objects) || !accepts(*trace, call)) continue;
+      trace->last_used = ++clock_;
+      return trace;
+    }
+    return nullptr;
+  }
+
+  TracePtr select(nb::handle self, PyObject* args, PyObject* kwargs, const Signature& signature, Call& call) {
+    if (TracePtr trace = find(signature, call)) return trace;
+    const nb::object lock = self.attr("_lock");
+    lock.attr("acquire")();
+    TracePtr trace;
+    try {
+      trace = find(signature, call);
+      if (!trace) trace = compile(self, args, kwargs, call);
+    } catch (const std::exception&) {
+      lock.attr("release")();
+      throw;
+    }
+    lock.attr("release")();
+    return trace;
+  }
+
+  TracePtr compile(nb::handle self, PyObject* args, PyObject* kwargs, Call& call) {
+    nb::list roles, objects;
+    Call unused;
+    const Signature signature(args, kwargs, ints_, unused, &roles);
+    const nb::object compiled =
+        self.attr("_compile")(nb::handle(args), kwargs ? nb::borrow(kwargs) : nb::dict(), roles);
+    for (const auto* kept : {&signature.objects, &signature.kinds}) {
+      for (PyObject* object : *kept) objects.append(nb::handle(object));
+    }
+    objects.append(compiled);
+    auto trace =
+        std::make_shared<Trace>(Trace{signature.hash,
+                                      {signature.words.begin(), signature.words.end()},
+                                      objects,
+                                      compiled,
+                                      nb::cast<Executable&>(compiled.attr("program")).shared_from_this(),
+                                      {},
+                                      {},
+                                      Recipe(compiled.attr("recipe")),
+                                      ++clock_});
+    for (nb::handle array : compiled.attr("captured")) {
+      trace->captured.push_back(unwrap(array));
+      trace->varied.push_back(static_cast<bool>(trace->captured.back()->edge));
+    }
+    ++compilations_;
+    make_room();
+    traces_.push_back(trace);
+    if (!accepts(*trace, call)) throw OutOfMemory("out of memory: a size exceeds 64 bits");
+    return trace;
+  }
+
+  void make_room() {
+    size_t steps = 0;
+    for (const TracePtr& trace : traces_) steps += trace->executable->program->steps.size();
+    std::vector<TracePtr> dropped;  // destroyed last, since that may run Python
+    while (traces_.size() >= kMaxTraces || steps > kMaxSteps) {
+      const auto oldest = std::ranges::min_element(traces_, {}, &Trace::last_used);
+      steps -= (*oldest)->executable->program->steps.size();
+      dropped.push_back(std::move(*oldest));
+      traces_.erase(oldest);
+    }
+  }
+
+  IntRoles ints_;
+  std::shared_ptr<ArenaShelf> shelf_;
+  std::vector<TracePtr> traces_;
+  uint64_t clock_ = 0, compilations_ = 0;
+};
+
+PyObject* call_slot(PyObject* self, PyObject* args, PyObject* kwargs) {
+  try {
+    if (!nb::inst_ready(self)) throw nb::type_error("the operator is not initialized");
+    return nb::inst_ptr<CachedOp>(self)->call(self, args, kwargs).release().ptr();
+  } catch (const std::exception&) {
+    set_python_error();
+    return nullptr;
+  }
+}
+
+// In a class body an operator is a method.
+PyObject* get_slot(PyObject* self, PyObject* instance, PyObject*) {
+  return instance && instance != Py_None ? PyMethod_New(self, instance) : Py_NewRef(self);
+}
+
+int traverse_slot(PyObject* self, visitproc visit, void* arg) {
+  Py_VISIT(Py_TYPE(self));
+  return nb::inst_ready(self) ? nb::inst_ptr<CachedOp>(self)->traverse(visit, arg) : 0;
+}
+
+int clear_slot(PyObject* self) {
+  if (nb::inst_ready(self)) nb::inst_ptr<CachedOp>(self)->clear();
+  return 0;
+}
+
+nb::tuple placements(nb::handle self, nb::tuple args, nb::dict kwargs) {
+  const auto [trace, plan] = nb::cast<CachedOp&>(self).inspect(self, args, kwargs);
+  nb::list rows;
+  for (size_t i = 0; i < plan->allocations.size(); ++i) {
+    const auto& [bytes, first, last, offset] = plan->allocations[i];
+    const Program::Step& step = plan->program->steps[first];
+    const int buffer = plan->allocated_buffers[i];
+    const std::string name =
+        step.origin + (buffer < 0 ? ", scratch" : "") + (step.phase == Phase::backward ? ", backward" : "");
+    rows.append(nb::make_tuple(buffer, name, offset, bytes, first, last));
+  }
+  return nb::make_tuple(trace->compiled, plan->arena_bytes, rows);
+}
+
+nb::list steps(nb::handle self, nb::tuple args, nb::dict kwargs) {
+  const auto plan = nb::cast<CachedOp&>(self).inspect(self, args, kwargs).second;
+  nb::list rows;
+  for (const Plan::Step& step : plan->steps) {
+    if (step.kernel)
+      rows.append(nb::make_tuple(step.source->kernel, step.kernel->implementation, step.source->origin));
+  }
+  return rows;
+}
+
+}  // namespace
+
+void bind_cached_op(nb::module_& module) {
+  static PyType_Slot slots[] = {{Py_tp_call, reinterpret_cast<void*>(call_slot)},
+                                {Py_tp_descr_get, reinterpret_cast<void*>(get_slot)},
+                                {Py_tp_traverse, reinterpret_cast<void*>(traverse_slot)},
+                                {Py_tp_clear, reinterpret_cast<void*>(clear_slot)},
+                                {0, nullptr}};
+  nb::class_<CachedOp>(module, "CachedOp", nb::type_slots(slots))
+      .def(nb::init<bool, bool, nb::dict>())
+      .def("clear", &CachedOp::clear)
+      .def("statistics", &CachedOp::statistics)
+      .def("_placements", &placements)
+      .def("_steps", &steps);
+}
+
+}  // namespace mxgluon::python

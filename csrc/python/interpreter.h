@@ -1,0 +1,45 @@
+// What the parts of the extension share: the thread's modes, the array wrapper, and Python as the host.
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include "runtime/host.h"
+
+namespace mxgluon::python {
+
+namespace nb = nanobind;
+
+struct Modes {
+  bool recording = false, training = false, np_shape = false, np_array = false;
+  int context_type = 1, context_index = 0;
+  PyObject* tracing = nullptr;  // owned
+};
+Modes& modes();
+
+// The instance of `_native.Array`.
+struct Handle {
+  ArrayPtr array;
+};
+
+// Set once by the Python side, and never freed.
+struct Types {
+  PyTypeObject *array = nullptr, *tracer = nullptr, *numpy_integer = nullptr, *numpy_floating = nullptr;
+  nb::handle error, bounds_error, memory_error;
+  nb::handle plain_array, add, ones_like;
+};
+Types& types();
+
+nb::object wrap(nb::handle kind, ArrayPtr array);
+const ArrayPtr& unwrap(nb::handle object);  // raises TypeError for anything else
+
+Host& host();
+
+// Sets the Python error for the exception in flight.
+void set_python_error();
+
+void bind_arrays(nb::module_& module);
+void bind_autograd(nb::module_& module);
+void bind_programs(nb::module_& module);
+void bind_cached_op(nb::module_& module);
+
+}  // namespace mxgluon::python

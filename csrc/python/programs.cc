@@ -1,0 +1,156 @@
+// Building a program from Python: see mxgluon/_core/engine/assemble.py.
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include "python/interpreter.h"
+#include "runtime/executable.h"
+
+namespace mxgluon::python {
+namespace {
+
+using Registers = Program::Registers;
+using Operands = std::vector<std::tuple<int, int, Registers, Registers>>;
+
+// Calls `function(inputs, outputs)` with a (shape, bytearray) pair for each packed operand.
+class CallbackKernel final : public Kernel {
+ public:
+  CallbackKernel(nb::object function, const KernelSpec& spec, Device& device)
+      : function_(std::move(function)), inputs_(spec.inputs), outputs_(spec.outputs), device_(device) {
+    implementation = "python";
+  }
+
+  void run(const KernelArgs& args) const override {
+    std::vector<nb::bytearray> buffers;
+    nb::list inputs, outputs;
+    for (size_t i = 0; i < inputs_.size() + outputs_.size(); ++i) {
+      const bool input = i < inputs_.size();
+      const TensorDesc& desc = input ? inputs_[i] : outputs_[i - inputs_.size()];
+      nb::bytearray& buffer = buffers.emplace_back(nullptr, desc.size() * size_of(desc.dtype));
+      if (input) device_.download(buffer.data(), args.inputs[i], buffer.size());
+      (input ? inputs : outputs).append(nb::make_tuple(desc.shape, buffer));
+    }
+    function_(inputs, outputs);
+    for (size_t i = 0; i < outputs_.size(); ++i) {
+      const nb::bytearray& buffer = buffers[inputs_.size() + i];
+      device_.upload(args.outputs[i], buffer.data(), outputs_[i].size() * size_of(outputs_[i].dtype));
+    }
+  }
+
+ private:
+  nb::object function_;
+  std::vector<TensorDesc> inputs_, outputs_;
+  Device& device_;
+};
+
+std::vector<Program::Operand> operands_of(Operands given) {
+  std::vector<Program::Operand> operands;
+  for (auto& [buffer, offset, shape, strides] : given) {
+    operands.push_back({buffer, offset, std::move(shape), std::move(strides)});
+  }
+  return operands;
+}
+
+void add_step(Executable& self, std::string kernel, Operands inputs, Operands outputs,
+              std::map<std::string, Registers> sizes, nb::dict others, int phase, std::string origin) {
+  Program::Step step{std::move(kernel),
+                     operands_of(std::move(inputs)),
+                     operands_of(std::move(outputs)),
+                     std::move(sizes),
+                     {},
+                     static_cast<Phase>(phase),
+                     std::move(origin),
+                     {}};
+  for (auto [key, value] : others) {
+    if (nb::isinstance<nb::bytes>(value)) {
+      const auto bytes = nb::borrow<nb::bytes>(value);
+      step.fixed_attrs.emplace(nb::cast<std::string>(key), std::string(bytes.c_str(), bytes.size()));
+    } else if (PyCallable_Check(value.ptr())) {
+      step.callback = [function = nb::borrow(value)](const KernelSpec& spec, Device& device) {
+        return std::make_unique<CallbackKernel>(function, spec, device);
+      };
+    } else {
+      step.fixed_attrs.emplace(nb::cast<std::string>(key), nb::cast<double>(value));
+    }
+  }
+  self.program->steps.push_back(std::move(step));
+}
+
+void add_scalar(Executable& self, std::string_view source, int index, int dtype) {
+  using Source = Program::Scalar::Source;
+  const Source parsed = source == "size"   ? Source::size
+                        : source == "real" ? Source::real
+                        : source == "seed" ? Source::seed
+                                           : Source::stream;
+  self.program->scalars.push_back({parsed, index, static_cast<DType>(dtype)});
+}
+
+}  // namespace
+
+void bind_programs(nb::module_& module) {
+  nb::class_<Executable>(module, "Program")
+      .def(nb::new_([](Device& device) { return std::make_shared<Executable>(device); }))
+      .def("size_op", [](Executable& self, std::string_view op, int64_t a,
+                         int64_t b) { return self.program->sizes.append(op, a, b); })
+      .def("real_op", [](Executable& self, std::string_view op, int64_t a, int64_t b,
+                         double constant) { return self.program->reals.append(op, a, b, constant); })
+      .def("guard",
+           [](Executable& self, bool on_sizes, std::string_view relation, int left, int right, bool outcome) {
+             (on_sizes ? self.program->sizes : self.program->reals).require(relation, left, right, outcome);
+           })
+      .def("scalar", &add_scalar)
+      .def("external",
+           [](Executable& self, Registers shape, int dtype) {
+             self.program->externals.push_back({std::move(shape), static_cast<DType>(dtype)});
+           })
+      .def("table",
+           [](Executable& self, const Handle& table) {
+             self.program->tables.push_back(table.array);
+             return self.program->externals.size() + self.program->tables.size() - 1;
+           })
+      .def(
+          "buffer",
+          [](Executable& self, int space, int slot, int size, int dtype, bool constant, int first, int last) {
+            self.program->buffers.push_back({static_cast<Program::Space>(space), slot, size,
+                                             static_cast<DType>(dtype), constant, first, last});
+            return self.program->buffers.size() - 1;
+          })
+      .def("step", &add_step)
+      .def("probe",
+           [](Executable& self, Executable& probe) { self.probes.push_back(probe.shared_from_this()); })
+      .def("derivable",
+           [](Executable& self, std::vector<int> retained, nb::object derive) {
+             self.program->retained = std::move(retained);
+             self.derive = [derive](const std::vector<bool>& varies) {
+               return nb::cast<Executable&>(derive(varies)).shared_from_this();
+             };
+           })
+      .def("finish",
+           [](Executable& self, int inputs, int results, std::vector<int> written, std::vector<int> heads,
+              std::vector<int> reached, int streams) {
+             Program& program = *self.program;
+             program.inputs = inputs;
+             program.results = results;
+             program.written = std::move(written);
+             program.heads = std::move(heads);
+             program.reached = std::move(reached);
+             program.streams = streams;
+             self.finish();
+           })
+      // Runs a probe while its trace is still being made.
+      .def("evaluate", [](Executable& self, nb::list arrays, Ints sizes, std::vector<double> reals) {
+        Call call;
+        for (nb::handle array : arrays) call.arrays.push_back(unwrap(array));
+        call.sizes.assign(sizes.begin(), sizes.end());
+        call.reals.assign(reals.begin(), reals.end());
+        call.random = host().random;
+        if (!self.accept(call, host())) throw Error("a probe does not fit the call that it was made for");
+        self.run(call, host());
+        return wrap(types().plain_array, call.arrays.back());
+      });
+}
+
+}  // namespace mxgluon::python

@@ -1,0 +1,59 @@
+#include "python/recipe.h"
+
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include <algorithm>
+
+#include "runtime/views.h"
+
+namespace mxgluon::python {
+
+Recipe::Recipe(nb::handle description) {
+  const auto part = [&](int i) { return nb::handle(PyTuple_GET_ITEM(description.ptr(), i)); };
+  constexpr std::array<std::string_view, 7> names = {"result", "view",     "argument", "size",
+                                                     "real",   "constant", "container"};
+  kind_ = static_cast<Kind>(std::ranges::find(names, nb::cast<std::string_view>(part(0))) - names.begin());
+  object_ = part(1);
+  if (kind_ == Kind::container) {
+    for (nb::handle item : part(2)) items_.emplace_back(item);
+  } else if (kind_ != Kind::constant) {
+    index_ = nb::cast<int>(part(kind_ == Kind::result || kind_ == Kind::view ? 2 : 1));
+  }
+  if (kind_ == Kind::view) {
+    offset_ = nb::cast<int>(part(3));
+    shape_ = nb::cast<std::vector<int>>(part(4));
+  }
+}
+
+nb::object Recipe::build(const Call& call, std::span<PyObject* const> arguments) const {
+  const Ints& sizes = call.plan->registers;
+  switch (kind_) {
+    case Kind::result:
+      return wrap(object_, call.arrays[call.plan->program->inputs + index_]);
+    case Kind::view: {
+      const ArrayPtr& parent = call.arrays[index_];
+      Ints shape;
+      for (int size : shape_) shape.push_back(sizes[size]);
+      const DType dtype = parent->type->dtype;
+      auto type = std::make_shared<ArrayType>(std::move(shape), dtype);
+      return wrap(object_,
+                  make_view(parent, sizes[offset_] * size_of(dtype), std::move(type), call.recording));
+    }
+    case Kind::argument:
+      return nb::borrow(arguments[index_]);
+    case Kind::size:
+      return nb::int_(sizes[index_]);
+    case Kind::real:
+      return nb::float_(call.real_registers[index_]);
+    case Kind::constant:
+      return nb::borrow(object_);
+    default:
+      break;
+  }
+  nb::list items;
+  for (const Recipe& item : items_) items.append(item.build(call, arguments));
+  return object_.ptr() == reinterpret_cast<PyObject*>(&PyList_Type) ? std::move(items) : object_(items);
+}
+
+}  // namespace mxgluon::python

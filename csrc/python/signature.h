@@ -1,0 +1,50 @@
+// Splits a call's arguments into what selects a trace and what is fed to it. The walk has the order of
+// mxgluon/_core/engine/tree.py.
+#pragma once
+
+#include <memory_resource>
+
+#include "python/interpreter.h"
+#include "runtime/executable.h"
+
+namespace mxgluon::python {
+
+// What an int among the arguments is.
+enum class IntRole : uint8_t { fixed, real, size };
+
+struct IntRoles {
+  std::vector<IntRole> positional;
+  std::vector<std::pair<nb::object, IntRole>> named;
+};
+
+class Signature {
+ public:
+  // Fills `call`. With `roles`, also lists what each leaf became, for the tracer.
+  Signature(PyObject* args, PyObject* kwargs, const IntRoles& ints, Call& call, nb::list* roles = nullptr);
+
+  bool matches(std::span<const uint64_t> other_words, nb::handle other_objects) const;
+
+  std::pmr::vector<uint64_t> words;
+  std::pmr::vector<PyObject*> objects;  // compared with ==
+  std::pmr::vector<PyObject*> arrays;   // the Python objects of `call.arrays`
+  std::pmr::vector<PyObject*> kinds;    // types whose addresses are in `words`
+  size_t hash = 0;
+  bool diverts = false;  // a tracer, or something unhashable, is among the arguments
+
+ private:
+  enum class Tag : uint8_t { array, repeat, sequence, dict, slice, real, integral, size, integer, object };
+
+  void add(Tag tag, uint64_t payload = 0) { words.push_back(payload << 8 | static_cast<uint8_t>(tag)); }
+  void add_kind(PyObject* object);
+  void note(const char* role, size_t position);
+  void walk(PyObject* object, IntRole role, int depth);
+  void add_array(PyObject* object);
+  void add_real(Tag tag, double value);
+  bool add_integer(PyObject* object, IntRole role);
+  void add_object(PyObject* object);
+
+  Call& call_;
+  nb::list* roles_;
+};
+
+}  // namespace mxgluon::python

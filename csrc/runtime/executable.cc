@@ -1,0 +1,244 @@
+#include "runtime/executable.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <mutex>
+#include <set>
+
+#include "runtime/half.h"
+#include "runtime/recorded_call.h"
+#include "runtime/tape.h"
+#include "runtime/threads.h"
+
+namespace mxgluon {
+namespace {
+
+// Below this, handing over the host's lock costs more than the kernels.
+constexpr int64_t kUnlockBytes = 256 << 10;
+
+template <class T>
+uint64_t entry(T value) {
+  uint64_t bits = 0;
+  std::memcpy(&bits, &value, sizeof value);
+  return bits;
+}
+
+uint64_t encode(int64_t whole, double real, DType dtype) {
+  switch (dtype) {
+    case DType::f32:
+      return entry(static_cast<float>(real));
+    case DType::f64:
+      return entry(real);
+    case DType::f16:
+      return entry(float_to_half(static_cast<float>(real)));
+    case DType::bf16:
+      return entry(float_to_bfloat16(static_cast<float>(real)));
+    case DType::i8:
+    case DType::u8:
+      return entry(static_cast<uint8_t>(whole));
+    case DType::i32:
+      return entry(static_cast<int32_t>(whole));
+    case DType::i64:
+      return entry(whole);
+    default:
+      return entry(real != 0);
+  }
+}
+
+uint64_t encode(const Program::Scalar& scalar, const Call& call) {
+  using Source = Program::Scalar::Source;
+  if (scalar.source == Source::real) {
+    const double real = call.real_registers[scalar.index];
+    // An infinite bound on integers is the type's own.
+    const double limit = scalar.dtype == DType::i32 && std::isinf(real) ? INT32_MAX : 0x1p63 - 1024;
+    return encode(std::isnan(real) ? 0 : static_cast<int64_t>(std::clamp(real, -limit, limit)), real,
+                  scalar.dtype);
+  }
+  const int64_t whole = scalar.source == Source::size   ? call.plan->registers[scalar.index]
+                        : scalar.source == Source::seed ? call.random.seed
+                                                        : call.random.streams + scalar.index;
+  return encode(whole, static_cast<double>(whole), scalar.dtype);
+}
+
+// Kernels assume that distinct inputs are distinct memory, so one that overlaps a written one is copied.
+void separate_overlaps(const Program& program, std::span<ArrayPtr> inputs, std::span<std::byte*> addresses,
+                       std::vector<ArrayPtr>& copies) {
+  for (int i : program.written) inputs[i]->storage->marked = true;
+  size_t marked = 0;
+  for (const ArrayPtr& input : inputs) marked += input->storage->marked;
+  for (int i : program.written) inputs[i]->storage->marked = false;
+  if (marked == program.written.size()) return;
+  for (int j = 0; j < program.inputs; ++j) {
+    const Array& other = *inputs[j];
+    const bool overlaps = std::ranges::any_of(program.written, [&](int i) {
+      const Array& target = *inputs[i];
+      return target.storage == other.storage && target.offset < other.offset + other.type->bytes &&
+             other.offset < target.offset + target.type->bytes;
+    });
+    if (!overlaps || std::ranges::count(program.written, j)) continue;
+    copies.resize(inputs.size());
+    copies[j] = copy_to(other.device(), other);
+    addresses[j] = copies[j]->data();
+  }
+}
+
+}  // namespace
+
+Executable::Executable(Device& device) : program(std::make_shared<Program>()) { program->device = &device; }
+
+void Executable::finish() {
+  std::set<int> read_backward;
+  for (const Program::Buffer& buffer : program->buffers) {
+    const bool backward = program->steps[buffer.last].phase == Phase::backward;
+    if (buffer.space == Program::Space::external) {
+      if (backward && buffer.slot < program->first_head()) read_backward.insert(buffer.slot);
+      if (buffer.constant && buffer.slot < program->inputs) constants_.push_back(buffer.slot);
+    }
+    keeps_arena |= buffer.space == Program::Space::arena && backward &&
+                   program->steps[buffer.first].phase != Phase::backward;
+  }
+  saved.assign(read_backward.begin(), read_backward.end());
+  versions_.resize(constants_.size());
+}
+
+std::shared_ptr<const Plan> Executable::find_plan(std::span<const int64_t> sizes) {
+  size_t hash = 0;
+  for (int64_t size : sizes) hash = (hash ^ static_cast<size_t>(size)) * 0x9e3779b97f4a7c15 + 1;
+  const int threads = num_threads();
+  for (Entry& entry : plans_) {
+    if (entry.hash != hash || entry.threads != threads || !std::ranges::equal(entry.sizes, sizes)) continue;
+    entry.last_used = ++clock_;
+    return entry.plan;
+  }
+  Ints registers(program->sizes.code.size());
+  if (!program->sizes.evaluate(sizes, registers)) return nullptr;
+  auto plan = std::make_shared<Plan>(program, std::move(registers), false);
+  share_packed(*plan);
+  Entry entry{hash, Ints(sizes.begin(), sizes.end()), threads, plan, ++clock_};
+  // Larger programs keep fewer plans.
+  if (plans_.size() < std::clamp<size_t>(256 / (program->steps.size() + 1), 16, 64)) {
+    plans_.push_back(std::move(entry));
+  } else {
+    *std::ranges::min_element(plans_, {}, &Entry::last_used) = std::move(entry);
+  }
+  return plan;
+}
+
+void Executable::share_packed(Plan& plan) {
+  std::erase_if(packed_, [](const auto& entry) { return entry.second.expired(); });
+  for (size_t i = 0; i < plan.steps.size(); ++i) {
+    Plan::Step& step = plan.steps[i];
+    if (!step.kernel || step.kernel->packed_bytes == 0) continue;
+    std::weak_ptr<Packed>& known = packed_[{i, step.kernel->packed_format}];
+    step.packed = known.lock();
+    if (!step.packed)
+      known = step.packed = std::make_shared<Packed>(*program->device, step.kernel->packed_bytes);
+  }
+}
+
+bool Executable::accept(Call& call, Host& host) {
+  for (const auto& probe : probes) {
+    Call probing;
+    probing.arrays.assign(call.arrays.begin(), call.arrays.begin() + probe->program->inputs);
+    probing.sizes = call.sizes;
+    probing.reals = call.reals;
+    probing.random = call.random;
+    if (!probe->accept(probing, host)) return false;
+    probe->run(probing, host);
+    program->device->download(&call.sizes.emplace_back(), probing.arrays.back()->data(), sizeof(int64_t));
+  }
+  call.plan = find_plan(call.sizes);
+  call.real_registers.resize(program->reals.code.size());
+  return call.plan && program->reals.evaluate(call.reals, call.plan->registers, call.real_registers);
+}
+
+void Executable::refresh_constants(const Call& call, const Frame& frame) {
+  const Plan& plan = *call.plan;
+  Device& device = *program->device;
+  bool stale = generation_ == 0;
+  for (size_t i = 0; i < constants_.size() && !stale; ++i) {
+    const Storage& storage = *call.arrays[constants_[i]]->storage;
+    stale = storage.shared || storage.version != versions_[i];
+  }
+  if (!prepared_ && plan.prepared_bytes > 0) prepared_.emplace(device, plan.prepared_bytes);
+  frame.bases[Frame::kPrepared] = prepared_ ? prepared_->data() : nullptr;
+  if (stale) {
+    if (plan.end(Phase::prepare) > 0) {
+      if (!preparation_) preparation_ = std::make_unique<Plan>(program, plan.registers, true);
+      const Lease lease(nullptr, device, preparation_->arena_bytes);
+      const std::lock_guard lock(constants_mutex_);
+      frame.bases[Frame::kArena] = lease.data();
+      device.run(*preparation_, Phase::prepare, frame);
+      ++statistics_.preparations;
+    }
+    for (size_t i = 0; i < constants_.size(); ++i)
+      versions_[i] = call.arrays[constants_[i]]->storage->version;
+    ++generation_;
+  }
+  if (packed_.empty()) return;
+  for (const Plan::Step& step : plan.steps) {
+    if (!step.packed || step.packed->generation == generation_) continue;
+    const std::lock_guard lock(constants_mutex_);
+    device.activate();
+    plan.pack(step, frame.bases);
+    step.packed->generation = generation_;
+    ++statistics_.packings;
+  }
+}
+
+void Executable::run(Call& call, Host& host) {
+  const Program& p = *program;
+  const Plan& plan = *call.plan;
+  for (int i : p.written) {
+    const Array& array = *call.arrays[i];
+    if (call.recording && as_variable(array.base ? array.base->edge : array.edge)) {
+      throw Error(
+          "cannot write to an array that has a gradient (attach_grad) under autograd.record(); use pause()");
+    }
+  }
+  for (int i = 0; i < p.results; ++i)
+    call.arrays.push_back(make_array(*p.device, plan.externals[p.inputs + i]));
+  for (const Program::Scalar& scalar : p.scalars) call.scalars.push_back(encode(scalar, call));
+
+  std::pmr::vector<std::byte*> bases(Frame::kExternals + p.externals.size(), call.arrays.get_allocator());
+  std::ranges::transform(call.arrays, bases.begin() + Frame::kExternals, &Array::data);
+  for (const ArrayPtr& table : p.tables) bases.push_back(table->data());
+  std::vector<ArrayPtr> copies;
+  if (!p.written.empty()) {
+    separate_overlaps(p, std::span(call.arrays).first(p.inputs), std::span(bases).subspan(Frame::kExternals),
+                      copies);
+  }
+  const Frame frame{bases, call.scalars};
+  refresh_constants(call, frame);
+
+  Lease lease(call.shelf, *p.device, plan.arena_bytes);
+  const auto count_writes = [&] {
+    for (int i : p.written) ++call.arrays[i]->storage->version;
+  };
+  // Before, in case a kernel fails halfway; and after, in case another thread has packed the array meanwhile.
+  count_writes();
+  run_phase(call.plan, Phase::forward, lease, frame, host);
+  count_writes();
+  if (call.recording) record_call(shared_from_this(), call, copies, std::move(lease));
+}
+
+void Executable::run_phase(const std::shared_ptr<const Plan>& plan, Phase phase, const Lease& lease,
+                           const Frame& frame, Host& host) {
+  if (plan->begin(phase) == plan->end(phase)) return;
+  frame.bases[Frame::kArena] = lease.data();
+  Binding* binding = lease.binding(plan);
+  const auto work = [&] { binding ? binding->run(phase, frame) : program->device->run(*plan, phase, frame); };
+  const bool brief = plan->straight && plan->touched_bytes[static_cast<size_t>(phase)] < kUnlockBytes;
+  if (brief || plan->calls_back) return work();
+  host.unlocked([&] {
+    const std::shared_lock lock(constants_mutex_);
+    work();
+  });
+}
+
+Executable::Statistics Executable::statistics() const {
+  return {static_cast<int64_t>(plans_.size()), statistics_.preparations, statistics_.packings};
+}
+
+}  // namespace mxgluon

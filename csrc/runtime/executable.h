@@ -1,0 +1,89 @@
+// A program, with the plans and the prepared values that its calls have needed.
+#pragma once
+
+#include <memory_resource>
+#include <shared_mutex>
+
+#include "runtime/arena.h"
+#include "runtime/host.h"
+
+namespace mxgluon {
+
+// Everything that differs between the calls of one program.
+struct Call {
+  explicit Call(std::pmr::memory_resource* memory = std::pmr::get_default_resource())
+      : arrays(memory), sizes(memory), reals(memory), real_registers(memory), scalars(memory) {}
+
+  std::pmr::vector<ArrayPtr> arrays;  // the inputs; a run appends the results
+  std::pmr::vector<int64_t> sizes;    // the arguments of the size formula, and the key of the plan
+  std::pmr::vector<double> reals;
+  RandomState random;
+  bool recording = false;
+  std::shared_ptr<ArenaShelf> shelf;
+
+  // Set by `Executable::accept`.
+  std::shared_ptr<const Plan> plan;
+  std::pmr::vector<double> real_registers;
+  std::pmr::vector<uint64_t> scalars;
+};
+
+class Executable : public std::enable_shared_from_this<Executable> {
+ public:
+  struct Statistics {
+    int64_t plans = 0, preparations = 0, packings = 0;
+  };
+
+  explicit Executable(Device& device);
+
+  // Ends the building of `program`.
+  void finish();
+
+  // Whether the guards hold for this call. If so, finds or makes its plan.
+  bool accept(Call& call, Host& host);
+  // Runs the forward phase of an accepted call, and puts it on the tape if it has a backward.
+  void run(Call& call, Host& host);
+
+  // Runs a phase on a leased arena. `bases` needs only its external arrays set.
+  void run_phase(const std::shared_ptr<const Plan>& plan, Phase phase, const Lease& lease, const Frame& frame,
+                 Host& host);
+
+  Statistics statistics() const;
+
+  const std::shared_ptr<Program> program;
+  // A size that depends on data is the result of a probe: a program over the same inputs, which runs first.
+  std::vector<std::shared_ptr<Executable>> probes;
+  // Compiles the backward phase as a program of its own, from the retained arrays and the head gradients,
+  // given which of these have a history.
+  std::function<std::shared_ptr<Executable>(const std::vector<bool>&)> derive;
+
+  // Set by `finish`.
+  std::vector<int> saved;    // the inputs and results that the backward phase reads
+  bool keeps_arena = false;  // whether it reads any intermediate value
+
+ private:
+  struct Entry {
+    size_t hash;
+    Ints sizes;
+    int threads;
+    std::shared_ptr<const Plan> plan;
+    uint64_t last_used;
+  };
+
+  std::shared_ptr<const Plan> find_plan(std::span<const int64_t> sizes);
+  void share_packed(Plan& plan);
+  void refresh_constants(const Call& call, const Frame& frame);
+
+  std::vector<Entry> plans_;
+  uint64_t clock_ = 0;
+
+  std::vector<int> constants_;      // inputs that prepared or packed values are made from
+  std::vector<uint64_t> versions_;  // of those, when the values were made
+  uint64_t generation_ = 0;
+  std::optional<Storage> prepared_;
+  std::unique_ptr<Plan> preparation_;
+  std::map<std::pair<size_t, std::string>, std::weak_ptr<Packed>> packed_;
+  std::shared_mutex constants_mutex_;  // runs outside the host's lock share it
+  Statistics statistics_;
+};
+
+}  // namespace mxgluon

@@ -1,0 +1,179 @@
+#include "runtime/plan.h"
+
+#include <algorithm>
+
+namespace mxgluon {
+namespace {
+
+Ints read(const Program::Registers& wanted, const Ints& registers) {
+  Ints values(wanted.size());
+  std::ranges::transform(wanted, values.begin(), [&](int index) { return registers[index]; });
+  return values;
+}
+
+// The output of a reduction has its loop's shape, with zero strides on the reduced axes.
+bool is_empty(const TensorDesc& output) {
+  for (size_t axis = 0; axis < output.shape.size(); ++axis) {
+    if (output.shape[axis] == 0 && output.strides[axis] != 0) return true;
+  }
+  return false;
+}
+
+[[noreturn]] void rethrow_from(const Program::Step& step) {
+  try {
+    throw;
+  } catch (const IndexError& error) {
+    throw IndexError(step.origin + ": " + error.what());
+  } catch (const OutOfMemory& error) {
+    throw OutOfMemory(step.origin + ": " + error.what());
+  } catch (const Error& error) {
+    throw Error(step.origin + ": " + error.what());
+  }
+}
+
+KernelArgs arguments(const Plan::Step& step, std::span<void* const> pointers) {
+  const size_t inputs = step.source->inputs.size();
+  return {pointers.first(inputs), pointers.subspan(inputs, step.source->outputs.size()),
+          pointers[step.operands()], step.packed ? step.packed->storage.data() : nullptr};
+}
+
+void resolve(std::span<const Plan::Address> addresses, std::span<std::byte* const> bases, void** pointers) {
+  for (const auto& [base, offset] : addresses) {
+    *pointers++ = reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(bases[base]) + offset);
+  }
+}
+
+}  // namespace
+
+Plan::Plan(std::shared_ptr<const Program> source, Ints values, bool preparing)
+    : program(std::move(source)), registers(std::move(values)), steps(program->steps.size()) {
+  for (const Program::External& external : program->externals) {
+    externals.push_back(std::make_shared<ArrayType>(read(external.shape, registers), external.dtype));
+  }
+  for (size_t i = 0; i < steps.size(); ++i) {
+    const Program::Step& step = *(steps[i].source = &program->steps[i]);
+    std::fill(bounds_.begin() + static_cast<int>(step.phase) + 1, bounds_.end(), i + 1);
+    if ((step.phase == Phase::prepare) != preparing) continue;
+    try {
+      make_kernel(i);
+    } catch (const Error&) {
+      rethrow_from(step);
+    }
+  }
+  assign_addresses(preparing);
+}
+
+void Plan::make_kernel(size_t index) {
+  Step& step = steps[index];
+  const Program::Step& source = *step.source;
+  KernelSpec spec{source.kernel, {}, {}, source.fixed_attrs};
+  for (const auto& [name, wanted] : source.size_attrs) spec.attrs.emplace(name, read(wanted, registers));
+  if (source.kernel == "jump") {
+    step.target = static_cast<int>(spec.integer("target"));
+    straight = false;
+    return;
+  }
+  const auto describe = [&](const Program::Operand& operand) {
+    const Program::Buffer& buffer = program->buffers[operand.buffer];
+    TensorDesc desc{buffer.dtype, read(operand.shape, registers), read(operand.strides, registers),
+                    buffer.constant && source.phase != Phase::prepare};
+    int64_t& touched = touched_bytes[static_cast<size_t>(source.phase)];
+    touched += std::min(ArrayType(desc.shape, desc.dtype).bytes, INT64_MAX / 2 - touched);
+    return desc;
+  };
+  std::ranges::transform(source.inputs, std::back_inserter(spec.inputs), describe);
+  std::ranges::transform(source.outputs, std::back_inserter(spec.outputs), describe);
+  if (std::ranges::all_of(spec.outputs, is_empty)) return;
+  step.kernel =
+      source.callback ? source.callback(spec, *program->device) : program->device->make_kernel(spec);
+  if (source.callback) calls_back = true, straight = false;
+}
+
+void Plan::assign_addresses(bool preparing) {
+  using Space = Program::Space;
+  // A prepared value that only preparation reads needs no lasting place.
+  const auto lasts = [&](const Program::Buffer& buffer) {
+    return buffer.space == Space::prepared && static_cast<size_t>(buffer.last) >= end(Phase::prepare);
+  };
+  std::vector<Address> places(program->buffers.size());
+  for (size_t i = 0; i < places.size(); ++i) {
+    const Program::Buffer& buffer = program->buffers[i];
+    const int64_t bytes = checked_product(registers[buffer.size], size_of(buffer.dtype));
+    if (buffer.space == Space::external) {
+      places[i] = {Frame::kExternals + buffer.slot, 0};
+    } else if (buffer.space == Space::scalars) {
+      places[i] = {Frame::kScalars, buffer.slot * int64_t{sizeof(uint64_t)}};
+    } else if (lasts(buffer)) {
+      places[i] = {Frame::kPrepared, prepared_bytes};
+      prepared_bytes += (bytes + kAlignment - 1) / kAlignment * kAlignment;
+    } else if ((buffer.space == Space::prepared) == preparing) {
+      allocations.push_back({bytes, buffer.first, buffer.last});
+      allocated_buffers.push_back(static_cast<int>(i));
+    }
+  }
+  for (int i = 0; i < static_cast<int>(steps.size()); ++i) {
+    if (!steps[i].kernel || steps[i].kernel->scratch_bytes == 0) continue;
+    allocations.push_back({steps[i].kernel->scratch_bytes, i, i});
+    allocated_buffers.push_back(-1);
+  }
+  arena_bytes = place(allocations);
+
+  Ints scratch(steps.size());
+  for (size_t i = 0; i < allocations.size(); ++i) {
+    const int buffer = allocated_buffers[i];
+    (buffer < 0 ? scratch[allocations[i].first] : places[buffer].offset) = allocations[i].offset;
+  }
+  for (size_t i = 0; i < steps.size(); ++i) {
+    steps[i].first = addresses.size();
+    for (const auto* operands : {&steps[i].source->inputs, &steps[i].source->outputs}) {
+      for (const Program::Operand& operand : *operands) {
+        const int64_t shift = registers[operand.offset] * size_of(program->buffers[operand.buffer].dtype);
+        addresses.push_back({places[operand.buffer].base, places[operand.buffer].offset + shift});
+      }
+    }
+    addresses.push_back({Frame::kArena, scratch[i]});
+  }
+}
+
+template <class Resolve>
+void Plan::execute(Phase phase, Resolve pointers_of) const {
+  size_t next = begin(phase);
+  try {
+    while (next < end(phase)) {
+      const Step& step = steps[next];
+      bool goes_on = step.target < 0;
+      if (step.kernel) {
+        step.kernel->run(arguments(step, pointers_of(step)));
+      } else if (!goes_on && step.operands() > 0) {
+        program->device->download(&goes_on, pointers_of(step)[0], 1);
+      }
+      next = goes_on ? next + 1 : step.target;
+    }
+  } catch (const Error&) {
+    rethrow_from(*steps[next].source);
+  }
+}
+
+void Plan::run(Phase phase, std::span<std::byte* const> bases) const {
+  std::array<void*, 64> few;
+  std::vector<void*> many;
+  execute(phase, [&](const Step& step) {
+    const size_t count = step.operands() + 1;
+    if (count > few.size()) many.resize(count);
+    void** pointers = count > few.size() ? many.data() : few.data();
+    resolve(std::span(addresses).subspan(step.first, count), bases, pointers);
+    return std::span<void* const>(pointers, count);
+  });
+}
+
+void Plan::run_bound(Phase phase, std::span<void* const> pointers) const {
+  execute(phase, [&](const Step& step) { return pointers.subspan(step.first); });
+}
+
+void Plan::pack(const Step& step, std::span<std::byte* const> bases) const {
+  std::vector<void*> pointers(step.operands() + 1);
+  resolve(std::span(addresses).subspan(step.first, step.operands()), bases, pointers.data());
+  step.kernel->pack(arguments(step, pointers));
+}
+
+}  // namespace mxgluon

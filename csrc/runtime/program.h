@@ -1,0 +1,70 @@
+// A compiled trace: kernel calls over buffers, with every size still a register of a formula.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "runtime/array.h"
+#include "runtime/formula.h"
+
+namespace mxgluon {
+
+struct Program {
+  using Registers = std::vector<int>;
+
+  enum class Space : uint8_t { arena, prepared, scalars, external };
+  struct Buffer {
+    Space space;
+    int slot;  // which scalar or external array
+    int size;  // a register, in elements
+    DType dtype;
+    bool constant;
+    int first, last;  // the steps between which it is alive
+  };
+  struct Operand {
+    int buffer, offset;
+    Registers shape, strides;
+  };
+  // The kernel "jump" goes to the step `target`: always, or if its one input, a bool, is false.
+  struct Step {
+    std::string kernel;
+    std::vector<Operand> inputs, outputs;
+    std::map<std::string, Registers> size_attrs;
+    std::map<std::string, Attribute, std::less<>> fixed_attrs;
+    Phase phase;
+    std::string origin;
+    // Makes the kernel of a step that calls back into the host language, in place of the device.
+    std::function<KernelPtr(const KernelSpec&, Device&)> callback;
+  };
+  struct Scalar {
+    enum class Source : uint8_t { size, real, seed, stream } source;
+    int index;  // a register, or the stream's distance from the call's first
+    DType dtype;
+  };
+  struct External {
+    Registers shape;
+    DType dtype;
+  };
+
+  Device* device = nullptr;
+  Formula sizes, reals;
+  std::vector<Buffer> buffers;
+  std::vector<Step> steps;  // in order of phase
+  std::vector<Scalar> scalars;
+
+  // Numbered in this order: inputs, results, head gradients, gradients, and then `tables`.
+  std::vector<External> externals;
+  std::vector<ArrayPtr> tables;
+  int inputs = 0, results = 0;
+  std::vector<int> written;   // the inputs that the forward phase changes
+  std::vector<int> heads;     // the result or written input that each head gradient is for
+  std::vector<int> reached;   // the input that each gradient is for
+  std::vector<int> retained;  // the externals that a differentiable backward is computed from
+  int streams = 0;            // of random numbers
+
+  int first_head() const { return inputs + results; }
+  int first_gradient() const { return first_head() + static_cast<int>(heads.size()); }
+};
+
+}  // namespace mxgluon

@@ -1,0 +1,178 @@
+#include "runtime/recorded_call.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "runtime/tape.h"
+#include "runtime/views.h"
+
+namespace mxgluon {
+namespace {
+
+// It holds the storage and not the array, which would hold this node in turn.
+struct Saved {
+  int slot;
+  std::shared_ptr<Storage> storage;
+  int64_t offset;
+  uint64_t version;
+};
+
+class CallNode final : public TapeNode {
+ public:
+  CallNode(std::vector<Edge> edges, std::shared_ptr<Executable> executable, const Call& call,
+           std::span<const ArrayPtr> stand_ins, Lease lease)
+      : TapeNode(std::move(edges), executable->program->heads.size()),
+        executable_(std::move(executable)),
+        plan_(call.plan),
+        shelf_(call.shelf),
+        scalars_(call.scalars.begin(), call.scalars.end()),
+        sizes_(call.sizes.begin(), call.sizes.end()),
+        reals_(call.reals.begin(), call.reals.end()),
+        random_(call.random) {
+    if (executable_->keeps_arena) lease_.emplace(std::move(lease));
+    saved_.reserve(executable_->saved.size() + program().retained.size());
+    for (const auto* slots : {&std::as_const(executable_->saved), &program().retained}) {
+      for (int slot : *slots) {
+        const bool copied = slot < std::ssize(stand_ins) && stand_ins[slot];
+        const Array& array = copied ? *stand_ins[slot] : *call.arrays[slot];
+        saved_.push_back({slot, array.storage, array.offset, array.storage->version});
+      }
+    }
+  }
+
+  void check(const BackwardOptions& options) const override {
+    for (const Saved& saved : needed(options)) {
+      // What a retained input held before the call overwrote it is gone.
+      const bool overwritten = options.create_graph && std::ranges::count(program().written, saved.slot);
+      if (saved.storage->version == saved.version && !overwritten) continue;
+      throw Error("an array that the gradient of " + reader_of(saved.slot) +
+                  " needs was changed in place after it was recorded; work on a copy");
+    }
+  }
+
+  void backward(std::span<const ArrayPtr> given, std::span<ArrayPtr> gradients,
+                const BackwardOptions& options, Host& host) override {
+    const Program& p = program();
+    std::vector<ArrayPtr> heads(given.begin(), given.end());
+    for (size_t i = 0; i < heads.size(); ++i) {
+      if (!heads[i]) heads[i] = make_zeros(*p.device, plan_->externals[p.first_head() + i]);
+    }
+    if (options.create_graph) return run_derived(heads, gradients, host);
+
+    std::vector<std::byte*> bases(Frame::kExternals + p.externals.size());
+    const auto externals = bases.begin() + Frame::kExternals;
+    // Another thread may release this node while the kernels run.
+    const std::vector<Saved> held(needed(options).begin(), needed(options).end());
+    for (const Saved& saved : held) externals[saved.slot] = saved.storage->data() + saved.offset;
+    std::ranges::transform(heads, externals + p.first_head(), &Array::data);
+    for (size_t i = 0; i < gradients.size(); ++i) {
+      if (!gradients[i]) gradients[i] = make_array(*p.device, plan_->externals[p.first_gradient() + i]);
+      externals[p.first_gradient() + i] = gradients[i]->data();
+    }
+    for (const ArrayPtr& table : p.tables) bases.push_back(table->data());
+    const Lease lease = backward_lease(options.retain_graph);
+    executable_->run_phase(plan_, Phase::backward, lease, {bases, scalars_}, host);
+  }
+
+  void release() override {
+    TapeNode::release();
+    saved_.clear();
+    lease_.reset();
+  }
+
+ private:
+  const Program& program() const { return *executable_->program; }
+
+  std::span<const Saved> needed(const BackwardOptions& options) const {
+    const size_t first_retained = executable_->saved.size();
+    return options.create_graph ? std::span(saved_).subspan(first_retained)
+                                : std::span(saved_).first(first_retained);
+  }
+
+  std::string reader_of(int slot) const {
+    for (const Program::Buffer& buffer : program().buffers) {
+      if (buffer.space == Program::Space::external && buffer.slot == slot)
+        return program().steps[buffer.last].origin;
+    }
+    return "a recorded call";
+  }
+
+  // The backward phase reuses the memory of the values that it has consumed, so a retained graph runs on a
+  // copy.
+  Lease backward_lease(bool retain) {
+    if (lease_ && !retain) {
+      Lease lease = std::move(*lease_);
+      release();
+      return lease;
+    }
+    Lease lease(shelf_, *program().device, plan_->arena_bytes);
+    if (lease_) program().device->copy(lease.data(), lease_->data(), plan_->arena_bytes);
+    return lease;
+  }
+
+  Edge history_of(int slot) {
+    const Program& p = program();
+    const auto& slots = slot < p.inputs ? p.reached : p.heads;
+    const auto position = static_cast<int>(std::ranges::find(slots, slot) - slots.begin());
+    if (position == std::ssize(slots)) return {};
+    return slot < p.inputs ? inputs[position] : Edge{shared_from_this(), position};
+  }
+
+  void run_derived(std::span<const ArrayPtr> heads, std::span<ArrayPtr> gradients, Host& host) {
+    Call call;
+    for (const Saved& saved : needed({.create_graph = true})) {
+      call.arrays.push_back(
+          std::make_shared<Array>(plan_->externals[saved.slot], saved.storage, saved.offset));
+      call.arrays.back()->edge = history_of(saved.slot);
+    }
+    call.arrays.insert(call.arrays.end(), heads.begin(), heads.end());
+    std::vector<bool> varies;
+    for (const ArrayPtr& array : call.arrays) {
+      refresh_history(*array);
+      varies.push_back(static_cast<bool>(array->edge));
+    }
+    call.sizes.assign(sizes_.begin(), sizes_.end());
+    call.reals.assign(reals_.begin(), reals_.end());
+    call.random = random_;
+    call.recording = true;
+    const std::shared_ptr<Executable> derived = executable_->derive(varies);
+    if (!derived->accept(call, host))
+      throw Error("a higher-order gradient does not fit the sizes of its call");
+    derived->run(call, host);
+    std::copy(call.arrays.end() - std::ssize(gradients), call.arrays.end(), gradients.begin());
+  }
+
+  const std::shared_ptr<Executable> executable_;
+  const std::shared_ptr<const Plan> plan_;
+  const std::shared_ptr<ArenaShelf> shelf_;
+  const std::vector<uint64_t> scalars_;
+  const Ints sizes_;
+  const std::vector<double> reals_;
+  const RandomState random_;
+  std::vector<Saved> saved_;  // what the backward phase reads, and then the retained arrays
+  std::optional<Lease> lease_;
+};
+
+}  // namespace
+
+void record_call(std::shared_ptr<Executable> executable, Call& call, std::span<const ArrayPtr> stand_ins,
+                 Lease lease) {
+  const Program& program = *executable->program;
+  std::shared_ptr<TapeNode> node;
+  if (!program.heads.empty()) {
+    std::vector<Edge> edges;
+    edges.reserve(program.reached.size());
+    for (int input : program.reached) edges.push_back(call.arrays[input]->edge);
+    node = std::make_shared<CallNode>(std::move(edges), executable, call, stand_ins, std::move(lease));
+  }
+  for (int input : program.written) {
+    const auto head = std::ranges::find(program.heads, input);
+    const auto index = static_cast<int>(head - program.heads.begin());
+    record_write(*call.arrays[input], head == program.heads.end() ? Edge{} : Edge{node, index});
+  }
+  for (int i = 0; i < std::ssize(program.heads); ++i) {
+    if (program.heads[i] >= program.inputs) call.arrays[program.heads[i]]->edge = {node, i};
+  }
+}
+
+}  // namespace mxgluon

@@ -1,0 +1,201 @@
+#include "runtime/tape.h"
+
+#include <algorithm>
+#include <atomic>
+#include <unordered_map>
+
+#include "runtime/views.h"
+
+namespace mxgluon {
+namespace {
+
+std::atomic<uint64_t> next_serial;
+
+// One pass backwards over the nodes that the heads depend on.
+class Sweep {
+ public:
+  Sweep(std::span<const ArrayPtr> heads, const BackwardOptions& options, Host& host)
+      : options_(options), host_(host) {
+    for (const ArrayPtr& head : heads) {
+      if (head->edge && head->edge.node->released) fail_released();
+      refresh_history(*head);
+      if (!head->edge) {
+        throw Error(
+            "cannot differentiate an array that was not computed under autograd.record() from arrays that "
+            "have a gradient (attach_grad)");
+      }
+      visit(head->edge);
+    }
+    for (size_t i = 0; i < order_.size(); ++i) {
+      for (const Edge& edge : order_[i]->node->inputs) visit(edge);
+    }
+    std::ranges::sort(order_, std::greater{}, [](const State* state) { return state->node->serial; });
+  }
+
+  // Runs only the nodes that lie between the heads and `wanted`.
+  void aim_at(std::span<const ArrayPtr> wanted) {
+    for (State* state : order_) state->runs = false;
+    for (const ArrayPtr& array : wanted) {
+      if (State* state = find(array->edge)) state->wanted = true;
+    }
+    for (auto it = order_.rbegin(); it != order_.rend(); ++it) {
+      (*it)->runs = std::ranges::any_of((*it)->node->inputs, [&](const Edge& edge) {
+        return edge && (find(edge)->runs || find(edge)->wanted);
+      });
+    }
+  }
+
+  void run(std::span<const ArrayPtr> heads, std::span<const ArrayPtr> head_gradients) {
+    // Everything is checked first, so that a failure leaves every gradient as it was.
+    for (const State* state : order_) {
+      if (state->node->released) fail_released();
+      if (state->runs) state->node->check(options_);
+    }
+    for (size_t i = 0; i < heads.size(); ++i)
+      deliver(heads[i]->edge, first_gradient(heads[i], head_gradients[i]));
+    // Variables come last: a node may still have to read a gradient buffer that one will overwrite.
+    std::ranges::stable_partition(order_, [](const State* state) { return !state->variable; });
+    for (State* state : order_) {
+      if (state->runs) step(*state);
+    }
+  }
+
+  ArrayPtr gradient(const Edge& edge) {
+    const State* state = find(edge);
+    return state ? state->gradients[edge.index] : nullptr;
+  }
+
+ private:
+  struct State {
+    std::shared_ptr<TapeNode> node;
+    Variable* variable = nullptr;
+    std::vector<ArrayPtr> gradients;
+    int arrivals = 0;
+    bool runs = true, wanted = false;
+  };
+
+  [[noreturn]] static void fail_released() {
+    throw Error("an earlier backward has freed this graph; give that one retain_graph=True");
+  }
+
+  State* find(const Edge& edge) {
+    const auto found = states_.find(edge.node.get());
+    return found == states_.end() ? nullptr : &found->second;
+  }
+
+  void visit(const Edge& edge) {
+    if (!edge) return;
+    State& state = states_[edge.node.get()];
+    if (state.arrivals++ > 0) return;
+    state.node = edge.node;
+    state.variable = as_variable(edge);
+    state.gradients.resize(edge.node->outputs);
+    order_.push_back(&state);
+  }
+
+  ArrayPtr first_gradient(const ArrayPtr& head, const ArrayPtr& given) {
+    if (!given) return host_.ones_like(detach(*head));
+    if (given->type->shape != head->type->shape || given->type->dtype != head->type->dtype ||
+        &given->device() != &head->device()) {
+      throw Error("a head gradient must have the shape, dtype and device of its head");
+    }
+    // A gradient buffer given as a head gradient must outlast the writes to it.
+    for (const State* state : order_) {
+      if (state->variable && state->variable->grad->storage == given->storage) {
+        return move_to(given->device(), given, options_.create_graph);
+      }
+    }
+    return given;
+  }
+
+  void deliver(const Edge& edge, ArrayPtr gradient) {
+    if (!edge || !gradient) return;
+    ArrayPtr& total = find(edge)->gradients[edge.index];
+    total = total ? host_.add(total, gradient) : std::move(gradient);
+  }
+
+  // A variable's only gradient is computed straight into its buffer, unless a node has saved that.
+  ArrayPtr destination(const Edge& edge) {
+    const State* state = find(edge);
+    const bool direct = state && state->variable && state->runs && state->arrivals == 1 &&
+                        !state->variable->accumulates && !options_.create_graph &&
+                        state->variable->grad->storage.use_count() == 1;
+    return direct ? state->variable->grad : nullptr;
+  }
+
+  void step(State& state) {
+    TapeNode& node = *state.node;
+    if (std::ranges::any_of(state.gradients, [](const ArrayPtr& g) { return g != nullptr; })) {
+      if (node.released) fail_released();
+      const std::vector<Edge> inputs = node.inputs;
+      std::vector<ArrayPtr> gradients(inputs.size());
+      std::ranges::transform(inputs, gradients.begin(), [&](const Edge& edge) { return destination(edge); });
+      node.backward(state.gradients, gradients, options_, host_);
+      for (size_t i = 0; i < inputs.size(); ++i) deliver(inputs[i], std::move(gradients[i]));
+    }
+    if (!state.wanted) state.gradients.clear();
+    if (!options_.retain_graph) node.release();
+  }
+
+  const BackwardOptions& options_;
+  Host& host_;
+  std::unordered_map<const TapeNode*, State> states_;
+  std::vector<State*> order_;
+};
+
+}  // namespace
+
+TapeNode::TapeNode(std::vector<Edge> inputs, size_t outputs)
+    : inputs(std::move(inputs)), outputs(outputs), serial(next_serial++) {}
+
+TapeNode::~TapeNode() {
+  // A long chain would overflow the stack if each node destroyed the next.
+  std::vector<Edge> pending = std::move(inputs);
+  while (!pending.empty()) {
+    const Edge edge = std::move(pending.back());
+    pending.pop_back();
+    if (edge.node.use_count() != 1) continue;
+    std::ranges::move(edge.node->inputs, std::back_inserter(pending));
+    edge.node->inputs.clear();
+  }
+}
+
+void TapeNode::release() {
+  inputs.clear();
+  released = true;
+}
+
+void Variable::backward(std::span<const ArrayPtr> heads, std::span<ArrayPtr>, const BackwardOptions&,
+                        Host& host) {
+  const ArrayPtr total = accumulates ? host.add(grad, heads[0]) : heads[0];
+  copy_contents(*grad, *total);
+  fresh = true;
+}
+
+Variable* as_variable(const Edge& edge) { return dynamic_cast<Variable*>(edge.node.get()); }
+
+void backward(std::span<const ArrayPtr> heads, std::span<const ArrayPtr> head_gradients,
+              const BackwardOptions& options, Host& host) {
+  Sweep(heads, options, host).run(heads, head_gradients);
+}
+
+std::vector<ArrayPtr> gradients(std::span<const ArrayPtr> heads, std::span<const ArrayPtr> head_gradients,
+                                std::span<const ArrayPtr> wanted, const BackwardOptions& options,
+                                Host& host) {
+  Sweep sweep(heads, options, host);
+  for (const ArrayPtr& array : wanted) refresh_history(*array);
+  sweep.aim_at(wanted);
+  std::vector<Edge> edges;
+  for (const ArrayPtr& array : wanted) edges.push_back(array->edge);
+  sweep.run(heads, head_gradients);
+  std::vector<ArrayPtr> found;
+  for (const Edge& edge : edges) {
+    // A gradient that only passed through is still the caller's head gradient, or another result.
+    ArrayPtr gradient = sweep.gradient(edge);
+    const bool shared = gradient && (gradient.use_count() > 2 || gradient->storage.use_count() > 1);
+    found.push_back(shared ? move_to(gradient->device(), gradient, options.create_graph) : gradient);
+  }
+  return found;
+}
+
+}  // namespace mxgluon

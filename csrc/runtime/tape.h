@@ -1,0 +1,58 @@
+// The record of calls that gradients flow back through.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "runtime/host.h"
+
+namespace mxgluon {
+
+struct BackwardOptions {
+  bool retain_graph = false;
+  bool create_graph = false;  // the gradients get a history of their own
+};
+
+class TapeNode : public std::enable_shared_from_this<TapeNode> {
+ public:
+  TapeNode(std::vector<Edge> inputs, size_t outputs);
+  virtual ~TapeNode();
+
+  // Throws if `backward` could not give the right gradients.
+  virtual void check(const BackwardOptions& /*options*/) const {}
+  // `heads` has a gradient, or null, for each output. `gradients` has an entry for each input: null, or
+  // memory that the node may write that gradient to. It leaves the gradients there.
+  virtual void backward(std::span<const ArrayPtr> heads, std::span<ArrayPtr> gradients,
+                        const BackwardOptions& options, Host& host) = 0;
+  // Frees what only `backward` needs. The outputs count as constants from then on.
+  virtual void release();
+
+  std::vector<Edge> inputs;
+  const size_t outputs;
+  const uint64_t serial;  // larger than those of its inputs
+  bool released = false;
+};
+
+// Where gradients end.
+class Variable final : public TapeNode {
+ public:
+  Variable(ArrayPtr grad, bool accumulates)
+      : TapeNode({}, 1), grad(std::move(grad)), accumulates(accumulates) {}
+  void backward(std::span<const ArrayPtr> heads, std::span<ArrayPtr>, const BackwardOptions&, Host&) override;
+  void release() override {}
+
+  const ArrayPtr grad;
+  const bool accumulates;
+  bool fresh = false;
+};
+
+Variable* as_variable(const Edge& edge);
+
+// A null head gradient stands for ones.
+void backward(std::span<const ArrayPtr> heads, std::span<const ArrayPtr> head_gradients,
+              const BackwardOptions& options, Host& host);
+// Gives the gradients of `wanted`, null where there is none, and leaves every variable's buffer alone.
+std::vector<ArrayPtr> gradients(std::span<const ArrayPtr> heads, std::span<const ArrayPtr> head_gradients,
+                                std::span<const ArrayPtr> wanted, const BackwardOptions& options, Host& host);
+
+}  // namespace mxgluon

@@ -1,0 +1,94 @@
+"""From a graph of primitives to a native program."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from ..backends import backend_for
+from ..backends.lowering import Lowering
+from ..backends.operand import Buffer, Operand, Space, dense_strides
+from ..graph import Graph, Phase, Value, extract
+from ..transforms import differentiate
+from .array import Array, from_numpy
+from .assemble import Assembler
+from .context import context_of
+from .lifetimes import deliver, measure, reuse_in_place
+
+
+def _external(slot: int, value: Value, constant: bool) -> Operand:
+    buffer = Buffer(Space.EXTERNAL, value.size, value.dtype, slot, constant)
+    return Operand(buffer, value.shape, dense_strides(value.shape))
+
+
+def _make_derivable(
+    assembler: Assembler, kept: Sequence[Value], heads: Sequence[Value], gradients: Sequence[Value]
+) -> None:
+    """Lets the backward phase be compiled again, as a function of the inputs and results that it depends on."""
+    slots = {value: slot for slot, value in reversed(list(enumerate(kept)))}
+    _, needed = Graph.search(gradients, slots.__contains__)
+    retained = sorted(slots[value] for value in needed if value in slots)
+    device, symbols = assembler.device, assembler.symbols
+
+    @functools.lru_cache(maxsize=8)
+    def derive(varies: tuple[bool, ...]) -> Any:
+        derived = Assembler(device, symbols)
+        graph = extract([*(kept[slot] for slot in retained), *heads], gradients)
+        build(derived, graph, wanted=[i for i, flag in enumerate(varies) if flag])
+        return derived.program
+
+    assembler.program.derivable(retained, lambda varies: derive(tuple(varies)))
+
+
+def build(
+    assembler: Assembler,
+    graph: Graph,
+    *,
+    written: Sequence[int] = (),
+    wanted: Sequence[int] = (),
+    parameters: Collection[int] = (),
+    streams: int = 0,
+) -> list[int]:
+    """Fills in the assembler's program, and gives for each of its buffers how many values use it in turn.
+
+    The graph's last outputs are the new values of the inputs in `written`. The inputs in `wanted` get gradients,
+    and those in `parameters` seldom change.
+    """
+    count, results = len(graph.inputs), len(graph.outputs) - len(written)
+    # External arrays are numbered: inputs, results, head gradients, gradients, and tables.
+    output_slots = [*range(count, count + results), *written]
+    graph, heads, reached = differentiate(graph, wanted) if wanted else (graph, [], [])
+    kept = [*graph.inputs[:count], *graph.outputs[:results]]
+    head_values, gradients = graph.inputs[count:], graph.outputs[len(output_slots) :]
+    # A pending backward must find what its forward saw, so only a program without one keeps prepared values.
+    steady = set() if heads else set(parameters).difference(written)
+    externals = [
+        _external(slot, x, slot in steady) for slot, x in enumerate([*kept, *head_values, *gradients])
+    ]
+    first_gradient = len(kept) + len(heads)
+    if heads:
+        _make_derivable(assembler, kept, head_values, gradients)
+
+    lowering: Lowering = backend_for(assembler.device.kind).Backend(assembler.device)
+    graph = lowering.optimize(graph, {graph.inputs[i] for i in steady})
+    inputs = externals[:count] + externals[len(kept) : first_gradient]
+    outputs = lowering.lower(graph, inputs, {externals[i].buffer for i in written})
+    targets = [(externals[slot], Phase.FORWARD) for slot in output_slots]
+    targets += [(gradient, Phase.BACKWARD) for gradient in externals[first_gradient:]]
+    steps = deliver(lowering, [(output, *target) for output, target in zip(outputs, targets, strict=True)])
+    reuse_in_place(steps)
+
+    program = assembler.program
+    for operand in externals:
+        program.external(assembler.sizes(operand.shape), operand.dtype.code)
+    for buffer, table in lowering.tables:
+        buffer.slot = program.table(from_numpy(Array, table, context_of(assembler.device)))
+    lifetimes = measure(steps)
+    assembler.write(lifetimes, steps, lowering.scalars)
+    program.finish(count, results, list(written), [output_slots[i] for i in heads], reached, streams)
+
+    tenants = dict.fromkeys(lifetimes, 0)
+    for buffer in {y.buffer for step in steps for y in step.outputs}:
+        tenants[buffer.root] += 1
+    return list(tenants.values())

@@ -1,0 +1,42 @@
+"""The random streams that initializers draw from.
+
+Deferred initialization falls between two dropouts in an eager call, but before both in a hybridized one. Weights
+therefore have a range of streams to themselves, so that a seed gives the same weights and masks either way.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Iterator
+
+from ... import _native
+
+_FIRST = 1 << 62
+_lock = threading.RLock()
+_next = _FIRST
+
+
+def rewind() -> None:
+    """Starts again from the first stream, as seeding must."""
+    global _next
+    _next = _FIRST
+
+
+@contextlib.contextmanager
+def drawing_weights() -> Iterator[None]:
+    """A scope in which random operators use these streams. One thread at a time is inside."""
+    global _next
+    with _lock:
+        seed, outer = _native.random_state()
+        if outer >= _FIRST:
+            yield
+            return
+        _native.set_random_state(seed, _next)
+        try:
+            yield
+        finally:
+            seed, streams = _native.random_state()
+            if streams >= _FIRST:  # Otherwise the generator was seeded meanwhile.
+                _next = streams
+                _native.set_random_state(seed, outer)

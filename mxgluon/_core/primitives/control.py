@@ -1,0 +1,222 @@
+"""Branches and loops. Their bodies are graphs of their own, whose last inputs are the outer values they read.
+
+A gradient runs the body again rather than keep its intermediate values.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ..errors import DTypeError, ShapeError
+from ..graph import Graph, Size, Type, Value, active_trace, extract, inline, next_serial
+from ..graph.dtype import boolean, int64
+from .base import primitive
+from .elementwise import bit_and
+from .layout import reshape, zeros_like
+from .reverse import backpropagate
+from .sources import scalar
+
+Values = Sequence[Value]
+
+
+def _fresh(values: Sequence[Value | Type]) -> list[Value]:
+    return [Value(value.shape, value.dtype) for value in values]
+
+
+def _close(parameters: Values, bodies: Sequence[Values], since: int) -> tuple[list[Graph], list[Value]]:
+    """Makes a graph of each body. What they read from before the serial number `since` becomes further inputs."""
+    outputs = [y for body in bodies for y in body]
+    _, found = Graph.search(outputs, lambda value: value.node is None or value.node.serial < since)
+    own = set(parameters)
+    outer = [value for value in found if value not in own]
+    return [extract([*parameters, *outer], body) for body in bodies], outer
+
+
+def _check_alike(what: str, first: Values, second: Values) -> None:
+    if len(first) != len(second) or any(a.shape != b.shape for a, b in zip(first, second, strict=True)):
+        raise ShapeError(f"{what} must have the same shapes, but got {list(first)} and {list(second)}")
+    if any(a.dtype is not b.dtype for a, b in zip(first, second, strict=True)):
+        raise DTypeError(f"{what} must have the same dtypes, but got {list(first)} and {list(second)}")
+
+
+def _flag(value: Value) -> Value:
+    if value.dtype is not boolean:
+        raise DTypeError(f"expected a bool condition, but got {value.dtype}")
+    if value.size != 1:
+        raise ShapeError(f"expected a condition of one element, but got the shape {value.shape}")
+    return reshape(value, ())
+
+
+def _several(values: Any) -> list[Any]:
+    return list(values) if isinstance(values, tuple) else [values]
+
+
+def _pull_back(body: Graph, inputs: Values, heads: Sequence[Value | None]) -> list[Value]:
+    """The gradients of the floating-point `inputs` of `body`."""
+    # Through stand-ins, so that the walk stops at the inputs and one value given twice counts as two.
+    stand_ins, pairs = _fresh(inputs), [(i, g) for i, g in enumerate(heads) if g is not None]
+    seeds = _fresh([g for _, g in pairs])
+    outputs = inline(body, stand_ins)
+    floats = [x for x in stand_ins if x.dtype.is_float]
+    found = backpropagate(Graph(stand_ins, [outputs[i] for i, _ in pairs]), floats, seeds)
+    gradients = [found[x] if x in found else zeros_like(x) for x in floats]
+    return inline(Graph([*stand_ins, *seeds], gradients), [*inputs, *(g for _, g in pairs)])
+
+
+def _spread(inputs: Values, gradients: Values) -> list[Value | None]:
+    remaining = iter(gradients)
+    return [next(remaining) if x.dtype.is_float else None for x in inputs]
+
+
+@primitive
+def cond_p(flag: Value, *operands: Value, branches: tuple[Graph, Graph]) -> list[Type]:
+    return [y.type for y in branches[0].outputs]
+
+
+@cond_p.define_gradient
+def _(g: Any, y: Any, flag: Value, *operands: Value, branches: tuple[Graph, Graph]) -> list[Value | None]:
+    heads = _several(g)
+    taken = cond(
+        flag,
+        lambda: _pull_back(branches[0], operands, heads),
+        lambda: _pull_back(branches[1], operands, heads),
+    )
+    return [None, *_spread(operands, taken)]
+
+
+def cond(flag: Value, if_true: Callable[[], Values], if_false: Callable[[], Values]) -> list[Value]:
+    """The values of one of two functions, chosen by a bool. Only that one runs."""
+    flag, since = _flag(flag), next_serial()
+    results = list(if_true()), list(if_false())
+    _check_alike("the results of the two branches", *results)
+    branches, outer = _close([], results, since)
+    return list(cond_p(flag, *outer, branches=tuple(branches)))
+
+
+@primitive
+def scan_p(
+    *inputs: Value, body: Graph, states: int, sequences: int, length: Size, reverse: bool, stops: bool
+) -> list[Type]:
+    """Takes states, sequences and outer values; gives the last states, and the body's other outputs stacked.
+
+    The body takes the states, one row of each sequence, and the outer values. With `stops`, the first state is
+    a bool, and once it is false the body keeps the states and gives zeros, so that a back end may leave early.
+    """
+    return [x.type for x in inputs[:states]] + [
+        Type((length, *y.shape), y.dtype) for y in body.outputs[states:]
+    ]
+
+
+@scan_p.define_gradient
+def _(
+    g: Any, y: Any, *inputs: Value, body: Graph, states: int, sequences: int, **attrs: Any
+) -> list[Value | None]:
+    initial, rows, outer = inputs[:states], inputs[states : states + sequences], inputs[states + sequences :]
+    heads = _several(g)
+    carried = [i for i, x in enumerate(initial) if x.dtype.is_float]
+    stacked = [i for i in range(states, len(heads)) if heads[i] is not None]
+
+    def remember(state: Values, row: Values) -> tuple[Values, Values]:
+        return inline(body, [*state, *row, *outer])[:states], state
+
+    def step_back(totals: Values, row: Values) -> tuple[Values, Values]:
+        given = dict(
+            zip(carried + stacked, [*totals[: len(carried)], *row[states + sequences :]], strict=True)
+        )
+        found = _pull_back(
+            body, [*row[: states + sequences], *outer], [given.get(i) for i in range(len(heads))]
+        )
+        first_outer = len(found) - (len(totals) - len(carried))
+        sums = [total + part for total, part in zip(totals[len(carried) :], found[first_outer:], strict=True)]
+        return [*found[: len(carried)], *sums], found[len(carried) : first_outer]
+
+    history = _scan(remember, initial, rows, attrs["length"], attrs["reverse"])[1]
+    start = [zeros_like(initial[i]) if heads[i] is None else heads[i] for i in carried]
+    start += [zeros_like(x) for x in outer if x.dtype.is_float]
+    backwards = [*history, *rows, *(heads[i] for i in stacked)]
+    totals, per_row = _scan(step_back, start, backwards, attrs["length"], not attrs["reverse"])
+    return _spread(inputs, [*totals[: len(carried)], *per_row, *totals[len(carried) :]])
+
+
+Body = Callable[[list[Value], list[Value]], tuple[Values, Values]]
+
+
+def _scan(
+    body: Body, states: Values, sequences: Values, length: Size, reverse: bool, stops: bool = False
+) -> tuple[list[Value], list[Value]]:
+    since = next_serial()
+    parameters = _fresh([*states, *(Type(x.shape[1:], x.dtype) for x in sequences)])
+    new_states, outputs = body(parameters[: len(states)], parameters[len(states) :])
+    _check_alike("a loop's states before and after a step", states, new_states)
+    (graph,), outer = _close(parameters, [[*new_states, *outputs]], since)
+    counts = {"states": len(states), "sequences": len(sequences), "length": length}
+    results = scan_p(*states, *sequences, *outer, body=graph, reverse=reverse, stops=stops, **counts)
+    return list(results[: len(states)]), list(results[len(states) :])
+
+
+def scan(
+    body: Body,
+    states: Values,
+    sequences: Values = (),
+    length: Size | None = None,
+    reverse: bool = False,
+    stops: bool = False,
+) -> tuple[list[Value], list[Value]]:
+    """Runs `states, outputs = body(states, rows)` for each row of `sequences`, or `length` times.
+
+    Gives the last states, and each output stacked. With `reverse` the rows are visited from the last, and the
+    outputs still line up with them. The body may read outer values, and states keep their shapes and dtypes.
+    """
+    if length is None:
+        length = sequences[0].shape[0] if sequences and sequences[0].ndim else 0
+    if any(x.ndim == 0 or x.shape[0] != length for x in sequences):
+        raise ShapeError(
+            f"expected sequences of one length, but got the shapes {[x.shape for x in sequences]}"
+        )
+    trace = active_trace()
+    outer_offset, first_stream = trace.stream_offset, trace.streams
+
+    def counting(state: list[Value], row: list[Value]) -> tuple[Values, Values]:
+        # Each step draws the random streams that it would in an unrolled loop.
+        trace.stream_offset = state[-1]
+        try:
+            new_states, outputs = body(state[:-1], row)
+        finally:
+            trace.stream_offset = outer_offset
+        drawn = trace.streams - first_stream
+        return [*new_states, state[-1] + drawn if drawn else state[-1]], outputs
+
+    offset = scalar(0, int64) if outer_offset is None else outer_offset
+    last, outputs = _scan(counting, [*states, offset], sequences, length, reverse, stops)
+    if trace.streams > first_stream:
+        trace.streams = first_stream + (trace.streams - first_stream) * int(length)
+    return last[:-1], outputs
+
+
+def while_loop(
+    goes_on: Callable[[list[Value]], Value],
+    body: Callable[[list[Value]], tuple[Values, Values]],
+    states: Values,
+    limit: Size,
+) -> tuple[list[Value], list[Value]]:
+    """Runs `states, outputs = body(states)` while `goes_on(states)`, at most `limit` times.
+
+    Gives the last states, and each output stacked to `limit` rows, with zeros after the last step.
+    """
+
+    def step(state: list[Value], row: list[Value]) -> tuple[Values, Values]:
+        active, current = bit_and(state[0], _flag(goes_on(state[1:]))), state[1:]
+        made: list[Value] = []
+
+        def advance() -> Values:
+            new_states, outputs = body(current)
+            _check_alike("a loop's states before and after a step", current, new_states)
+            made.extend(outputs)
+            return [*new_states, *outputs]
+
+        results = cond(active, advance, lambda: [*current, *map(zeros_like, made)])
+        return [active, *results[: len(current)]], results[len(current) :]
+
+    last, outputs = scan(step, [scalar(1, boolean), *states], length=limit, stops=True)
+    return last[1:], outputs

@@ -1,0 +1,48 @@
+"""Sizes that depend on data, and work that is done in Python."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ..graph import Size, Type, Value, active_trace
+from ..graph.dtype import int64
+from .base import primitive
+from .elementwise import cast, minimum, ne, where
+from .indexing import scatter
+from .layout import full, narrow, reshape
+from .reduction import cumsum, reduce
+from .sources import iota
+
+
+def read_size(count: Value) -> Size:
+    """An integer value of one element, as a size. Each call computes it in a short run ahead of the program."""
+    return active_trace().read_size(reshape(cast(count, int64), ()))
+
+
+@primitive
+def nonzero_p(flags: Value, *, count: Size) -> Type:
+    return Type((count,), int64)
+
+
+@nonzero_p.define
+def _(flags: Value, count: Size) -> Value:
+    # The unwanted positions all land in one spare place at the end.
+    places = where(flags, minimum(cumsum(cast(flags, int64), 0) - 1, count), count)
+    return narrow(scatter(full((count + 1,), 0, int64), places, iota(flags.size)), 0, 0, count)
+
+
+def nonzero(x: Value) -> Value:
+    """The int64 positions, in the flattened `x`, of the elements that are not zero."""
+    flags = reshape(ne(x, 0), (x.size,))
+    return nonzero_p(flags, count=read_size(reduce(cast(flags, int64), "sum")))
+
+
+@primitive
+def host_call_p(*inputs: Value, function: Callable[..., Any], types: tuple[Type, ...]) -> list[Type]:
+    return list(types)
+
+
+def host_call(function: Callable[..., Any], inputs: Sequence[Value], types: Sequence[Type]) -> list[Value]:
+    """Runs `function` on NumPy copies of the inputs. It gives one array for each of `types`, and has no gradient."""
+    return list(host_call_p(*inputs, function=function, types=tuple(types)))

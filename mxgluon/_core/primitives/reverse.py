@@ -1,0 +1,87 @@
+"""The two walks over primitives' own rules: expanding definitions, and following gradients backwards."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+from ..graph import Graph, Node, Phase, Value, emitting, rewrite
+from .indexing import scatter_p
+from .layout import broadcast_p, slice_, update_slice, update_slice_p, zeros_like
+from .reduction import sum_to
+from .sources import literal
+
+
+def decompose(graph: Graph, keep: Callable[[Node], bool]) -> Graph:
+    """Expands every composite that `keep` declines, and those that its definition uses in turn."""
+
+    def expands(node: Node) -> bool:
+        return node.op.definition is not None and not keep(node)
+
+    def expand(node: Node, new: dict[Value, Value]) -> Any:
+        return node.op.definition(*[new[x] for x in node.inputs], **node.attrs) if expands(node) else None
+
+    while any(map(expands, graph.nodes)):
+        graph = rewrite(graph, expand)
+    return graph
+
+
+def differentiable(graph: Graph) -> Graph:
+    """Expands the composites that have no gradient rule."""
+    return decompose(graph, keep=lambda node: node.op.gradient is not None)
+
+
+def varying_values(graph: Graph, sources: Collection[Value]) -> set[Value]:
+    """The values of a `differentiable` graph that gradients pass through on their way to `sources`."""
+    varying = {x for x in sources if x.dtype.is_float}
+    for node in graph.nodes:
+        if node.op.gradient is not None and not varying.isdisjoint(node.inputs):
+            varying.update(y for y in node.outputs if y.dtype.is_float)
+    return varying
+
+
+def _is_zero(value: Value) -> bool:
+    spread = value.made_by(broadcast_p)
+    return literal(spread.inputs[0] if spread else value) == 0
+
+
+def _accumulate(total: Value | None, part: Value) -> Value:
+    if total is None:
+        return part
+    # The gradients of slices and lookups are mostly zeros. Adding each where it lies keeps a loop over the
+    # rows of an array linear.
+    if (node := part.made_by(update_slice_p)) and _is_zero(node.inputs[0]):
+        update, starts, steps = node.inputs[1], node.attrs["starts"], node.attrs["steps"]
+        return update_slice(total, slice_(total, starts, update.shape, steps) + update, starts, steps)
+    if (node := part.made_by(scatter_p)) and node.attrs["add"] and _is_zero(node.inputs[0]):
+        return scatter_p(total, *node.inputs[1:], **node.attrs)
+    return total + part
+
+
+def _input_gradients(node: Node, gradients: list[Value | None]) -> Sequence[Value | None]:
+    g, y = (gradients[0], node.outputs[0]) if len(gradients) == 1 else (tuple(gradients), node.outputs)
+    parts = node.op.gradient(g, y, *node.inputs, **node.attrs)
+    return parts if isinstance(parts, (tuple, list)) else [parts]
+
+
+def backpropagate(
+    graph: Graph, sources: Collection[Value], heads: Sequence[Value | None], phase: Phase | None = None
+) -> dict[Value, Value]:
+    """The gradient of each value that lies between `sources` and an output with a head gradient."""
+    graph = differentiable(graph)
+    varying = varying_values(graph, sources)
+    totals: dict[Value, Value] = {}
+    with emitting(phase=phase):
+        for y, head in zip(graph.outputs, heads, strict=True):
+            if head is not None and y in varying:
+                totals[y] = _accumulate(totals.get(y), head)
+    for node in reversed(graph.nodes):
+        gradients = [totals.get(y) for y in node.outputs]
+        if all(g is None for g in gradients):
+            continue
+        with emitting(node.origin, phase):
+            for x, part in zip(node.inputs, _input_gradients(node, gradients), strict=True):
+                if x in varying:
+                    part = zeros_like(x) if part is None else sum_to(part, x.shape)
+                    totals[x] = _accumulate(totals.get(x), part)
+    return totals
