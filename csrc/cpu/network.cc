@@ -51,7 +51,7 @@ bool ours_is_faster(const KernelSpec& spec) {
   if (data.size() < 4096) return true;
   // Ours reads the data twice where oneDNN reads it three times, but has more to do per channel.
   if (spec.name == "batch_norm") return data.shape[0] >= 128 || data.shape[2] > 1;
-  return spec.name == "batch_norm_grad" || (spec.name == "softmax" && !spec.integer("log"));
+  return spec.name == "batch_norm_grad";
 }
 #endif
 

@@ -1,4 +1,5 @@
-// Pooling, the norms and softmax as oneDNN primitives, on the operands' own layouts: no reorders.
+// Pooling and the norms as oneDNN primitives, on the operands' own layouts: no reorders. Its softmax is left
+// out, because it turns NaN into numbers and is no faster than ours.
 #include "cpu/network.h"
 
 #include <array>
@@ -107,23 +108,11 @@ KernelPtr layer_norm(const KernelSpec& spec, bool gradient) {
       spec, gradient, describe(spec.inputs[0]));
 }
 
-KernelPtr softmax(const KernelSpec& spec, bool gradient) {
-  const algorithm kind = spec.integer("log") ? algorithm::softmax_log : algorithm::softmax_accurate;
-  const Ints& shape = spec.inputs[0].shape;
-  const Desc data = shape[2] == 1 ? describe({shape[0], shape[1]}, {shape[1], 1}) : describe(spec.inputs[0]);
-  const dnnl::softmax_forward::primitive_desc forward(engine(), prop_kind::forward_training, kind, data, data,
-                                                      1, attributes(), kAllowEmpty);
-  if (!gradient || !forward) return direct(forward, {DNNL_ARG_SRC, DNNL_ARG_DST});
-  return direct(dnnl::softmax_backward::primitive_desc(engine(), kind, data, data, data, 1, forward,
-                                                       attributes(), kAllowEmpty),
-                {DNNL_ARG_DIFF_DST, DNNL_ARG_DST, DNNL_ARG_DIFF_SRC});
-}
-
 }  // namespace
 
 KernelPtr make_network_kernel(const KernelSpec& spec) {
-  constexpr std::array<std::pair<std::string_view, KernelPtr (*)(const KernelSpec&, bool)>, 4> families = {
-      {{"pool", pooling}, {"batch_norm", batch_norm}, {"layer_norm", layer_norm}, {"softmax", softmax}}};
+  constexpr std::array<std::pair<std::string_view, KernelPtr (*)(const KernelSpec&, bool)>, 3> families = {
+      {{"pool", pooling}, {"batch_norm", batch_norm}, {"layer_norm", layer_norm}}};
   for (const auto& [name, make] : families) {
     if (spec.name.starts_with(name)) return make(spec, spec.name.ends_with("_grad"));
   }
