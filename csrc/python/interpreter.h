@@ -39,6 +39,7 @@ void set_python_error();
 
 void bind_arrays(nb::module_& module);
 void bind_autograd(nb::module_& module);
+void bind_dlpack(nb::module_& module);
 void bind_programs(nb::module_& module);
 void bind_cached_op(nb::module_& module);
 

@@ -10,6 +10,7 @@ from ... import _native
 from ..graph import DType
 from ..graph.dtype import ALL
 from .context import Context, context_of, native_device
+from .dlpack import device_pair, to_dlpack
 
 _A = TypeVar("_A", bound="Array")
 
@@ -34,6 +35,19 @@ class Array(_native.Array):
         result = numpy.empty(self.shape, self._dtype.numpy)
         self._download(_bytes(result))
         return result
+
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: Any = None,
+        dl_device: Any = None,
+        copy: bool | None = None,
+    ) -> Any:
+        return to_dlpack(self, stream, max_version, dl_device, copy)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return device_pair(self._device)
 
 
 def _bytes(array: Any) -> Any:
