@@ -1,0 +1,226 @@
+"""Operators that join arrays, split them, or add to their edges."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from .. import primitives as p
+from ..engine import op
+from ..errors import ShapeError
+from ..graph import Size, Value, same
+from .arguments import arrays_of, as_tuple, as_value, choice, numpy_op, promoted, require, shape_of
+from .reductions import flattened
+from .shapes import expand_dims, squeeze
+from .subscripts import window
+
+
+@op(aliases=["concat", "_rnn_param_concat", "_npi_rnn_param_concat"])
+def Concat(*data: Value, dim: int = 1, num_args: int | None = None) -> Value:
+    """Joins arrays along the axis `dim`."""
+    return p.concat(arrays_of(data), dim)
+
+
+@op(aliases=["_npi_stack"])
+def stack(*data: Value, axis: int = 0, num_args: int | None = None) -> Value:
+    """Joins arrays of one shape along a new axis."""
+    return p.concat([expand_dims.body(x, axis) for x in arrays_of(data)], axis)
+
+
+def _items(arrays: Any) -> list[Value]:
+    """A sequence of arrays or lists, or an array's rows, at one dtype."""
+    if isinstance(arrays, Value):
+        return _pieces(arrays, 0, int(arrays.shape[0]), True)
+    return promoted(*arrays_of([as_value(x) for x in arrays]))
+
+
+@op(numpy=True)
+def _np_concatenate(seq: Sequence[Value], axis: int | None = 0) -> Value:
+    """Joins arrays along an axis that they have, or their elements in row-major order."""
+    return p.concat([flattened(x, axis)[0] for x in _items(seq)], axis or 0)
+
+
+@op(numpy=True)
+def _npi_concatenate(*data: Value, dim: Any = None, axis: Any = None, num_args: int | None = None) -> Value:
+    """`np.concatenate`, as files have it."""
+    return _np_concatenate.body(data, axis if dim is None else dim)
+
+
+@op(numpy=True)
+def _np_stack(arrays: Sequence[Value], axis: int = 0) -> Value:
+    """Joins arrays of one shape along a new axis."""
+    return stack.body(*_items(arrays), axis=axis)
+
+
+@numpy_op
+def _np_append(arr: Value, values: Value, axis: int | None = None) -> Value:
+    """Joins two arrays along an axis, or their elements in row-major order."""
+    return _np_concatenate.body([arr, values], axis)
+
+
+def _at_least(x: Value, rank: int) -> Value:
+    if x.ndim >= rank:
+        return x
+    matrix = (1,) * (min(rank, 2) - x.ndim) + x.shape
+    return p.reshape(x, matrix + (1,) * (rank - 2))
+
+
+def _register_at_least(rank: int) -> None:
+    def body(*arys: Value, num_args: int | None = None) -> Any:
+        results = [_at_least(as_value(x), rank) for x in arys]
+        return results[0] if len(results) == 1 else results
+
+    body.__name__, body.__doc__ = (
+        f"_np_atleast_{rank}d",
+        f"Adds axes of size 1 until each array has {rank} or more.",
+    )
+    numpy_op(body)
+
+
+def _register_stack(name: str, doc: str, prepare: Callable[[Value], Value], axis: int, *aliases: str) -> None:
+    def body(*tup: Value, num_args: int | None = None) -> Value:
+        parts = list(map(prepare, _items(tup[0] if len(tup) == 1 and num_args is None else tup)))
+        return p.concat(parts, min(axis, parts[0].ndim - 1))
+
+    body.__name__, body.__doc__ = f"_npi_{name}", doc
+    numpy_op(body, aliases=aliases)
+
+
+for _rank in 1, 2, 3:
+    _register_at_least(_rank)
+_register_stack(
+    "vstack",
+    "Joins arrays along the first axis; vectors are rows.",
+    lambda x: _at_least(x, 2),
+    0,
+    "_np_row_stack",
+)
+_register_stack(
+    "hstack", "Joins arrays along the second axis, and vectors end to end.", lambda x: _at_least(x, 1), 1
+)
+_register_stack("dstack", "Joins arrays along the third axis.", lambda x: _at_least(x, 3), 2)
+_register_stack(
+    "column_stack",
+    "Joins matrices side by side; vectors are columns.",
+    lambda x: x if x.ndim > 1 else p.reshape(x, (x.size, 1)),
+    1,
+)
+
+
+def _pieces(data: Value, axis: int, cuts: Any, squeeze_axis: bool = False, even: bool = True) -> list[Value]:
+    """`cuts` is a number of pieces, or the positions between them."""
+    extent = data.shape[p.axis_index(axis, data.ndim)]
+    if isinstance(cuts, (tuple, list, range)):
+        spans = [window(slice(a, b), extent)[:2] for a, b in zip([None, *cuts], [*cuts, None])]
+    else:
+        if (count := int(cuts)) < 1 or (even and extent % count != 0):
+            raise ShapeError(f"cannot split axis {axis} of {data.shape} into {cuts} equal parts")
+        size, longer = extent // count, 0 if even else int(extent % count)
+        spans = [(i * size + min(i, longer), size + (i < longer)) for i in range(count)]
+    pieces = [p.narrow(data, axis, start, size) for start, size in spans]
+    return [squeeze.body(x, axis) for x in pieces] if squeeze_axis else pieces
+
+
+@op(aliases=["split"])
+def SliceChannel(data: Value, num_outputs: int, axis: int = 1, squeeze_axis: bool = False) -> Any:
+    """Splits an axis into equal parts. One part is returned as it is, and several in a list."""
+    pieces = _pieces(data, axis, num_outputs, squeeze_axis)
+    return pieces if len(pieces) > 1 else pieces[0]
+
+
+@op(aliases=["_npi_split"])
+def _split_v2(
+    data: Value, indices: Any = (), axis: int = 1, squeeze_axis: bool = False, sections: int = 0
+) -> Any:
+    """Splits an axis into `sections` equal parts, or into parts that start at `indices`, the first of which is 0."""
+    pieces = _pieces(data, axis, sections or as_tuple(indices)[1:], squeeze_axis)
+    return pieces if len(pieces) > 1 else pieces[0]
+
+
+@op(numpy=True)
+def _np_split(ary: Value, indices_or_sections: Any, axis: int = 0) -> list[Value]:
+    """Splits an axis into a number of equal parts, or at a list of positions."""
+    return _pieces(ary, axis, indices_or_sections)
+
+
+@op(numpy=True)
+def _np_array_split(ary: Value, indices_or_sections: Any, axis: int = 0) -> list[Value]:
+    """`split`, where the first parts are longer by one if the axis does not divide evenly."""
+    return _pieces(ary, axis, indices_or_sections, even=False)
+
+
+def _register_split(name: str, axis: int) -> None:
+    def body(ary: Value, indices_or_sections: Any) -> list[Value]:
+        return _pieces(ary, 0 if ary.ndim == axis == 1 else axis, indices_or_sections)
+
+    body.__name__, body.__doc__ = f"_np_{name}", f"`split` along axis {axis}."
+    op(numpy=True)(body)
+
+
+for _axis, _name in enumerate(["vsplit", "hsplit", "dsplit"]):
+    _register_split(_name, _axis)
+
+
+def _folded(at: Value, period: Size, turn: Size) -> Value:
+    at = at % period
+    return p.minimum(at, turn - at)
+
+
+# From positions beyond an axis of `n` elements to those whose values they show.
+_SOURCES: dict[str, Callable[[Value, Size], Value]] = {
+    "edge": lambda at, n: p.minimum(p.maximum(at, 0), n - 1),
+    "wrap": lambda at, n: at % n,
+    "reflect": lambda at, n: _folded(at, 2 * n - 2, 2 * n - 2) if n > 1 else at * 0,
+    "symmetric": lambda at, n: _folded(at, 2 * n, 2 * n - 1),
+}
+_STATISTICS = {"maximum": "max", "minimum": "min"}
+
+
+def _padded(x: Value, before: Sequence[Size], after: Sequence[Size], mode: str, fill: Any) -> Value:
+    if choice("mode", mode, ("constant", *_SOURCES, *_STATISTICS)) == "constant":
+        return p.pad(x, before, after, fill)
+    for axis, (low, size, high) in enumerate(zip(before, x.shape, after)):
+        if same(low, 0) and same(high, 0):
+            continue
+        if mode in _STATISTICS:
+            edge = p.reduce(x, _STATISTICS[mode], [axis], True)
+            sides = [p.broadcast(edge, p.replaced(x.shape, axis, n)) for n in (low, high)]
+        else:
+            sides = [
+                p.gather(x, _SOURCES[mode](p.iota(n) + at, size), axis)
+                for n, at in ((low, -low), (high, size))
+            ]
+        x = p.concat([sides[0], x, sides[1]], axis)
+    return x
+
+
+@op(aliases=["pad"])
+def Pad(data: Value, mode: str, pad_width: Any, constant_value: float = 0.0) -> Value:
+    """Extends each axis by two widths from `pad_width`, with a "constant", the "edge", or by "reflect"."""
+    widths = shape_of(pad_width)
+    require(
+        len(widths) == 2 * data.ndim, f"expected two widths for each axis of {data.shape}, but got {widths}"
+    )
+    return _padded(data, widths[::2], widths[1::2], mode, constant_value)
+
+
+@numpy_op
+def _npi_pad(
+    array: Value,
+    pad_width: Any,
+    mode: str = "constant",
+    constant_values: float = 0.0,
+    reflect_type: str = "even",
+) -> Value:
+    """Extends the axes by one width, one pair of widths, or a pair for each axis."""
+    choice("reflect_type", reflect_type, ("even",))
+    widths = as_tuple(pad_width)
+    pairs = (
+        [shape_of(w) for w in widths]
+        if widths and isinstance(widths[0], (tuple, list))
+        else [shape_of(widths)]
+    )
+    pairs = [pair * (2 // max(len(pair), 1)) for pair in pairs] * (array.ndim if len(pairs) == 1 else 1)
+    fits = len(pairs) == array.ndim and all(len(pair) == 2 for pair in pairs)
+    require(fits, f"expected a pair of widths for each axis of {array.shape}, but got {pad_width}")
+    return _padded(array, [a for a, _ in pairs], [b for _, b in pairs], mode, constant_values)

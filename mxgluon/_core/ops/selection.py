@@ -1,0 +1,100 @@
+"""Operators whose results have a size that depends on the data."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .. import primitives as p
+from ..engine import op
+from ..errors import ShapeError
+from ..graph import Value, product
+from ..graph.dtype import boolean, int64
+from .arguments import as_value, numpy_op, positions, size_of
+from .indexing import _np_unravel_index
+from .reductions import any_of, flattened
+from .subscripts import window
+
+
+@op(numpy=True)
+def _np_nonzero(a: Value) -> tuple[Value, ...]:
+    """The coordinates of the elements that are not zero, as one array for each axis."""
+    return _np_unravel_index.body(p.nonzero(a := as_value(a)), a.shape or (1,))
+
+
+@op(aliases=["_npi_nonzero", "_np_argwhere"], numpy=True)
+def _npx_nonzero(x: Value) -> Value:
+    """The coordinates of the elements that are not zero, as one row for each."""
+    return p.concat([p.along(column, 0, 2) for column in _np_nonzero.body(x)], 1)
+
+
+@numpy_op
+def _np_flatnonzero(a: Value) -> Value:
+    """The row-major positions of the elements that are not zero."""
+    return p.nonzero(as_value(a))
+
+
+@op(aliases=["_npi_boolean_mask"])
+def _contrib_boolean_mask(data: Value, index: Value, axis: int = 0) -> Value:
+    """The slices along `axis` for which the vector `index` is not zero."""
+    if index.shape != (size := data.shape[p.axis_index(axis, data.ndim)],):
+        raise ShapeError(
+            f"expected a mask of {size} elements for {data.shape}, but got the shape {index.shape}"
+        )
+    return p.gather(data, p.nonzero(index), axis)
+
+
+@numpy_op
+def _np_delete(arr: Value, obj: Any, axis: int | None = None) -> Value:
+    """A copy without the slices along `axis` that an int, a slice, indices or a mask name."""
+    arr, axis = flattened(arr, axis)
+    size = arr.shape[axis]
+    if isinstance(obj, slice):
+        start, count, step = window(obj, size)
+        obj = p.iota(count) * step + start
+    if (unwanted := as_value(obj)).dtype is not boolean:
+        marks = p.full(unwanted.shape, True, boolean)
+        unwanted = p.scatter(p.full((size,), False, boolean), positions(unwanted, size, "raise"), marks)
+    return _contrib_boolean_mask.body(arr, ~unwanted, axis)
+
+
+@numpy_op
+def _npi_unique(
+    ar: Value,
+    return_index: bool = False,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    axis: int | None = None,
+) -> Any:
+    """The distinct elements, or slices along `axis`, in order.
+
+    On request, also where each first occurs, which of them each element is, and how often each occurs.
+    """
+    ar, axis = flattened(as_value(ar), axis)
+    moved = p.move_axis(ar, axis, 0)
+    size, width = moved.shape[0], product(moved.shape[1:])
+    rows, order = p.reshape(moved, (size, width)), p.iota(size)
+    for column in reversed(range(width)):  # Stable sorts, from the least significant column.
+        keys = p.gather(p.reshape(p.narrow(rows, 1, column, 1), (size,)), order)
+        order = p.gather(order, p.argsort(keys, 0))
+    previous = p.gather(order, p.maximum(p.iota(size) - 1, 0))
+    starts_run = any_of(p.ne(p.gather(rows, order), p.gather(rows, previous)), [1]) | p.eq(p.iota(size), 0)
+    starts = p.nonzero(starts_run)
+    first, runs = p.gather(order, starts), p.cumsum(p.cast(starts_run, int64), 0) - 1
+    inverse = p.scatter(p.zeros_like(order), order, runs)
+    counts = p.scatter(p.zeros_like(starts), runs, p.full(runs.shape, 1, int64), add=True)
+    extras = [
+        x
+        for x, wanted in ((first, return_index), (inverse, return_inverse), (counts, return_counts))
+        if wanted
+    ]
+    return (p.gather(ar, first, axis), *extras) if extras else p.gather(ar, first, axis)
+
+
+@numpy_op
+def _np_bincount(x: Value, weights: Value | None = None, minlength: int = 0) -> Value:
+    """How often each integer from 0 up occurs in a vector, or the sum of its weights."""
+    if (bins := as_value(x, int64)).ndim != 1:
+        raise ShapeError(f"expected a vector, but got the shape {bins.shape}")
+    size = p.read_size(p.reduce(p.pad(bins + 1, [0], [1], size_of(minlength)), "max"))
+    amounts = p.full(bins.shape, 1, int64) if weights is None else as_value(weights)
+    return p.scatter(p.full((size,), 0, amounts.dtype), bins, amounts, add=True)

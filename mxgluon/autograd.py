@@ -1,0 +1,214 @@
+"""Records operators as they run, and differentiates what was recorded."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from . import _native
+from ._core.engine import Array, current_tracing
+from ._core.errors import DTypeError, MXNetError, ShapeError, TracingError
+
+__all__ = [
+    "Function",
+    "backward",
+    "grad",
+    "is_recording",
+    "is_training",
+    "mark_variables",
+    "pause",
+    "predict_mode",
+    "record",
+    "set_recording",
+    "set_training",
+    "train_mode",
+]
+
+
+def is_recording() -> bool:
+    """Whether this thread records operators."""
+    return _native.is_recording()
+
+
+def is_training() -> bool:
+    """Whether Dropout, BatchNorm and their kin behave as in training, in this thread."""
+    return _native.is_training()
+
+
+def set_recording(is_recording: bool) -> bool:
+    """Turns recording on or off, and returns what it was."""
+    return _native.set_recording(bool(is_recording))
+
+
+def set_training(train_mode: bool) -> bool:
+    """Turns training mode on or off, and returns what it was."""
+    return _native.set_training(bool(train_mode))
+
+
+class _Scope:
+    __slots__ = ("_outer", "_recording", "_training")
+
+    def __init__(self, recording: bool | None, training: bool | None) -> None:
+        self._recording, self._training = recording, training
+        self._outer: list[tuple[bool, bool]] = []
+
+    def __enter__(self) -> None:
+        self._outer.append((_native.is_recording(), _native.is_training()))
+        if self._recording is not None:
+            _native.set_recording(self._recording)
+        if self._training is not None:
+            _native.set_training(bool(self._training))
+
+    def __exit__(self, *exception: object) -> None:
+        recording, training = self._outer.pop()
+        _native.set_recording(recording)
+        _native.set_training(training)
+
+
+def record(train_mode: bool = True) -> _Scope:
+    """A `with` block whose operators can be differentiated."""
+    return _Scope(True, train_mode)
+
+
+def pause(train_mode: bool = False) -> _Scope:
+    """A `with` block in which nothing is recorded."""
+    return _Scope(False, train_mode)
+
+
+def train_mode() -> _Scope:
+    """A `with` block in training mode, recorded or not."""
+    return _Scope(None, True)
+
+
+def predict_mode() -> _Scope:
+    """A `with` block outside training mode, recorded or not."""
+    return _Scope(None, False)
+
+
+def _arrays(given: Any, what: str) -> list[Any]:
+    arrays = [given] if isinstance(given, Array) else list(given)
+    for array in arrays:
+        if not isinstance(array, Array):
+            raise TypeError(f"expected arrays as the {what}, but got {type(array).__name__}")
+    return arrays
+
+
+def _check_like(gradient: Any, array: Array, what: str) -> None:
+    if not isinstance(gradient, Array):
+        raise TypeError(f"expected an array as the gradient of a {what}, but got {type(gradient).__name__}")
+    if gradient.shape != array.shape:
+        raise ShapeError(f"a {what} of shape {array.shape} cannot have a gradient of shape {gradient.shape}")
+    if gradient._dtype is not array._dtype:
+        raise DTypeError(f"a {array._dtype} {what} cannot have a {gradient._dtype} gradient")
+
+
+def mark_variables(variables: Any, gradients: Any, grad_reqs: str | Sequence[str] = "write") -> None:
+    """Makes `backward` put each variable's gradient in an array: to "write" it, "add" to it, or, for "null", not."""
+    variables, gradients = _arrays(variables, "variables"), _arrays(gradients, "gradients")
+    requests = [grad_reqs] * len(variables) if isinstance(grad_reqs, str) else list(grad_reqs)
+    if not len(variables) == len(gradients) == len(requests):
+        raise ValueError(
+            f"got {len(variables)} variables, {len(gradients)} gradients and {len(requests)} grad_reqs"
+        )
+    for variable, gradient, request in zip(variables, gradients, requests):
+        if request not in ("write", "add", "null"):
+            raise ValueError(f"expected a grad_req of 'write', 'add' or 'null', but got {request!r}")
+        _check_like(gradient, variable, "variable")
+    for variable, gradient, request in zip(variables, gradients, requests):
+        variable._attach_grad(None if request == "null" else gradient, request == "add")
+
+
+def _heads(heads: Any, head_grads: Any) -> tuple[list[Any], list[Any]]:
+    heads = _arrays(heads, "heads")
+    if head_grads is None:
+        return heads, [None] * len(heads)
+    gradients = [head_grads] if isinstance(head_grads, Array) else list(head_grads)
+    if len(gradients) != len(heads):
+        raise ValueError(f"expected a gradient for each of {len(heads)} heads, but got {len(gradients)}")
+    for i, (head, gradient) in enumerate(zip(heads, gradients)):
+        if isinstance(gradient, Array) and gradient.size == head.size == 1:  # `(1,)` in `nd` is `()` in `np`.
+            gradient = gradients[i] = gradient.as_np_ndarray().reshape(head.shape)  # type: ignore[attr-defined]
+        if gradient is not None:
+            _check_like(gradient, head, "head")
+    return heads, gradients
+
+
+def backward(heads: Any, head_grads: Any = None, retain_graph: bool = False, train_mode: bool = True) -> None:
+    """Fills the gradient arrays of the variables that `heads` were recorded from.
+
+    `head_grads` are the gradients of the heads themselves, by default ones. Without `retain_graph` the recording is
+    freed. `train_mode` has no effect: each operator is differentiated in the mode that it ran in.
+    """
+    _native.backward(*_heads(heads, head_grads), bool(retain_graph))
+
+
+def grad(
+    heads: Any,
+    variables: Any,
+    head_grads: Any = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    train_mode: bool = True,
+) -> list[Any]:
+    """Like `backward`, but returns a list of the gradients of `variables`, and leaves their gradient arrays alone.
+
+    With `create_graph` the gradients are recorded in turn, so that they can be differentiated.
+    """
+    retain = bool(create_graph if retain_graph is None else retain_graph)
+    gradients = _native.grad(
+        *_heads(heads, head_grads), _arrays(variables, "variables"), retain, bool(create_graph)
+    )
+    for position, gradient in enumerate(gradients):
+        if gradient is None:
+            raise MXNetError(
+                f"the heads were not recorded from variable {position}; call attach_grad() before record()"
+            )
+    return gradients
+
+
+class Function:
+    """An operation with a gradient of your own: define `forward` and `backward` on arrays, and call an instance."""
+
+    saved_tensors: tuple[Any, ...] = ()
+
+    def forward(self, *inputs: Any) -> Any:
+        """From the inputs to an array, or a tuple of them. Nothing in it is recorded."""
+        raise NotImplementedError
+
+    def backward(self, *output_grads: Any) -> Any:
+        """From the gradient of each output to that of each input."""
+        raise NotImplementedError
+
+    def save_for_backward(self, *arrays: Any) -> None:
+        """Keeps arrays as `saved_tensors`."""
+        self.saved_tensors = arrays
+
+    def __call__(self, *inputs: Any) -> Any:
+        if not is_recording():
+            return self.forward(*inputs)
+        if current_tracing():
+            raise TracingError(
+                f"{type(self).__name__} is an autograd.Function, which a hybridized block cannot record"
+            )
+        arrays = _arrays(inputs, "inputs")
+        with _Scope(False, None):
+            result = self.forward(*inputs)
+        outputs = [y._alias(type(y), True) for y in _arrays(result, "outputs")]
+        # What this call left on the instance, since a later one may replace it before the backward.
+        kinds, state = [type(y) for y in outputs], dict(vars(self))
+
+        def differentiate(*heads: Array) -> list[Any]:
+            vars(self).update(state)
+            gradients = _arrays(
+                self.backward(*(g._alias(kind, False) for g, kind in zip(heads, kinds))), "gradients"
+            )
+            if len(gradients) != len(arrays):
+                raise ValueError(
+                    f"{type(self).__name__}.backward gave {len(gradients)} gradients for {len(arrays)} inputs"
+                )
+            for gradient, array in zip(gradients, arrays):
+                _check_like(gradient, array, "Function's input")
+            return gradients
+
+        _native.record_function(differentiate, arrays, outputs)
+        return outputs[0] if isinstance(result, Array) else type(result)(outputs)

@@ -1,0 +1,22 @@
+"""MXNet's error type, and the type lists that code written for it imports."""
+
+from __future__ import annotations
+
+import ctypes
+
+import numpy
+
+from ._core.errors import MXNetError
+
+__all__ = ["MXNetError", "integer_types", "mx_real_t", "numeric_types", "py_str", "string_types"]
+
+string_types = (str,)
+integer_types = (int, numpy.integer)
+numeric_types = (float, int, numpy.generic)
+mx_real_t = numpy.float32
+NDArrayHandle = ctypes.c_void_p  # Published packages import it. Nothing here takes one.
+
+
+def py_str(text: bytes) -> str:
+    """Decodes UTF-8."""
+    return text.decode()

@@ -1,0 +1,33 @@
+"""Classic arrays, and the operators on them. docs/operators.md lists those."""
+
+from .. import numpy as np
+from .. import numpy_extension as npx
+from .._core.ops.namespaces import expose as _expose
+from .._core.ops.namespaces import submodule as _submodule
+from . import contrib, functions, interop, random
+from .files import load, load_frombuffer, save
+from .functions import *
+from .interop import *
+from .ndarray import NDArray, array, waitall
+from .random import normal, uniform
+
+linalg, image, _internal = (
+    _submodule(f"{__name__}.{name}", name) for name in ("linalg", "image", "_internal")
+)
+op = _submodule(f"{__name__}.op", "")
+random_normal, random_uniform = normal, uniform
+
+__all__ = [
+    "NDArray",
+    "array",
+    "contrib",
+    "image",
+    "linalg",
+    "op",
+    "random",
+    "waitall",
+    *functions.__all__,
+    *interop.__all__,
+]
+__all__ += ["load", "load_frombuffer", "save"]
+_expose(globals(), "")

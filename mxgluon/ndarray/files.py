@@ -1,0 +1,58 @@
+"""Saving and loading arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from .._core.engine import Array, Context, from_numpy
+from .._core.errors import DTypeError
+from .._core.formats.arrays import Arrays, load_arrays, parse_arrays, save_arrays
+from .._core.formats.atomic import Path
+from .ndarray import NDArray
+
+__all__ = ["load", "load_frombuffer", "save"]
+
+
+def save(fname: Path, data: Any) -> None:
+    """Writes an array, a list of arrays or a dict of them, in MXNet's `.params` format.
+
+    A name that ends in `.safetensors` picks that format. The file is replaced whole or not at all.
+    """
+    save_arrays(fname, _on_host(data))
+
+
+def load(fname: Path) -> Any:
+    """The arrays in a `.params`, `.npz` or `.safetensors` file, on the CPU: a dict if named, else a list."""
+    return _as_arrays(NDArray, load_arrays(fname), fname)
+
+
+def load_frombuffer(buf: bytes) -> Any:
+    """`load` for the contents of a file."""
+    if not isinstance(buf, (bytes, bytearray, memoryview)):
+        raise TypeError(f"expected the bytes of a file, but got {type(buf).__name__}")
+    return _as_arrays(NDArray, parse_arrays(buf), "the buffer")
+
+
+def _on_host(data: Any) -> Any:
+    def host(array: Any) -> Any:
+        if not isinstance(array, Array):
+            kind = f"{type(array).__module__}.{type(array).__name__}"
+            raise TypeError(f"expected an mxgluon array, or a list or dict of them, but got a {kind}")
+        return array.asnumpy()
+
+    if isinstance(data, Mapping):
+        return {name: host(array) for name, array in data.items()}
+    return [host(array) for array in (data if isinstance(data, (list, tuple)) else [data])]
+
+
+def _as_arrays(kind: type[Array], found: Arrays, source: Path) -> Any:
+    def convert(key: Any, array: Any) -> Array:
+        try:
+            return from_numpy(kind, array, Context("cpu"))
+        except DTypeError as error:
+            raise DTypeError(f"cannot load array {key!r} from {source}: {error}") from None
+
+    if isinstance(found, dict):
+        return {name: convert(name, array) for name, array in found.items()}
+    return [convert(i, array) for i, array in enumerate(found)]

@@ -1,0 +1,40 @@
+"""NumPy's interface on our arrays, with gradients and devices. docs/operators.md lists the functions."""
+
+from numpy import (
+    bool_,
+    dtype,
+    e,
+    euler_gamma,
+    finfo,
+    float16,
+    float32,
+    float64,
+    iinfo,
+    inf,
+    int8,
+    int32,
+    int64,
+    nan,
+    newaxis,
+    pi,
+    set_printoptions,
+    uint8,
+)
+
+from .._core.ops.namespaces import expose as _expose
+from .._core.ops.namespaces import submodule as _submodule
+from . import functions, random
+from .functions import *
+from .multiarray import array, asarray, from_dlpack, ndarray
+
+linalg = _submodule(f"{__name__}.linalg", "np.linalg")
+bool = bool_
+NAN = NaN = nan
+PINF, NINF, PZERO, NZERO = inf, -inf, 0.0, -0.0
+
+__all__ = [
+    name
+    for name in dir()
+    if not name.startswith("_") and name not in ("bool", "functions", "methods", "multiarray")
+]
+_expose(globals(), "np")

@@ -1,0 +1,101 @@
+"""The NumPy-style array, and how it meets NumPy itself."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy
+
+from .. import _native
+from .._core.engine import Array, Context, Op, Tracer, dlpack, leaves, map_leaves
+from .._core.errors import MXNetError
+from .._core.graph import DType
+from .._core.graph.dtype import float32
+from ..ndarray.ndarray import NDArray, converted, on_host
+from .methods import NumpyMethods
+
+
+def _our_own(module: str, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
+    """The function of `mx.np` that stands for one of NumPy's, if there is one that takes these arguments."""
+    function = getattr(sys.modules.get(f"mxgluon.{module}"), name, None)
+    try:
+        signature = function.signature if isinstance(function, Op) else inspect.signature(function)  # type: ignore[arg-type]
+        signature.bind(*args, **{key: value for key, value in kwargs.items() if key != "out"})
+    except (TypeError, ValueError):
+        return None
+    return function
+
+
+class ndarray(NumpyMethods, NDArray):
+    """An array on a device, with NumPy's conventions. `np.array` makes one."""
+
+    __slots__ = ()
+    _numpy = True
+
+    def __repr__(self) -> str:
+        data = self.asnumpy()
+        extras = [] if data.dtype.name in ("float32", "bool") else [f"dtype={data.dtype}"]
+        extras += [] if data.size or data.ndim == 1 else [f"shape={data.shape}"]
+        extras += [] if self.context.device_type == "cpu" else [f"ctx={self.context}"]
+        return f"array({', '.join([numpy.array2string(data, separator=', ', prefix='array('), *extras])})"
+
+    def __str__(self) -> str:
+        return f"{self.asnumpy()}" + ("" if self.context.device_type == "cpu" else f" @{self.context}")
+
+    def __contains__(self, value: Any) -> bool:
+        return bool((self == value).any())
+
+    def _beside(self, tree: Any) -> Any:
+        return map_leaves(lambda x: array(x, ctx=self.context) if isinstance(x, numpy.ndarray) else x, tree)
+
+    def _refuse_to_lose_gradients(self, name: str, arguments: Any) -> None:
+        if _native.is_recording() and any(
+            isinstance(x, Array) and x._requires_grad for x in leaves(arguments)
+        ):
+            raise MXNetError(f"mx.np has no {name} with these arguments, and NumPy's own cannot be recorded")
+
+    def __array_function__(self, function: Callable[..., Any], types: Any, args: Any, kwargs: Any) -> Any:
+        into_host = isinstance(kwargs.get("out"), numpy.ndarray)
+        if not into_host and (ours := _our_own(function.__module__, function.__name__, args, kwargs)):
+            return ours(*self._beside(args), **self._beside(kwargs))
+        self._refuse_to_lose_gradients(function.__name__, (args, kwargs))
+        return super().__array_function__(function, types, args, kwargs)
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        (out, *_) = kwargs.get("out", (None,))
+        if method == "__call__" and not isinstance(out, numpy.ndarray):
+            if ours := _our_own("numpy", ufunc.__name__, inputs, kwargs):
+                return ours(*self._beside(inputs), **({} if out is None else {"out": out}))
+        if isinstance(out, Array) or (method == "at" and isinstance(inputs[0], Array)):
+            return NotImplemented
+        self._refuse_to_lose_gradients(ufunc.__name__, inputs)
+        return getattr(ufunc, method)(*on_host(inputs), **on_host(kwargs))
+
+
+def array(
+    object: Any, dtype: Any = None, ctx: Context | None = None, device: Context | None = None
+) -> ndarray:
+    """A copy of an array, which keeps its dtype unless told, or of nested lists, which become float32."""
+    if dtype is None:
+        dtype = object if isinstance(object, (Array, Tracer, numpy.ndarray)) else float32
+    return converted(ndarray, object, DType.of(dtype), ctx or device)
+
+
+def asarray(
+    obj: Any, dtype: Any = None, ctx: Context | None = None, device: Context | None = None
+) -> ndarray:
+    """`array`, without the copy where it can be spared."""
+    if not isinstance(obj, (Array, Tracer)):
+        return array(obj, dtype, ctx, device)
+    given: Any = obj
+    return (
+        given.as_np_ndarray().astype(dtype or given, copy=False).as_in_context(ctx or device or given.context)
+    )
+
+
+def from_dlpack(x: Any) -> ndarray:
+    """An array on the memory of an object that has `__dlpack__`, or of a DLPack capsule."""
+    return dlpack.from_dlpack(ndarray, x)

@@ -1,0 +1,15 @@
+"""What `mx.np` programs need beyond NumPy: network operators, devices and modes. docs/operators.md lists them."""
+
+from .._core.ops.namespaces import expose as _expose
+from .._core.ops.namespaces import submodule as _submodule
+from ..context import *
+from ..ndarray.ndarray import waitall
+from ..numpy.random import seed
+from ..util import *
+from .files import load, save, savez
+
+image, random = (_submodule(f"{__name__}.{name}", f"npx.{name}") for name in ("image", "random"))
+vars(random)["seed"] = seed
+
+__all__ = [name for name in dir() if not name.startswith("_")]
+_expose(globals(), "npx")
