@@ -1,0 +1,363 @@
+"""Convolution and matmul: the default kernels and the plain ones against NumPy in float64."""
+
+import math
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import mxgluon as mx
+from mxgluon import _native
+from mxgluon._core import primitives as p
+from mxgluon._core.engine import CachedFunction, Op
+from tests.support.raw_kernels import run_kernel, threads
+
+# Each as a primitive and in NumPy.
+ACTIVATIONS = {
+    "": (lambda x: x, lambda x: x),
+    "relu": (p.relu, lambda x: np.maximum(x, 0)),
+    "relu6": (lambda x: p.clip(x, low=0, high=6), lambda x: np.clip(x, 0, 6)),
+    "gelu": (p.gelu, lambda x: x / 2 * (1 + np.vectorize(math.erf, otypes=[float])(x / 2**0.5))),
+    "tanh": (p.tanh, np.tanh),
+    "sigmoid": (p.sigmoid, lambda x: (1 + np.tanh(x / 2)) / 2),
+}
+
+
+@pytest.fixture(params=["default-float32", "plain-float32", "plain-float64"])
+def dtype(request):
+    kernels, name = request.param.split("-")
+    _native.set_plain_only(kernels == "plain")
+    with threads(3):  # so that chunks are uneven
+        yield np.dtype(name)
+    _native.set_plain_only(False)
+
+
+class Compiled:
+    """`body(*inputs, *parameters)` as a hybridized block runs it: the parameters may be packed."""
+
+    def __init__(self, body, inputs, parameters=()):
+        self.inputs, self.parameters = (
+            [mx.nd.array(x, dtype=x.dtype) for x in xs] for xs in (inputs, parameters)
+        )
+        operator = Op(body, "under_test")
+        self.function = CachedFunction(lambda *arrays: operator(*arrays, *self.parameters))
+
+    def __call__(self):
+        return self.function(*self.inputs).asnumpy()
+
+    @property
+    def implementation(self):
+        steps = self.function._steps(tuple(self.inputs), {})
+        (name,) = [name for kernel, name, _ in steps if kernel.startswith(("conv", "matmul"))]
+        return name
+
+
+def assert_close(result, expected, note=""):
+    assert result.shape == expected.shape
+    allowed = {"float32": 1e-5, "float64": 1e-13}.get(result.dtype.name, 0)
+    # The floor is for results of a few elements that happen to cancel.
+    assert np.linalg.norm(result - expected) <= allowed * max(np.linalg.norm(expected), 1), note
+
+
+def pick(random, *choices):
+    return choices[random.integers(len(choices))]
+
+
+class Convolution:
+    """Random operands, and what NumPy makes of them one tap at a time."""
+
+    def __init__(self, random, dtype, data, weight, **geometry):
+        rank = len(data) - 2
+        ones, zeros = (1,) * rank, (0,) * rank
+        defaults = {"strides": ones, "dilations": ones, "pads_begin": zeros, "pads_end": zeros, "groups": 1}
+        self.geometry = geometry = defaults | geometry
+        self.note = f"{data} {weight} {geometry}"
+        self.x = random.standard_normal(data).astype(dtype)
+        self.w = (random.standard_normal(weight) / max(math.prod(weight[1:]), 1) ** 0.5).astype(dtype)
+
+        begins, strides, dilations = (geometry[key] for key in ("pads_begin", "strides", "dilations"))
+        padded = np.pad(self.x.astype(float), [(0, 0), (0, 0), *zip(begins, geometry["pads_end"])])
+        counts = (padded.shape[2:] - np.subtract(weight[2:], 1) * dilations - 1) // strides + 1
+        self.dy = random.standard_normal((data[0], weight[0], *counts)).astype(dtype)
+        groups, filters = geometry["groups"], weight[0] // geometry["groups"]
+        dy = self.dy.astype(float).reshape(data[0], groups, filters, counts.prod())
+        y, dx, self.dw = np.zeros(dy.shape), np.zeros(padded.shape), np.zeros(weight)
+        for tap in np.ndindex(weight[2:]):
+            starts = np.multiply(tap, dilations)
+            window = (..., *map(slice, starts, starts + (counts - 1) * strides + 1, strides))
+            x = padded[window].reshape(data[0], groups, weight[1], counts.prod())
+            w = self.w[(..., *tap)].astype(float).reshape(groups, filters, weight[1])
+            y += w @ x
+            dx[window] += (w.swapaxes(1, 2) @ dy).reshape(*data[:2], *counts)
+            self.dw[(..., *tap)] = (dy @ x.swapaxes(2, 3)).sum(0).reshape(weight[:2])
+        self.y = y.reshape(self.dy.shape)
+        self.dx = dx[(..., *map(slice, begins, np.add(begins, data[2:])))]
+
+    def passes(self, constant):
+        """Forward and both gradients, each with its expected result."""
+        geometry, size, kernel = self.geometry, self.x.shape[2:], self.w.shape[2:]
+
+        def weighted(body, x):
+            return Compiled(body, [x], [self.w]) if constant else Compiled(body, [x, self.w])
+
+        return [
+            (weighted(lambda x, w: p.conv(x, w, **geometry), self.x), self.y),
+            (weighted(lambda dy, w: p.conv_grad_data(dy, w, size=size, **geometry), self.dy), self.dx),
+            (
+                Compiled(
+                    lambda x, dy: p.conv_grad_weight(x, dy, kernel=kernel, **geometry), [self.x, self.dy]
+                ),
+                self.dw,
+            ),
+        ]
+
+    def check(self, constant):
+        passes = self.passes(constant)
+        for compiled, expected in passes:
+            assert_close(compiled(), expected, self.note)
+        return [compiled for compiled, _ in passes]
+
+
+def random_convolution(random, dtype):
+    rank = pick(random, 1, 2, 2, 3)
+
+    def per_axis(*choices):
+        return tuple(pick(random, *choices) for _ in range(rank))
+
+    groups, channels, filters = (
+        pick(random, 1, 1, 2, 3),
+        pick(random, 1, 3, 16, 17, 70),
+        pick(random, 1, 5, 16, 33, 80),
+    )
+    if random.random() < 0.25:
+        groups, channels, filters = pick(random, 2, 7, 16, 48), 1, pick(random, 1, 1, 1, 2)
+    kernel, dilations, begins = (
+        per_axis(1, 1, 2, 3, 3, 5 if rank < 3 else 3),
+        per_axis(1, 1, 1, 2, 3),
+        per_axis(0, 0, 1, 2, 4),
+    )
+    ends = pick(random, begins, per_axis(0, 1, 3))
+    least = np.maximum(np.subtract(kernel, 1) * dilations + 1 - begins - ends, 1)
+    sizes = (least + random.integers(0, (40, 12, 4)[rank - 1], rank)).tolist()
+    data, weight = (pick(random, 1, 2, 3), groups * channels, *sizes), (groups * filters, channels, *kernel)
+    geometry = {
+        "strides": per_axis(1, 1, 2, 3),
+        "dilations": dilations,
+        "pads_begin": begins,
+        "pads_end": ends,
+    }
+    return Convolution(random, dtype, data, weight, groups=groups, **geometry)
+
+
+def padded_by(pad):
+    return {"pads_begin": (pad, pad), "pads_end": (pad, pad)}
+
+
+# One for each implementation that float32 may choose.
+FAMILIES = {
+    "few-channels": ((2, 3, 15, 14), (16, 3, 5, 5), {"strides": (2, 2), **padded_by(2)}),
+    "pointwise": ((2, 600, 7, 5), (45, 600, 1, 1), {}),
+    "strided": ((2, 64, 11, 12), (96, 64, 3, 3), {"strides": (2, 2), **padded_by(1)}),
+    "winograd": ((2, 32, 18, 23), (48, 32, 3, 3), padded_by(1)),
+    "depthwise": ((2, 48, 13, 11), (48, 1, 3, 3), {"groups": 48, **padded_by(1)}),
+    "odd-depthwise": ((2, 13, 9, 8), (13, 1, 3, 3), {"groups": 13}),
+}
+
+
+def family(name, random, dtype="float32"):
+    data, weight, geometry = FAMILIES[name]
+    return Convolution(random, dtype, data, weight, **geometry)
+
+
+def test_convolution_and_its_gradients_match_numpy_on_random_shapes(dtype):
+    random = np.random.default_rng(0)
+    for trial in range(60):
+        random_convolution(random, dtype).check(constant=trial % 2)
+
+
+@pytest.mark.parametrize(
+    ("data", "weight"),
+    [
+        ((0, 4, 5, 5), (3, 4, 3, 3)),
+        ((2, 0, 5, 5), (3, 0, 3, 3)),
+        ((2, 4, 5, 5), (0, 4, 3, 3)),
+        ((2, 4, 0, 5), (3, 4, 1, 3)),
+    ],
+)
+def test_empty_convolutions_give_zeros(dtype, data, weight):
+    for constant in False, True:
+        Convolution(np.random.default_rng(0), dtype, data, weight, **padded_by(1)).check(constant)
+
+
+def test_a_small_weight_gradient_sums_many_pixels(dtype):
+    Convolution(np.random.default_rng(0), dtype, (6, 4, 40, 41), (6, 2, 3, 3), groups=2).check(constant=False)
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_convolution_folds_scale_bias_residual_and_activation(dtype, name):
+    random = np.random.default_rng(1)
+    case = family(name, random, dtype)
+    scale, bias = (3 * random.standard_normal((len(case.w), 1, 1)).astype(dtype) for _ in range(2))
+    for index, (primitive, reference) in enumerate(ACTIVATIONS.values()):
+        factor = 1 + index % 2  # A residual that is an intermediate is overwritten, and an input is not.
+
+        def body(x, residual, w, scale, bias, primitive=primitive, factor=factor):
+            residual = residual if factor == 1 else residual * factor
+            return primitive(p.conv(x, w, **case.geometry) * scale + bias + residual)
+
+        result = Compiled(body, [case.x, case.dy], [case.w, scale, bias])()
+        assert_close(result, reference(case.y * scale + bias + case.dy * factor))
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize("activation", ["relu", "relu6"])
+def test_a_fused_clamp_keeps_nan(name, activation):
+    case = family(name, np.random.default_rng(2))
+    primitive, _ = ACTIVATIONS[activation]
+    compiled = Compiled(lambda x, w: primitive(p.conv(x, w, **case.geometry)), [case.x * np.nan], [case.w])
+    assert np.isnan(compiled()).all()
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_packed_weights_follow_a_change(name):
+    for compiled, expected in family(name, np.random.default_rng(3)).passes(constant=True)[:2]:
+        compiled()
+        compiled.parameters[0] *= -2
+        assert_close(compiled(), -2 * expected)
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_results_repeat_bit_for_bit_across_calls_and_calling_threads(name):
+    with threads(3), ThreadPoolExecutor(3) as pool:
+        for compiled, _ in family(name, np.random.default_rng(4)).passes(constant=True):
+            first = compiled()
+            for repeat in [pool.submit(compiled) for _ in range(6)]:
+                np.testing.assert_array_equal(repeat.result(), first)
+
+
+@pytest.mark.parametrize("workers", [1, 3])
+def test_winograd_is_within_its_error_bound_at_every_edge(workers):
+    random = np.random.default_rng(5)
+    shapes = [
+        (1, 64, 64, 45, 43),
+        (9, 128, 128, 6, 6),
+        (1, 16, 16, 70, 90),
+        (2, 528, 80, 12, 11),
+        (5, 96, 112, 2, 21),
+    ]
+    shapes += [
+        (pick(random, 2, 3), pick(random, 32, 48), pick(random, 32, 80), *random.integers(14, 23, 2).tolist())
+        for _ in range(8)
+    ]
+    used = set()
+    with threads(workers):
+        for index, (batch, channels, filters, *sizes) in enumerate(shapes):
+            begins, ends = random.integers(0, 4, (2, 2)).tolist() if index >= 5 else [(1, 1)] * 2
+            data, weight = (batch, channels, *sizes), (filters, channels, 3, 3)
+            case = Convolution(
+                random, "float32", data, weight, pads_begin=tuple(begins), pads_end=tuple(ends)
+            )
+            used |= {(i, each.implementation[:12]) for i, each in enumerate(case.check(constant=index % 2))}
+    assert used >= {(i, name) for i in range(3) for name in ("winograd 2x2", "winograd 4x4")}
+
+
+def test_winograd_can_be_switched_off(monkeypatch):
+    case = family("winograd", np.random.default_rng(6))
+    assert all("winograd" in compiled.implementation for compiled in case.check(constant=True))
+    monkeypatch.setenv("MXGLUON_WINOGRAD", "0")
+    assert not any("winograd" in compiled.implementation for compiled in case.check(constant=True))
+
+
+def random_matrices(random, dtype, batch, rows, columns):
+    """A view that may be transposed, padded, broadcast or reversed, with its batch axes in any order."""
+    shape = [*(pick(random, size, size, 1) for size in batch), rows, columns]
+    inner = pick(random, len(batch), len(batch) + 1)
+    order = [*random.permutation([axis for axis in range(len(shape)) if axis != inner]), inner]
+    stored = [shape[axis] for axis in order]
+    memory = (3 * random.standard_normal([*stored[:-1], stored[-1] + pick(random, 0, 0, 3)])).astype(dtype)
+    view = memory[..., : stored[-1]].transpose(np.argsort(order))
+    return np.broadcast_to(view[..., :: pick(random, *[1] * 9, -1), :], (*batch, rows, columns))
+
+
+def check_random_matmuls(dtype, trials):
+    random = np.random.default_rng(7)
+    for _ in range(trials):
+        batch = [pick(random, 1, 2, 3) for _ in range(pick(random, 0, 0, 1, 2))]
+        rows, depth, columns = (pick(random, 1, 1, 2, 5, 7, 16, 33, 64, 100, 100, 530) for _ in range(3))
+        inputs = [
+            random_matrices(random, dtype, batch, *shape) for shape in ((rows, depth), (depth, columns))
+        ]
+        expected = inputs[0].astype(float) @ inputs[1].astype(float)
+        out = np.full(expected.shape, 77, dtype)
+        flags = {"has_bias": pick(random, 0, 1), "has_residual": pick(random, 0, 1)}
+        if flags["has_bias"]:
+            inputs.append(random.integers(-9, 9, columns).astype(dtype))
+        if flags["has_residual"]:
+            inputs.append(pick(random, out, random.integers(-9, 9, out.shape).astype(dtype)))
+        expected = sum(inputs[2:], expected)
+        activation = pick(random, "", "relu")
+        run_kernel("matmul", inputs, [out], activation=activation, **flags)
+        assert_close(out, ACTIVATIONS[activation][1](expected), [(x.shape, x.strides) for x in inputs])
+
+
+def test_matmul_matches_numpy_on_random_shapes_and_strides(dtype):
+    check_random_matmuls(dtype, 120)
+
+
+@pytest.mark.parametrize("name", ["int32", "int64"])
+def test_integer_matmul_is_exact_and_wraps(name):
+    check_random_matmuls(np.dtype(name), 30)
+    limits = np.iinfo(name)
+    a, b = np.random.default_rng(8).integers(limits.min, limits.max, (2, 19, 19), name)
+    np.testing.assert_array_equal(Compiled(p.matmul, [a, b])(), a @ b)
+
+
+@pytest.mark.parametrize(
+    ("left", "right"),
+    [
+        ((1, 64), (64, 64)),
+        ((2100, 9), (9, 21)),
+        ((3, 13, 1100), (1100, 150)),
+        ((4, 40, 70), (4, 70, 3)),
+        ((2, 3, 5, 20), (2, 1, 20, 18)),
+        ((700, 300), (300, 2)),
+        ((5, 0), (0, 7)),
+    ],
+)
+def test_matmul_by_a_parameter_folds_bias_and_activation(dtype, left, right):
+    random = np.random.default_rng(9)
+    a, b, bias = (random.standard_normal(shape).astype(dtype) for shape in (left, right, right[-1:]))
+    b /= max(left[-1], 1) ** 0.5
+    for primitive, reference in ACTIVATIONS.values():
+        compiled = Compiled(lambda a, b, bias, f=primitive: f(p.matmul(a, b) + bias), [a], [b, bias])
+        assert_close(compiled(), reference(a.astype(float) @ b.astype(float) + bias))
+
+
+def test_convolution_refuses_data_that_is_not_channels_last():
+    x, w, y = (np.zeros(shape, "float32") for shape in ((1, 2, 5), (1, 2, 1), (1, 1, 5)))
+    with pytest.raises(mx.MXNetError, match="expects a dense channels-last operand"):
+        run_kernel("conv", [x, w], [y], strides=1, dilations=1, pads_begin=0, pads_end=0, groups=1)
+
+
+@pytest.mark.parametrize(
+    "cap", {"avx2": ["baseline"], "avx512": ["baseline", "avx2"]}.get(_native.instruction_set(), [])
+)
+def test_narrower_instruction_sets_pass_too(cap):
+    command = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "-qx",
+        "-p",
+        "no:cacheprovider",
+        __file__,
+        "-k",
+        "not narrower and not plain-float32",
+    ]
+    result = subprocess.run(
+        command, env=os.environ | {"MXGLUON_MAX_ISA": cap}, capture_output=True, text=True
+    )
+    assert result.returncode == 0, result.stdout[-3000:]
