@@ -1,0 +1,155 @@
+"""`HybridBlock`: a block that can be traced once, and then run as one native program."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+from .. import _native, ndarray, symbol
+from .._core.engine import Array, MemoryPlan, Tracer, current_context, trace
+from ._block import Block, first_array
+from ._cache import BlockCache
+from ._check import CheckedCache
+from ._watching import call
+
+# They tuned MXNet's engine, and have nothing to tune here.
+_OBSOLETE_OPTIONS = ("inline_limit", "forward_bulk_size", "backward_bulk_size", "clear")
+
+
+class HybridBlock(Block):
+    """A block that `hybridize()` can compile. A subclass defines one of two methods.
+
+    `forward(self, x)` uses `np` and `npx`, and reads parameters with `.data()`. `hybrid_forward(self, F, x, weight)`
+    is given the operators as `F`, which is `nd` or while tracing `sym`, and each `Parameter` attribute by keyword.
+    """
+
+    _active = False
+    _flags: tuple[bool, bool] = (False, False)
+    _cache: BlockCache | None = None
+    _direct: BlockCache | None = None  # the cache, as long as a call has nothing else to do
+    _in_format = _out_format = None
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """Runs the block, and its hooks."""
+        direct = self._direct
+        if direct is None:
+            return self._within(self._forward_with_hooks, args, kwargs)
+        return direct(*args, **kwargs)
+
+    def hybridize(
+        self, active: bool = True, static_alloc: bool = False, static_shape: bool = False, **kwargs: Any
+    ) -> None:
+        """From now on traces the block once for each kind of call, and runs the result with no Python.
+
+        With `static_alloc` the block keeps the memory of its intermediate values between calls. `static_shape`
+        also binds their addresses once for each shape. Neither changes any result. With the environment variable
+        `MXGLUON_CHECK=1` each call also runs eagerly, and raises at the first block that differs or makes a NaN.
+        """
+        if unknown := [
+            key for key, value in kwargs.items() if key not in _OBSOLETE_OPTIONS and value is not None
+        ]:
+            raise TypeError(
+                f"hybridize() takes active, static_alloc and static_shape, but got {', '.join(unknown)}"
+            )
+        self._active, self._flags = bool(active), (bool(static_alloc), bool(static_shape))
+        self._clear_cached_op()
+        super().hybridize(active, static_alloc=static_alloc, static_shape=static_shape)
+
+    def _clear_cached_op(self) -> None:
+        self._drop_traces()
+        vars(self).pop("_cache", None)
+
+    def _drop_traces(self) -> None:
+        vars(self).pop("_direct", None)
+        super()._drop_traces()
+
+    def register_child(self, block: Block, name: str | None = None) -> None:
+        """Makes `block` part of this one, although it is no attribute. By default its name is its position."""
+        if isinstance(block, Block) and not isinstance(block, HybridBlock):
+            raise ValueError(
+                f"expected a HybridBlock as the child of a HybridBlock, but got a {type(block).__name__}. "
+                "In place of Sequential, use HybridSequential."
+            )
+        super().register_child(block, name)
+
+    def _overrides(self, method: str) -> bool:
+        return getattr(getattr(self, method), "__func__", None) is not getattr(HybridBlock, method)
+
+    # The cache stands before `hybrid_forward` if there is one, so that a `forward` around it still sees arrays.
+
+    def _dispatch(self, args: Any, kwargs: Any) -> Any:
+        if not self._active or self._overrides("hybrid_forward"):
+            return self.forward(*args, **kwargs)
+        return self._run(args, kwargs)
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        """What the block computes. By default it calls `hybrid_forward`."""
+        if not self._overrides("hybrid_forward"):
+            raise NotImplementedError(f"{type(self).__name__} must define forward or hybrid_forward")
+        return self._run(args, kwargs)
+
+    def _run(self, args: Any, kwargs: Any) -> Any:
+        if not self._active or call.observer is not None or _native.current_tracing() is not None:
+            return self._body(*args, **kwargs)
+        if isinstance(first := first_array(args, kwargs), symbol.Symbol) and not isinstance(first, Tracer):
+            return self._body(*args, **kwargs)
+        cache = self._own_cache()
+        wrapped = self._overrides("forward") and self._overrides("hybrid_forward")
+        if not (wrapped or self._forward_hooks or self._forward_pre_hooks or isinstance(cache, CheckedCache)):
+            vars(self)["_direct"] = cache
+        return cache(*args, **kwargs)
+
+    def _own_cache(self) -> BlockCache:
+        if self._cache is not None:
+            return self._cache
+        kind = CheckedCache if os.environ.get("MXGLUON_CHECK", "0") not in ("", "0") else BlockCache
+        return vars(self).setdefault("_cache", kind(self, *self._flags))
+
+    def _body(self, *args: Any, **kwargs: Any) -> Any:
+        """The part of a call that the cache replaces."""
+        first = first_array(args, kwargs)
+        ctx = first.context if isinstance(first, (Array, Tracer)) else None
+        if ctx is None and first is not None:
+            with self.name_scope():
+                variables = {key: parameter.var() for key, parameter in self._reg_params.items()}
+                return self.hybrid_forward(symbol, *args, **kwargs, **variables)
+        if ctx is not None and ctx != current_context():
+            with ctx:
+                return self._body(*args, **kwargs)
+        parameters = self._reg_params
+        if any(x._data is None and not x._shape_is_known for x in parameters.values()):
+            if self._overrides("infer_shape"):
+                self.infer_shape(*args)
+        if not self._overrides("hybrid_forward"):
+            return self.forward(*args, **kwargs)
+        operands = {key: parameter._operand(ctx) for key, parameter in parameters.items()}
+        return self.hybrid_forward(
+            symbol if _native.current_tracing() else ndarray, *args, **kwargs, **operands
+        )
+
+    def hybrid_forward(self, F: Any, *args: Any, **kwargs: Any) -> Any:
+        """What the block computes, with the operators of `F`. Its parameters arrive by keyword."""
+        raise NotImplementedError(f"{type(self).__name__} must define hybrid_forward to be called on symbols")
+
+    def infer_shape(self, *args: Any) -> None:
+        """Completes the shapes of the parameters from inputs like these, and computes nothing.
+
+        Override it to set the shapes of parameters that no operator can tell; the first call then uses it.
+        """
+        if call.shapes_only:  # An override has called this one.
+            return
+        call.shapes_only = True
+        try:
+            trace(self, args, {})
+        finally:
+            call.shapes_only = False
+
+    def memory_plan(self, *inputs: Any) -> MemoryPlan:
+        """The arena that a hybridized call with these inputs uses; under `autograd.record()`, with its backward.
+
+        Nothing runs, and the block need not be hybridized. The result has `arena_bytes`, `peak_live_bytes` and
+        `naive_bytes`, and prints as a table.
+        """
+        if self._active and not (self._overrides("forward") and self._overrides("hybrid_forward")):
+            return self._own_cache().memory_plan(*inputs)
+        return super().memory_plan(*inputs)

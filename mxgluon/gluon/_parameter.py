@@ -1,0 +1,416 @@
+"""`Parameter` and `Constant`."""
+
+from __future__ import annotations
+
+import operator
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy
+
+from .. import _native, autograd, initializer, ndarray, symbol
+from .._core.engine import Array, Context, Pending, Tracer, current_context, empty, from_numpy, untraced
+from .._core.engine.context import native_device
+from .._core.engine.tracer import FLAVOURS
+from .._core.engine.weight_streams import drawing_weights
+from .._core.errors import MXNetError
+from .._core.graph import DType
+from ._watching import Watched, call
+
+Contexts = Context | Sequence[Context] | None
+
+
+class DeferredInitializationError(MXNetError):
+    """A parameter has no value yet, because its shape waits for the first call of its block."""
+
+
+class ParameterError(MXNetError, ValueError, AssertionError):
+    """Values or settings that do not fit a parameter. Code written for MXNet catches either of the last two."""
+
+
+def context_list(ctx: Contexts, device: Contexts = None) -> list[Context]:
+    """The devices that the argument `ctx`, or its newer spelling `device`, stands for."""
+    given: Any = ctx if device is None else device
+    contexts = list(given) if isinstance(given, (list, tuple)) else [given or current_context()]
+    if not contexts or not all(isinstance(context, Context) for context in contexts):
+        raise TypeError(f"expected a device such as mx.cpu(), or a list of them, but got {given!r}")
+    return list(dict.fromkeys(contexts))
+
+
+def host_copy(data: Any) -> Any:
+    return data.asnumpy() if isinstance(data, Array) else numpy.asarray(data)
+
+
+def _in_current_flavour(array: Any) -> Any:
+    """In NumPy mode, a NumPy-style view of a classic array, through which gradients and writes reach it."""
+    return array.as_np_ndarray() if _native.is_np_array() else array
+
+
+class Parameter(Watched):
+    """An array that a block learns, with its gradient, on one or more devices.
+
+    A size of 0 or -1 in `shape` is unknown. With `allow_deferred_init`, `initialize` then waits until the first
+    call of the block tells it. `grad_req` says whether backward overwrites the gradient ("write"), adds to it
+    ("add") or skips it ("null"). `lr_mult` and `wd_mult` scale the optimizer's learning rate and weight decay.
+    `init` takes precedence over the initializer that the whole model is given.
+    """
+
+    def __init__(
+        self,
+        name: str = "weight",
+        grad_req: str = "write",
+        shape: int | Sequence[int] | None = None,
+        dtype: Any = numpy.float32,
+        lr_mult: float = 1.0,
+        wd_mult: float = 1.0,
+        init: Any = None,
+        allow_deferred_init: bool = False,
+        differentiable: bool = True,
+        stype: str = "default",
+        grad_stype: str = "default",
+    ) -> None:
+        for storage in stype, grad_stype:
+            if storage not in ("default", "row_sparse", "csr"):
+                raise ParameterError(f"expected the storage default, row_sparse or csr, but got {storage!r}")
+        self.name, self.lr_mult, self.wd_mult, self.init = name, lr_mult, wd_mult, init
+        self._dtype, self._stype, self._grad_stype = dtype, stype, grad_stype
+        self._allow_deferred_init, self._differentiable = allow_deferred_init, differentiable
+        self._data: list[Any] | None = None
+        self._grad: list[Any] | None = None
+        self._deferred_init: tuple[Any, ...] = ()  # the parameter's own initializer, devices, the default one
+        self._var: Any = None
+        self._revision = 0  # tells a trainer that the arrays are others
+        # A trainer's program holds the gradients, so freezing and thawing between steps must not replace them.
+        self._keeps_grad = False
+        self._shape: tuple[int, ...] | None = None  # -1 for an unknown size
+        self._grad_req = "null"
+        self.shape = shape
+        self.grad_req = grad_req
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__} {self.name} (shape={self.shape}, dtype={self.dtype})"
+
+    @property
+    def shape(self) -> Any:
+        """The sizes; an unknown one is 0, or -1 in NumPy mode. Setting it may only fill in what is unknown."""
+        if self._shape is None or _native.is_np_shape():
+            return self._shape
+        return tuple(max(size, 0) for size in self._shape)
+
+    @shape.setter
+    def shape(self, shape: Any) -> None:
+        if shape is not None:
+            self._shape = self._merged(shape)
+
+    def _merged(self, shape: Any) -> tuple[int, ...]:
+        zero = 0 if _native.is_np_shape() and not self._allow_deferred_init else -1
+        given = shape if isinstance(shape, (tuple, list, numpy.ndarray)) else (shape,)
+        sizes = tuple(-1 if size is None else max(operator.index(size), -1) or zero for size in given)
+        if self._shape is None:
+            return sizes
+        if len(sizes) != len(self._shape) or any(
+            a != b and -1 not in (a, b) for a, b in zip(sizes, self._shape)
+        ):
+            raise ParameterError(
+                f"the parameter {self.name} has the shape {self.shape}, but got {tuple(given)}"
+            )
+        return tuple(map(max, sizes, self._shape))
+
+    @property
+    def _shape_is_known(self) -> bool:
+        return self._shape is not None and -1 not in self._shape
+
+    @property
+    def dtype(self) -> Any:
+        """The element type. Setting it casts."""
+        return self._dtype
+
+    @dtype.setter
+    def dtype(self, dtype: Any) -> None:
+        self.cast(dtype)
+
+    @property
+    def grad_req(self) -> str:
+        """What backward does with the gradient: "write", "add" or "null"."""
+        return self._grad_req
+
+    @grad_req.setter
+    def grad_req(self, request: str) -> None:
+        if request not in ("write", "add", "null"):
+            raise ParameterError(f"expected the grad_req write, add or null, but got {request!r}")
+        if self._differentiable and request != self._grad_req:
+            if self._grad_req == "null":
+                self.zero_grad()
+            self._grad_req = request
+            if self._data is not None:
+                self._attach_gradients(self._data)
+
+    def _attach_gradients(self, arrays: list[Any]) -> None:
+        frozen = self._grad_req == "null"
+        if frozen and not self._keeps_grad:
+            self._grad = None
+        elif not frozen and self._grad is None:
+            self._grad = [
+                from_numpy(type(x), numpy.zeros(x.shape, x._dtype.numpy), x.context) for x in arrays
+            ]
+        for i, array in enumerate(arrays):
+            array._attach_grad(self._grad[i] if self._grad and not frozen else None, self._grad_req == "add")
+        self._revision += 1
+
+    def _bind(self, arrays: list[Any]) -> None:
+        self._grad = self._var = None
+        self._attach_gradients(arrays)
+        self._data = arrays  # Other threads take this to mean that all is ready.
+        self._deferred_init = ()
+        self._drop_traces()
+
+    def _store(self, values: Any, contexts: Sequence[Context], like: Any = None) -> None:
+        kind = FLAVOURS[_native.is_np_array()][0] if like is None else type(like)
+        values = values.astype(DType.of(self._dtype).numpy, copy=False)
+        self._bind([from_numpy(kind, values, context) for context in contexts])
+        self._shape = values.shape
+
+    def initialize(
+        self,
+        init: Any = None,
+        ctx: Contexts = None,
+        default_init: Any = None,
+        force_reinit: bool = False,
+        *,
+        device: Contexts = None,
+    ) -> None:
+        """Gives the parameter a value on each device, now or as soon as its shape is known.
+
+        The initializer is the first there is of `init`, the parameter's own, `default_init` and `Uniform()`.
+        A parameter that has a value keeps it, with a warning, unless `force_reinit` is set.
+        """
+        if self._data is not None and not force_reinit:
+            warnings.warn(
+                f"{self.name} is initialized already; force_reinit=True does it again", stacklevel=2
+            )
+            return
+        if not (self._shape_is_known or self._allow_deferred_init):
+            raise ParameterError(f"cannot initialize {self.name}: its shape {self.shape} is not fully known")
+        own = self.init if init is None else init
+        own, default = (initializer.create(x) if isinstance(x, str) else x for x in (own, default_init))
+        plan = own, context_list(ctx, device), initializer.Uniform() if default is None else default
+        if self._shape_is_known:
+            self._run_initializer(*plan)
+        else:
+            self._deferred_init = plan
+
+    def _run_initializer(self, own: Any, contexts: list[Context], default: Any) -> None:
+        assert self._shape is not None
+        chosen = default if own is None else own
+        if isinstance(chosen, initializer.Initializer):
+            fill = default if callable(default) else chosen
+            description = initializer.InitDesc(self.name, {"__init__": chosen})
+        else:
+            fill, description = chosen, initializer.InitDesc(self.name)
+        kind = FLAVOURS[_native.is_np_array()][0]
+        with drawing_weights(), untraced(), autograd.pause(), contexts[0]:
+            first = from_numpy(kind, numpy.zeros(self._shape, DType.of(self._dtype).numpy))
+            fill(description, first)
+            self._bind([first, *(first._moved(native_device(other)) for other in contexts[1:])])
+
+    def _arrays(self) -> list[Any]:
+        """The value on each device, after finishing a deferred initialization that can be."""
+        if self._data is None:
+            with drawing_weights():  # Its lock also lets just one of several racing threads do this.
+                if self._data is None and self._deferred_init and self._shape_is_known:
+                    self._run_initializer(*self._deferred_init)
+        if self._data is not None:
+            return self._data
+        if self._deferred_init:
+            raise DeferredInitializationError(
+                f"the parameter {self.name} has no value yet, because its shape {self.shape} is not fully known. "
+                "Call its block once, or give the sizes (in_units, in_channels) when you make it."
+            )
+        raise MXNetError(
+            f"the parameter {self.name} has not been initialized. Call initialize() on the outermost block, and "
+            "check that every layer is an attribute of it or was passed to register_child."
+        )
+
+    def _position(self, ctx: Context | None) -> int:
+        arrays = self._arrays()
+        if ctx is None:
+            if len(arrays) == 1:
+                return 0
+            tracing = _native.current_tracing()
+            for i, array in enumerate(arrays):
+                if tracing is not None and array._device is tracing.device:
+                    return i
+            ctx = current_context()
+        for i, array in enumerate(arrays):
+            if array.context == ctx:
+                return i
+        raise MXNetError(f"the parameter {self.name} was initialized on {self.list_ctx()}, not on {ctx}")
+
+    def data(self, ctx: Context | None = None, *, device: Context | None = None) -> Any:
+        """The value on one device: by default the only one, or else the current one."""
+        if call.shapes_only and self._data is None and self._shape_is_known:
+            array = empty(FLAVOURS[False][0], self._merged(self._shape), DType.of(self._dtype), device or ctx)
+        else:
+            array = self._arrays()[self._position(device or ctx)]
+        if (tracing := _native.current_tracing()) is not None:
+            self._watch()
+            array = tracing.tracer(array, self.name)
+        return _in_current_flavour(array)
+
+    def _operand(self, ctx: Context | None) -> Any:
+        """What `hybrid_forward` is given: the value, or a stand-in from which an operator can learn the shape."""
+        if self._data is not None or self._shape_is_known or not (self._deferred_init or call.shapes_only):
+            return self.data(ctx)
+
+        def resolve(shape: tuple[int, ...]) -> Any:
+            self.shape = shape
+            return self.data(ctx)
+
+        return Pending(self.name, resolve)
+
+    def list_data(self) -> list[Any]:
+        """The value on each device, in the order of `list_ctx`."""
+        return [_in_current_flavour(array) for array in self._arrays()]
+
+    def grad(self, ctx: Context | None = None, *, device: Context | None = None) -> Any:
+        """The gradient on one device: by default the only one, or else the current one."""
+        return self.list_grad()[self._position(device or ctx)]
+
+    def list_grad(self) -> list[Any]:
+        """The gradient on each device, in the order of `list_ctx`."""
+        self._arrays()
+        if self._grad is None or self._grad_req == "null":
+            raise MXNetError(f'the parameter {self.name} has no gradient, because its grad_req is "null"')
+        return [_in_current_flavour(array) for array in self._grad]
+
+    def _check_and_get(self, arr_list: list[Any], ctx: Any) -> Any:
+        self._arrays()
+        return arr_list if ctx is list else arr_list[self._position(ctx)]
+
+    def list_ctx(self) -> list[Context]:
+        """The devices that hold the parameter, or will once it is initialized."""
+        deferred = self._deferred_init
+        return list(deferred[1]) if deferred else [array.context for array in self._arrays()]
+
+    def reset_ctx(self, ctx: Contexts) -> None:
+        """Moves the parameter to these devices."""
+        contexts = context_list(ctx)
+        if self._data is not None:
+            self._store(self._reduce(), contexts, self._data[0])
+        elif self._deferred_init:
+            self._deferred_init = self._deferred_init[0], contexts, self._deferred_init[2]
+        else:
+            raise ParameterError(f"cannot move the parameter {self.name}: it has not been initialized")
+
+    list_device, reset_device = list_ctx, reset_ctx
+
+    def set_data(self, data: Any) -> None:
+        """Overwrites the value on every device, keeping the parameter's dtype."""
+        if isinstance(data, Tracer):
+            self.data()[:] = data
+            return
+        data = data if isinstance(data, Array) else numpy.asarray(data)
+        self._check_shape(data.shape)
+        if self._data is None:
+            self._store(host_copy(data), self.list_ctx())
+            return
+        dtype = self._data[0]._dtype
+        if not isinstance(data, Array) or data._dtype is not dtype:
+            data = from_numpy(Array, host_copy(data).astype(dtype.numpy), self._data[0].context)
+        for array in self._data:
+            array._copy_from(data)
+
+    def _check_shape(self, shape: tuple[int, ...]) -> None:
+        own = shape if self._shape is None else self._shape
+        if len(own) != len(shape) or any(size not in (-1, given) for size, given in zip(own, shape)):
+            raise ParameterError(f"the parameter {self.name} has the shape {self.shape}, but got {shape}")
+
+    def _check_load(self, data: Any, ctx: Contexts, cast_dtype: bool, dtype_source: str) -> None:
+        if dtype_source not in ("current", "saved"):
+            raise ParameterError(f'expected the dtype_source "current" or "saved", but got {dtype_source!r}')
+        self._check_shape(data.shape)
+        if DType.of(data.dtype) is not DType.of(self._dtype) and not cast_dtype:
+            raise ParameterError(
+                f"the parameter {self.name} is {DType.of(self._dtype)}, but got {DType.of(data.dtype)}; "
+                "pass cast_dtype=True to convert"
+            )
+        if ctx is not None and set(context_list(ctx)) != set(self._placement(ctx)):
+            raise ParameterError(f"cannot load {self.name} on {ctx}: it was initialized on {self.list_ctx()}")
+
+    def _placement(self, fallback: Contexts) -> list[Context]:
+        return self.list_ctx() if self._data is not None or self._deferred_init else context_list(fallback)
+
+    def _load_init(
+        self, data: Any, ctx: Contexts = None, cast_dtype: bool = False, dtype_source: str = "current"
+    ) -> None:
+        """Sets the value, whether or not the parameter was initialized."""
+        self._check_load(data, ctx, cast_dtype, dtype_source)
+        if cast_dtype and dtype_source == "saved":
+            self.cast(data.dtype)
+        if self._data is None:
+            self._store(host_copy(data), self._placement(ctx))
+        else:
+            self.set_data(data)
+
+    def _reduce(self) -> Any:
+        """One NumPy array for all devices. Their running statistics may differ, so it is the mean."""
+        first, *others = (array.asnumpy() for array in self._arrays())
+        if all(numpy.array_equal(first, other) for other in others):
+            return first
+        return numpy.asarray(numpy.mean([first, *others], axis=0, dtype="float64")).astype(first.dtype)
+
+    def zero_grad(self) -> None:
+        """Sets the gradient to zero on every device."""
+        for grad in self._grad or ():
+            ndarray.zeros_like(grad, out=grad)
+
+    def cast(self, dtype: Any) -> None:
+        """Converts the value to another element type. The gradient starts again from zero."""
+        target = DType.of(dtype)
+        self._dtype, self._var = dtype if isinstance(dtype, (str, type, numpy.dtype)) else target.numpy, None
+        if self._data is not None and self._data[0]._dtype is not target:
+            self._bind([from_numpy(type(x), x.asnumpy().astype(target.numpy), x.context) for x in self._data])
+
+    def var(self) -> Any:
+        """The symbol that stands for the parameter."""
+        if self._var is None:
+            own = self.init if isinstance(self.init, (str, initializer.Initializer)) else None
+            self._var = symbol.var(
+                self.name,
+                shape=self.shape,
+                dtype=self.dtype,
+                lr_mult=self.lr_mult,
+                wd_mult=self.wd_mult,
+                init=own,
+            )
+        return self._var.as_np_ndarray() if _native.is_np_array() else self._var
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = {**vars(self), "_grad": None, "_var": None, "_keeps_grad": False}
+        state.pop("_watchers", None)
+        state["_data"] = self._data and [(x._numpy, x.asnumpy(), x.context) for x in self._data]
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if saved := state["_data"]:
+            self._bind([from_numpy(FLAVOURS[flavour][0], values, ctx) for flavour, values, ctx in saved])
+
+
+class Constant(Parameter):
+    """A parameter that training leaves alone: `Constant(name, value)`, or just `Constant(value)`."""
+
+    def __init__(self, name: Any = "const", value: Any = None) -> None:
+        if value is None and not isinstance(name, str):
+            name, value = "const", name
+        if value is None:
+            raise ParameterError(f"the constant {name} needs a value")
+        if not isinstance(value, Array):
+            with untraced():
+                value = from_numpy(FLAVOURS[_native.is_np_array()][0], numpy.asarray(value, "float32"))
+        self.value = value
+        super().__init__(
+            name, "null", value.shape, value.dtype, init=initializer.Constant(value), differentiable=False
+        )
+        self._shape = value.shape

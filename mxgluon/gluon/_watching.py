@@ -1,0 +1,40 @@
+"""Drops the traces that went through a block or a parameter, once it is rebound."""
+
+from __future__ import annotations
+
+import threading
+import weakref
+from typing import Any
+
+
+class _Call(threading.local):
+    """What this thread's call of a block is in the middle of."""
+
+    cache: Any = None  # the cache that is being filled
+    paths: dict[int, str] | None = None  # in a trace: how the outermost block reaches each descendant
+    observer: Any = None  # gets (block, result) after each block, all of which then run without their caches
+    shapes_only = False  # whether parameters only learn their shapes
+
+
+call = _Call()
+_lock = threading.Lock()
+
+
+class Watched:
+    """Something that a trace may depend on."""
+
+    _watchers: weakref.WeakSet[Any] | None = None
+
+    def _watch(self) -> None:
+        """Notes that the trace in progress depends on this."""
+        if call.cache is not None:
+            with _lock:
+                vars(self).setdefault("_watchers", weakref.WeakSet()).add(call.cache)
+
+    def _drop_traces(self) -> None:
+        # What a forward stores on its block is part of the call, and no reason to trace again.
+        if self._watchers and call.paths is None and call.observer is None:
+            with _lock:
+                watchers = list(vars(self).pop("_watchers", ()))
+            for cache in watchers:
+                cache.clear()

@@ -1,0 +1,20 @@
+"""The base classes of layers and models."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .._core.engine import leaves
+from ._block import Block
+from ._hybrid import HybridBlock
+
+__all__ = ["Block", "HybridBlock"]
+
+
+def _flatten(args: Any, inout_str: str) -> tuple[list[Any], Any]:
+    """The leaves of nested lists, and their structure: 0 for an array and -1 for None."""
+
+    def structure(tree: Any) -> Any:
+        return [structure(item) for item in tree] if isinstance(tree, (list, tuple)) else -(tree is None)
+
+    return leaves(args), structure(args)

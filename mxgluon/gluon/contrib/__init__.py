@@ -1,0 +1,3 @@
+"""Layers that MXNet 1.x kept apart from the rest."""
+
+from . import cnn, nn, rnn

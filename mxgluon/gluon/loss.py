@@ -1,0 +1,345 @@
+"""Losses. Unless one says otherwise, it gives one value for each sample: the mean over every other axis.
+
+`weight` scales a loss, and `batch_axis` is the axis of the samples. The optional last input, `sample_weight`,
+must broadcast to the loss before that mean is taken.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from .block import HybridBlock
+
+__all__ = [
+    "CTCLoss",
+    "CosineEmbeddingLoss",
+    "HingeLoss",
+    "HuberLoss",
+    "KLDivLoss",
+    "L1Loss",
+    "L2Loss",
+    "LogisticLoss",
+    "Loss",
+    "PoissonNLLLoss",
+    "SDMLLoss",
+    "SigmoidBCELoss",
+    "SigmoidBinaryCrossEntropyLoss",
+    "SoftmaxCELoss",
+    "SoftmaxCrossEntropyLoss",
+    "SquaredHingeLoss",
+    "TripletLoss",
+]
+
+
+def _apply_weighting(F: Any, loss: Any, weight: float | None = None, sample_weight: Any = None) -> Any:
+    if sample_weight is not None:
+        loss = F.broadcast_mul(loss, sample_weight)
+    return loss if weight is None else loss * weight
+
+
+def _reshape_like(F: Any, x: Any, y: Any) -> Any:
+    return F.reshape_like(x, y)
+
+
+def _softplus(F: Any, x: Any) -> Any:
+    return F.Activation(x, act_type="softrelu")
+
+
+def _one_of(what: str, given: str, *options: str) -> str:
+    if given not in options:
+        raise ValueError(f"expected the {what} {' or '.join(options)}, but got {given!r}")
+    return given
+
+
+class Loss(HybridBlock):
+    """The base of losses."""
+
+    def __init__(self, weight: float | None = None, batch_axis: int = 0, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self._weight, self._batch_axis = weight, batch_axis
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(batch_axis={self._batch_axis}, w={self._weight})"
+
+    def _per_sample(self, F: Any, loss: Any, sample_weight: Any) -> Any:
+        return F.mean(
+            _apply_weighting(F, loss, self._weight, sample_weight), axis=self._batch_axis, exclude=True
+        )
+
+
+class _Pointwise(Loss):
+    """A function of each prediction and its label. The labels may have any shape with as many elements."""
+
+    def hybrid_forward(self, F: Any, pred: Any, label: Any, sample_weight: Any = None) -> Any:
+        return self._per_sample(F, self._loss(F, pred, _reshape_like(F, label, pred)), sample_weight)
+
+    def _loss(self, F: Any, pred: Any, label: Any) -> Any:
+        raise NotImplementedError
+
+
+class L2Loss(_Pointwise):
+    """Half the squared error."""
+
+    def __init__(self, weight: float | None = 1.0, batch_axis: int = 0, **kwargs: Any) -> None:
+        super().__init__(weight, batch_axis, **kwargs)
+
+    def _loss(self, F: Any, pred: Any, label: Any) -> Any:
+        return F.square(pred - label) * 0.5
+
+
+class L1Loss(_Pointwise):
+    """The absolute error."""
+
+    def _loss(self, F: Any, pred: Any, label: Any) -> Any:
+        return F.abs(pred - label)
+
+
+class HuberLoss(_Pointwise):
+    """`error**2 / (2 * rho)` up to an error of `rho`, and `error - rho / 2` beyond."""
+
+    def __init__(
+        self, rho: float = 1, weight: float | None = None, batch_axis: int = 0, **kwargs: Any
+    ) -> None:
+        super().__init__(weight, batch_axis, **kwargs)
+        self._rho = rho
+
+    def _loss(self, F: Any, pred: Any, label: Any) -> Any:
+        error = F.abs(pred - label)
+        return F.where(error > self._rho, error - self._rho / 2, F.square(error) * (0.5 / self._rho))
+
+
+class HingeLoss(_Pointwise):
+    """`max(0, margin - pred * label)`, for labels of -1 and 1."""
+
+    def __init__(
+        self, margin: float = 1, weight: float | None = None, batch_axis: int = 0, **kwargs: Any
+    ) -> None:
+        super().__init__(weight, batch_axis, **kwargs)
+        self._margin = margin
+
+    def _loss(self, F: Any, pred: Any, label: Any) -> Any:
+        return F.relu(self._margin - pred * label)
+
+
+class SquaredHingeLoss(HingeLoss):
+    """`max(0, margin - pred * label) ** 2`, for labels of -1 and 1."""
+
+    def _loss(self, F: Any, pred: Any, label: Any) -> Any:
+        return F.square(super()._loss(F, pred, label))
+
+
+class LogisticLoss(_Pointwise):
+    """`log(1 + exp(-pred * label))`, for labels of -1 and 1 ("signed"), or the same for 0 and 1 ("binary")."""
+
+    def __init__(
+        self, weight: float | None = None, batch_axis: int = 0, label_format: str = "signed", **kwargs: Any
+    ) -> None:
+        super().__init__(weight, batch_axis, **kwargs)
+        self._label_format = _one_of("label_format", label_format, "signed", "binary")
+
+    def _loss(self, F: Any, pred: Any, label: Any) -> Any:
+        return _softplus(F, pred) - pred * ((label + 1) * 0.5 if self._label_format == "signed" else label)
+
+
+class SigmoidBinaryCrossEntropyLoss(Loss):
+    """The cross-entropy of yes-or-no labels, from logits or with `from_sigmoid` from probabilities.
+
+    The input `pos_weight` scales the term of the positive class.
+    """
+
+    def __init__(
+        self, from_sigmoid: bool = False, weight: float | None = None, batch_axis: int = 0, **kwargs: Any
+    ) -> None:
+        super().__init__(weight, batch_axis, **kwargs)
+        self._from_sigmoid = from_sigmoid
+
+    def hybrid_forward(
+        self, F: Any, pred: Any, label: Any, sample_weight: Any = None, pos_weight: Any = None
+    ) -> Any:
+        label = _reshape_like(F, label, pred)
+        if self._from_sigmoid:
+            if_yes, if_no = -F.log(pred + 1e-12), -F.log(1 - pred + 1e-12)
+        else:
+            if_yes, if_no = _softplus(F, -pred), _softplus(F, pred)
+        loss = _apply_weighting(F, if_yes * label, None, pos_weight) + if_no * (1 - label)
+        return self._per_sample(F, loss, sample_weight)
+
+
+class SoftmaxCrossEntropyLoss(Loss):
+    """The cross-entropy between the softmax of the scores along `axis`, and the labels.
+
+    A label is the index of a class or, without `sparse_label`, a distribution over them. With `from_logits` the
+    scores are log-probabilities already.
+    """
+
+    def __init__(
+        self,
+        axis: int = -1,
+        sparse_label: bool = True,
+        from_logits: bool = False,
+        weight: float | None = None,
+        batch_axis: int = 0,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(weight, batch_axis, **kwargs)
+        self._axis, self._sparse_label, self._from_logits = axis, sparse_label, from_logits
+
+    def hybrid_forward(self, F: Any, pred: Any, label: Any, sample_weight: Any = None) -> Any:
+        if not self._from_logits:
+            pred = F.log_softmax(pred, axis=self._axis)
+        if self._sparse_label:
+            likelihood = F.pick(pred, label, axis=self._axis, keepdims=True)
+        else:
+            likelihood = F.sum(pred * _reshape_like(F, label, pred), axis=self._axis, keepdims=True)
+        return self._per_sample(F, -likelihood, sample_weight)
+
+
+SigmoidBCELoss, SoftmaxCELoss = SigmoidBinaryCrossEntropyLoss, SoftmaxCrossEntropyLoss
+
+
+class KLDivLoss(Loss):
+    """The sum of `label * (log(label) - pred)`, for log-probabilities or, without `from_logits`, scores."""
+
+    def __init__(
+        self,
+        from_logits: bool = True,
+        axis: int = -1,
+        weight: float | None = None,
+        batch_axis: int = 0,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(weight, batch_axis, **kwargs)
+        self._from_logits, self._axis = from_logits, axis
+
+    def hybrid_forward(self, F: Any, pred: Any, label: Any, sample_weight: Any = None) -> Any:
+        if not self._from_logits:
+            pred = F.log_softmax(pred, axis=self._axis)
+        loss = _apply_weighting(F, (F.log(label + 1e-12) - pred) * label, self._weight, sample_weight)
+        return F.sum(loss, axis=self._batch_axis, exclude=True)
+
+
+class CTCLoss(Loss):
+    """Connectionist temporal classification, on scores whose last class is the blank.
+
+    Labels are padded with -1, unless `label_lengths` is given. The layouts place the batch (N), time (T) and
+    class (C) axes.
+    """
+
+    def __init__(
+        self, layout: str = "NTC", label_layout: str = "NT", weight: float | None = None, **kwargs: Any
+    ) -> None:
+        super().__init__(weight, _one_of("label_layout", label_layout, "NT", "TN").find("N"), **kwargs)
+        self._layout, self._label_layout = _one_of("layout", layout, "NTC", "TNC"), label_layout
+
+    def hybrid_forward(
+        self,
+        F: Any,
+        pred: Any,
+        label: Any,
+        pred_lengths: Any = None,
+        label_lengths: Any = None,
+        sample_weight: Any = None,
+    ) -> Any:
+        loss = F.CTCLoss(
+            F.swapaxes(pred, 0, 1) if self._layout == "NTC" else pred,
+            F.swapaxes(label, 0, 1) if self._label_layout == "TN" else label,
+            data_lengths=pred_lengths,
+            label_lengths=label_lengths,
+            use_data_lengths=pred_lengths is not None,
+            use_label_lengths=label_lengths is not None,
+            blank_label="last",
+        )
+        return _apply_weighting(F, loss, self._weight, sample_weight)
+
+
+class TripletLoss(Loss):
+    """`max(0, |pred - positive|**2 - |pred - negative|**2 + margin)`."""
+
+    def __init__(
+        self, margin: float = 1, weight: float | None = None, batch_axis: int = 0, **kwargs: Any
+    ) -> None:
+        super().__init__(weight, batch_axis, **kwargs)
+        self._margin = margin
+
+    def hybrid_forward(
+        self, F: Any, pred: Any, positive: Any, negative: Any, sample_weight: Any = None
+    ) -> Any:
+        near, far = (F.square(pred - _reshape_like(F, other, pred)) for other in (positive, negative))
+        loss = F.relu(F.sum(near - far, axis=self._batch_axis, exclude=True) + self._margin)
+        return _apply_weighting(F, loss, self._weight, sample_weight)
+
+
+class PoissonNLLLoss(Loss):
+    """The negative log-likelihood of counts under Poisson rates, as one mean over the whole batch.
+
+    With `from_logits` the prediction is the rate's logarithm. `compute_full` adds Stirling's `log(target!)`.
+    """
+
+    def __init__(
+        self,
+        weight: float | None = None,
+        from_logits: bool = True,
+        batch_axis: int = 0,
+        compute_full: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(weight, batch_axis, **kwargs)
+        self._from_logits, self._compute_full = from_logits, compute_full
+
+    def hybrid_forward(
+        self, F: Any, pred: Any, target: Any, sample_weight: Any = None, epsilon: float = 1e-8
+    ) -> Any:
+        target = _reshape_like(F, target, pred)
+        loss = F.exp(pred) - target * pred if self._from_logits else pred - target * F.log(pred + epsilon)
+        if self._compute_full:
+            count = F.relu(target - 1) + 1  # Keeps the logarithm finite where the term is not used.
+            stirling = count * F.log(count) - count + F.log(count * (2 * math.pi)) * 0.5
+            loss = loss + F.where(target > 1, stirling, F.zeros_like(stirling))
+        return F.mean(_apply_weighting(F, loss, self._weight, sample_weight))
+
+
+class CosineEmbeddingLoss(Loss):
+    """`1 - cos` for a pair labelled 1, and `max(0, cos - margin)` for any other, as a column."""
+
+    def __init__(
+        self, weight: float | None = None, batch_axis: int = 0, margin: float = 0, **kwargs: Any
+    ) -> None:
+        super().__init__(weight, batch_axis, **kwargs)
+        self._margin = margin
+
+    def hybrid_forward(self, F: Any, input1: Any, input2: Any, label: Any, sample_weight: Any = None) -> Any:
+        input1 = _reshape_like(F, input1, input2)
+        dot, first, second = (
+            F.reshape(F.sum(a * b, axis=-1), shape=(-1, 1))
+            for a, b in ((input1, input2), (input1, input1), (input2, input2))
+        )
+        # A zero vector counts as length 1, since the slope of the root at zero is infinite.
+        lengths = [F.sqrt(F.where(x > 0, x, F.ones_like(x))) for x in (first, second)]
+        cos = dot / (lengths[0] * lengths[1])
+        loss = F.where(F.reshape(label, shape=(-1, 1)) == 1, 1 - cos, F.relu(cos - self._margin))
+        return _apply_weighting(F, loss, self._weight, sample_weight)
+
+
+class SDMLLoss(Loss):
+    """Smoothed deep metric learning: row `i` of one input should be nearest to row `i` of the other.
+
+    It is the KL divergence of the softmax of negated squared distances from labels that give
+    `smoothing_parameter` to the other rows.
+    """
+
+    def __init__(
+        self, smoothing_parameter: float = 0.3, weight: float | None = 1.0, batch_axis: int = 0, **kwargs: Any
+    ) -> None:
+        super().__init__(weight, batch_axis, **kwargs)
+        self.smoothing_parameter = smoothing_parameter
+
+    def hybrid_forward(self, F: Any, x1: Any, x2: Any) -> Any:
+        distances = F.sum(F.square(F.broadcast_sub(F.expand_dims(x1, 1), F.expand_dims(x2, 0))), axis=2)
+        rows = F.cumsum(F.ones_like(distances), axis=0)
+        right = F.broadcast_equal(rows, F.transpose(rows))
+        labels = right * (1 - self.smoothing_parameter) + (1 - right) * self.smoothing_parameter / (
+            x1.shape[0] - 1
+        )
+        divergence = (F.log(labels + 1e-12) - F.log_softmax(-distances, axis=1)) * labels
+        return _apply_weighting(F, F.sum(divergence, axis=1), self._weight)

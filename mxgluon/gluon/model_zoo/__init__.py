@@ -1,0 +1,3 @@
+"""Well-known models."""
+
+from . import vision

@@ -1,0 +1,11 @@
+"""Layers."""
+
+from ..block import Block, HybridBlock
+from . import activations, basic_layers, conv_layers
+from ._attention import *
+from ._containers import *
+from ._normalization import *
+from ._pooling import *
+from .activations import *
+from .basic_layers import *
+from .conv_layers import *

@@ -1,0 +1,150 @@
+"""Blocks that hold other blocks, or a function."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from ... import ndarray
+from ..block import Block, HybridBlock
+
+__all__ = [
+    "Concatenate",
+    "HybridConcatenate",
+    "HybridLambda",
+    "HybridSequential",
+    "Identity",
+    "Lambda",
+    "Sequential",
+]
+
+
+class _Sequence(Block):
+    @property
+    def _layers(self) -> list[Block]:
+        return list(self._children.values())
+
+    def add(self, *blocks: Block) -> None:
+        """Appends blocks."""
+        for block in blocks:
+            self.register_child(block)
+
+    def __len__(self) -> int:
+        return len(self._children)
+
+    def __iter__(self) -> Iterator[Block]:
+        return iter(self._layers)
+
+    def __getitem__(self, key: int | slice) -> Any:
+        """A block or, for a slice, a container of the same blocks."""
+        if not isinstance(key, slice):
+            return self._layers[key]
+        part = self._emptied()
+        part.add(*self._layers[key])
+        return part
+
+    def _emptied(self) -> Any:
+        return type(self)(prefix=self._prefix)
+
+    def _chain(self, x: Any, others: Any) -> Any:
+        for block in self._children.values():
+            x = block(x, *others)
+            others = ()
+        return x
+
+
+class Sequential(_Sequence):
+    """Runs blocks one after another, each on the result of the one before."""
+
+    def forward(self, x: Any, *args: Any) -> Any:
+        return self._chain(x, args)
+
+
+class HybridSequential(_Sequence, HybridBlock):
+    """Runs hybrid blocks one after another, each on the result of the one before."""
+
+    def hybrid_forward(self, F: Any, x: Any, *args: Any) -> Any:
+        return self._chain(x, args)
+
+
+class Concatenate(Sequential):
+    """Gives the input to each block, and joins their results along `axis`."""
+
+    def __init__(self, axis: int = -1, prefix: str | None = None, params: Any = None) -> None:
+        super().__init__(prefix, params)
+        self.axis = axis
+
+    def _emptied(self) -> Any:
+        return type(self)(self.axis, prefix=self._prefix)
+
+    def forward(self, x: Any, *args: Any) -> Any:
+        return ndarray.concat(*(block(x, *args) for block in self), dim=self.axis)
+
+
+class HybridConcatenate(HybridSequential):
+    """Gives the input to each hybrid block, and joins their results along `axis`."""
+
+    def __init__(self, axis: int = -1, prefix: str | None = None, params: Any = None) -> None:
+        super().__init__(prefix, params)
+        self.axis = axis
+
+    def _emptied(self) -> Any:
+        return type(self)(self.axis, prefix=self._prefix)
+
+    def hybrid_forward(self, F: Any, x: Any, *args: Any) -> Any:
+        return F.concat(*(block(x, *args) for block in self), dim=self.axis)
+
+
+class Identity(HybridBlock):
+    """Returns its input."""
+
+    def hybrid_forward(self, F: Any, x: Any) -> Any:
+        return x
+
+
+def _checked(function: Any) -> Any:
+    if not (hasattr(ndarray, function) if isinstance(function, str) else callable(function)):
+        raise ValueError(f"expected a function or the name of an operator, but got {function!r}")
+    return function
+
+
+def _takes_operators(function: Callable[..., Any], inputs: int) -> bool:
+    parameters = list(inspect.signature(function).parameters.values())
+    required = [x for x in parameters if x.default is x.empty and x.kind <= x.POSITIONAL_OR_KEYWORD]
+    return len(required) > inputs or (len(parameters) > 1 and parameters[0].name == "F")
+
+
+class Lambda(Block):
+    """A block from a function of arrays, or from the name of an operator."""
+
+    def __init__(self, function: str | Callable[..., Any], prefix: str | None = None) -> None:
+        super().__init__(prefix)
+        self._function = _checked(function)
+
+    def forward(self, *args: Any) -> Any:
+        return (getattr(ndarray, self._function) if isinstance(self._function, str) else self._function)(
+            *args
+        )
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({getattr(self._function, '__name__', self._function)})"
+
+
+class HybridLambda(HybridBlock):
+    """A hybrid block from a function `(F, x, ...)` or `(x, ...)`, or from the name of an operator.
+
+    The function is given `F` if its first parameter has that name, or if it needs more than the inputs.
+    """
+
+    def __init__(self, function: str | Callable[..., Any], prefix: str | None = None) -> None:
+        super().__init__(prefix)
+        self._function = _checked(function)
+
+    def hybrid_forward(self, F: Any, *args: Any) -> Any:
+        function = self._function
+        if isinstance(function, str):
+            return getattr(F, function)(*args)
+        return function(F, *args) if _takes_operators(function, len(args)) else function(*args)
+
+    __repr__ = Lambda.__repr__

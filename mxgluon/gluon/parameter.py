@@ -1,0 +1,10 @@
+"""The arrays that a block learns, alone and in collections."""
+
+from .._core.engine import Array, Tracer
+from ..symbol import Symbol
+from ._parameter import Constant, DeferredInitializationError, Parameter
+from ._parameter_dict import ParameterDict
+
+__all__ = ["Constant", "DeferredInitializationError", "Parameter", "ParameterDict", "tensor_types"]
+
+tensor_types = (Symbol, Array, Tracer)

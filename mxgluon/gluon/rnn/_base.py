@@ -1,0 +1,135 @@
+"""The base of cells, and the two forms of a sequence: one array, or a list of steps."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from ... import _native, ndarray, symbol
+from ..._core.engine import Array, Tracer
+from .._block import Block, first_array
+from .._hybrid import HybridBlock
+
+
+def operators(inputs: Any) -> Any:
+    """The `F` that goes with these inputs."""
+    return (
+        ndarray if isinstance(first_array((inputs,), {}), Array) and not _native.current_tracing() else symbol
+    )
+
+
+def time_axis(layout: str) -> int:
+    if "T" not in layout or "N" not in layout:
+        raise ValueError(
+            f'expected a layout with time and batch axes, such as "NTC" or "TNC", but got {layout!r}'
+        )
+    return layout.find("T")
+
+
+def as_steps(inputs: Any, length: int, layout: str) -> list[Any]:
+    """A sequence as a list with one array for each step."""
+    if not isinstance(inputs, (list, tuple)):
+        axis = time_axis(layout)
+        if isinstance(inputs, (Array, Tracer)) and inputs.shape[axis] != length:
+            raise ValueError(
+                f"expected {length} steps, but got the shape {inputs.shape} in the layout {layout}"
+            )
+        parts = operators(inputs).split(inputs, num_outputs=int(length), axis=axis, squeeze_axis=True)
+        return [parts] if length == 1 else list(parts)
+    if len(inputs) != length:
+        raise ValueError(f"expected {length} steps, but got {len(inputs)}")
+    return list(inputs)
+
+
+def finished(steps: list[Any], layout: str, merge: bool | None, valid_length: Any) -> Any:
+    """The outputs of `unroll`: zero beyond each valid length, and in one array if `merge`."""
+    F, axis = operators(steps), time_axis(layout)
+    if valid_length is None:
+        return F.stack(*steps, axis=axis) if merge else steps
+    masked = F.SequenceMask(F.stack(*steps, axis=axis), valid_length, use_sequence_length=True, axis=axis)
+    return masked if merge else as_steps(masked, len(steps), layout)
+
+
+def new_states(
+    infos: list[dict[str, Any]], prefix: str, func: Callable[..., Any] | None, options: Any
+) -> list[Any]:
+    """One array from `func`, by default zeros, for each description of a state."""
+    states = []
+    for i, info in enumerate(infos):
+        settings = {**{key: value for key, value in info.items() if not key.startswith("__")}, **options}
+        state = (
+            (func or ndarray.zeros)(**settings)
+            if func is None or _native.is_np_array()
+            else func(name=f"{prefix}begin_state_{i}", **settings)
+        )
+        states.append(state.as_np_ndarray() if _native.is_np_array() else state)
+    return states
+
+
+class RecurrentCell(Block):
+    """One step of a recurrence: `output, states = cell(input, states)`. `unroll` runs it over a sequence."""
+
+    def reset(self) -> None:
+        """Forgets what the cell keeps during one sequence, such as dropout masks. `unroll` starts with this."""
+        for child in self._children.values():
+            if isinstance(child, RecurrentCell):
+                child.reset()
+
+    def state_info(self, batch_size: int = 0) -> list[dict[str, Any]]:
+        """The "shape" and "__layout__" of each state."""
+        raise NotImplementedError(f"{type(self).__name__} must define state_info")
+
+    def begin_state(
+        self, batch_size: int = 0, func: Callable[..., Any] | None = None, **kwargs: Any
+    ) -> list[Any]:
+        """The states before the first step: `func(shape=..., **kwargs)`, by default zeros."""
+        return new_states(self.state_info(batch_size), self.prefix, func, kwargs)
+
+    def _first_states(self, step: Any, layout: str, given: Any) -> list[Any]:
+        if given is not None:
+            return list(given)
+        if not isinstance(step, (Array, Tracer)):
+            return self.begin_state(func=symbol.zeros)
+        batch = step.shape[layout.replace("T", "").find("N")]
+        func = operators(step).zeros
+        states = self.begin_state(batch_size=batch, func=func, ctx=step.context, dtype=step.dtype)
+        return [state.as_np_ndarray() for state in states] if step._numpy else states
+
+    def unroll(
+        self,
+        length: int,
+        inputs: Any,
+        begin_state: Any = None,
+        layout: str = "NTC",
+        merge_outputs: bool | None = None,
+        valid_length: Any = None,
+    ) -> tuple[Any, list[Any]]:
+        """Runs `length` steps over one array in `layout`, or over a list of steps. Returns outputs and last states.
+
+        The outputs are one array with `merge_outputs`, and otherwise a list. With `valid_length`, one for each
+        sample, later outputs are zero, and the states are those after the last valid step.
+        """
+        self.reset()
+        steps = as_steps(inputs, length, layout)
+        states = self._first_states(steps[0], layout, begin_state)
+        outputs, history = [], []
+        for step in steps:
+            output, states = self(step, states)
+            outputs.append(output)
+            history.append(states)
+        if valid_length is not None:
+            F = operators(steps)
+            states = [
+                F.SequenceLast(F.stack(*each), valid_length, use_sequence_length=True)
+                for each in zip(*history)
+            ]
+        return finished(outputs, layout, merge_outputs, valid_length), states
+
+    def _get_activation(self, F: Any, inputs: Any, activation: Any, **kwargs: Any) -> Any:
+        if not isinstance(activation, str):
+            return activation(inputs)
+        return F.Activation(inputs, act_type=activation, **kwargs)
+
+
+class HybridRecurrentCell(RecurrentCell, HybridBlock):
+    """A cell that can be hybridized."""

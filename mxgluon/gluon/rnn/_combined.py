@@ -1,0 +1,133 @@
+"""Cells made of several others. Their states are those of the parts, one after another."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from ._base import HybridRecurrentCell, RecurrentCell, as_steps, finished, operators
+
+
+class Wrapper(RecurrentCell):
+    """A cell with no weights or states but those of the cells inside it."""
+
+    @property
+    def _cells(self) -> list[Any]:
+        return list(self._children.values())
+
+    def state_info(self, batch_size: int = 0) -> list[dict[str, Any]]:
+        return [info for cell in self._cells for info in cell.state_info(batch_size)]
+
+    def begin_state(
+        self, batch_size: int = 0, func: Callable[..., Any] | None = None, **kwargs: Any
+    ) -> list[Any]:
+        options = kwargs if func is None else {"func": func, **kwargs}
+        return [state for cell in self._cells for state in cell.begin_state(batch_size=batch_size, **options)]
+
+    def _shares(self, states: Any) -> Iterator[tuple[Any, Any]]:
+        """Each cell with its part of the states, if there are any."""
+        counts = [len(cell.state_info()) for cell in self._cells]
+        if states is not None and len(states) != sum(counts):
+            raise ValueError(f"{type(self).__name__} expects {sum(counts)} states, but got {len(states)}")
+        for i, cell in enumerate(self._cells):
+            yield cell, None if states is None else list(states[sum(counts[:i]) : sum(counts[: i + 1])])
+
+    def _keeps_sequence_state(self) -> bool:
+        return any(isinstance(cell, Wrapper) and cell._keeps_sequence_state() for cell in self._cells)
+
+    def hybridize(self, active: bool = True, **kwargs: Any) -> None:
+        super().hybridize(active, **kwargs)
+        # A program for one step could not remember masks or outputs between steps. The cells inside still have theirs.
+        if self._keeps_sequence_state():
+            self._active = False
+
+
+class _Stack(Wrapper):
+    def add(self, cell: RecurrentCell) -> None:
+        """Puts a cell on top."""
+        self.register_child(cell)
+
+    def __len__(self) -> int:
+        return len(self._children)
+
+    def __getitem__(self, i: int) -> Any:
+        return self._cells[i]
+
+    def _step(self, inputs: Any, states: Any) -> tuple[Any, list[Any]]:
+        new: list[Any] = []
+        for cell, own in self._shares(states):
+            inputs, own = cell(inputs, own)
+            new += own
+        return inputs, new
+
+    def unroll(
+        self,
+        length: int,
+        inputs: Any,
+        begin_state: Any = None,
+        layout: str = "NTC",
+        merge_outputs: bool | None = None,
+        valid_length: Any = None,
+    ) -> tuple[Any, list[Any]]:
+        last: list[Any] = []
+        for i, (cell, own) in enumerate(self._shares(begin_state), 1):
+            merge = merge_outputs if i == len(self) else None
+            inputs, own = cell.unroll(length, inputs, own, layout, merge, valid_length)
+            last += own
+        return inputs, last
+
+
+class SequentialRNNCell(_Stack):
+    """A stack of cells, each of which takes the output of the one below."""
+
+    def forward(self, inputs: Any, states: Any) -> Any:
+        return self._step(inputs, states)
+
+
+class HybridSequentialRNNCell(_Stack, HybridRecurrentCell):
+    """A stack of hybrid cells, each of which takes the output of the one below."""
+
+    def hybrid_forward(self, F: Any, inputs: Any, states: Any) -> Any:
+        return self._step(inputs, states)
+
+
+class BidirectionalCell(Wrapper, HybridRecurrentCell):
+    """Runs `l_cell` forwards and `r_cell` backwards, and joins their outputs. It can only be unrolled."""
+
+    def __init__(self, l_cell: RecurrentCell, r_cell: RecurrentCell, output_prefix: str = "bi_") -> None:
+        super().__init__(prefix="")
+        self.register_child(l_cell, "l_cell")
+        self.register_child(r_cell, "r_cell")
+
+    def hybrid_forward(self, F: Any, inputs: Any, states: Any) -> Any:
+        raise NotImplementedError("a BidirectionalCell needs the whole sequence: call unroll")
+
+    def unroll(
+        self,
+        length: int,
+        inputs: Any,
+        begin_state: Any = None,
+        layout: str = "NTC",
+        merge_outputs: bool | None = None,
+        valid_length: Any = None,
+    ) -> tuple[Any, list[Any]]:
+        steps = as_steps(inputs, length, layout)
+        F = operators(steps)
+
+        def backwards(sequence: list[Any]) -> list[Any]:
+            if valid_length is None:
+                return sequence[::-1]
+            return as_steps(
+                F.SequenceReverse(F.stack(*sequence), valid_length, use_sequence_length=True), length, "TN"
+            )
+
+        (left, left_states), (right, right_states) = self._shares(begin_state)
+        ahead, left_states = left.unroll(length, steps, left_states, layout, False, valid_length)
+        behind, right_states = right.unroll(
+            length, backwards(steps), right_states, layout, False, valid_length
+        )
+        outputs = [F.concat(*pair, dim=1) for pair in zip(ahead, backwards(behind))]
+        return finished(outputs, layout, merge_outputs, None), [*left_states, *right_states]
+
+    def __repr__(self) -> str:
+        return "{}(forward={}, backward={})".format(type(self).__name__, *self._cells)

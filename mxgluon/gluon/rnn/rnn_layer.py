@@ -1,0 +1,253 @@
+"""Recurrent layers that run a whole sequence in one operator."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from ..._core.engine import Pending
+from ..._core.errors import ShapeError
+from ..block import HybridBlock
+from ._base import new_states
+
+__all__ = ["GRU", "LSTM", "RNN"]
+
+_GATES = {"rnn_relu": 1, "rnn_tanh": 1, "lstm": 4, "gru": 3}
+
+
+class _RNNLayer(HybridBlock):
+    """Call it as `layer(x)` for the outputs, or as `layer(x, states)` for the outputs and the last states.
+
+    `x` is (time, batch, features) in the layout "TNC", and (batch, time, features) in "NTC". A state is
+    (layers * directions, batch, units). `dropout` applies between layers. With `use_sequence_length` a call also
+    takes `sequence_length`, the number of valid steps of each sample.
+    """
+
+    def __init__(
+        self,
+        mode: str,
+        hidden_size: int,
+        num_layers: int,
+        layout: str,
+        dropout: float,
+        bidirectional: bool,
+        input_size: int,
+        initializers: tuple[Any, ...],
+        dtype: Any,
+        projection_size: int | None = None,
+        use_sequence_length: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        if layout not in ("TNC", "NTC"):
+            raise ValueError(f"expected the layout TNC or NTC, but got {layout!r}")
+        super().__init__(**kwargs)
+        self._mode, self._hidden_size, self._num_layers, self._layout = mode, hidden_size, num_layers, layout
+        self._dropout, self._dir, self._input_size, self._dtype = (
+            dropout,
+            1 + bool(bidirectional),
+            input_size,
+            dtype,
+        )
+        self._projection_size, self._use_sequence_length = projection_size or None, use_sequence_length
+        self._clipping: dict[str, Any] = {}
+        rows, width = _GATES[mode] * hidden_size, projection_size or hidden_size
+        for layer in range(num_layers):
+            shapes = {
+                "i2h_weight": (rows, width * self._dir if layer else input_size),
+                "h2h_weight": (rows, width),
+                "i2h_bias": (rows,),
+                "h2h_bias": (rows,),
+                **({"h2r_weight": (width, hidden_size)} if projection_size else {}),
+            }
+            for direction in "lr"[: self._dir]:
+                for (part, shape), init in zip(shapes.items(), initializers):
+                    name = f"{direction}{layer}_{part}"
+                    setattr(
+                        self,
+                        name,
+                        self.params.get(name, shape=shape, init=init, dtype=dtype, allow_deferred_init=True),
+                    )
+
+    def state_info(self, batch_size: int = 0) -> list[dict[str, Any]]:
+        """The "shape", "dtype" and "__layout__" of each state."""
+        sizes = [self._projection_size or self._hidden_size] + [self._hidden_size] * (self._mode == "lstm")
+        rows = self._num_layers * self._dir
+        return [
+            {"shape": (rows, batch_size, size), "__layout__": "LNC", "dtype": self._dtype} for size in sizes
+        ]
+
+    def begin_state(
+        self, batch_size: int = 0, func: Callable[..., Any] | None = None, **kwargs: Any
+    ) -> list[Any]:
+        """The states before the first step: `func(shape=..., **kwargs)`, by default zeros."""
+        return new_states(self.state_info(batch_size), self.prefix, func, kwargs)
+
+    def cast(self, dtype: Any) -> None:
+        super().cast(dtype)
+        self._dtype = dtype
+
+    def hybrid_forward(
+        self, F: Any, inputs: Any, states: Any = None, sequence_length: Any = None, **weights: Any
+    ) -> Any:
+        if self._use_sequence_length != (sequence_length is not None):
+            raise ValueError(
+                "expected a sequence_length exactly if the layer was made with use_sequence_length=True"
+            )
+        for name, weight in weights.items():
+            if isinstance(weight, Pending):
+                if inputs.ndim != 3:
+                    raise ShapeError(
+                        f"expected data in the layout {self._layout}, but got the shape {inputs.shape}"
+                    )
+                weights[name] = weight.resolve((-1, int(inputs.shape[2])))
+        outputs, *last = F._internal._rnn_layers(
+            F.swapaxes(inputs, 0, 1) if self._layout == "NTC" else inputs,
+            list(weights.values()),
+            states if states is None or isinstance(states, (list, tuple)) else [states],
+            sequence_length,
+            state_size=self._hidden_size,
+            num_layers=self._num_layers,
+            bidirectional=self._dir == 2,
+            mode=self._mode,
+            dropout=self._dropout,
+            projection_size=self._projection_size,
+            **self._clipping,
+        )
+        outputs = F.swapaxes(outputs, 0, 1) if self._layout == "NTC" else outputs
+        return outputs if states is None else (outputs, last)
+
+    def __repr__(self) -> str:
+        parts = [f"{self._reg_params['l0_i2h_weight'].shape[1] or None} -> {self._hidden_size}", self._layout]
+        parts += [f"num_layers={self._num_layers}"] * (self._num_layers != 1)
+        parts += [f"dropout={self._dropout}"] * bool(self._dropout) + ["bidirectional"] * (self._dir == 2)
+        return f"{type(self).__name__}({', '.join(parts)})"
+
+
+class RNN(_RNNLayer):
+    __doc__ = f"""Layers of `RNNCell`, with the `activation` "relu" or "tanh".\n\n    {_RNNLayer.__doc__}"""
+
+    def __init__(
+        self,
+        hidden_size: int,
+        num_layers: int = 1,
+        activation: str = "relu",
+        layout: str = "TNC",
+        dropout: float = 0,
+        bidirectional: bool = False,
+        i2h_weight_initializer: Any = None,
+        h2h_weight_initializer: Any = None,
+        i2h_bias_initializer: Any = "zeros",
+        h2h_bias_initializer: Any = "zeros",
+        input_size: int = 0,
+        dtype: Any = "float32",
+        **kwargs: Any,
+    ) -> None:
+        if activation not in ("relu", "tanh"):
+            raise ValueError(f"expected the activation relu or tanh, but got {activation!r}")
+        initializers = (
+            i2h_weight_initializer,
+            h2h_weight_initializer,
+            i2h_bias_initializer,
+            h2h_bias_initializer,
+        )
+        super().__init__(
+            f"rnn_{activation}",
+            hidden_size,
+            num_layers,
+            layout,
+            dropout,
+            bidirectional,
+            input_size,
+            initializers,
+            dtype,
+            **kwargs,
+        )
+
+
+class LSTM(_RNNLayer):
+    __doc__ = f"""Layers of `LSTMCell`, or with `projection_size` of `LSTMPCell`. `state_clip_*` bound the memory.
+
+    {_RNNLayer.__doc__}"""
+
+    def __init__(
+        self,
+        hidden_size: int,
+        num_layers: int = 1,
+        layout: str = "TNC",
+        dropout: float = 0,
+        bidirectional: bool = False,
+        input_size: int = 0,
+        i2h_weight_initializer: Any = None,
+        h2h_weight_initializer: Any = None,
+        i2h_bias_initializer: Any = "zeros",
+        h2h_bias_initializer: Any = "zeros",
+        projection_size: int | None = None,
+        h2r_weight_initializer: Any = None,
+        state_clip_min: float | None = None,
+        state_clip_max: float | None = None,
+        state_clip_nan: bool = False,
+        dtype: Any = "float32",
+        **kwargs: Any,
+    ) -> None:
+        initializers = (
+            i2h_weight_initializer,
+            h2h_weight_initializer,
+            i2h_bias_initializer,
+            h2h_bias_initializer,
+        )
+        super().__init__(
+            "lstm",
+            hidden_size,
+            num_layers,
+            layout,
+            dropout,
+            bidirectional,
+            input_size,
+            (*initializers, h2r_weight_initializer),
+            dtype,
+            projection_size,
+            **kwargs,
+        )
+        self._clipping = {
+            "lstm_state_clip_min": state_clip_min,
+            "lstm_state_clip_max": state_clip_max,
+            "lstm_state_clip_nan": state_clip_nan,
+        }
+
+
+class GRU(_RNNLayer):
+    __doc__ = f"""Layers of `GRUCell`.\n\n    {_RNNLayer.__doc__}"""
+
+    def __init__(
+        self,
+        hidden_size: int,
+        num_layers: int = 1,
+        layout: str = "TNC",
+        dropout: float = 0,
+        bidirectional: bool = False,
+        input_size: int = 0,
+        i2h_weight_initializer: Any = None,
+        h2h_weight_initializer: Any = None,
+        i2h_bias_initializer: Any = "zeros",
+        h2h_bias_initializer: Any = "zeros",
+        dtype: Any = "float32",
+        **kwargs: Any,
+    ) -> None:
+        initializers = (
+            i2h_weight_initializer,
+            h2h_weight_initializer,
+            i2h_bias_initializer,
+            h2h_bias_initializer,
+        )
+        super().__init__(
+            "gru",
+            hidden_size,
+            num_layers,
+            layout,
+            dropout,
+            bidirectional,
+            input_size,
+            initializers,
+            dtype,
+            **kwargs,
+        )

@@ -1,0 +1,258 @@
+"""`Trainer`: applies an optimizer to parameters."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from .. import _native, ndarray
+from .. import optimizer as optimizers
+from .._core.formats.atomic import Path, atomic_write
+from ..optimizer import _state_file
+from ..optimizer._rule import FusedUpdate, RuleOptimizer
+from ._parameter import Parameter
+
+__all__ = ["Trainer"]
+
+_LOCAL_STORES = (None, False, "local", "device", "nccl")
+_PROGRAMS_KEPT = 4
+_signature = operator.attrgetter("_revision", "lr_mult", "wd_mult")
+_is_fresh = operator.attrgetter("_fresh_grad")
+
+
+class Trainer:
+    """Updates `params`, a dict or list of `Parameter`s, from their gradients.
+
+    `optimizer` is an `Optimizer`, or the name of one to make from `optimizer_params`. A built-in optimizer
+    updates all parameters of a device in one fused program. A parameter on several devices is updated from the
+    sum of its gradients, and then copied; `kvstore` must be a local one, and `update_on_kvstore` changes nothing.
+    """
+
+    _amp_loss_scaler: Any
+
+    def __init__(
+        self,
+        params: Mapping[str, Parameter] | Iterable[Parameter],
+        optimizer: str | optimizers.Optimizer,
+        optimizer_params: Mapping[str, Any] | None = None,
+        kvstore: Any = "device",
+        compression_params: Any = None,
+        update_on_kvstore: bool | None = None,
+    ) -> None:
+        given = list(
+            params.values()
+            if isinstance(params, Mapping)
+            else params
+            if isinstance(params, Iterable)
+            else [None]
+        )
+        if not all(isinstance(parameter, Parameter) for parameter in given):
+            raise ValueError(
+                f"expected a dict or list of Parameters, such as net.collect_params(), but got {params!r}"
+            )
+        if getattr(kvstore, "type", kvstore) not in _LOCAL_STORES or compression_params:
+            raise NotImplementedError(f"expected a local kvstore with no compression, but got {kvstore!r}")
+        self._params: list[Any] = list(dict.fromkeys(given))
+        if not isinstance(optimizer, optimizers.Optimizer):
+            optimizer = optimizers.create(optimizer, **(optimizer_params or {}))
+        elif optimizer_params:
+            raise ValueError(
+                "optimizer_params goes with the name of an optimizer, but got one that is made already"
+            )
+        optimizer.param_dict = dict(enumerate(self._params))
+        self._optimizer, self._scale = optimizer, optimizer.rescale_grad
+        self._updaters = [optimizers.get_updater(optimizer)]
+        self._update_on_kvstore = False
+        self._forget_programs()
+
+    def _forget_programs(self) -> None:
+        self._signature: list[Any] | None = None
+        self._programs: dict[Any, list[FusedUpdate]] = {}
+        self._last_subset: list[int] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {
+            **vars(self),
+            "_signature": None,
+            "_programs": {},
+            "_whole": None,
+            "_weights": [],
+            "_states": None,
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._optimizer.param_dict = dict(enumerate(self._params))
+
+    @property
+    def optimizer(self) -> optimizers.Optimizer:
+        """The optimizer."""
+        return self._optimizer
+
+    @property
+    def learning_rate(self) -> float:
+        """The rate now, before any parameter's `lr_mult`."""
+        return self._optimizer.learning_rate
+
+    def set_learning_rate(self, lr: float) -> None:
+        """Changes the rate, unless a scheduler sets it."""
+        self._optimizer.set_learning_rate(lr)
+
+    def step(self, batch_size: float, ignore_stale_grad: bool = False) -> None:
+        """Updates the parameters with their gradients divided by `batch_size`. Call it after `backward`.
+
+        A gradient that no backward has written since the last step is an error, and nothing changes; with
+        `ignore_stale_grad` its parameter is left out instead.
+        """
+        self._update(batch_size, ignore_stale_grad, True)
+
+    def allreduce_grads(self) -> None:
+        """Gives each device the sum of all devices' gradients. With `update`, it lets you change them in between."""
+        self._survey()
+        self._sum_gradients(self._replicated)
+
+    def update(self, batch_size: float, ignore_stale_grad: bool = False) -> None:
+        """`step`, for gradients that `allreduce_grads` has summed."""
+        self._update(batch_size, ignore_stale_grad, False)
+
+    def _survey(self) -> None:
+        """Works out what stays the same from step to step, if it has changed."""
+        signature, updater = list(map(_signature, self._params)), self._updaters[0]
+        if signature == self._signature and updater.states is self._states:
+            return
+        if updater.states is not getattr(self, "_states", None):
+            self._programs.clear()
+        self._signature, self._states = signature, updater.states
+        trained = {i: x for i, x in enumerate(self._params) if x.grad_req != "null"}
+        self._waiting = [i for i, x in trained.items() if x._data is None]
+        self._ready = [i for i, x in trained.items() if x._data is not None]
+        self._replicated = [i for i in self._ready if len(trained[i]._data) > 1]
+        self._weights = [array for i in self._ready for array in trained[i]._data]
+        self._multipliers = list(dict.fromkeys(signature[i][1:] for i in self._ready))
+        self._whole: list[FusedUpdate] | None = None
+        self._fusable = isinstance(self._optimizer, RuleOptimizer) and self._optimizer._can_fuse()
+        for i in self._ready:
+            trained[i]._keeps_grad = True
+            if i in updater.states:  # The weight may have moved.
+                updater.states[i] = updater.sync_state_context(updater.states[i], trained[i]._data[0].context)
+
+    def _fresh(self, ignore_stale_grad: bool) -> list[int]:
+        """The parameters to update, when some have no new gradient."""
+        for i in () if ignore_stale_grad else (*self._waiting, *self._ready):
+            for array in self._params[i]._arrays():
+                if not array._fresh_grad:
+                    raise UserWarning(
+                        f"the gradient of {self._params[i].name} on {array.context} has not been written by backward "
+                        "since the last step. If the model leaves it out on purpose, pass ignore_stale_grad=True."
+                    )
+        return [i for i in self._ready if any(map(_is_fresh, self._params[i]._data))]
+
+    def _sum_gradients(self, indices: Iterable[int]) -> None:
+        for i in indices:
+            parameter = self._params[i]
+            grads = parameter._grad
+            fresh = [g for g, x in zip(grads, parameter._data) if x._fresh_grad] or grads
+            total = ndarray.add_n(*(grad.as_in_context(grads[0].context) for grad in fresh))
+            for grad in grads:
+                grad._copy_from(total)
+
+    def _update(self, batch_size: float, ignore_stale_grad: bool, reduce: bool) -> None:
+        self._optimizer.rescale_grad = self._scale / batch_size
+        self._survey()
+        indices, replicated = self._ready, self._replicated
+        if self._waiting or not all(map(_is_fresh, self._weights)):
+            indices = self._fresh(ignore_stale_grad)
+            replicated = [i for i in replicated if i in indices]
+        recording = _native.set_recording(False)
+        try:
+            if replicated and reduce:
+                self._sum_gradients(replicated)
+            self._apply(indices)
+        finally:
+            _native.set_recording(recording)
+        for i in replicated:
+            first, *others = self._params[i]._data
+            for other in others:
+                other._copy_from(first)
+        for array in self._weights:
+            array._fresh_grad = False
+
+    def _apply(self, indices: list[int]) -> None:
+        optimizer: Any = self._optimizer
+        # A subset is worth compiling only once it repeats: some models use other layers at each step.
+        whole, repeats = indices is self._ready, indices == self._last_subset
+        self._last_subset = None if whole else indices
+        if not (self._fusable and (whole or repeats)):
+            for i in indices:
+                self._updaters[0](i, self._params[i]._grad[0], self._params[i]._data[0])
+            return
+        programs = self._whole if whole and self._whole is not None else self._programs_for(indices)
+        if whole:
+            self._whole = programs
+        table = optimizer._index_update_count
+        before = set(map(table.get, indices))
+        if len(before) == 1 and None not in before:
+            count = before.pop() + 1
+            table.update(dict.fromkeys(indices, count))
+            optimizer.num_update = max(optimizer.num_update, count)
+        else:
+            optimizer._update_count(indices)
+            count = table[indices[0]] if len(before) == 1 else None
+        lr, wd, settings = float(optimizer.learning_rate), float(optimizer.wd), optimizer._current_settings()
+        rates = [(lr * lr_mult, wd * wd_mult) for lr_mult, wd_mult in self._multipliers]
+        for program in programs:
+            program.run(
+                settings, rates, [float(table[i]) for i in program.indices] if count is None else float(count)
+            )
+
+    def _programs_for(self, indices: list[int]) -> list[FusedUpdate]:
+        groups = {multipliers: group for group, multipliers in enumerate(self._multipliers)}
+        by_device: dict[Any, list[Any]] = {}
+        for i in indices:
+            parameter = self._params[i]
+            weight, group = parameter._data[0], groups[parameter.lr_mult, parameter.wd_mult]
+            entry = i, weight, parameter._grad[0], self._updaters[0]._state(i, weight), group
+            by_device.setdefault(weight.context, []).append(entry)
+        # The programs hold the arrays, so no other can have these ids.
+        key = tuple((e[0], id(e[1]), id(e[2]), e[4]) for entries in by_device.values() for e in entries)
+        optimizer: Any = self._optimizer
+        programs = self._programs.pop(key, None) or [FusedUpdate(optimizer, x) for x in by_device.values()]
+        self._programs[key] = programs
+        if len(self._programs) > _PROGRAMS_KEPT:
+            del self._programs[next(iter(self._programs))]
+        return programs
+
+    def _init_kvstore(self) -> None:
+        """There is no store to set up; published packages call this before they read the states."""
+
+    _init_params = _init_kvstore
+
+    def _layout(self) -> list[Any]:
+        return [None if x._data is None else (x._data[0].shape, x._data[0]._dtype.name) for x in self._params]
+
+    def save_states(self, fname: Path) -> None:
+        """Writes the optimizer's state, counts and settings. With the parameters, they resume a run bit for bit."""
+        data = _state_file.encode(self._updaters[0].states, self._optimizer, self._layout())
+        with atomic_write(fname) as file:
+            file.write(data)
+
+    def load_states(self, fname: Path) -> None:
+        """Reads what `save_states` wrote, for the same kind of optimizer. On an error nothing has changed.
+
+        MXNet's own state files are pickles, which could run any code, and are refused.
+        """
+        with open(fname, "rb") as file:
+            saved = _state_file.decode(file.read(), str(fname))
+        if saved.weights is not None:
+            if len(saved.weights) != len(self._params):
+                raise _state_file.StateError(
+                    f"expected the states of {len(self._params)} parameters, but {fname} has {len(saved.weights)}"
+                )
+            for parameter, own, theirs in zip(self._params, self._layout(), saved.weights):
+                if own and theirs and own != theirs:
+                    raise _state_file.StateError(
+                        f"{parameter.name} is {own}, but its state in {fname} is for {theirs}"
+                    )
+        self._updaters[0]._restore(saved)
+        self._forget_programs()

@@ -1,0 +1,128 @@
+"""Helpers for training: splitting a batch over devices, clipping gradients, and the handles of hooks."""
+
+from __future__ import annotations
+
+import math
+import warnings
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from .. import _native, autograd, ndarray
+from .._core import primitives as p
+from .._core.engine import Array, Context, Op
+from .._core.graph import Value
+from .._core.graph.dtype import float32, float64
+
+__all__ = ["HookHandle", "clip_global_norm", "shape_is_known", "split_and_load", "split_data"]
+
+
+def split_data(data: Any, num_slice: int, batch_axis: int = 0, even_split: bool = True) -> list[Any]:
+    """Cuts `data` into `num_slice` parts. Without `even_split`, the first parts may be longer by one."""
+    size = data.shape[batch_axis]
+    if num_slice < 1 or (even_split and size % num_slice):
+        raise ValueError(
+            f"cannot cut data of shape {data.shape} evenly into {num_slice} parts along axis {batch_axis}. "
+            f"Use a batch size that is a multiple of {num_slice}, or pass even_split=False."
+        )
+    length, longer = divmod(size, num_slice)
+    edges = [i * length + min(i, longer) for i in range(num_slice + 1)]
+    whole = (slice(None),) * (batch_axis % data.ndim)
+    return [data[(*whole, slice(begin, end))] for begin, end in zip(edges, edges[1:])]
+
+
+def split_and_load(
+    data: Any, ctx_list: Sequence[Context], batch_axis: int = 0, even_split: bool = True
+) -> list[Any]:
+    """Cuts `data` as `split_data` does, and puts one part on each device."""
+    if not isinstance(data, Array):
+        data = ndarray.array(data, ctx=ctx_list[0])
+        data = data.as_np_ndarray() if _native.is_np_array() else data
+    parts = [data] if len(ctx_list) == 1 else split_data(data, len(ctx_list), batch_axis, even_split)
+    return [part.as_in_context(ctx) for part, ctx in zip(parts, ctx_list)]
+
+
+def _add_squares(*arrays: Value) -> Value:
+    dtype = float64 if any(x.dtype is float64 for x in arrays) else float32
+    return sum((p.reduce(p.cast(x, dtype) * p.cast(x, dtype), "sum") for x in arrays), p.scalar(0, dtype))
+
+
+def _shrink(norm: Value, max_norm: float, *arrays: Value) -> list[Value]:
+    factor = max_norm / (p.reshape(norm, ()) + 1e-8)
+    factor = p.where(factor < 1, factor, 1)
+    return [p.cast(p.cast(x, x.dtype.wide) * p.cast(factor, x.dtype.wide), x.dtype) for x in arrays]
+
+
+_sum_of_squares, _shrunk = Op(_add_squares, "clip_global_norm"), Op(_shrink, "clip_global_norm")
+
+
+def clip_global_norm(arrays: Sequence[Any], max_norm: float, check_isfinite: bool = True) -> Any:
+    """Scales the arrays in place, so that their joint 2-norm is at most `max_norm`, and returns what it was.
+
+    With `check_isfinite` the norm is a float, and a warning says if it is not finite. Without, it is an array,
+    and nothing waits for the device.
+    """
+    by_context: dict[Context, list[Any]] = {}
+    for array in arrays:
+        by_context.setdefault(array.context, []).append(array)
+    if not by_context:
+        raise ValueError("expected at least one array to clip")
+    with autograd.pause():
+        first, *others = (_sum_of_squares(*group) for group in by_context.values())
+        for other in others:
+            first = first + other.as_in_context(first.context).astype(first.dtype)
+        norm = ndarray.sqrt(first)
+        for context, group in by_context.items():
+            _shrunk(norm.as_in_context(context), float(max_norm), *group, out=group)
+    if not check_isfinite:
+        return norm
+    if not math.isfinite(total := norm.asnumpy().item()):
+        warnings.warn(f"the norm is {total}, so the clipped arrays are of no use", stacklevel=2)
+    return total
+
+
+def shape_is_known(shape: Sequence[int] | None) -> bool:
+    """Whether no size is unknown: -1 in NumPy mode, and otherwise 0."""
+    if shape is None:
+        return False
+    return all(size >= 0 for size in shape) if _native.is_np_shape() else len(shape) > 0 and min(shape) > 0
+
+
+class HookHandle:
+    """Removes a hook, on `detach()` or at the end of a `with` block."""
+
+    _hooks: dict[int, Callable[..., Any]] | None = None
+    _owner: Any = None
+
+    def attach(
+        self, hooks_dict: dict[int, Callable[..., Any]], hook: Callable[..., Any], owner: Any = None
+    ) -> Any:
+        """Adds `hook` to a table of hooks, which belongs to the block `owner`. Returns the handle."""
+        self._hooks, self._key = hooks_dict, max(hooks_dict, default=-1) + 1
+        self._owner = None if owner is None else weakref.ref(owner)
+        hooks_dict[self._key] = hook
+        self._changed()
+        return self
+
+    def detach(self) -> None:
+        """Removes the hook."""
+        if self._hooks is not None:
+            self._hooks.pop(self._key, None)
+            self._hooks = None
+            self._changed()
+
+    def _changed(self) -> None:
+        if self._owner is not None and (owner := self._owner()) is not None:
+            owner._drop_traces()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_owner": self._owner and self._owner()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _owner=None if state["_owner"] is None else weakref.ref(state["_owner"]))
+
+    def __enter__(self) -> HookHandle:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.detach()

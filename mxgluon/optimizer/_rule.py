@@ -1,0 +1,146 @@
+"""Optimizers that are one rule over primitives, and the programs that apply it to one weight or to all."""
+
+from __future__ import annotations
+
+import types
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import numpy
+
+from .. import _native
+from .._core import primitives as p
+from .._core.engine import CachedFunction, current_tracing, from_numpy, leaves
+from .._core.graph import Origin, Value, emitting
+from .optimizer import Optimizer
+
+# A subclass that changes one of these means something that the fused program would leave out.
+_BYPASSED = (
+    "update",
+    "update_multi_precision",
+    "_update_count",
+    "_get_lr",
+    "_get_wd",
+    "_get_lrs",
+    "_get_wds",
+)
+
+
+class Step(types.SimpleNamespace):
+    """What a rule knows: `lr`, `wd`, the count `t`, and the optimizer's settings. All may change between calls."""
+
+    def clipped(self, grad: Value) -> Value:
+        bound = self.clip_gradient
+        return grad if bound is None else p.minimum(p.maximum(grad, -bound), bound)
+
+
+def norm(x: Value) -> Value:
+    return p.sqrt(p.reduce(x * x, "sum"))
+
+
+def zeros_like(weight: Any, shape: tuple[int, ...] | None = None) -> Any:
+    zeros = numpy.zeros(weight.shape if shape is None else shape, weight._dtype.numpy)
+    return from_numpy(type(weight), zeros, weight.context)
+
+
+class RuleOptimizer(Optimizer):
+    """A subclass gives `_rule`, the attributes that it reads, and how many arrays of state it keeps."""
+
+    _settings: ClassVar[tuple[str, ...]] = ()
+    _slots: Any = 0
+
+    @staticmethod
+    def _rule(s: Step, w: Value, g: Value, *state: Value) -> tuple[Value, ...]:
+        """The new weight and state, from the old and the rescaled gradient."""
+        raise NotImplementedError
+
+    def create_state(self, index: Any, weight: Any) -> Any:
+        slots = tuple(zeros_like(weight) for _ in range(self._slots))
+        return slots if len(slots) > 1 else next(iter(slots), None)
+
+    def _current_settings(self) -> dict[str, Any]:
+        bound = self.clip_gradient
+        settings = {name: getattr(self, name) for name in self._settings}
+        settings.update(rescale_grad=self.rescale_grad, clip_gradient=bound if bound and bound > 0 else None)
+        return {name: x if x is None or type(x) is bool else float(x) for name, x in settings.items()}
+
+    def _is_plain(self, index: Any) -> bool:
+        """Whether this weight is spared what the rule does to others; it finds that in `s.plain`."""
+        return False
+
+    def _can_fuse(self) -> bool:
+        return all(
+            getattr(getattr(self, x), "__func__", None) is getattr(RuleOptimizer, x) for x in _BYPASSED
+        )
+
+    def update(self, index: Any, weight: Any, grad: Any, state: Any) -> None:
+        if isinstance(index, (list, tuple)):
+            for one in zip(index, weight, grad, state, strict=True):
+                self.update(*one)
+            return
+        self._update_count(index)
+        rates = float(self._get_lr(index)), float(self._get_wd(index)), float(self._index_update_count[index])
+        recording = _native.set_recording(False)
+        try:
+            _one(type(self), self._current_settings(), *rates, self._is_plain(index), weight, grad, state)
+        finally:
+            _native.set_recording(recording)
+
+
+def _apply(
+    kind: Any,
+    settings: dict[str, Any],
+    lr: Any,
+    wd: Any,
+    t: Any,
+    plain: bool,
+    weight: Any,
+    grad: Any,
+    state: Any,
+    has_master: bool = False,
+) -> None:
+    tracing: Any = current_tracing()
+    master, state = state if has_master else (weight, state)
+    targets = [tracing.tracer(x) for x in (master, *leaves(state)) if x is not None]
+    with emitting(Origin(kind.__name__)):
+        dtype = targets[0]._dtype.wide
+        g, w, *slots = (p.cast(x._read(), dtype) for x in (tracing.tracer(grad), *targets))
+        results = kind._rule(
+            Step(lr=lr, wd=wd, t=t, plain=plain, **settings), w, g * settings["rescale_grad"], *slots
+        )
+        pairs = list(zip(targets, results, strict=True))
+        for target, value in pairs + [(tracing.tracer(weight), results[0])] * has_master:
+            target._write(p.cast(value, target._dtype))
+
+
+_one = CachedFunction(_apply)
+
+
+class FusedUpdate:
+    """One program that updates all of these weights, which are on one device, in place."""
+
+    def __init__(self, optimizer: RuleOptimizer, entries: Sequence[tuple[Any, Any, Any, Any, int]]) -> None:
+        """An entry is an index, its weight, gradient and state, and which of a call's rates it uses."""
+        kind = type(optimizer)
+        traits = [
+            (optimizer._is_plain(index), optimizer._has_master(weight)) for index, weight, *_ in entries
+        ]
+
+        def update_all(settings: dict[str, Any], rates: list[Any], counts: Any) -> None:
+            for i, (_, weight, grad, state, group) in enumerate(entries):
+                t, (plain, has_master) = counts[i] if isinstance(counts, list) else counts, traits[i]
+                _apply(
+                    kind,
+                    settings,
+                    rates[group][0],
+                    rates[group][1],
+                    t,
+                    plain,
+                    weight,
+                    grad,
+                    state,
+                    has_master,
+                )
+
+        self.indices = [entry[0] for entry in entries]
+        self.run = CachedFunction(update_all, static_shape=True)
