@@ -1,0 +1,216 @@
+"""Traces a function for export: in inference mode, with only the declared axes left symbolic."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import math
+import operator
+import sys
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy
+
+from .... import _native
+from ...engine import Array, Tracer, Tracing, current_tracing, from_numpy, leaves, map_leaves, trace
+from ...errors import MXNetError
+from ...graph import Dim, Expression, Graph, Guard, Size, Symbols, Value, known
+from ...transforms import simplify
+from .target import ExportError
+
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    **{name: getattr(operator, name) for name in "add sub mul pow floordiv mod eq lt le".split()},
+    "div": operator.truediv,
+    "is": operator.eq,
+    "min": min,
+    "max": max,
+    "product": lambda *factors: math.prod(factors),
+}
+_MEASURED = "data_dependent_"
+_PACKAGE = __name__.partition(".")[0]
+
+
+@contextlib.contextmanager
+def inference() -> Iterator[None]:
+    recording, training = _native.set_recording(False), _native.set_training(False)
+    try:
+        yield
+    finally:
+        _native.set_recording(recording)
+        _native.set_training(training)
+
+
+class _Attributing(Symbols):
+    """Also tells the comparisons that the model's own code made from the checks of our operators."""
+
+    branches: list[Guard]
+
+    def assume(self, relation: str, left: Any, right: Any, outcome: bool) -> None:
+        count = len(self.guards)
+        super().assume(relation, left, right, outcome)
+        frame: Any = sys._getframe(1)
+        while (module := frame.f_globals.get("__name__", "")).startswith(f"{_PACKAGE}._core.graph."):
+            frame = frame.f_back
+        if len(self.guards) > count and module.partition(".")[0] != _PACKAGE:
+            self.branches.append(next(reversed(self.guards.values())))
+
+
+class Capture:
+    """One trace of `function(*args)`. `axes` names the dynamic axes, by (position of the array, axis)."""
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        args: Sequence[Any],
+        input_names: Sequence[str],
+        axes: Mapping[tuple[int, int], str],
+    ) -> None:
+        self.function, self.input_names, self._axes = function, input_names, dict(axes)
+        self._branches: list[Guard] = []
+        with inference():
+            traced = trace(self._call, args, {})
+        self.tracing = traced.tracing
+        self.arrays, self._symbols = traced.tracing.arrays, traced.tracing.symbols
+        self.sizes = {name: self.arrays[position].shape[axis] for (position, axis), name in axes.items()}
+        self.graph, self.measured = results_graph(traced.tracing, traced.result)
+        for size in self._symbols.expressions.values():
+            if isinstance(size, Dim) and size.op == "symbol" and size.args[0] < 0:
+                name = self._axes[size.args] = f"{_MEASURED}{size.args[1]}"
+                self.sizes[name] = size.value
+
+    def _call(self, *args: Any) -> Any:
+        tracing: Any = current_tracing()
+        tracing.symbols.__class__, tracing.symbols.branches = _Attributing, self._branches
+        first: dict[str, Dim] = {}
+        for value in tracing.inputs:
+            for size in value.shape:
+                if size.args not in self._axes:
+                    size.fix()
+                elif size != first.setdefault(name := self._axes[size.args], size):
+                    raise ValueError(f"the axes named {name!r} have the sizes {first[name]} and {size}")
+        return self.function(*args)
+
+    def axis_name(self, size: Dim) -> str | None:
+        return self._axes.get(size.args) if size.op == "symbol" else None
+
+    def _names(self, x: Any) -> set[str]:
+        """The dynamic axes that an expression, or a tuple of them, depends on."""
+        found, seen, pending = set(), set(), [x]
+        while pending:
+            if isinstance(x := pending.pop(), tuple):
+                pending.extend(x)
+            elif isinstance(x, Expression) and x.serial not in seen:
+                seen.add(x.serial)
+                if x.op != "symbol":
+                    pending.append(x.args)
+                elif x.args in self._axes:
+                    found.add(self._axes[x.args])
+        return found
+
+    def evaluate(self, x: Any, sizes: Mapping[str, int], memo: dict[int, Any]) -> Any:
+        """What `x` comes to when the dynamic axes have these sizes."""
+        if not isinstance(x, Expression):
+            return x
+        if x.op == "symbol":
+            return sizes.get(self._axes[x.args], x.value) if x.args in self._axes else x.value
+        if x.serial not in memo:
+            if x.op == "sum":
+                memo[x.serial] = x.args[0] + sum(
+                    w * self.evaluate(term, sizes, memo) for w, term in x.args[1:]
+                )
+            else:
+                memo[x.serial] = _FUNCTIONS[x.op](*(self.evaluate(arg, sizes, memo) for arg in x.args))
+        return memo[x.serial]
+
+    def _holds(self, guard: Guard, sizes: Mapping[str, int]) -> bool:
+        try:
+            sides = [self.evaluate(side, sizes, {}) for side in (guard.left, guard.right)]
+        except ArithmeticError:
+            return False
+        return _FUNCTIONS[guard.relation](*sides) == guard.outcome
+
+    def _fixed_by(self, guard: Guard) -> list[str]:
+        """The axes that a guard pins. One such as `height % 2 == 0` only narrows them."""
+        names = sorted(self._names(guard)) if guard.outcome and guard.relation in ("eq", "is") else []
+        for moved, factor in itertools.product([names, *zip(names)], [2, 3, 0.5]):
+            sizes = {**self.sizes, **{name: math.ceil(self.sizes[name] * factor) for name in moved}}
+            if sizes != self.sizes and self._holds(guard, sizes):
+                return []
+        return names
+
+    def complaint(self) -> ExportError | None:
+        """The error to raise if the trace holds for one size only of an axis that was declared dynamic."""
+        for guard in list(self._symbols.guards.values()):
+            names = self._fixed_by(guard)
+            if any(name.startswith(_MEASURED) for name in names):
+                return ExportError(
+                    f"{guard.line} fixes a size that depends on data to what it is for the example. Do not use "
+                    "the size as a Python number, and give an example for which it is at least 2."
+                )
+            if names:
+                axes = " and ".join(f"{name!r} to {self.sizes[name]}" for name in names)
+                return ExportError(
+                    f"{guard.line} fixes the dynamic axis {axes}: it uses the size as a Python number, or "
+                    "combines it with an array of a fixed size. Pass sizes to operators as `x.shape` "
+                    "gives them, or leave the axis out of `dynamic_axes`."
+                )
+        return None
+
+    def stands_for(self, other: Capture) -> bool:
+        """Whether this trace, at the sizes of another, takes the same branches and gives the same shapes."""
+
+        def shapes(capture: Capture) -> list[list[Size]]:
+            outputs = capture.graph.outputs
+            return [[capture.evaluate(known(n), other.sizes, {}) for n in y.shape] for y in outputs]
+
+        return all(self._holds(guard, other.sizes) for guard in self._branches) and shapes(self) == shapes(
+            other
+        )
+
+    def warn_of_branches(self) -> None:
+        for line, names in {guard.line: self._names(guard) for guard in self._branches}.items():
+            if names:
+                warnings.warn(
+                    f"{line} compares the dynamic axis {' and '.join(map(repr, sorted(names)))}. "
+                    "The model is right only for sizes that give the same outcome as the example's.",
+                    stacklevel=4,
+                )
+
+
+def results_graph(tracing: Tracing, result: Any) -> tuple[Graph, list[Value]]:
+    """The graph of the arrays in `result`, and the values behind the sizes that depend on data."""
+    results = [leaf._read() for leaf in leaves(result) if isinstance(leaf, Tracer)]
+    outputs = simplify(Graph(tracing.inputs, [*results, *tracing.measured])).outputs
+    return Graph(tracing.inputs, outputs[: len(results)]), outputs[len(results) :]
+
+
+def capture(
+    function: Callable[..., Any],
+    args: Sequence[Any],
+    input_names: Sequence[str],
+    axes: Mapping[tuple[int, int], str],
+) -> Capture:
+    """A trace that holds for any size of the dynamic axes, or an error that says which line prevents it."""
+    given = Capture(function, args, input_names, axes)
+    if (complaint := given.complaint()) is None:
+        return given
+    # Broadcasting, views and `squeeze` all treat a size of one apart, so try an example without it.
+    unusual = (size for size in itertools.count(2) if size not in given.sizes.values())
+    sizes = {name: size if size > 1 else next(unusual) for name, size in given.sizes.items()}
+    positions = itertools.count()
+
+    def resized(leaf: Any) -> Any:
+        if not isinstance(leaf, Array):
+            return leaf
+        i = next(positions)
+        shape = tuple(sizes[axes[i, axis]] if (i, axis) in axes else n for axis, n in enumerate(leaf.shape))
+        return from_numpy(type(leaf), numpy.resize(leaf.asnumpy(), shape), leaf.context)
+
+    if sizes != given.sizes:
+        with contextlib.suppress(MXNetError, ValueError, TypeError, IndexError, AssertionError):
+            general = Capture(function, map_leaves(resized, args), input_names, axes)
+            if general.complaint() is None and general.stands_for(given):
+                return general
+    raise complaint
