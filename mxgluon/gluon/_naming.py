@@ -56,7 +56,7 @@ def new_names(prefix: str | None, params: Any, hint: str) -> tuple[str, Paramete
         own = ParameterDict(prefix)
     else:
         own = ParameterDict(parent.params.prefix + prefix, parent.params._shared)
-    return (parent.prefix if parent else "") + prefix, own
+    return ("" if parent is None else parent.prefix) + prefix, own
 
 
 def descendants(root: Block) -> Iterator[tuple[str, Block]]:

@@ -45,11 +45,13 @@ class NAG(_WithMomentum):
 
     @staticmethod
     def _rule(s: Step, w: Value, g: Value, velocity: Any = None, *_: Value) -> tuple[Value, ...]:
-        change = s.clipped(g + w * s.wd) * s.lr
+        g = s.clipped(g)
+        change = (g + w * s.wd) * s.lr
         if velocity is None:
             return (w - change,)
-        velocity = velocity * s.momentum - change
-        return w + velocity * s.momentum - change, velocity
+        w = w + (velocity * s.momentum - change) * s.momentum - change
+        # The velocity's share of the decay is that of the new weight, as in MXNet 1.9.
+        return w, velocity * s.momentum - (g + w * s.wd) * s.lr
 
 
 @register
