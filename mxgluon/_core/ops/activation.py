@@ -8,7 +8,7 @@ from typing import Any
 
 from .. import primitives as p
 from ..engine import op
-from ..graph import DType, Value, active_trace, product
+from ..graph import DType, Value, active_trace
 from ..graph.dtype import boolean, int64
 from .arguments import ArgumentError, choice
 from .settings import check_shape, optional_input
@@ -68,8 +68,8 @@ def LeakyReLU(
     """Rectifiers that let some of the negative side through.
 
     "leaky" and "elu" use `slope`. "prelu" uses `gamma`, one slope for each channel on axis 1. "rrelu" draws
-    slopes between the bounds in training, and otherwise takes their mean. "selu", "gelu" and "gelu_tanh" have no
-    settings.
+    slopes between the bounds in training, and otherwise takes their mean. "selu", "gelu" and "gelu_tanh" have
+    no settings.
     """
     kinds: dict[str, Callable[[], Value]] = {
         "leaky": lambda: p.leaky_relu(data, slope=slope),
@@ -163,16 +163,7 @@ def masked_log_softmax(
     return _masked(data / temperature, p.cast(mask, boolean), axis, log=True)
 
 
-def softmax_of_samples(x: Value) -> Value:
-    """The softmax over all axes but the first."""
-    return p.reshape(p.softmax(p.reshape(x, (x.shape[0], product(x.shape[1:])))), x.shape)
-
-
 @op
 def SoftmaxActivation(data: Value, mode: str = "instance") -> Value:
-    """The softmax over each whole "instance", or over the "channel" axis, 1."""
-    return (
-        p.softmax(data, 1)
-        if choice("mode", mode, ("instance", "channel")) == "channel"
-        else softmax_of_samples(data)
-    )
+    """The softmax along the last axis in the mode "instance", or along axis 1 in the mode "channel"."""
+    return p.softmax(data, choice("mode", mode, {"instance": -1, "channel": 1}))

@@ -191,7 +191,7 @@ def GroupNorm(
 
 @op
 def L2Normalization(data: Value, eps: float = 1e-10, mode: str = "instance") -> Value:
-    """Divides by the Euclidean norm of each "instance", across the "channel" axis, or over the "spatial" axes."""
+    """Divides by the Euclidean norm over each "instance", the "channel" axis, or the "spatial" axes."""
     rank, axes = choice(
         "mode",
         mode,

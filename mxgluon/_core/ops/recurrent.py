@@ -88,7 +88,9 @@ def rnn_layers(
             )
         start = [p.reshape(p.narrow(state, 0, index, 1), state.shape[1:]) for state in first]
         inputs, reverse = [x, *own[:4], *start, *lengths], bool(index % directions)
-        extras = ({"projection": own[4]} if projection_size else {}) | ({"limit": limit} if limit else {})
+        extras: Any = ({"projection": own[4]} if projection_size else {}) | (
+            {"limit": limit} if limit else {}
+        )
         return (p.run_cell if extras else p.recurrence)(*inputs, mode=mode, reverse=reverse, **extras)
 
     last: list[Sequence[Value]] = []
@@ -165,8 +167,9 @@ def RNN(
     """Runs "rnn_relu", "rnn_tanh", "gru" or "lstm" layers over data of shape (time, batch, features).
 
     `parameters` is one vector: every layer's and direction's input, state and projection weights, and then
-    their input and state biases. States are (layers * directions, batch, units), and `state_outputs` returns the
-    last ones after the outputs. `p` is the dropout between layers. Outputs beyond a `sequence_length` are zero.
+    their input and state biases. States are (layers * directions, batch, units), and `state_outputs` returns
+    the last ones after the outputs. `p` is the dropout between layers. Outputs beyond a `sequence_length` are
+    zero.
     """
     if mode != "lstm" and sequence_length is None:  # Inputs come by position, and only an LSTM has a cell.
         sequence_length = state_cell

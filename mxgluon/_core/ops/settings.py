@@ -11,7 +11,7 @@ from .arguments import ArgumentError
 
 
 def per_axis(name: str, given: Any, count: int, default: int | None = None) -> tuple[int, ...]:
-    """One int for each of `count` axes, from as many, from a lone int, or, if none is given, from `default`."""
+    """One int for each of `count` axes: from as many, from a lone int, or else from `default`."""
     if given is not None and not isinstance(given, (tuple, list)):
         return (operator.index(given),) * count
     if not given and default is not None:

@@ -6,6 +6,7 @@ from .base import *
 from .control import *
 from .dynamic import *
 from .elementwise import *
+from .factorizations import *
 from .gradients import *
 from .indexing import *
 from .layout import *
@@ -14,5 +15,6 @@ from .normalization import *
 from .pooling import *
 from .recurrence import *
 from .reduction import *
+from .regions import *
 from .resampling import *
 from .sources import *

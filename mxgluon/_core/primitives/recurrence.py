@@ -3,8 +3,8 @@
 Data is (time, batch, features). The rows of a weight hold its gates in turn: input, forget, candidate and
 output for "lstm"; reset, update and candidate for "gru", whose reset gate acts after the recurrent product.
 
-Only the product with the previous state has to run step by step. The inputs' product and, in the gradient, all
-the weights' products are each one large matmul outside the loop.
+Only the product with the previous state has to run step by step. The inputs' product and, in the gradient,
+all the weights' products are each one large matmul outside the loop.
 """
 
 from __future__ import annotations
@@ -13,8 +13,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..errors import ShapeError
-from ..graph import Type, Value
+from ..graph import Trace, Type, Value
 from .base import float_dtype, primitive
+from .control import scan
 from .elementwise import relu, sigmoid, tanh, where
 from .layout import concat, narrow, reshape, zeros_like
 from .products import linear, matmul, swap
@@ -30,13 +31,8 @@ Values = Sequence[Value]
 def _over_time(
     step: Callable[[Values, Values], tuple[Values, Values]], state: Values, inputs: Values, reverse: bool
 ) -> tuple[Values, Values]:
-    """Runs `step(state, rows)`, which gives the next state and rows to stack, along the inputs' first axis."""
-    rows: list[Values] = []
-    for t in range(inputs[0].shape[0])[:: -1 if reverse else 1]:
-        state, row = step(state, [reshape(narrow(x, 0, t, 1), x.shape[1:]) for x in inputs])
-        rows.append(row)
-    columns = zip(*(reversed(rows) if reverse else rows))
-    return state, [concat([reshape(x, (1, *x.shape)) for x in column], 0) for column in columns]
+    with Trace():  # Definitions and gradients expand after the trace has ended.
+        return scan(step, state, inputs, reverse=reverse)
 
 
 def _gates(x: Value, count: int) -> list[Value]:
@@ -153,8 +149,8 @@ def recurrence(
 ) -> list[Type]:
     """`rest` is the first state (batch, units), for "lstm" the first cell, and optionally int64 lengths.
 
-    The results are the outputs, which are zero beyond each length, the last state, and for "lstm" the last cell.
-    What follows is for the gradient: every step's two products, and for "lstm" its cell.
+    The results are the outputs, which are zero beyond each length, the last state, and for "lstm" the last
+    cell. What follows is for the gradient: every step's two products, and for "lstm" its cell.
     """
     first, _ = _split(mode, rest)
     dtype = float_dtype(x, w_input, w_state, b_input, b_state, *first)
@@ -185,8 +181,8 @@ def _(
     count, live = len(first), _live_steps(x, lengths)
     fed, looped, *cells = ys[1 + count :]
     before = [_previous(steps, state, reverse) for steps, state in zip([ys[0], *cells], first)]
-    if live and reverse:  # A short sequence begins part of the way along, after outputs of zero.
-        before[0] = where(_live_steps(x, lengths - 1)[0], before[0], first[0])  # type: ignore[operator]
+    if lengths is not None and reverse:  # A short sequence begins part of the way along.
+        before[0] = where(_live_steps(x, lengths - 1)[0], before[0], first[0])
     # Only a second derivative sends gradients to the kept products and cells.
     named = dict(y=gs[0], looped=gs[2 + count], cell=gs[-1] if cells else None)
     arriving = {name: g for name, g in named.items() if g is not None}

@@ -5,6 +5,7 @@ from .differentiate import differentiate
 from .fuse_elementwise import Chain, Instruction, fuse_elementwise, fused
 from .fuse_epilogues import fuse_epilogues
 from .hoist_constants import hoist_constants
+from .loops import prune_scans, unroll_scans
 from .simplify import simplify
 from .widen import widen
 
@@ -17,6 +18,8 @@ __all__ = [
     "fuse_epilogues",
     "fused",
     "hoist_constants",
+    "prune_scans",
     "simplify",
+    "unroll_scans",
     "widen",
 ]

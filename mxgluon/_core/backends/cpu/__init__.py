@@ -8,7 +8,16 @@ from typing import Any, ClassVar
 from .... import _native
 from ... import primitives as p
 from ...graph import Graph, Value
-from ...transforms import Chain, decompose, fuse_elementwise, fuse_epilogues, hoist_constants, simplify, widen
+from ...transforms import (
+    Chain,
+    decompose,
+    fuse_elementwise,
+    fuse_epilogues,
+    hoist_constants,
+    prune_scans,
+    simplify,
+    widen,
+)
 from ..lowering import Lowering, Rule
 from ..operand import Operand
 from ..rules import COMMON_RULES
@@ -28,7 +37,7 @@ class Backend(Lowering):
 
     def optimize(self, graph: Graph, parameters: Collection[Value]) -> Graph:
         graph = decompose(graph, keep=lambda node: has_kernel(node) or node.op in (p.gelu, p.clip))
-        graph = widen(graph, _WIDE_ONLY)
+        graph = widen(prune_scans(graph), _WIDE_ONLY)
         graph = simplify(graph)
         graph = fuse_epilogues(graph, parameters)
         graph = decompose(graph, keep=has_kernel)
