@@ -1,0 +1,83 @@
+"""What this build can do, and what it runs on."""
+
+from __future__ import annotations
+
+import platform
+from collections import OrderedDict
+from dataclasses import dataclass
+from types import ModuleType
+
+from . import _native
+
+__all__ = ["Feature", "Features", "feature_list"]
+
+# MXNet's scripts ask for these by name, so they are known, though never on.
+_ABSENT = (
+    "NCCL TENSORRT CPU_SSE4A SSE JEMALLOC BLAS_OPEN BLAS_ATLAS BLAS_MKL BLAS_APPLE LAPACK OPENCV CAFFE "
+    "PROFILER DIST_KVSTORE CXX14 SIGNAL_HANDLER DEBUG TVM_OP"
+)
+
+
+@dataclass(frozen=True)
+class Feature:
+    """A capability, and whether it is there."""
+
+    name: str
+    enabled: bool
+
+    def __repr__(self) -> str:
+        return f"{'✔' if self.enabled else '✖'} {self.name}"
+
+
+def _cuda() -> ModuleType:
+    # Not at the top, so that `import mxgluon` does not pay for a back end that it may never use.
+    from ._core.backends import cuda
+
+    return cuda
+
+
+def feature_list() -> list[Feature]:
+    """Every feature that `Features` knows. The processor's are on when the kernels in use rely on them."""
+    isa = _native.instruction_set()
+    groups = {
+        "CUDA CUDNN CUDA_RTC": _cuda().num_gpus() > 0,
+        "ONEDNN MKLDNN": bool(_native.onednn_version()),
+        "CPU_SSE CPU_SSE2": platform.machine().lower() in ("x86_64", "amd64"),
+        "CPU_SSE3 CPU_SSE4_1 CPU_SSE4_2 CPU_AVX CPU_AVX2 F16C": isa in ("avx2", "avx512"),
+        "CPU_AVX512": isa == "avx512",
+        "CPU_NEON": isa == "neon",
+        "OPENMP INT64_TENSOR_SIZE": True,
+        _ABSENT: False,
+    }
+    return [Feature(name, enabled) for names, enabled in groups.items() for name in names.split()]
+
+
+class Features(OrderedDict[str, Feature]):
+    """The features by name, and what the library is running on.
+
+    Attributes:
+        onednn_version: such as "3.2.0", or None in a build without oneDNN.
+        instruction_set: that of the CPU kernels in use: "baseline", "avx2", "avx512" or "neon".
+        threads: how many threads the CPU kernels use.
+        cuda: the GPUs that can be used, or why there are none.
+    """
+
+    def __init__(self) -> None:
+        super().__init__((feature.name, feature) for feature in feature_list())
+        self.onednn_version = _native.onednn_version() or None
+        self.instruction_set = _native.instruction_set()
+        self.threads = _native.num_threads()
+        self.cuda = _cuda().describe()
+
+    def is_enabled(self, feature_name: str) -> bool:
+        """Whether the feature of that name, in any case, is on. An unknown name is a `RuntimeError`."""
+        name = feature_name.upper()
+        if name not in self:
+            raise RuntimeError(f"expected one of the features {', '.join(self)}, but got {feature_name!r}")
+        return self[name].enabled
+
+    def __repr__(self) -> str:
+        return (
+            f"{list(self.values())}\noneDNN: {self.onednn_version or 'none'}, "
+            f"instruction set: {self.instruction_set}, threads: {self.threads}, CUDA: {self.cuda}"
+        )

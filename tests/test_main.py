@@ -1,0 +1,27 @@
+import os
+import subprocess
+import sys
+
+import pytest
+
+import mxgluon as mx
+from mxgluon.__main__ import main
+
+
+def test_info_reports_what_the_process_really_uses():
+    environment = {**os.environ, "OMP_NUM_THREADS": "3", "MXGLUON_MAX_ISA": "baseline"}
+    printed = subprocess.check_output([sys.executable, "-m", "mxgluon", "info"], env=environment, text=True)
+    rows = {line[:17].strip(): line[17:] for line in printed.splitlines()}
+    features = mx.runtime.Features()
+    assert rows["threads"] == "3"
+    assert rows["instruction set"] in ("baseline", "neon")
+    assert rows["oneDNN"].startswith(features.onednn_version or "not in this build")
+    assert rows["CUDA"] == features.cuda
+
+
+@pytest.mark.parametrize("arguments", [[], ["dance"]])
+def test_a_missing_or_unknown_command_shows_the_usage(arguments, capsys):
+    with pytest.raises(SystemExit) as stopped:
+        main(arguments)
+    assert stopped.value.code == 2
+    assert "usage: python -m mxgluon" in capsys.readouterr().err
