@@ -1,0 +1,102 @@
+"""Runs code that says `import mxnet` on mxgluon.
+
+    import mxgluon.compat
+    mxgluon.compat.install()
+
+    import mxnet as mx
+
+Importing this module changes nothing: only `install` does, and only in this process.
+"""
+
+from __future__ import annotations
+
+import importlib
+import importlib.abc
+import sys
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+__all__ = ["install"]
+
+_THEIRS, _OURS = "mxnet", "mxgluon"
+
+
+def _ours(name: str) -> str:
+    return _OURS + name.removeprefix(_THEIRS)
+
+
+def _lacking(name: str) -> str:
+    return f"{name} is not available: mxgluon stands in for MXNet here, and has no {_ours(name)}"
+
+
+class _Package(ModuleType):
+    """`mxnet` itself. It reports another version, so it cannot be our package, and forwards to it instead."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "__all__":
+            return [name for name in dir(self) if not name.startswith("_")]
+        try:
+            return getattr(sys.modules[_OURS], name)
+        except AttributeError:
+            raise AttributeError(_lacking(f"{_THEIRS}.{name}")) from None
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name.startswith("__"):
+            super().__setattr__(name, value)
+        else:
+            setattr(sys.modules[_OURS], name, value)
+
+    def __delattr__(self, name: str) -> None:
+        delattr(sys.modules[_OURS], name)
+
+    def __dir__(self) -> list[str]:
+        return dir(sys.modules[_OURS])
+
+
+class _Importer(importlib.abc.MetaPathFinder, importlib.abc.Loader):
+    """Answers for every name under `mxnet`.
+
+    An alias in `sys.modules` would not do: Python would load each submodule a second time, with new classes.
+    """
+
+    def find_spec(self, fullname: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        if fullname.partition(".")[0] != _THEIRS:
+            return None
+        try:
+            module = importlib.import_module(_ours(fullname))
+        except ModuleNotFoundError as error:
+            if error.name != _ours(fullname):
+                raise
+            # Under their name, `from mxnet import x` would swallow this message.
+            raise ModuleNotFoundError(_lacking(fullname), name=error.name) from None
+        origin = getattr(module, "__file__", None)
+        return ModuleSpec(fullname, self, origin=origin, is_package=hasattr(module, "__path__"))
+
+    def create_module(self, spec: ModuleSpec) -> ModuleType | None:
+        return _Package(_THEIRS, sys.modules[_OURS].__doc__) if spec.name == _THEIRS else None
+
+    def exec_module(self, module: ModuleType) -> None:
+        if isinstance(module, _Package):
+            vars(module)["__version__"] = "1.9.1"
+        else:
+            # Returned by `create_module`, our module would have had its `__spec__` overwritten.
+            sys.modules[module.__name__] = sys.modules[_ours(module.__name__)]
+
+
+def install() -> None:
+    """Makes `mxnet` and every `mxnet.*` module resolve to mxgluon's, reporting version 1.9.1.
+
+    Call it before anything imports `mxnet`. A second call does nothing.
+
+    Raises:
+        ImportError: another `mxnet` has been imported already.
+    """
+    present = sys.modules.get(_THEIRS)
+    if present is not None and not isinstance(present, _Package):
+        raise ImportError(
+            f"another mxnet is imported already (from {getattr(present, '__file__', 'an unknown place')}), "
+            "and its arrays would not mix with mxgluon's: call mxgluon.compat.install() before any import of it"
+        )
+    if not any(isinstance(finder, _Importer) for finder in sys.meta_path):
+        sys.meta_path.insert(0, _Importer())
