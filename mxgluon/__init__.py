@@ -4,6 +4,7 @@ import importlib as _importlib
 from typing import Any as _Any
 
 from . import _core, autograd, base, context, name, ndarray, numpy, numpy_extension, random, symbol, util
+from .attribute import AttrScope
 from .base import MXNetError
 from .context import Context, Device, cpu, cpu_pinned, current_context, current_device, gpu, num_gpus
 from .util import (

@@ -6,7 +6,7 @@ import importlib
 from typing import Any
 
 from . import block, loss, nn, parameter, trainer, utils
-from .block import Block, HybridBlock
+from .block import Block, HybridBlock, SymbolBlock
 from .parameter import Constant, DeferredInitializationError, Parameter, ParameterDict, tensor_types
 from .trainer import Trainer
 

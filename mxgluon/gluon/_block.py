@@ -354,7 +354,10 @@ class Block(Watched):
                 return function(*args, **kwargs)
             self._watch()
             with tracing.block(call.paths.get(id(self), tracing.place.block), type(self).__name__):
-                return function(*args, **kwargs)
+                with (
+                    self.name_scope() if tracing.observer else contextlib.nullcontext()
+                ):  # for exported nodes
+                    return function(*args, **kwargs)
         except Exception as error:
             _naming.name_in_error(error, self)
             raise

@@ -6,15 +6,30 @@ import weakref
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from .._core.engine import CachedFunction
+import numpy
+
+from .._core.engine import Array, CachedFunction, from_numpy, map_leaves
 from ._watching import call
 
 if TYPE_CHECKING:
     from ._hybrid import HybridBlock
 
 
+class Example:
+    """What an array argument was like."""
+
+    def __init__(self, array: Array) -> None:
+        self._like = type(array), array.shape, array._dtype, array.context
+
+    def zeros(self) -> Array:
+        kind, shape, dtype, context = self._like
+        return from_numpy(kind, numpy.zeros(shape, dtype.numpy), context)
+
+
 class BlockCache(CachedFunction):
     """Everything that one of its traces goes through learns of it, to clear it on being rebound."""
+
+    last_traced: Any = None  # the arguments, for `export`
 
     def __init__(self, block: HybridBlock, static_alloc: bool = False, static_shape: bool = False) -> None:
         # Weak, so that a model's memory is freed with it, and not at the next garbage collection.
@@ -27,6 +42,7 @@ class BlockCache(CachedFunction):
     def _compile(self, args: Sequence[Any], kwargs: dict[str, Any], roles: Sequence[Any]) -> Any:
         outer = call.cache, call.paths
         call.cache, call.paths = self, None
+        self.last_traced = map_leaves(lambda x: Example(x) if isinstance(x, Array) else x, (args, kwargs))
         try:
             return self._trace_and_compile(args, kwargs, roles)
         finally:

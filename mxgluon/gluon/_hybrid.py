@@ -2,18 +2,26 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from typing import Any
 
 from .. import _native, ndarray, symbol
-from .._core.engine import Array, MemoryPlan, Tracer, current_context, trace
+from .._core.engine import Array, MemoryPlan, Tracer, current_context, leaves, map_leaves, trace, untraced
+from .._core.errors import MXNetError
+from .._core.named import infer
 from ._block import Block, first_array
 from ._cache import BlockCache
 from ._check import CheckedCache
+from ._export import export
 from ._watching import call
 
 # They tuned MXNet's engine, and have nothing to tune here.
 _OBSOLETE_OPTIONS = ("inline_limit", "forward_bulk_size", "backward_bulk_size", "clear")
+
+
+def _is_free_symbol(x: Any) -> bool:
+    return isinstance(x, Tracer) and x._tracing is None
 
 
 class HybridBlock(Block):
@@ -91,7 +99,7 @@ class HybridBlock(Block):
     def _run(self, args: Any, kwargs: Any) -> Any:
         if not self._active or call.observer is not None or _native.current_tracing() is not None:
             return self._body(*args, **kwargs)
-        if isinstance(first := first_array(args, kwargs), symbol.Symbol) and not isinstance(first, Tracer):
+        if _is_free_symbol(first_array(args, kwargs)):
             return self._body(*args, **kwargs)
         cache = self._own_cache()
         wrapped = self._overrides("forward") and self._overrides("hybrid_forward")
@@ -108,11 +116,9 @@ class HybridBlock(Block):
     def _body(self, *args: Any, **kwargs: Any) -> Any:
         """The part of a call that the cache replaces."""
         first = first_array(args, kwargs)
-        ctx = first.context if isinstance(first, (Array, Tracer)) else None
-        if ctx is None and first is not None:
-            with self.name_scope():
-                variables = {key: parameter.var() for key, parameter in self._reg_params.items()}
-                return self.hybrid_forward(symbol, *args, **kwargs, **variables)
+        if _is_free_symbol(first):
+            return self._on_symbols(args, kwargs)
+        ctx = None if first is None else first.context
         if ctx is not None and ctx != current_context():
             with ctx:
                 return self._body(*args, **kwargs)
@@ -120,12 +126,56 @@ class HybridBlock(Block):
         if any(x._data is None and not x._shape_is_known for x in parameters.values()):
             if self._overrides("infer_shape"):
                 self.infer_shape(*args)
+            elif self._overrides("hybrid_forward") and not self.hybrid_forward.__module__.startswith(
+                __package__
+            ):
+                self._infer_through_symbols(args, kwargs)
         if not self._overrides("hybrid_forward"):
             return self.forward(*args, **kwargs)
         operands = {key: parameter._operand(ctx) for key, parameter in parameters.items()}
         return self.hybrid_forward(
             symbol if _native.current_tracing() else ndarray, *args, **kwargs, **operands
         )
+
+    def _on_symbols(self, args: Any, kwargs: Any) -> Any:
+        outer, call.on_symbols = call.on_symbols, True
+        try:
+            with self.name_scope():
+                if not self._overrides("hybrid_forward"):
+                    return self.forward(*args, **kwargs)
+                variables = {key: parameter.var() for key, parameter in self._reg_params.items()}
+                return self.hybrid_forward(symbol, *args, **kwargs, **variables)
+        finally:
+            call.on_symbols = outer
+
+    def _infer_through_symbols(self, args: Any, kwargs: Any) -> None:
+        """Learns the shapes of parameters that reach their operator only through others, as in `sin(weight)`."""
+
+        def declared(x: Any) -> Any:
+            if not isinstance(x, (Array, Tracer)):
+                return x
+            variable = symbol.var(f"input{id(x)}", shape=x.shape, dtype=x._dtype)
+            return variable.as_np_ndarray() if x._numpy else variable
+
+        # Code that cannot run on symbols may still give its weights straight to operators.
+        with contextlib.suppress(MXNetError, TypeError, AttributeError), untraced():
+            results = leaves(self._on_symbols(*map_leaves(declared, (args, kwargs))))
+            shapes = infer([y for x in results if _is_free_symbol(x) for y in x._outputs], {}, {}).shapes
+            for parameter in self._reg_params.values():
+                if None not in (shape := shapes.get(parameter.var()._outputs[0], (None,))):
+                    parameter.shape = shape
+
+    def export(
+        self, path: str | os.PathLike[str], epoch: int = 0, remove_amp_cast: bool = True
+    ) -> tuple[str, str]:
+        """Writes `path-symbol.json` and `path-0000.params`, and returns their names.
+
+        The graph is that of the last traced call, in predict mode, with the inputs "data", or "data0", "data1"
+        and so on. `SymbolBlock.imports` reads the files, and so does MXNet 1.9, unless this warns.
+        """
+        if self._cache is None or self._cache.last_traced is None:
+            raise MXNetError("export needs to know the inputs: call hybridize(), and then the block, first")
+        return export(self, self._cache.last_traced, path, epoch)
 
     def hybrid_forward(self, F: Any, *args: Any, **kwargs: Any) -> Any:
         """What the block computes, with the operators of `F`. Its parameters arrive by keyword."""

@@ -9,8 +9,18 @@ from typing import Any
 
 import numpy
 
-from .. import _native, autograd, initializer, ndarray, symbol
-from .._core.engine import Array, Context, Pending, Tracer, current_context, empty, from_numpy, untraced
+from .. import _native, autograd, initializer, symbol
+from .._core.engine import (
+    REGISTRY,
+    Array,
+    Context,
+    Pending,
+    Tracer,
+    current_context,
+    empty,
+    from_numpy,
+    untraced,
+)
 from .._core.engine.context import native_device
 from .._core.engine.tracer import FLAVOURS
 from .._core.engine.weight_streams import drawing_weights
@@ -77,7 +87,9 @@ class Parameter(Watched):
         self._dtype, self._stype, self._grad_stype = dtype, stype, grad_stype
         self._allow_deferred_init, self._differentiable = allow_deferred_init, differentiable
         self._data: list[Any] | None = None
-        self._grad: list[Any] | None = None
+        # Made on first use, so that a model that only predicts, hybridized, holds no gradients.
+        self._gradients: list[Any] | None = None
+        self._numpy_style = _native.is_np_array()
         self._deferred_init: tuple[Any, ...] = ()  # the parameter's own initializer, devices, the default one
         self._var: Any = None
         self._revision = 0  # tells a trainer that the arrays are others
@@ -143,30 +155,41 @@ class Parameter(Watched):
             if self._grad_req == "null":
                 self.zero_grad()
             self._grad_req = request
+            self._revision += 1
             if self._data is not None:
-                self._attach_gradients(self._data)
+                self._attach_gradients()
 
-    def _attach_gradients(self, arrays: list[Any]) -> None:
-        frozen = self._grad_req == "null"
-        if frozen and not self._keeps_grad:
-            self._grad = None
-        elif not frozen and self._grad is None:
-            self._grad = [
-                from_numpy(type(x), numpy.zeros(x.shape, x._dtype.numpy), x.context) for x in arrays
-            ]
+    def _make_variable(self) -> None:
+        if self._gradients is None and self._grad_req != "null" and self._data is not None:
+            with drawing_weights():  # for its lock
+                if self._gradients is None:
+                    self._attach_gradients()
+
+    @property
+    def _grad(self) -> Any:
+        """The gradient on each device, or None."""
+        self._make_variable()
+        return None if self._grad_req == "null" else self._gradients
+
+    def _attach_gradients(self) -> None:
+        frozen, arrays, gradients = self._grad_req == "null", self._arrays(), self._gradients
+        if gradients is None and not frozen:
+            gradients = [from_numpy(type(x), numpy.zeros(x.shape, x._dtype.numpy), x.context) for x in arrays]
         for i, array in enumerate(arrays):
-            array._attach_grad(self._grad[i] if self._grad and not frozen else None, self._grad_req == "add")
-        self._revision += 1
+            array._attach_grad(gradients[i] if gradients and not frozen else None, self._grad_req == "add")
+        self._gradients = None if frozen and not self._keeps_grad else gradients
 
     def _bind(self, arrays: list[Any]) -> None:
-        self._grad = self._var = None
-        self._attach_gradients(arrays)
-        self._data = arrays  # Other threads take this to mean that all is ready.
-        self._deferred_init = ()
+        self._gradients = self._var = None
+        self._data, self._deferred_init = arrays, ()
+        self._revision += 1
         self._drop_traces()
 
+    def _kind(self) -> Any:
+        return FLAVOURS[self._numpy_style or _native.is_np_array()][0]
+
     def _store(self, values: Any, contexts: Sequence[Context], like: Any = None) -> None:
-        kind = FLAVOURS[_native.is_np_array()][0] if like is None else type(like)
+        kind = self._kind() if like is None else type(like)
         values = values.astype(DType.of(self._dtype).numpy, copy=False)
         self._bind([from_numpy(kind, values, context) for context in contexts])
         self._shape = values.shape
@@ -208,9 +231,8 @@ class Parameter(Watched):
             description = initializer.InitDesc(self.name, {"__init__": chosen})
         else:
             fill, description = chosen, initializer.InitDesc(self.name)
-        kind = FLAVOURS[_native.is_np_array()][0]
         with drawing_weights(), untraced(), autograd.pause(), contexts[0]:
-            first = from_numpy(kind, numpy.zeros(self._shape, DType.of(self._dtype).numpy))
+            first = from_numpy(self._kind(), numpy.zeros(self._shape, DType.of(self._dtype).numpy))
             fill(description, first)
             self._bind([first, *(first._moved(native_device(other)) for other in contexts[1:])])
 
@@ -249,11 +271,16 @@ class Parameter(Watched):
 
     def data(self, ctx: Context | None = None, *, device: Context | None = None) -> Any:
         """The value on one device: by default the only one, or else the current one."""
+        if call.on_symbols:
+            return self.var()
         if call.shapes_only and self._data is None and self._shape_is_known:
             array = empty(FLAVOURS[False][0], self._merged(self._shape), DType.of(self._dtype), device or ctx)
         else:
             array = self._arrays()[self._position(device or ctx)]
-        if (tracing := _native.current_tracing()) is not None:
+        tracing = _native.current_tracing()
+        if tracing is None or tracing.recording:
+            self._make_variable()
+        if tracing is not None:
             self._watch()
             array = tracing.tracer(array, self.name)
         return _in_current_flavour(array)
@@ -271,7 +298,7 @@ class Parameter(Watched):
 
     def list_data(self) -> list[Any]:
         """The value on each device, in the order of `list_ctx`."""
-        return [_in_current_flavour(array) for array in self._arrays()]
+        return [self.data(array.context) for array in self._arrays()]
 
     def grad(self, ctx: Context | None = None, *, device: Context | None = None) -> Any:
         """The gradient on one device: by default the only one, or else the current one."""
@@ -280,7 +307,7 @@ class Parameter(Watched):
     def list_grad(self) -> list[Any]:
         """The gradient on each device, in the order of `list_ctx`."""
         self._arrays()
-        if self._grad is None or self._grad_req == "null":
+        if self._grad is None:
             raise MXNetError(f'the parameter {self.name} has no gradient, because its grad_req is "null"')
         return [_in_current_flavour(array) for array in self._grad]
 
@@ -362,8 +389,8 @@ class Parameter(Watched):
 
     def zero_grad(self) -> None:
         """Sets the gradient to zero on every device."""
-        for grad in self._grad or ():
-            ndarray.zeros_like(grad, out=grad)
+        for grad in self._gradients or ():
+            REGISTRY["zeros_like"](grad, out=grad)
 
     def cast(self, dtype: Any) -> None:
         """Converts the value to another element type. The gradient starts again from zero."""
@@ -387,7 +414,7 @@ class Parameter(Watched):
         return self._var.as_np_ndarray() if _native.is_np_array() else self._var
 
     def __getstate__(self) -> dict[str, Any]:
-        state = {**vars(self), "_grad": None, "_var": None, "_keeps_grad": False}
+        state = {**vars(self), "_gradients": None, "_var": None, "_keeps_grad": False}
         state.pop("_watchers", None)
         state["_data"] = self._data and [(x._numpy, x.asnumpy(), x.context) for x in self._data]
         return state

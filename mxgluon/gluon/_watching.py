@@ -13,6 +13,7 @@ class _Call(threading.local):
     cache: Any = None  # the cache that is being filled
     paths: dict[int, str] | None = None  # in a trace: how the outermost block reaches each descendant
     observer: Any = None  # gets (block, result) after each block, all of which then run without their caches
+    on_symbols = False  # whether the block was given symbols from outside any trace
     shapes_only = False  # whether parameters only learn their shapes
 
 

@@ -7,8 +7,9 @@ from typing import Any
 from .._core.engine import leaves
 from ._block import Block
 from ._hybrid import HybridBlock
+from ._symbol_block import SymbolBlock
 
-__all__ = ["Block", "HybridBlock"]
+__all__ = ["Block", "HybridBlock", "SymbolBlock"]
 
 
 def _flatten(args: Any, inout_str: str) -> tuple[list[Any], Any]:

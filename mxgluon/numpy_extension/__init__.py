@@ -1,8 +1,9 @@
-"""What `mx.np` programs need beyond NumPy: network operators, devices and modes. docs/operators.md lists them."""
+"""What `mx.np` programs need beyond NumPy: network operators, devices and modes. See docs/operators.md."""
 
 from .._core.ops.namespaces import expose as _expose
 from .._core.ops.namespaces import submodule as _submodule
 from ..context import *
+from ..ndarray.contrib import cond, foreach, while_loop
 from ..ndarray.ndarray import waitall
 from ..numpy.random import seed
 from ..util import *

@@ -1,55 +1,87 @@
-"""Symbols, which stand for arrays while a block is traced, and the operators on them."""
+"""Symbols, and the operators on them: those of `nd`, which docs/operators.md lists."""
 
 from __future__ import annotations
 
+import os
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-from .. import numpy as np
-from .. import numpy_extension as npx
-from .._core.engine import REGISTRY, Tracer, register_flavour
-from .._core.engine.tracer import FLAVOURS
-from .._core.ops.namespaces import expose as _expose
-from ..ndarray import NDArray, _internal, contrib, functions, image, linalg, normal, op, random, uniform
-from ..ndarray.functions import *
-from ..ndarray.methods import Methods
-from ..numpy.methods import NumpyMethods
+from .. import _native, ndarray
+from .._core.formats.symbol_json import from_json, load_symbol
+from .._core.graph import DType
+from .._core.named import variable
+from .._core.named.inference import DTYPE_FLAGS
+from . import contrib
+from ._compose import annotations_from, from_outputs, mirror, mirror_module
+from ._symbol import Symbol
+
+__all__ = ["Group", "Symbol", "Variable", "load", "load_json", "var"]
 
 
-class Symbol(Methods, Tracer):
-    """What a hybridized block gets in place of a classic array. It has the same methods, but no values."""
+def var(
+    name: str,
+    attr: Mapping[str, str] | None = None,
+    shape: Any = None,
+    lr_mult: float | None = None,
+    wd_mult: float | None = None,
+    dtype: Any = None,
+    init: Any = None,
+    stype: str | None = None,
+    **annotations: Any,
+) -> Symbol:
+    """An input of a graph. Unknown sizes in `shape` are 0, or -1. Further annotations are named like `__this__`."""
+    if not isinstance(name, str):
+        raise TypeError(f"expected a name for the variable, but got {name!r}")
+    if wrong := [key for key in annotations if not (key.startswith("__") and key.endswith("__"))]:
+        raise ValueError(f"expected an annotation named like __this__, but got {wrong[0]}")
+    if stype not in (None, "default"):
+        raise ValueError(f"expected the storage type 'default', but got {stype!r}; arrays are dense")
+    annotations.update(
+        __shape__=None
+        if shape is None
+        else tuple(map(int, shape if isinstance(shape, Iterable) else [shape])),
+        __np_shape__=1 if _native.is_np_shape() else None,
+        __lr_mult__=lr_mult,
+        __wd_mult__=wd_mult,
+        __dtype__=None if dtype is None else DTYPE_FLAGS[DType.of(dtype)],
+        __init__=init.dumps() if hasattr(init, "dumps") else init,
+    )
+    given = {key: str(value) for key, value in annotations.items() if value is not None}
+    return from_outputs([variable(name, {**annotations_from(attr), **given})])
 
-    __slots__ = ()
 
-    detach = REGISTRY["BlockGrad"]
-
-    def as_np_ndarray(self) -> Any:
-        """The same array, with NumPy's conventions."""
-        return self._as_flavour(True)
-
-    def as_nd_ndarray(self) -> Any:
-        """The same array, with the classic conventions."""
-        return self._as_flavour(False)
-
-    def _as_flavour(self, numpy_style: bool) -> Any:
-        if self._numpy == numpy_style:
-            return self
-        twin = FLAVOURS[numpy_style][1]._of(self._tracing, self._read())
-        twin._become_view(self, 0)
-        return twin
-
-    def __repr__(self) -> str:
-        return f"<Symbol {self._value}>"
+Variable = var
 
 
-class _NumpySymbol(NumpyMethods, Symbol):
-    """What a hybridized block gets in place of an `mx.np` array."""
+def Group(symbols: Iterable[Symbol]) -> Any:
+    """One symbol with the outputs of several. Inside a trace, a list of them."""
+    members = list(symbols)
+    if not members or not all(isinstance(x, Symbol) for x in members):
+        raise TypeError(f"expected a list of symbols, but got {members!r}")
+    if any(x._tracing is not None for x in members):
+        return members
+    return from_outputs([y for x in members for y in x._outputs], members[0]._numpy)
 
-    __slots__ = ()
-    _numpy = True
+
+def load(fname: str | os.PathLike[str]) -> Symbol:
+    """The graph in a symbol file, written by mxgluon or by any MXNet since 0.8."""
+    return from_outputs(load_symbol(os.fspath(fname)))
 
 
-register_flavour(NDArray, Symbol)
-register_flavour(np.ndarray, _NumpySymbol)
+def load_json(json_str: str) -> Symbol:
+    """`load`, from the file's text."""
+    return from_outputs(from_json(json_str))
 
-__all__ = ["Symbol", "contrib", "image", "linalg", "op", "random", *functions.__all__]
-_expose(globals(), "")
+
+for _name in "image", "linalg", "random", "op", "_internal", "np", "npx":
+    globals()[_name] = mirror_module(f"{__name__}.{_name}", getattr(ndarray, _name))
+_FOR_ARRAYS_ONLY = (
+    "NDArray",
+    "array",
+    "empty",
+    "load_frombuffer",
+    "save",
+    "waitall",
+    *ndarray.interop.__all__,
+)
+mirror(globals(), ndarray, _FOR_ARRAYS_ONLY)

@@ -55,6 +55,11 @@ class Op(CachedFunction):
         given = leaves((args, kwargs))
         if any(isinstance(x, Pending) for x in given):
             return self._resolve_and_call(args, kwargs)
+        # Symbols from outside any trace, and the scope of a call to `sym`, take the call for a named graph.
+        tracing = current_tracing()
+        for composer in (tracing, *(x for x in given if isinstance(x, Tracer) and x._tracing is None)):
+            if composer is not None and not isinstance(composer, Tracing):
+                return composer._compose(self, args, kwargs)
         if any(isinstance(x, ndarray) for x in given):
             like = next((x for x in given if isinstance(x, (Array, Tracer))), None)
             args, kwargs = map_leaves(
@@ -90,7 +95,7 @@ class Op(CachedFunction):
             raise
 
     def _apply(self, tracing: Tracing, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        out, ctx, device, _, _ = (kwargs.pop(key, None) for key in _COMMON_KEYWORDS)
+        out, ctx, device, name, _ = (kwargs.pop(key, None) for key in _COMMON_KEYWORDS)
         given: dict[Value, Tracer] = {}
 
         def unwrap(leaf: Any) -> Any:
@@ -110,11 +115,16 @@ class Op(CachedFunction):
         for state, value in tracing.assignments:
             _overwrite(given[state], p.stop_gradient(value) if paused else value)
 
+        if not (numpy or _native.is_np_shape()):  # Classic arrays are never 0-d.
+            results = map_leaves(
+                lambda y: p.reshape(y, (1,)) if isinstance(y, Value) and not y.shape else y, results
+            )
+        if tracing.observer:
+            results = tracing.observer(self, args, kwargs, name, results)
+
         def wrap(value: Any) -> Any:
             if not isinstance(value, Value):
                 return value
-            if not (value.shape or numpy or _native.is_np_shape()):  # Classic arrays are never 0-d.
-                value = p.reshape(value, (1,))
             result = FLAVOURS[numpy][1]._of(tracing, p.stop_gradient(value) if paused else value)
             if self.view and first and (offset := packed_offset(value, first[0])) is not None:
                 result._become_view(first[1], offset)

@@ -9,7 +9,7 @@ from ... import _native
 from .. import primitives as p
 from ..backends.operand import Buffer, Operand, Space, dense_strides
 from ..errors import MXNetError, TracingError
-from ..graph import Dim, DType, Shape, Size, Value, known, same, user_line
+from ..graph import Dim, DType, Shape, Size, Value, known, next_serial, same, user_line
 from .array import Array
 from .context import Context, context_of
 
@@ -24,18 +24,20 @@ class Tracer(_native.Tracer):
     that has changed.
     """
 
-    __slots__ = ("__weakref__", "_base", "_offset", "_seen", "_tracing", "_value")
+    __slots__ = ("__weakref__", "_base", "_born", "_offset", "_seen", "_tracing", "_value")
     _numpy: ClassVar[bool] = False
     _tracing: Tracing
     _value: Value
     _base: Tracer | None
     _offset: Size
     _seen: Value | None
+    _born: int  # a serial number, which tells whether it was made inside a loop's body
 
     @classmethod
     def _of(cls, tracing: Tracing, value: Value) -> Tracer:
         self = cls.__new__(cls)
         self._tracing, self._value, self._base, self._offset, self._seen = tracing, value, None, 0, None
+        self._born = next_serial()
         return self
 
     def _become_view(self, parent: Tracer, offset: Size) -> None:
@@ -50,6 +52,9 @@ class Tracer(_native.Tracer):
         return self._value
 
     def _write(self, value: Value) -> None:
+        if (journal := self._tracing.journal) is not None:
+            root = self if self._base is None else self._base
+            journal.setdefault(id(root), (root, root._value))
         self._value = value
         if self._base is not None:
             whole = self._base._value
@@ -120,7 +125,7 @@ def packed_offset(value: Value, source: Value) -> Size | None:
     """Where `value` starts in `source`, if it is a packed range of it."""
     nodes = []
     while value is not source:
-        if value.node is None or value.node.op not in (p.reshape_p, p.slice_p):
+        if value.node is None or value.node.op not in (p.reshape_p, p.slice_p, p.broadcast_p):
             return None
         nodes.append(value.node)
         value = value.node.inputs[0]
@@ -130,6 +135,8 @@ def packed_offset(value: Value, source: Value) -> Size | None:
     for node in reversed(nodes):
         if node.op is p.slice_p:
             view = view.sliced(**node.attrs)
+        elif node.op is p.broadcast_p:
+            view = view.broadcast(node.attrs["shape"])
         elif reshaped := view.reshaped(node.outputs[0].shape):
             view = reshaped
         else:

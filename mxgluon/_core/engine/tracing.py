@@ -32,6 +32,11 @@ class Tracing(Trace):
         self.arguments = 0
         self.reals: list[float] = []
         self.probes: list[Any] = []  # a program for each size that depends on data
+        self.has_data = True  # False where only shapes are being worked out
+        # Inside a branch or a loop: each tracer that has been written, by id, with the value that it had.
+        self.journal: dict[int, tuple[Tracer, Value]] | None = None
+        # Sees each operator call, as (operator, args, kwargs, name, results), and gives the results to go on with.
+        self.observer: Callable[..., Any] | None = None
         self._positions: dict[int, int] = {}
 
     def use_device(self, device: Any) -> None:
@@ -53,6 +58,7 @@ class Tracing(Trace):
         self.inputs.append(Value(shape, array._dtype, name=name))
         self.arrays.append(array)
         self.tracers.append(FLAVOURS[array._numpy][1]._of(self, self.inputs[-1]))
+        self.tracers[-1]._born = -1
         return self.tracers[-1]
 
     def argument(self, array: Array) -> Tracer:
@@ -74,6 +80,8 @@ class Tracing(Trace):
         return self.tracers[self._positions[id(array)]]
 
     def read_size(self, count: Value) -> Dim:
+        if not self.has_data:
+            return self.dim((-2, len(self.sizes)), 2)
         if not set(self.inputs).issuperset(Graph.search([count])[1]):
             raise TracingError(
                 "a shape that depends on data cannot be used inside a loop of a hybridized block"
@@ -106,8 +114,10 @@ def current_tracing() -> Tracing | None:
     return _native.current_tracing()
 
 
-class _current:
-    def __init__(self, tracing: Tracing | None) -> None:
+class swapped_in:
+    """A scope in which operator calls go to `tracing`."""
+
+    def __init__(self, tracing: Any) -> None:
         self._tracing = tracing
 
     def __enter__(self) -> None:
@@ -117,9 +127,16 @@ class _current:
         _native.swap_tracing(self._outer)
 
 
-def untraced() -> _current:
+def untraced() -> swapped_in:
     """A scope in which operators run, although a trace is in progress."""
-    return _current(None)
+    return swapped_in(None)
+
+
+@contextlib.contextmanager
+def tracing_as(tracing: Tracing) -> Iterator[None]:
+    """A scope in which operators expand into `tracing`."""
+    with swapped_in(tracing), tracing, emitting(Origin(), Phase.FORWARD):
+        yield
 
 
 class Traced(NamedTuple):
@@ -147,6 +164,7 @@ def trace(
     args: Sequence[Any],
     kwargs: dict[str, Any],
     roles: Sequence[Any] | None = None,
+    observer: Callable[..., Any] | None = None,
 ) -> Traced:
     """Traces `function(*args, **kwargs)`.
 
@@ -154,6 +172,7 @@ def trace(
     "real" or "size") and a position among that kind. Without it each array is an input, and all else is fixed.
     """
     tracing = Tracing()
+    tracing.observer = observer
     remaining = iter(roles or ())
 
     def stand_in(leaf: Any) -> Any:
@@ -168,7 +187,7 @@ def trace(
         return tracing.dim((-1, position), int(leaf)) if kind == "size" else leaf
 
     args, kwargs = map_leaves(stand_in, (args, kwargs))
-    with _current(tracing), tracing, emitting(Origin(), Phase.FORWARD):
+    with tracing_as(tracing):
         result = function(*args, **kwargs)
         result = map_leaves(lambda x: tracing.tracer(x) if isinstance(x, (Array, Tracer)) else x, result)
     tracing.use_context(None)

@@ -1,6 +1,6 @@
 """Layers."""
 
-from ..block import Block, HybridBlock
+from ..block import Block, HybridBlock, SymbolBlock
 from . import activations, basic_layers, conv_layers
 from ._attention import *
 from ._containers import *

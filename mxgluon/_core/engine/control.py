@@ -1,0 +1,179 @@
+"""`cond`, `foreach` and `while_loop` over arrays: Python's own control flow when eager, primitives in a trace."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ... import _native
+from .. import primitives as p
+from ..errors import ShapeError
+from ..graph import Value, emitting, next_serial
+from .array import Array
+from .op import Op
+from .tracer import FLAVOURS, Tracer
+from .tracing import Tracing, current_tracing
+from .tree import leaves, map_leaves
+
+
+def _like(structure: Any, items: Sequence[Any]) -> Any:
+    remaining = iter(items)
+    return map_leaves(lambda _: next(remaining), structure)
+
+
+def _arrays(what: str, tree: Any) -> list[Any]:
+    found = leaves([] if tree is None else tree)
+    if not all(isinstance(x, (Array, Tracer)) for x in found):
+        raise TypeError(f"expected {what} to be arrays, alone or in lists, but got {tree!r}")
+    return found
+
+
+def _stacked(*rows: Value, length: int) -> Value:
+    joined = p.concat([p.reshape(row, (1, *row.shape)) for row in rows], 0)
+    return p.pad(joined, [0] * joined.ndim, p.replaced([0] * joined.ndim, 0, length - len(rows)))
+
+
+_stack = Op(_stacked, "foreach", sizes=["length"])
+_row = Op(lambda x, i: p.reshape(p.narrow(x, 0, i, 1), x.shape[1:]), "foreach", sizes=["i"])
+_is_true = Op(lambda x: _truth(x), "cond")
+
+
+def _truth(flag: Value) -> Value:
+    if flag.size != 1:
+        raise ShapeError(f"expected a condition of one element, but got the shape {flag.shape}")
+    return p.ne(flag, 0)
+
+
+def _holds(flag: Any) -> bool:
+    return bool(_is_true(flag).asnumpy().item()) if isinstance(flag, Array) else bool(flag)
+
+
+def _gathered(steps: Sequence[Any], length: int) -> Any:
+    columns = zip(*(_arrays("a step's outputs", step) for step in steps), strict=True)
+    return (
+        _like(steps[0], [_stack(*column, length=length) for column in columns])
+        if steps[0] is not None
+        else []
+    )
+
+
+class _Bodies:
+    """Traces the bodies of one branch or loop. Outer arrays that they write become further states."""
+
+    def __init__(self, tracing: Tracing, name: str) -> None:
+        self.tracing, self.origin = tracing, tracing.place._replace(op=name)
+        self.written: list[Tracer] = []
+        self.results: Any = None  # what a body last returned, for its structure
+
+    def values(self, what: str, tree: Any) -> list[Value]:
+        return [self.tracing.tracer(x)._read() for x in _arrays(what, tree)]
+
+    def wrap(self, structure: Any, values: Sequence[Value]) -> Any:
+        def one(like: Any, value: Value) -> Tracer:
+            classic = not (value.shape or like._numpy or _native.is_np_shape())
+            return FLAVOURS[like._numpy][1]._of(self.tracing, p.reshape(value, (1,)) if classic else value)
+
+        return [] if structure is None else _like(structure, list(map(one, leaves(structure), values)))
+
+    def state(self) -> list[Value]:
+        return [tracer._value for tracer in self.written]
+
+    def enter(self, values: Sequence[Value]) -> None:
+        """Gives the written arrays the last of `values`."""
+        for tracer, value in zip(self.written, values[len(values) - len(self.written) :], strict=True):
+            tracer._write(value)
+
+    def run(self, attempt: Callable[[], tuple[list[Value], list[Value]]]) -> tuple[list[Value], list[Value]]:
+        """`attempt` gives states, ending in those of the written arrays, and outputs. A second one knows them all."""
+        tracing, since = self.tracing, next_serial()
+        outer, streams = tracing.journal, tracing.streams
+        while True:
+            tracing.journal = journal = {}
+            try:
+                with emitting(self.origin):
+                    states, outputs = attempt()
+            finally:
+                tracing.journal = outer
+            changed = [(tracer, old) for tracer, old in journal.values() if tracer._born < since]
+            for tracer, old in changed:
+                tracer._value = old
+            if len(changed) == len(self.written):
+                self.enter(states)
+                return states, outputs
+            self.written, tracing.streams = [tracer for tracer, _ in changed], streams
+
+
+def cond(flag: Any, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> Any:
+    if (tracing := current_tracing()) is None or not isinstance(flag, (Array, Tracer)):
+        return if_true() if _holds(flag) else if_false()
+    bodies = _Bodies(tracing, "cond")
+
+    def attempt() -> tuple[list[Value], list[Value]]:
+        before = bodies.state()
+
+        def branch(function: Callable[[], Any]) -> list[Value]:
+            bodies.enter(before)
+            bodies.results = function()
+            return bodies.values("a branch's results", bodies.results) + bodies.state()
+
+        test = _truth(bodies.values("a condition", flag)[0])
+        return p.cond(test, lambda: branch(if_true), lambda: branch(if_false)), []
+
+    results = bodies.run(attempt)[0]
+    return bodies.wrap(bodies.results, results)
+
+
+def foreach(body: Callable[[Any, Any], Any], data: Any, states: Any) -> tuple[Any, Any]:
+    sequences = _arrays("the data", data)
+    if not sequences or any(x.ndim == 0 or x.shape[0] != sequences[0].shape[0] for x in sequences):
+        raise ShapeError(
+            f"foreach: expected data of one length, but got the shapes {[x.shape for x in sequences]}"
+        )
+    if (tracing := current_tracing()) is None:
+        steps = []
+        for i in range(sequences[0].shape[0]):
+            outputs, states = body(_like(data, [_row(x, i) for x in sequences]), states)
+            steps.append(outputs)
+        return _gathered(steps, len(steps)) if steps else [], states
+    bodies = _Bodies(tracing, "foreach")
+
+    def step(current: list[Value], rows: list[Value]) -> tuple[list[Value], list[Value]]:
+        bodies.enter(current)
+        outputs, new = bodies.results = body(bodies.wrap(data, rows), bodies.wrap(states, current))
+        return bodies.values("the states", new) + bodies.state(), bodies.values("a step's outputs", outputs)
+
+    first, rows = bodies.values("the states", states), bodies.values("the data", data)
+    last, outputs = bodies.run(lambda: p.scan(step, first + bodies.state(), rows))
+    return bodies.wrap(bodies.results[0], outputs), bodies.wrap(bodies.results[1], last)
+
+
+def while_loop(
+    goes_on: Callable[..., Any], body: Callable[..., Any], states: Any, limit: Any
+) -> tuple[Any, Any]:
+    def spread(current: Any) -> Sequence[Any]:
+        return current if isinstance(current, (list, tuple)) else [current]
+
+    if (tracing := current_tracing()) is None:
+        steps: list[Any] = []
+        while len(steps) < limit and _holds(goes_on(*spread(states))):
+            outputs, states = body(*spread(states))
+            steps.append(outputs)
+        return _gathered(steps, limit) if steps else [], states
+    bodies = _Bodies(tracing, "while_loop")
+
+    def test(current: list[Value]) -> Value:
+        bodies.enter(current)
+        flag = goes_on(*spread(bodies.wrap(states, current)))
+        return _truth(
+            bodies.values("a condition", flag)[0]
+            if isinstance(flag, (Array, Tracer))
+            else p.scalar(bool(flag), first[0].dtype)
+        )
+
+    def step(current: list[Value]) -> tuple[list[Value], list[Value]]:
+        outputs, new = bodies.results = body(*spread(bodies.wrap(states, current)))
+        return bodies.values("the states", new) + bodies.state(), bodies.values("a step's outputs", outputs)
+
+    first = bodies.values("the states", states)
+    last, outputs = bodies.run(lambda: p.while_loop(test, step, first + bodies.state(), limit))
+    return bodies.wrap(bodies.results[0], outputs), bodies.wrap(bodies.results[1], last)

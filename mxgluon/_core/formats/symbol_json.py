@@ -1,0 +1,188 @@
+"""MXNet's symbol files: every form since 0.8 is read, and that of 1.9 is written."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from ..engine import Op
+from ..errors import MXNetError
+from ..named import NamedNode, Output, apply, control, variable, walk
+from ..named.interface import array_parameters, is_input, missing_inputs, place_inputs
+from ..ops.namespaces import find
+from .arrays import FormatError
+from .attributes import parse, spell
+from .mxnet_operators import count_of_inputs, stored_form
+
+# Annotations that old files hold without their underscores, perhaps after the name of an input.
+BARE_ANNOTATIONS = ("ctx_group", "lr_mult", "wd_mult", "force_mirroring", "mirror_stage", "profiler_scope")
+_UNUSED = ("ctx", "num_args")
+_MAX_DEPTH = 16  # of subgraphs
+_SIGNATURES = {
+    b"version https://git-lfs": "it is a Git LFS pointer; fetch the file itself with `git lfs pull`",
+    b"\x12\x01\x00\x00": "it is a file of arrays; the symbol file comes first, and then the parameters",
+    b"PK\x03\x04": "it is a zip archive, perhaps of arrays",
+}
+
+
+def _texts(entry: dict[str, Any], *keys: str) -> dict[str, str]:
+    return {str(name): str(value) for key in keys for name, value in (entry.get(key) or {}).items()}
+
+
+def annotation_key(key: str) -> str:
+    return f"__{key}__" if key in BARE_ANNOTATIONS else key
+
+
+def _read_call(entry: dict[str, Any], op: Op, inputs: list[Output]) -> NamedNode:
+    op_name, parameters = entry["op"], op.signature.parameters
+    # In 0.8, "param" held the settings and "attr" the annotations. Later files mix them.
+    annotations = _texts(entry, "attr") if "param" in entry else {}
+    settings: dict[str, Any] = {}
+    extras = next((key for key, x in parameters.items() if x.kind is x.VAR_KEYWORD), None)
+    for key, text in _texts(entry, *(("param",) if "param" in entry else ("attr", "attrs"))).items():
+        if key in parameters:
+            settings[key] = parse(text, str(parameters[key].annotation), inputs)
+        elif key.startswith("__") or key.endswith(BARE_ANNOTATIONS):
+            annotations[key] = text
+        elif extras:
+            settings.setdefault(extras, {})[key] = text
+        elif key not in _UNUSED:
+            raise MXNetError(f"{op_name} has no attribute {key}")
+    if in_order := not annotations.pop("__inputs_in_attrs__", None):
+        settings.update(place_inputs(op, settings, inputs))
+    return apply(
+        op,
+        op_name,
+        str(entry["name"]),
+        settings,
+        {annotation_key(k): v for k, v in annotations.items()},
+        in_order,
+    )
+
+
+def _read_graph(graph: dict[str, Any]) -> list[Output]:
+    nodes: list[NamedNode] = []
+
+    def output(reference: Sequence[int]) -> Output:
+        position, index = reference[:2]
+        if not (0 <= position < len(nodes) and 0 <= index < len(nodes[position].outputs)):
+            raise MXNetError(
+                f"it refers to output {index} of node {position}, which is not there or comes later"
+            )
+        return Output(nodes[position], index)
+
+    for entry in graph["nodes"]:
+        name, op_name = str(entry["name"]), entry["op"]
+        try:
+            inputs = [output(reference) for reference in entry["inputs"]]
+            if op_name == "null":
+                annotations = _texts(entry, "attr", "attrs")
+                nodes.append(variable(name, {annotation_key(k): v for k, v in annotations.items()}).node)
+            elif op := find(op_name):
+                nodes.append(_read_call(entry, op, inputs))
+            else:
+                stored = {key: parse(text) for key, text in _texts(entry, "attrs").items()}
+                bodies = [_read_graph(body) for body in entry["subgraphs"]]
+                nodes.append(control.from_stored(op_name, name, inputs, stored, bodies))
+        except (MXNetError, TypeError) as error:
+            raise MXNetError(f"in the node {name}: {error}") from None
+    return [output(reference) for reference in graph["heads"]]
+
+
+def _operators(graph: dict[str, Any], depth: int = 0) -> set[str]:
+    if depth > _MAX_DEPTH:
+        raise MXNetError(f"its subgraphs are nested more than {_MAX_DEPTH} deep")
+    nested = (_operators(body, depth + 1) for entry in graph["nodes"] for body in entry.get("subgraphs", ()))
+    return {entry["op"] for entry in graph["nodes"]}.union(*nested)
+
+
+def from_json(text: str | bytes, source: str = "the text") -> list[Output]:
+    """The outputs of the graph in a symbol file's contents."""
+    try:
+        if isinstance(text, bytes) and (
+            cause := next((v for k, v in _SIGNATURES.items() if text.startswith(k)), None)
+        ):
+            raise MXNetError(cause)
+        graph = json.loads(text.removeprefix("\ufeff") if isinstance(text, str) else text)
+        if not isinstance(graph, dict) or not {"nodes", "heads"} <= graph.keys():
+            raise MXNetError('it is JSON, but lacks "nodes" or "heads"')
+        if unknown := sorted(x for x in _operators(graph) - {"null", *control.OPERATORS} if not find(x)):
+            raise MXNetError(f"it uses operators that mxgluon does not have: {', '.join(unknown)}")
+        outputs = _read_graph(graph)
+        if (graph.get("attrs") or {}).get("is_np_shape", (0, 0))[1]:
+            for node in walk(outputs):
+                node.annotations.update({"__np_shape__": "1"} if node.op is None else {})
+        return outputs
+    except MXNetError as error:
+        cause = str(error)
+    except (json.JSONDecodeError, UnicodeDecodeError, RecursionError) as error:
+        cause = f"it is not valid JSON, or is cut short ({error})"
+    except (AttributeError, IndexError, KeyError, TypeError, ValueError) as error:
+        cause = f"its nodes are malformed ({type(error).__name__}: {error})"
+    raise FormatError(f"cannot read {source} as a symbol: {cause}")
+
+
+def load_symbol(path: str | os.PathLike[str]) -> list[Output]:
+    with open(path, "rb") as file:
+        return from_json(file.read(), os.fspath(path))
+
+
+def stored_attributes(node: NamedNode) -> dict[str, str]:
+    """A node's settings and annotations, as a file holds them."""
+    if node.op is None:
+        return dict(node.annotations)
+    if node.op_name in control.OPERATORS:
+        return {**{key: str(value) for key, value in control.to_stored(node).items()}, **node.annotations}
+    inputs, parameters = node.inputs, node.op.signature.parameters
+    arrays = {
+        x.name: node.arguments[x.name]
+        for x in array_parameters(node.op)
+        if is_input(node.arguments.get(x.name))
+    }
+    settings = {key: x for key, x in node.arguments.items() if key not in arrays and x is not None}
+    # MXNet's own operators always take their arrays in order. Ours may take one inside an index, for instance.
+    usual = {key: tuple(x) if isinstance(x, list) else x for key, x in arrays.items()}
+    try:
+        in_order = {k: x for k, x in place_inputs(node.op, settings, inputs).items() if x != ()} == usual
+        in_order = in_order and not missing_inputs(node.op, node.arguments)
+    except MXNetError:
+        in_order = False
+    if not in_order:
+        settings = {**node.arguments, "__inputs_in_attrs__": 1}
+    settings.update(
+        {key: None for key, x in node.arguments.items() if x is None and parameters[key].default is not None}
+    )
+    for key in [
+        key for key in settings if key in parameters and parameters[key].kind is parameters[key].VAR_KEYWORD
+    ]:
+        settings.update(settings.pop(key))
+    settings.update(count_of_inputs(stored_form(node.op, node.op_name), node.arguments))
+    return {**{key: spell(value, inputs.index) for key, value in settings.items()}, **node.annotations}
+
+
+def _write_graph(outputs: Sequence[Output]) -> dict[str, Any]:
+    nodes = walk(outputs)
+    positions = {node: i for i, node in enumerate(nodes)}
+    entries, rows = [], [0]
+    for node in nodes:
+        entry: dict[str, Any] = {"op": node.op_name, "name": node.name}
+        if attributes := stored_attributes(node):
+            entry["attrs"] = dict(sorted(attributes.items()))
+        entry["inputs"] = [[positions[x.node], x.index, 0] for x in node.inputs]
+        if node.op_name in control.OPERATORS:
+            entry["subgraphs"] = [_write_graph(body.outputs) for body in node.arguments["subgraphs"]]
+        entries.append(entry)
+        rows.append(rows[-1] + len(node.outputs))
+    variables = [i for i, node in enumerate(nodes) if node.op is None]
+    heads = [[positions[y.node], y.index, 0] for y in outputs]
+    return {"nodes": entries, "arg_nodes": variables, "node_row_ptr": rows, "heads": heads}
+
+
+def to_json(outputs: Sequence[Output]) -> str:
+    attributes: dict[str, Any] = {"mxnet_version": ["int", 10901]}
+    if any("__np_shape__" in node.annotations for node in walk(outputs)):
+        attributes["is_np_shape"] = ["int", 1]
+    # MXNet's reader knows no \u escapes, so names stay as they are, in UTF-8.
+    return json.dumps({**_write_graph(outputs), "attrs": attributes}, indent=2, ensure_ascii=False)

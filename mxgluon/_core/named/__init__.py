@@ -1,0 +1,18 @@
+"""Graphs of named operators: what a Symbol is, and what symbol files hold. They need no shapes or dtypes."""
+
+from .graph import NamedNode, Output, arguments_and_states, substitute, variable, walk
+from .inference import infer
+from .interface import apply
+from .replay import replay
+
+__all__ = [
+    "NamedNode",
+    "Output",
+    "apply",
+    "arguments_and_states",
+    "infer",
+    "replay",
+    "substitute",
+    "variable",
+    "walk",
+]

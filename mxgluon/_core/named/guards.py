@@ -1,0 +1,97 @@
+"""What an exported trace assumed of its inputs' sizes. It is kept as JSON, in an annotation of the first input.
+
+A size is a number, ["size", input name, axis], or [operation, sizes...].
+"""
+
+from __future__ import annotations
+
+import functools
+import json
+import operator
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from ..errors import MXNetError, ShapeError
+from ..graph import Expression, Guard
+
+KEY = "__shape_guards__"
+_OPERATIONS: dict[str, Any] = {
+    **{name: getattr(operator, name) for name in ("add", "sub", "mul", "floordiv", "mod", "eq", "lt", "le")},
+    **{"sum": operator.add, "product": operator.mul, "div": operator.truediv, "is": operator.eq},
+    **{"pow": lambda a, b: float(a) ** b, "min": min, "max": max},
+}
+_SIGNS = {
+    "sum": "+",
+    "add": "+",
+    "sub": "-",
+    "product": "*",
+    "mul": "*",
+    "div": "/",
+    "floordiv": "//",
+    "mod": "%",
+}
+_SIGNS |= {"eq": "==", "is": "==", "lt": "<", "le": "<=", "pow": "**", "min": "min", "max": "max"}
+
+
+def _encode(x: Any, names: Sequence[str]) -> Any:
+    if isinstance(x, tuple):
+        return ["product", *(_encode(part, names) for part in x)]
+    if not isinstance(x, Expression):
+        return x
+    if x.op != "symbol":
+        return [x.op, *(_encode(arg, names) for arg in x.args)]
+    if x.args[0] < 0:
+        raise LookupError
+    return ["size", names[x.args[0]], x.args[1]]
+
+
+def encode(guards: Iterable[Guard], ranks: Mapping[str, int], assumes_ranks: bool) -> str:
+    """`ranks` has the inputs in order. Unless `assumes_ranks`, inputs of other ranks are left to the operators."""
+    encoded = []
+    for guard in guards:
+        try:
+            encoded.append(
+                [
+                    [guard.relation, *(_encode(x, list(ranks)) for x in (guard.left, guard.right))],
+                    guard.outcome,
+                ]
+            )
+        except LookupError:  # It is about a size that depends on data.
+            continue
+    return json.dumps({"ranks": ranks, "assumes_ranks": assumes_ranks, "guards": encoded}, ensure_ascii=False)
+
+
+def _evaluate(x: Any, feed: Mapping[str, Any]) -> Any:
+    if not isinstance(x, list):
+        return operator.pos(x)
+    if x[0] == "size":
+        return feed[x[1]].shape[x[2]]
+    return functools.reduce(_OPERATIONS[x[0]], [_evaluate(part, feed) for part in x[1:]])
+
+
+def _spell(x: Any) -> str:
+    if not isinstance(x, list):
+        return str(x)
+    return (
+        f"{x[1]}.shape[{x[2]}]"
+        if x[0] == "size"
+        else "(" + f" {_SIGNS[x[0]]} ".join(map(_spell, x[1:])) + ")"
+    )
+
+
+def check(text: str, feed: Mapping[str, Any]) -> None:
+    """Raises if the arrays in `feed` are not of sizes that the graph is right for."""
+    try:
+        saved = json.loads(text)
+        if any(feed.get(name) is None for name in saved["ranks"]):
+            return
+        if all(feed[name].ndim == rank for name, rank in saved["ranks"].items()):
+            failed = next((x for x in saved["guards"] if bool(_evaluate(x[0], feed)) != x[1]), None)
+            needs = failed and "not " * (not failed[1]) + _spell(failed[0])
+        else:
+            needs = saved["assumes_ranks"] and f"these numbers of dimensions: {saved['ranks']}"
+    except (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
+        raise MXNetError(f"the model's saved shape guards are malformed ({error})") from None
+    if needs:
+        shapes = ", ".join(f"{name} {feed[name].shape}" for name in saved["ranks"])
+        raise ShapeError(f"the model was exported for inputs with {needs}, but got {shapes}")

@@ -1,0 +1,220 @@
+"""Works out the shapes and dtypes of a named graph from some of its variables'.
+
+Shapes flow forwards by expanding each operator's body, to weights by its `weights` rule, and backwards through
+operators that keep their shape. An unknown size is None.
+"""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from ... import _native
+from ..engine import Tracer, Tracing
+from ..engine.context import Context
+from ..engine.tracing import tracing_as
+from ..errors import MXNetError, ShapeError
+from ..graph import Dim, DType, Value, known
+from ..graph.dtype import ALL, float32
+from .graph import NamedNode, Output, walk
+from .interface import call, with_defaults
+
+Partial = tuple[int | None, ...]
+# MXNet's numbers for the dtypes, in the order of `ALL`.
+DTYPE_FLAGS = dict(zip(ALL, (0, 1, 2, 12, 5, 3, 4, 6, 7), strict=True))
+_FAILURES = (MXNetError, ValueError, TypeError, IndexError, ZeroDivisionError)
+# These keep their statistics, scales and shifts in float32 beside half-precision data.
+_WIDE_WEIGHTS = ("BatchNorm", "_contrib_SyncBatchNorm")
+
+
+class Inferred(NamedTuple):
+    shapes: dict[Output, Partial]
+    dtypes: dict[Output, DType]
+
+
+def declared_shape(node: NamedNode) -> Partial | None:
+    """The shape that a variable was made with, in which -1, and 0 outside NumPy mode, are unknown."""
+    text = node.annotations.get("__shape__")
+    try:
+        sizes = ast.literal_eval(text.replace("L", "")) if text else None
+        sizes = [sizes] if isinstance(sizes, int) else sizes
+        empty = "__np_shape__" in node.annotations
+        if sizes is None or not (sizes or empty):
+            return None
+        return tuple(
+            None if size is None or size < 0 or (size == 0 and not empty) else int(size) for size in sizes
+        )
+    except (SyntaxError, TypeError, ValueError):
+        raise MXNetError(f"the variable {node.name} has the shape {text!r}, which is none") from None
+
+
+def declared_dtype(node: NamedNode) -> DType | None:
+    flag = node.annotations.get("__dtype__")
+    return next((dtype for dtype, number in DTYPE_FLAGS.items() if str(number) == flag), None)
+
+
+def _is_whole(shape: Partial | None) -> bool:
+    return shape is not None and None not in shape
+
+
+@contextlib.contextmanager
+def _scratch_trace() -> Iterator[Tracing]:
+    tracing = Tracing()
+    tracing.use_context(Context("cpu"))
+    tracing.has_data = False
+    with tracing_as(tracing):
+        yield tracing
+
+
+class _Solver:
+    def __init__(self, nodes: Sequence[NamedNode]) -> None:
+        self.nodes = [node for node in nodes if node.op is not None]
+        self.shapes: dict[Output, Partial] = {}
+        self.dtypes: dict[Output, DType] = {}
+        self.changed = False
+        self._namesakes: dict[str, list[Output]] = {}
+        for node in nodes:
+            if node.op is None:
+                self._namesakes.setdefault(node.name, []).append(Output(node))
+
+    def learn(self, output: Output, shape: Partial) -> None:
+        old = self.shapes.get(output, shape)
+        if len(old) != len(shape) or any(
+            a != b and None not in (a, b) for a, b in zip(old, shape, strict=True)
+        ):
+            raise ShapeError(f"{output.name} has the shape {old}, but needs {shape}")
+        merged = tuple(a if b is None else b for a, b in zip(old, shape, strict=True))
+        self.changed |= self.shapes.get(output) != merged
+        self.shapes.update(
+            dict.fromkeys(self._namesakes[output.name] if output.node.op is None else [output], merged)
+        )
+
+    def _stand_in(self, tracing: Tracing, output: Output, shape: Partial | None) -> Any:
+        if shape is None:
+            return None
+        # An unknown size is traced as a large one with many divisors; what depends on it stays unknown.
+        sizes = tuple(tracing.dim((len(tracing.sizes), 0), 5040) if size is None else size for size in shape)
+        return Tracer._of(tracing, Value(sizes, self.dtypes.get(output, float32)))
+
+    def _expand(self, node: NamedNode, shapes: Mapping[Output, Partial]) -> list[tuple[Partial, DType]]:
+        assert node.op is not None
+        with _scratch_trace() as tracing, tracing.block(node.name, "Symbol"):
+            results = call(node.op, node.bound(lambda x: self._stand_in(tracing, x, shapes.get(x))))
+        return [(_partial(y.shape), y._dtype) for y in results]
+
+    def _keeps_shape(self, node: NamedNode, rank: int) -> bool:
+        try:
+            probes = tuple(range(2, rank + 2)), tuple(range(rank + 9, 9, -1))
+            return all(
+                self._expand(node, dict.fromkeys(node.inputs, shape))[0][0] == shape for shape in probes
+            )
+        except _FAILURES:
+            return False
+
+    def _weights(self, node: NamedNode) -> None:
+        assert node.op is not None and node.op.weights is not None
+        with _scratch_trace() as tracing:
+            arguments = node.bound(lambda x: self._stand_in(tracing, x, self.shapes.get(x)))
+            try:
+                shapes = node.op.weights(**with_defaults(node.op, arguments))
+            except (
+                *_FAILURES,
+                AttributeError,
+            ):  # It has not enough to go on, or expanding will say what is wrong.
+                return
+        for key, shape in shapes.items():
+            given = node.arguments.get(key)
+            # A label may come in several shapes, so the rule's is only the default.
+            if isinstance(given, Output) and not (key == "label" and _is_whole(self.shapes.get(given))):
+                self.learn(given, _partial(shape))
+
+    def spread_dtypes(self, node: NamedNode) -> None:
+        """A first guess, which needs no shapes: one dtype throughout, unless the node states its result's."""
+        inputs, stated = node.inputs, node.arguments.get("dtype")
+        stated = None if stated is None else DType.of(stated)
+        if node.op_name == "Embedding":  # Its indices say nothing of the table.
+            inputs, stated = inputs[1:], self.dtypes.setdefault(inputs[1], stated or float32)
+        first = next(
+            (self.dtypes[x] for x in (*inputs, *node.results()[: stated is None]) if x in self.dtypes), None
+        )
+        for x in inputs:
+            if first and x not in self.dtypes:
+                self.dtypes[x], self.changed = (
+                    first.wide if node.op_name in _WIDE_WEIGHTS and x != inputs[0] else first,
+                    True,
+                )
+        if result := stated or first or (None if inputs else float32):
+            for y in node.results():
+                self.dtypes.setdefault(y, result)
+
+    def forwards(self, node: NamedNode) -> bool:
+        """Says whether the node is done."""
+        assert node.op is not None
+        inputs = node.inputs
+        if node.op.weights and not all(_is_whole(self.shapes.get(x)) for x in inputs):
+            self._weights(node)
+        self.spread_dtypes(node)
+        if any(x not in self.shapes for x in inputs):
+            return False
+        whole = all(_is_whole(self.shapes[x]) for x in inputs)
+        try:
+            results = self._expand(node, self.shapes)
+        except _FAILURES:
+            if whole:
+                raise
+            return False
+        for y, (shape, dtype) in zip(node.results(), results, strict=False):
+            self.learn(y, shape)
+            self.dtypes[y] = dtype
+        return whole
+
+    def backwards(self, node: NamedNode, assume: bool) -> None:
+        """With `assume`, also takes the operands of `a + b` to have one shape."""
+        inputs = node.inputs
+        broadcasts = len(set(inputs)) > 1 and node.op_name.startswith(("broadcast_", "_npi_"))
+        if (broadcasts and not (assume and node.overloaded)) or all(
+            _is_whole(self.shapes.get(x)) for x in inputs
+        ):
+            return
+        members = [*inputs, Output(node)]
+        found = [self.shapes[x] for x in members if x in self.shapes]
+        if found and len({*map(len, found)}) == 1 and self._keeps_shape(node, len(found[0])):
+            for member in members:
+                for shape in found if not broadcasts else found[: member not in self.shapes]:
+                    self.learn(member, shape)
+
+    def solve(self) -> None:
+        pending, assume = self.nodes, False
+        while pending:
+            self.changed = False
+            pending = [node for node in pending if not self.forwards(node)]
+            for node in reversed(pending):
+                self.backwards(node, assume)
+            if assume and not self.changed:
+                return
+            assume = not self.changed
+
+
+def _partial(shape: Sequence[Any]) -> Partial:
+    return tuple(None if isinstance(size, Dim) else int(size) for size in map(known, shape))
+
+
+def infer(outputs: Sequence[Output], shapes: Mapping[str, Partial], dtypes: Mapping[str, DType]) -> Inferred:
+    """All that follows from these variables' shapes and dtypes, and from those that others were made with."""
+    nodes = walk(outputs)
+    solver = _Solver(nodes)
+    for node in nodes:
+        if node.op is None:
+            if (shape := shapes.get(node.name, declared_shape(node))) is not None:
+                solver.learn(Output(node), shape)
+            if dtype := dtypes.get(node.name) or declared_dtype(node):
+                solver.dtypes[Output(node)] = dtype
+    modes = _native.set_recording(False), _native.set_training(False)
+    try:
+        solver.solve()
+    finally:
+        _native.set_recording(modes[0])
+        _native.set_training(modes[1])
+    return Inferred(solver.shapes, solver.dtypes)

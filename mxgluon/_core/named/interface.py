@@ -1,0 +1,167 @@
+"""What a named graph must know of an operator before any shape is known: its inputs, and how many results."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from ..engine import Op, leaves
+from ..errors import MXNetError
+from ..ops.namespaces import find
+from .graph import NamedNode, Output, variable
+
+Settings = Mapping[str, Any]
+
+# The optional inputs that a graph has, and so makes a variable for, when the settings call for them.
+_WANTED: dict[str, Callable[[Settings], Any]] = {
+    "bias": lambda s: not s.get("no_bias"),
+    "label": lambda s: True,
+    "gamma": lambda s: s.get("act_type", "prelu") == "prelu",
+    "state": lambda s: True,
+    "weight": lambda s: s.get("sample_type") == "bilinear",
+    "state_cell": lambda s: s["mode"] == "lstm",
+    "sequence_length": lambda s: s["use_sequence_length"],
+    "length": lambda s: s.get("use_length"),
+    "data_lengths": lambda s: s["use_data_lengths"],
+    "label_lengths": lambda s: s["use_label_lengths"],
+}
+_FIRST_VALUES = {"moving_mean": '["zero", {}]', "moving_var": '["one", {}]'}
+
+
+def _numbered(count: int) -> Sequence[str]:
+    return ("output",) if count == 1 else [f"output{i}" for i in range(count)]
+
+
+def _sections(settings: Settings) -> int:
+    given = settings.get("indices_or_sections") or settings.get("sections")
+    if isinstance(given, (tuple, list)):
+        return len(given) + 1
+    return given or len(settings["indices"])
+
+
+def _recurrent_outputs(s: Settings) -> Sequence[str]:
+    count = 1 if not s.get("state_outputs", True) else 3 if s["mode"] == "lstm" else 2
+    return ("output", "state_output", "statecell_output")[:count]
+
+
+def _statistics(spread: str) -> Callable[[Settings], Sequence[str]]:
+    return lambda s: ("output", "mean", spread) if s.get("output_mean_var") else ("output",)
+
+
+# The operators with several results, beyond those that say so in `num_outputs`: a count, or their names.
+_RESULTS: dict[str, Callable[[Settings], int | Sequence[str]]] = {
+    **dict.fromkeys(["BatchNorm", "_contrib_SyncBatchNorm"], _statistics("var")),
+    **dict.fromkeys(["LayerNorm", "GroupNorm"], _statistics("std")),
+    **dict.fromkeys(["RNN", "_rnn_layers"], _recurrent_outputs),
+    **dict.fromkeys(
+        ["_split_v2", "split_v2", "_np_split", "_np_array_split", "_np_hsplit", "_np_vsplit", "_np_dsplit"],
+        _sections,
+    ),
+    **dict.fromkeys(
+        [
+            "moments",
+            "_linalg_syevd",
+            "_linalg_gelqf",
+            "_linalg_slogdet",
+            "_contrib_box_encode",
+            "_contrib_bipartite_matching",
+            "_np_linalg_slogdet",
+            "_np_linalg_eigh",
+            "_np_linalg_qr",
+        ],
+        lambda s: 2,
+    ),
+    "_contrib_MultiBoxTarget": lambda s: ("loc_target", "loc_mask", "cls_target"),
+    "_np_linalg_svd": lambda s: 3,
+    "topk": lambda s: 1 + (s["ret_typ"] == "both"),
+    "_sample_multinomial": lambda s: 1 + bool(s["get_prob"]),
+}
+
+
+def _result_names(op: Op, settings: Settings) -> Sequence[str]:
+    rule = next(
+        (rule for name, rule in _RESULTS.items() if (found := find(name)) and found.body is op.body), None
+    )
+    results = rule(settings) if rule else settings.get("num_outputs") or 1
+    return _numbered(results) if isinstance(results, int) else results
+
+
+def array_parameters(op: Op) -> list[inspect.Parameter]:
+    return [x for x in op.signature.parameters.values() if "Value" in str(x.annotation)]
+
+
+def is_variadic(parameter: inspect.Parameter) -> bool:
+    return parameter.kind is parameter.VAR_POSITIONAL or "[Value" in str(parameter.annotation)
+
+
+def with_defaults(op: Op, given: Settings) -> dict[str, Any]:
+    parameters = op.signature.parameters.items()
+    return {**{key: x.default for key, x in parameters if x.default is not x.empty}, **given}
+
+
+def _is_wanted(parameter: inspect.Parameter, settings: Settings) -> bool:
+    if parameter.default is parameter.empty:
+        return True
+    return parameter.name in _WANTED and bool(_WANTED[parameter.name](settings))
+
+
+def place_inputs(op: Op, settings: Settings, inputs: Sequence[Any]) -> dict[str, Any]:
+    """Which parameter each of a stored node's inputs is for."""
+    settings, remaining, placed = with_defaults(op, settings), list(inputs), {}
+    for parameter in array_parameters(op):
+        if is_variadic(parameter):
+            placed[parameter.name], remaining = tuple(remaining), []
+        elif remaining and (parameter.name not in _WANTED or _is_wanted(parameter, settings)):
+            placed[parameter.name] = remaining.pop(0)
+    if remaining:
+        raise MXNetError(
+            f"{op.name} takes {len(inputs) - len(remaining)} input(s) here, but got {len(inputs)}"
+        )
+    return placed
+
+
+def missing_inputs(op: Op, given: Settings) -> list[str]:
+    """The inputs that a graph needs for these settings, and that are not among them."""
+    settings, arrays = with_defaults(op, given), array_parameters(op)
+    return [
+        x.name for x in arrays if given.get(x.name) is None and not is_variadic(x) and _is_wanted(x, settings)
+    ]
+
+
+def apply(
+    op: Op,
+    op_name: str,
+    name: str,
+    given: Settings,
+    annotations: dict[str, str] | None = None,
+    complete: bool = True,
+) -> NamedNode:
+    """A node with these arguments. With `complete`, it gets a new variable for each missing input."""
+    settings, arguments = with_defaults(op, given), dict(given)
+    for key in missing_inputs(op, given) if complete else ():
+        first = {"__init__": _FIRST_VALUES[key]} if key in _FIRST_VALUES else {}
+        arguments[key] = variable(f"{name}_{key}", {**(annotations or {}), **first})
+    for key, parameter in op.signature.parameters.items():
+        if (
+            key not in arguments
+            and parameter.default is parameter.empty
+            and parameter.kind is parameter.POSITIONAL_OR_KEYWORD
+        ):
+            raise TypeError(f"{op_name} needs the argument {key}")
+    ordered = {key: arguments[key] for key in op.signature.parameters if key in arguments}
+    return NamedNode(name, op, op_name, ordered, _result_names(op, settings), dict(annotations or {}))
+
+
+def call(op: Op, arguments: Settings, **common: Any) -> list[Any]:
+    """Calls an operator with arguments by parameter name, and lists its results."""
+    bound = inspect.BoundArguments(op.signature, dict(arguments))  # type: ignore[arg-type]
+    if any(x.kind is x.VAR_POSITIONAL for x in op.signature.parameters.values()):
+        bound.apply_defaults()
+    return leaves(op(*bound.args, **bound.kwargs, **common))
+
+
+def is_input(argument: Any) -> bool:
+    """Whether an argument is an array, or nothing but arrays."""
+    found = leaves(argument)
+    return bool(found) and all(isinstance(leaf, Output) for leaf in found)

@@ -1,0 +1,96 @@
+"""Writes a block as MXNet's pair of files."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from typing import TYPE_CHECKING, Any
+
+from .. import autograd
+from .. import name as naming
+from .._core.engine import Traced, Tracer, leaves, map_leaves, trace
+from .._core.formats.arrays import save_arrays
+from .._core.formats.atomic import atomic_write
+from .._core.formats.classic import Writer
+from .._core.formats.symbol_json import to_json
+from .._core.graph.dtype import boolean
+from .._core.named import Output, arguments_and_states, guards, variable, walk
+from ._cache import Example
+
+if TYPE_CHECKING:
+    from ._hybrid import HybridBlock
+
+# On an output's node: what the block's own result was, where MXNet's operators give something else.
+SCALAR, BOOL = "__scalar__", "__bool__"
+
+
+def _variables(block: HybridBlock, traced: Traced, writer: Writer) -> dict[str, Any]:
+    """Names the trace's inputs, and gives the values of all but its arguments."""
+    parameters = {id(x): (name, p) for name, p in block.collect_params().items() for x in p._data or ()}
+    arrays = {}
+    for i, (array, value) in enumerate(zip(traced.tracing.arrays, traced.tracing.inputs, strict=True)):
+        if i < traced.arguments:
+            output = variable(writer.unique("data" if traced.arguments == 1 else f"data{i}"))
+        else:
+            name, parameter = parameters.get(id(array), (value.name or "constant", None))
+            annotations = dict(parameter.var()._outputs[0].node.annotations) if parameter else {}
+            annotations.pop("__np_shape__", None)
+            stored = array.asnumpy().reshape(array.shape or (1,))
+            output = variable(writer.unique(name), {**annotations, "__shape__": str(stored.shape)})
+            arrays[output.name] = stored.astype("float32") if value.dtype is boolean else stored
+        writer.know(value, writer("Cast", output, dtype="float32") if value.dtype is boolean else output)
+    return arrays
+
+
+def named_graph(block: HybridBlock, call: Any) -> tuple[list[Output], dict[str, Any]]:
+    """The graph of a call in predict mode, and its variables' values as NumPy arrays."""
+    writer = Writer(lambda name, hint: naming.current().get(name, hint))
+    args, kwargs = map_leaves(lambda x: x.zeros() if isinstance(x, Example) else x, call)
+    with autograd.pause(train_mode=False):
+        traced = trace(
+            lambda *a, **k: block._within(block._body, a, k), args, kwargs, observer=writer.observe
+        )
+    tracing = traced.tracing
+    if traced.written():
+        warnings.warn(
+            "the block writes to an input or a parameter, which the exported graph will not do", stacklevel=3
+        )
+    arrays = _variables(block, traced, writer)
+    values = [x._read() for x in leaves(traced.result) if isinstance(x, Tracer)]
+    with tracing:
+        outputs = writer.write(values)
+        for i, value in enumerate(values):
+            if flags := [SCALAR] * (value.ndim == 0) + [BOOL] * (value.dtype is boolean):
+                outputs[i] = writer("_copy", outputs[i])
+                outputs[i].node.annotations.update(dict.fromkeys(flags, "1"))
+    ranks = {
+        "data" if traced.arguments == 1 else f"data{i}": x.ndim
+        for i, x in enumerate(tracing.inputs[: traced.arguments])
+    }
+    first = next((node for node in walk(outputs) if node.op is None and node.name in ranks), None)
+    if first and (tracing.symbols.guards or writer.assumes_ranks):
+        first.annotations[guards.KEY] = guards.encode(
+            tracing.symbols.guards.values(), ranks, writer.assumes_ranks
+        )
+    return outputs, arrays | writer.tables
+
+
+def export(block: HybridBlock, call: Any, prefix: str | os.PathLike[str], epoch: int) -> tuple[str, str]:
+    return write_files(*named_graph(block, call), prefix, epoch)
+
+
+def write_files(
+    outputs: list[Output], arrays: dict[str, Any], prefix: str | os.PathLike[str], epoch: int
+) -> tuple[str, str]:
+    groups = zip(("arg", "aux"), arguments_and_states(walk(outputs)), strict=True)
+    stored = {
+        f"{kind}:{node.name}": arrays[node.name]
+        for kind, nodes in groups
+        for node in nodes
+        if node.name in arrays
+    }
+    paths = f"{os.fspath(prefix)}-symbol.json", f"{os.fspath(prefix)}-{epoch:04d}.params"
+    with atomic_write(paths[0]) as file:  # It takes its place only once the parameters are safe too.
+        file.write(to_json(outputs).encode())
+        save_arrays(paths[1], stored)
+    return paths

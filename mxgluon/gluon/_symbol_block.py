@@ -1,0 +1,166 @@
+"""`SymbolBlock`: a graph of named operators as a block."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from .. import _native, symbol, util
+from .._core.engine import Tracer, leaves, map_leaves
+from .._core.errors import MXNetError, ShapeError
+from .._core.formats.arrays import FormatError, load_arrays
+from .._core.graph import DType
+from .._core.graph.dtype import float32
+from .._core.named import Output, arguments_and_states, infer, replay, substitute, walk
+from .._core.named.inference import declared_dtype, declared_shape
+from .._core.named.replay import optional_labels
+from ..symbol._compose import from_outputs, only_output
+from ._export import BOOL, SCALAR, write_files
+from ._hybrid import HybridBlock
+from ._parameter import Contexts, Parameter
+from ._parameter_dict import ParameterDict, Path
+
+
+class SymbolBlock(HybridBlock):
+    """A block that computes the symbols `outputs` from the variables `inputs`. It is hybridized from the start.
+
+    Every other variable is a parameter of that name, taken from `params` if it is there. A loss head's label
+    need not be given.
+    """
+
+    def __init__(self, outputs: Any, inputs: Any, params: Mapping[str, Parameter] | None = None) -> None:
+        super().__init__(prefix="")
+        self._params = ParameterDict("")
+        self._graph = [y for x in leaves(outputs) for y in x._outputs]
+        lone = isinstance(outputs, (list, tuple)) and len(outputs) == 1
+        self._structure = map_leaves(
+            lambda x: 0 if len(x._outputs) == 1 else [0] * len(x._outputs), outputs[0] if lone else outputs
+        )
+        given = [y for x in leaves(inputs) for y in x._outputs]
+        if any(x.node.op is not None for x in given):
+            raise TypeError(f"expected variables as the inputs, but got {[x.name for x in given]}")
+        self._input_names = [x.name for x in given]
+        nodes = walk(self._graph)
+        self._labels = optional_labels(nodes) - set(self._input_names)
+        self._is_numpy = any("__np_shape__" in x.annotations or x.op_name.startswith("_np") for x in nodes)
+        dtypes = infer(
+            self._graph, {}, {x.name: dtype for x in given if (dtype := declared_dtype(x.node))}
+        ).dtypes
+        arguments, states = arguments_and_states(nodes)
+        shared = {**{x.name: x for x in (params or {}).values()}, **(params or {})}
+        for node in arguments + states:
+            if node.name in self._input_names or node.name in self._labels or node.name in self._reg_params:
+                continue
+            shape, notes = declared_shape(node), node.annotations
+            parameter = shared.get(node.name) or Parameter(
+                node.name,
+                grad_req="null" if node in states else "write",
+                shape=shape and [-1 if size is None else size for size in shape],
+                dtype=dtypes.get(Output(node), float32).numpy.type,
+                lr_mult=float(notes.get("__lr_mult__", 1)),
+                wd_mult=float(notes.get("__wd_mult__", 1)),
+                allow_deferred_init=True,
+            )
+            self._params[node.name] = self._reg_params[node.name] = parameter
+        self.hybridize()
+
+    @staticmethod
+    def imports(
+        symbol_file: Path,
+        input_names: str | Sequence[str],
+        param_file: Path | None = None,
+        ctx: Contexts = None,
+        allow_missing: bool = False,
+        ignore_extra: bool = False,
+        *,
+        device: Contexts = None,
+    ) -> SymbolBlock:
+        """The model in the files that `export`, or MXNet, wrote. Parameters get the dtypes that they were saved with."""
+        graph = symbol.load(symbol_file)
+        names = [input_names] if isinstance(input_names, str) else list(input_names)
+        if names and not set(names) & set(graph.list_inputs()):
+            raise MXNetError(
+                f"{os.fspath(symbol_file)} has no input named {names}; it starts with {graph.list_inputs()[:5]}"
+            )
+        block = SymbolBlock(graph, [symbol.var(name) for name in names])
+        if param_file is not None:
+            arrays = load_arrays(param_file) or {}
+            if not isinstance(arrays, dict):
+                raise FormatError(
+                    f"cannot read {os.fspath(param_file)} as parameters: its arrays have no names"
+                )
+            unused = {f"arg:{name}" for name in (*names, *block._labels)}
+            arrays = {name: x for name, x in arrays.items() if name not in unused}
+            options = (allow_missing, ignore_extra, "", os.fspath(param_file), True, "saved")
+            block.collect_params().load_dict(arrays, ctx if device is None else device, *options)
+        return block
+
+    def export(
+        self, path: str | os.PathLike[str], epoch: int = 0, remove_amp_cast: bool = True
+    ) -> tuple[str, str]:
+        """Writes the block's own graph to `path-symbol.json` and its parameters to `path-0000.params`."""
+        return write_files(
+            self._graph, {name: x._reduce() for name, x in self._reg_params.items()}, path, epoch
+        )
+
+    def _alias(self) -> str:
+        return "symbolblock"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "_graph": from_outputs(self._graph)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _graph=state["_graph"]._outputs)
+
+    def _named_inputs(self, args: Any) -> dict[str, Any]:
+        inputs = [x for x in leaves(args) if x is not None]
+        if len(inputs) != len(self._input_names):
+            raise TypeError(f"expected the inputs {self._input_names}, but got {len(inputs)}")
+        return dict(zip(self._input_names, inputs, strict=True))
+
+    def infer_shape(self, *args: Any) -> None:
+        """Completes the shapes of the parameters from inputs like these."""
+        shapes = {name: tuple(map(int, x.shape)) for name, x in self._named_inputs(args).items()}
+        shapes |= {name: x._shape for name, x in self._reg_params.items() if x._shape_is_known}  # type: ignore[misc]
+        dtypes = {name: x._dtype for name, x in self._named_inputs(args).items()}
+        found = infer(
+            self._graph, shapes, dtypes | {name: DType.of(x.dtype) for name, x in self._reg_params.items()}
+        )
+        for output, shape in found.shapes.items():
+            if output.node.op is None and output.name in self._reg_params and None not in shape:
+                self._reg_params[output.name].shape = shape
+        if unknown := [name for name, x in self._reg_params.items() if not x._shape_is_known]:
+            raise ShapeError(
+                f"cannot infer the shapes of {', '.join(unknown)} from the inputs {self._input_names}"
+            )
+
+    def forward(self, *args: Any) -> Any:
+        """Runs the graph."""
+        feed = self._named_inputs(args)
+        first = next(iter(feed.values()), None)
+        if isinstance(first, Tracer) and first._tracing is None:
+            variables = (Output(x) for x in walk(self._graph) if x.op is None and x.name in feed)
+            outputs = substitute(self._graph, {x: only_output(feed[x.name]) for x in variables})
+            results = [from_outputs([y], first._numpy) for y in outputs]
+        else:
+            feed |= {name: x.data() for name, x in self._reg_params.items()}
+            results = self._replay(feed, first._numpy if first is not None else _native.is_np_array())
+        remaining = iter(results)
+        return map_leaves(lambda _: next(remaining), self._structure)
+
+    def _replay(self, feed: dict[str, Any], numpy: bool) -> list[Any]:
+        """Runs the operators in the mode that the graph was written for, and gives arrays of the caller's kind."""
+
+        def as_kind(x: Any, numpy_style: bool) -> Any:
+            return x.as_np_ndarray() if numpy_style else x.as_nd_ndarray()
+
+        with util.np_shape(self._is_numpy), util.np_array(self._is_numpy):
+            feed = {name: as_kind(x, self._is_numpy) for name, x in feed.items()}
+            results = [as_kind(y, numpy) for y in replay(self._graph, feed | dict.fromkeys(self._labels))]
+        for i, output in enumerate(self._graph):
+            if numpy and SCALAR in output.node.annotations:
+                results[i] = results[i].reshape(())
+            if BOOL in output.node.annotations:
+                results[i] = results[i].astype("bool")
+        return results
