@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from . import _native
-from ._core.engine import Array, current_tracing
+from ._core.engine import Array, Tracer, current_tracing
+from ._core.engine.own_gradient import with_gradient
 from ._core.errors import DTypeError, MXNetError, ShapeError, TracingError
 
 __all__ = [
@@ -85,16 +86,19 @@ def predict_mode() -> _Scope:
     return _Scope(None, False)
 
 
+_ARRAY = (Array, Tracer)
+
+
 def _arrays(given: Any, what: str) -> list[Any]:
-    arrays = [given] if isinstance(given, Array) else list(given)
+    arrays = [given] if isinstance(given, _ARRAY) else list(given)
     for array in arrays:
-        if not isinstance(array, Array):
+        if not isinstance(array, _ARRAY):
             raise TypeError(f"expected arrays as the {what}, but got {type(array).__name__}")
     return arrays
 
 
 def _check_like(gradient: Any, array: Array, what: str) -> None:
-    if not isinstance(gradient, Array):
+    if not isinstance(gradient, _ARRAY):
         raise TypeError(f"expected an array as the gradient of a {what}, but got {type(gradient).__name__}")
     if gradient.shape != array.shape:
         raise ShapeError(f"a {what} of shape {array.shape} cannot have a gradient of shape {gradient.shape}")
@@ -103,7 +107,7 @@ def _check_like(gradient: Any, array: Array, what: str) -> None:
 
 
 def mark_variables(variables: Any, gradients: Any, grad_reqs: str | Sequence[str] = "write") -> None:
-    """Makes `backward` put each variable's gradient in an array: to "write" it, "add" to it, or, for "null", not."""
+    """Makes `backward` "write" each variable's gradient to an array, "add" it, or, for "null", do neither."""
     variables, gradients = _arrays(variables, "variables"), _arrays(gradients, "gradients")
     requests = [grad_reqs] * len(variables) if isinstance(grad_reqs, str) else list(grad_reqs)
     if not len(variables) == len(gradients) == len(requests):
@@ -119,6 +123,8 @@ def mark_variables(variables: Any, gradients: Any, grad_reqs: str | Sequence[str
 
 
 def _heads(heads: Any, head_grads: Any) -> tuple[list[Any], list[Any]]:
+    if current_tracing():
+        raise TracingError("a hybridized block cannot differentiate while it runs; do so outside it")
     heads = _arrays(heads, "heads")
     if head_grads is None:
         return heads, [None] * len(heads)
@@ -136,8 +142,8 @@ def _heads(heads: Any, head_grads: Any) -> tuple[list[Any], list[Any]]:
 def backward(heads: Any, head_grads: Any = None, retain_graph: bool = False, train_mode: bool = True) -> None:
     """Fills the gradient arrays of the variables that `heads` were recorded from.
 
-    `head_grads` are the gradients of the heads themselves, by default ones. Without `retain_graph` the recording is
-    freed. `train_mode` has no effect: each operator is differentiated in the mode that it ran in.
+    `head_grads` are the gradients of the heads themselves, by default ones. Without `retain_graph` the
+    recording is freed. `train_mode` has no effect: operators are differentiated in the mode they ran in.
     """
     _native.backward(*_heads(heads, head_grads), bool(retain_graph))
 
@@ -150,7 +156,7 @@ def grad(
     create_graph: bool = False,
     train_mode: bool = True,
 ) -> list[Any]:
-    """Like `backward`, but returns a list of the gradients of `variables`, and leaves their gradient arrays alone.
+    """Like `backward`, but returns a list of the gradients of `variables`, and leaves their `grad` alone.
 
     With `create_graph` the gradients are recorded in turn, so that they can be differentiated.
     """
@@ -167,7 +173,7 @@ def grad(
 
 
 class Function:
-    """An operation with a gradient of your own: define `forward` and `backward` on arrays, and call an instance."""
+    """An operation with a gradient of your own: define `forward` and `backward`, and call an instance."""
 
     saved_tensors: tuple[Any, ...] = ()
 
@@ -186,29 +192,31 @@ class Function:
     def __call__(self, *inputs: Any) -> Any:
         if not is_recording():
             return self.forward(*inputs)
-        if current_tracing():
-            raise TracingError(
-                f"{type(self).__name__} is an autograd.Function, which a hybridized block cannot record"
-            )
         arrays = _arrays(inputs, "inputs")
         with _Scope(False, None):
             result = self.forward(*inputs)
-        outputs = [y._alias(type(y), True) for y in _arrays(result, "outputs")]
+        outputs = _arrays(result, "outputs")
         # What this call left on the instance, since a later one may replace it before the backward.
-        kinds, state = [type(y) for y in outputs], dict(vars(self))
+        state = dict(vars(self))
 
-        def differentiate(*heads: Array) -> list[Any]:
+        def differentiate(*heads: Any) -> list[Any]:
             vars(self).update(state)
-            gradients = _arrays(
-                self.backward(*(g._alias(kind, False) for g, kind in zip(heads, kinds))), "gradients"
-            )
+            gradients = _arrays(self.backward(*heads), "gradients")
             if len(gradients) != len(arrays):
-                raise ValueError(
-                    f"{type(self).__name__}.backward gave {len(gradients)} gradients for {len(arrays)} inputs"
-                )
+                name = type(self).__name__
+                raise ValueError(f"{name}.backward gave {len(gradients)} gradients for {len(arrays)} inputs")
             for gradient, array in zip(gradients, arrays):
                 _check_like(gradient, array, "Function's input")
             return gradients
 
-        _native.record_function(differentiate, arrays, outputs)
-        return outputs[0] if isinstance(result, Array) else type(result)(outputs)
+        if tracing := current_tracing():
+            with _Scope(False, None):
+                outputs = with_gradient(tracing, arrays, outputs, differentiate)
+        else:
+            kinds, outputs = [type(y) for y in outputs], [y._alias(type(y), True) for y in outputs]
+            _native.record_function(
+                lambda *heads: differentiate(*(g._alias(kind, False) for g, kind in zip(heads, kinds))),
+                arrays,
+                outputs,
+            )
+        return outputs[0] if isinstance(result, _ARRAY) else type(result)(outputs)

@@ -26,8 +26,6 @@ __all__ = [
     "op",
     "random",
     "waitall",
-    *functions.__all__,
-    *interop.__all__,
 ]
-__all__ += ["load", "load_frombuffer", "save"]
+__all__ += ["load", "load_frombuffer", "save"] + functions.__all__ + interop.__all__
 _expose(globals(), "")

@@ -18,7 +18,7 @@ def from_dlpack(source: Any) -> NDArray:
 
 
 def from_numpy(ndarray: Any, zero_copy: bool = True) -> NDArray:
-    """An array on the memory of a contiguous NumPy array. Without `zero_copy`, a copy of any, with its dtype."""
+    """An array on the memory of a contiguous NumPy array. Without `zero_copy`, a copy of any."""
     if not zero_copy:
         return array(ndarray, dtype=ndarray.dtype)
     if not ndarray.flags.c_contiguous:

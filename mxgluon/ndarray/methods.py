@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy
 
 from .._core import ops  # noqa: F401
+from .._core import primitives as p
 from .._core.engine import REGISTRY, Array, Context, Op, Tracer, current_tracing, from_numpy
 from .._core.errors import BoundsError, ShapeError
 from .._core.graph import DType, Shape
@@ -22,6 +23,8 @@ def _sharing_memory(name: str, **options: Any) -> Op:
     return Op(REGISTRY[name].body, name, view=True, **options)
 
 
+# Unlike BlockGrad, which passes zeros back, this cuts the recording.
+_detached = Op(lambda data: p.stop_gradient(data), "BlockGrad")
 _reshape_view = _sharing_memory("Reshape", sizes=["shape"])
 
 
@@ -214,6 +217,10 @@ class Methods:
         """A copy on the same device."""
         return _copy(self)
 
+    def detach(self) -> Any:
+        """The same values, cut off from what was recorded."""
+        return _detached(self)
+
     def copyto(self, other: Any) -> Any:
         """Copies into an array of the same shape, or to a new one on a device, and returns that."""
         if isinstance(other, Context):
@@ -258,11 +265,11 @@ class Methods:
 # The operators that are also methods, with the array as their first argument.
 _OPERATORS = """
     abs arccos arccosh arcsin arcsinh arctan arctanh argmax argmax_channel argmin argsort broadcast_axes
-    broadcast_like broadcast_to cbrt ceil clip cos cosh degrees depth_to_space diag exp expm1 fix flip floor log
-    log10 log1p log2 log_softmax max mean min nanprod nansum norm one_hot ones_like pad pick prod radians rcbrt
-    reciprocal relu repeat reshape_like rint round rsqrt shape_array sigmoid sign sin sinh size_array slice
-    slice_axis slice_like softmax softmin sort space_to_depth split sqrt square sum swapaxes take tan tanh tile
-    topk trunc zeros_like
+    broadcast_like broadcast_to cbrt ceil clip cos cosh degrees depth_to_space diag exp expm1 fix flip floor
+    log log10 log1p log2 log_softmax max mean min nanprod nansum norm one_hot ones_like pad pick prod
+    radians rcbrt reciprocal relu repeat reshape_like rint round rsqrt shape_array sigmoid sign sin sinh
+    size_array slice slice_axis slice_like softmax softmin sort space_to_depth split sqrt square sum
+    swapaxes take tan tanh tile topk trunc zeros_like
 """
 for _name in _OPERATORS.split():
     setattr(Methods, _name, REGISTRY[_name])

@@ -125,7 +125,7 @@ class NDArray(Methods, Array):
 
     def detach(self) -> Any:
         """The same memory, cut off from what was recorded."""
-        return REGISTRY["BlockGrad"](self) if current_tracing() else self._alias(type(self), True)
+        return super().detach() if current_tracing() else self._alias(type(self), True)
 
     def attach_grad(self, grad_req: str = "write", stype: str | None = None) -> None:
         """Makes the array a variable, whose gradient `backward` will "write" or "add" to `grad`."""
@@ -175,7 +175,7 @@ def converted(kind: type[NDArray], source: Any, dtype: DType, context: Context |
 
 
 def array(source_array: Any, ctx: Context | None = None, dtype: Any = None) -> NDArray:
-    """A copy of an array, a NumPy array or nested lists. Only one of our own arrays keeps its dtype unasked."""
+    """A copy of an array, a NumPy array or nested lists. Only our own arrays keep their dtype unasked."""
     natural = source_array._dtype if isinstance(source_array, (Array, Tracer)) else float32
     return converted(NDArray, source_array, natural if dtype is None else DType.of(dtype), ctx)
 

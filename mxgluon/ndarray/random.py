@@ -1,7 +1,7 @@
 """Random classic arrays.
 
-The parameters of a distribution are numbers or arrays. With arrays, `shape` is drawn for each of their elements.
-`out` gives the default shape and dtype.
+The parameters of a distribution are numbers or arrays. With arrays, `shape` is drawn for each of their
+elements. `out` gives the default shape and dtype.
 """
 
 from __future__ import annotations
@@ -148,7 +148,7 @@ def randint(
 def multinomial(
     data: Any, shape: Any = None, get_prob: bool = False, out: Any = None, dtype: Any = "int32", **common: Any
 ) -> Any:
-    """Draws classes with the probabilities along the last axis; with `get_prob`, also gives their logarithms."""
+    """Draws classes with the probabilities along the last axis. `get_prob` adds their logarithms."""
     return REGISTRY["_sample_multinomial"](data, shape, get_prob, dtype, out=out, **common)
 
 

@@ -1,4 +1,4 @@
-"""Random NumPy-style arrays. The parameters of a distribution are numbers or arrays, and broadcast to `size`."""
+"""Random NumPy-style arrays. A distribution's parameters are numbers or arrays, and broadcast to `size`."""
 
 from __future__ import annotations
 

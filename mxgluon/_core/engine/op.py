@@ -89,6 +89,10 @@ class Op(CachedFunction):
         try:
             with emitting(origin):
                 return self._apply(tracing, args, kwargs)
+        except AttributeError as error:
+            if error.name not in ("shape", "ndim", "size", "dtype"):
+                raise
+            raise DTypeError(f"{origin}: expected an array, but got {error.obj.__class__.__name__}") from None
         except (MXNetError, TypeError, ValueError, IndexError) as error:
             if len(error.args) == 1 and isinstance(error.args[0], str):
                 error.args = (f"{origin}: {error.args[0]}",)

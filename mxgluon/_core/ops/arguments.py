@@ -68,7 +68,7 @@ def axes_of(given: Any, rank: int) -> tuple[int, ...]:
 
 
 def choice(name: str, given: Any, options: Mapping[Any, _T] | Sequence[_T]) -> _T:
-    """`options[given]`, or `given` if the options are a sequence. `name` is the attribute's, for the error."""
+    """`options[given]`, or `given` if the options are a sequence. `name` is for the error."""
     if given not in options:
         raise ArgumentError(
             f"expected `{name}` to be one of {', '.join(map(repr, options))}, but got {given!r}"
@@ -99,7 +99,7 @@ def is_float(x: Any) -> bool:
 
 
 def as_value(x: Any, dtype: DType | None = None) -> Value:
-    """An array from an array, a number or nested lists of them. Floats are float32, and ints int64, unless told."""
+    """An array from an array, a number or nested lists. Unless told, floats are float32 and ints int64."""
     if isinstance(x, Value):
         return p.cast(x, dtype or x.dtype)
     if not isinstance(x, (tuple, list, range)):
@@ -153,8 +153,8 @@ def truth(x: Value) -> Value:
 def positions(indices: Value, size: Size, mode: str) -> Value:
     """int64 positions on an axis of `size`, from indices of any dtype.
 
-    "clip" and "wrap" bring them into range. "raise" counts negative ones from the end, and leaves the rest for
-    the primitive that reads them to refuse.
+    "clip" and "wrap" bring them into range. "raise" counts negative ones from the end, and leaves the rest
+    for the primitive that reads them to refuse.
     """
     choice("mode", mode, ("clip", "wrap", "raise"))
     indices = p.cast(indices, int64)

@@ -1,7 +1,7 @@
 """Functions of two arrays' elements. Either operand may be a number.
 
-MXNet's files name one function in up to six ways: classic or NumPy, and on two arrays, on an array and a number,
-or on a number and an array. One table row makes them all.
+MXNet's files name one function in up to six ways: classic or NumPy, and on two arrays, on an array and
+a number, or on a number and an array. One table row makes them all.
 """
 
 from __future__ import annotations

@@ -183,7 +183,7 @@ def _npi_tri(N: int, M: int | None = None, k: int = 0, dtype: Any = None) -> Val
 
 @numpy_op
 def _np_meshgrid(*xi: Value, indexing: str = "xy", sparse: bool = False, copy: bool = True) -> list[Value]:
-    """The coordinates of a grid, from a vector for each axis. With "xy" indexing the first two axes are swapped."""
+    """The coordinates of a grid, from a vector for each axis. "xy" indexing swaps the first two axes."""
     vectors, axes = [as_value(x) for x in xi], list(range(len(xi)))
     if choice("indexing", indexing, ("xy", "ij")) == "xy":
         axes[:2] = axes[:2][::-1]

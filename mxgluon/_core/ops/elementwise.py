@@ -193,7 +193,7 @@ def _npi_around(x: Value, decimals: int = 0) -> Value:
 def _npi_nan_to_num(
     data: Value, copy: bool = True, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None
 ) -> Value:
-    """Replaces NaN by a number, and the infinities by the largest finite ones. Without `copy`, `data` changes too."""
+    """Replaces NaN and the infinities by finite numbers. Without `copy`, `data` changes too."""
     if not data.dtype.is_float:
         return data
     largest = 255 * 2.0**120 if data.dtype.name == "bfloat16" else float(numpy.finfo(data.dtype.numpy).max)

@@ -16,14 +16,14 @@ from .subscripts import flat_positions
 
 @op(aliases=["_npi_take"])
 def take(a: Value, indices: Value, axis: int = 0, mode: str = "clip") -> Value:
-    """The slices at `indices` along `axis`. An index out of range is treated as `mode` says: clip, wrap or raise."""
+    """The slices at `indices` along `axis`. The `mode` for one out of range is clip, wrap or raise."""
     axis = p.axis_index(axis, a.ndim)
     return p.gather(a, positions(as_value(indices), a.shape[axis], mode), axis)
 
 
 @op(numpy=True, scalars=["indices"])
 def _np_take(a: Value, indices: Value, axis: int | None = None, mode: str = "raise") -> Value:
-    """The slices at `indices` along `axis`, or the elements in row-major order. `mode` is raise, clip or wrap."""
+    """The slices at `indices` along `axis`, or among all elements. `mode` is raise, clip or wrap."""
     a, axis = flattened(as_value(a), axis)
     return take.body(a, indices, axis, mode)
 
@@ -71,7 +71,7 @@ def one_hot(
     indices: Value, depth: int, on_value: float = 1.0, off_value: float = 0.0, dtype: Any = "float32"
 ) -> Value:
     """Adds an axis of size `depth`, which holds `on_value` at each index, and `off_value` elsewhere."""
-    hit = p.eq(p.reshape(p.cast(indices, int64), (*indices.shape, 1)), p.iota(*shape_of(depth)))
+    hit = p.eq(p.reshape(p.cast(indices, int64), (*indices.shape, 1)), p.iota(shape_of(depth)[0]))
     return p.where(hit, p.scalar(on_value, dtype_of(dtype)), off_value)
 
 

@@ -132,7 +132,7 @@ def SliceChannel(data: Value, num_outputs: int, axis: int = 1, squeeze_axis: boo
 def _split_v2(
     data: Value, indices: Any = (), axis: int = 1, squeeze_axis: bool = False, sections: int = 0
 ) -> Any:
-    """Splits an axis into `sections` equal parts, or into parts that start at `indices`, the first of which is 0."""
+    """Splits an axis into `sections` equal parts, or into parts that start at `indices`, 0 first."""
     pieces = _pieces(data, axis, sections or as_tuple(indices)[1:], squeeze_axis)
     return pieces if len(pieces) > 1 else pieces[0]
 

@@ -80,7 +80,7 @@ def find(name: str) -> Op | None:
 
 
 def expose(module: dict[str, Any], namespace: str, wrap: Callable[[Op], Any] | None = None) -> None:
-    """Adds a namespace's operators to a module's globals, now and as more are registered. Its own names stay."""
+    """Shows a namespace's operators, also those registered later, beside a module's own globals."""
 
     def add(name: str, operator: Op) -> Any:
         operator = operator.as_numpy if namespace.startswith("np") else operator

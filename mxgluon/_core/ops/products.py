@@ -23,7 +23,8 @@ def _contract(
     """Sums over pairs of axes. The result has the batch axes, then the rest of those of `a`, then of `b`."""
     if [a.shape[i] for i in summed[0]] != [b.shape[i] for i in summed[1]]:
         raise ShapeError(
-            f"cannot multiply {a.shape} and {b.shape}: the sizes of their axes {tuple(summed[0])} and {tuple(summed[1])} differ"
+            f"cannot multiply {a.shape} and {b.shape}: "
+            f"the sizes of their axes {tuple(summed[0])} and {tuple(summed[1])} differ"
         )
 
     def matrices(x: Value, outer: Sequence[int], rows: Sequence[int], columns: Sequence[int]) -> Value:
@@ -41,7 +42,7 @@ def _contract(
 def dot(
     lhs: Value, rhs: Value, transpose_a: bool = False, transpose_b: bool = False, forward_stype: Any = None
 ) -> Value:
-    """Sums over the last axis of `lhs` and the first of `rhs`; for a transposed operand, over its other end."""
+    """Sums over the last axis of `lhs` and the first of `rhs`; if transposed, over the other end."""
     return _contract(
         lhs, rhs, (axes_of(0 if transpose_a else -1, lhs.ndim), axes_of(-1 if transpose_b else 0, rhs.ndim))
     )

@@ -1,4 +1,4 @@
-"""The random operators. Each classic distribution comes with numbers, with arrays, and in another array's shape."""
+"""Random operators. Each classic distribution comes with numbers, with arrays, and in an array's shape."""
 
 from __future__ import annotations
 
@@ -276,9 +276,9 @@ for _name, _distribution in _NUMPY.items():
 @op(aliases=["_npi_random_randint"], sizes=["low", "high", "shape"])
 def _random_randint(low: int, high: int, shape: Any = None, dtype: Any = None) -> Value:
     """Draws integers from `low` up to, but not including, `high`; by default int32."""
-    low, high = size_of(low), size_of(high)
-    require(low < high, f"expected `low` below `high`, but got {low} and {high}")
-    return p.cast(sampling.integers(shape_of(shape)) % (high - low) + low, dtype_of(dtype, int32))
+    count = size_of(high) - size_of(low)
+    require(count > 0, f"expected `low` below `high`, but got {low} and {high}")
+    return p.cast(sampling.integers(shape_of(shape)) % count + low, dtype_of(dtype, int32))
 
 
 @op(numpy=True, sizes=["low", "high", "size"])
@@ -305,7 +305,7 @@ def _np_random_permutation(x: Any) -> Value:
 
 @op(sizes=["shape"])
 def _sample_multinomial(data: Value, shape: Any = None, get_prob: bool = False, dtype: Any = "int32") -> Any:
-    """Draws classes with the probabilities along the last axis; with `get_prob`, also gives their logarithms."""
+    """Draws classes with the probabilities along the last axis. `get_prob` adds their logarithms."""
     draws = shape_of(shape)
     classes = sampling.categorical(data, draws)
     if not get_prob:
@@ -316,7 +316,7 @@ def _sample_multinomial(data: Value, shape: Any = None, get_prob: bool = False, 
 
 @op(numpy=True, sizes=["n", "size"])
 def _np_random_multinomial(n: int, pvals: Value, size: Any = None) -> Value:
-    """How often each class comes up in `n` draws. The last class takes the probability that the others leave."""
+    """How often each class comes up in `n` draws. The last has what probability the others leave."""
     chances, shape = as_value(pvals, float64), shape_of(size)
     if chances.ndim != 1:
         raise ShapeError(f"expected a vector of probabilities, but got the shape {chances.shape}")

@@ -31,7 +31,7 @@ def _mean(x: Value, axes: Sequence[int], keepdims: bool) -> Value:
 
 
 def any_of(x: Value, axes: Sequence[int] | None = None, keepdims: bool = False) -> Value:
-    """Whether any element along `axes` is not zero. Counting also serves empty axes, which have no maximum."""
+    """Whether any element along `axes` is not zero. It counts, since an empty axis has no maximum."""
     return p.reduce(p.cast(truth(x), int64), "sum", axes, keepdims) > 0
 
 
@@ -212,7 +212,7 @@ def norm(data: Value, ord: int = 2, axis: Any = None, out_dtype: Any = None, kee
 
 @op(numpy=True)
 def _np_linalg_norm(x: Value, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Value:
-    """The norm of vectors along one axis, or of matrices along two. By default, the L2 norm of all elements."""
+    """The norm of vectors along one axis, or of matrices along two; by default, L2 of all elements."""
     x = _floating(x, None)
     wide, axes = p.cast(x, x.dtype.wide), numpy_axes(axis, x)
     ord = {"inf": math.inf, "-inf": -math.inf}.get(ord, ord)

@@ -1,7 +1,7 @@
 """Draws from the standard distributions, built from the one uniform primitive.
 
-A program cannot loop until it succeeds, so a rejection sampler makes a fixed number of proposals for each draw
-and keeps the first that is accepted. The counts leave under one draw in 1e9 with none.
+A program cannot loop until it succeeds, so a rejection sampler makes a fixed number of proposals for each
+draw and keeps the first that is accepted. The counts leave under one draw in 1e9 with none.
 """
 
 from __future__ import annotations
@@ -105,7 +105,7 @@ def count_below(table: Value, values: Value, inclusive: bool) -> Value:
 
 
 def categorical(weights: Value, draws: Shape) -> Value:
-    """int64 classes of shape (*weights.shape[:-1], *draws), in proportion to the weights along the last axis."""
+    """int64 classes, in proportion to the weights along the last axis, which `draws` replaces."""
     *batch, classes = weights.shape
     totals = p.cumsum(p.reshape(p.cast(weights, float64), (product(batch), classes)), 1)
     targets = uniform((product(batch), product(draws)), float64) * p.narrow(totals, 1, classes - 1, 1)

@@ -51,7 +51,7 @@ def topk(
     is_ascend: bool = False,
     dtype: Any = "float32",
 ) -> Any:
-    """The `k` largest, or smallest, elements along `axis`: their "indices", "value", "both", or a "mask" of them."""
+    """The `k` largest, or smallest, elements along `axis`, as "indices", "value", "both" or "mask"."""
     choice("ret_typ", ret_typ, ("indices", "value", "both", "mask"))
     x, axis = flattened(data, axis)
     count = size_of(k) if k > 0 else x.shape[axis]
@@ -79,7 +79,7 @@ def _np_searchsorted(a: Value, v: Value, side: str = "left") -> Value:
 def _histogram(
     data: Value, bins: Value | None = None, bin_cnt: int | None = None, range: Any = None
 ) -> list[Value]:
-    """The counts of the elements between the edges `bins`, or in `bin_cnt` equal bins of a range, and the edges."""
+    """The counts between the edges `bins`, or in `bin_cnt` equal bins of a range, and the edges."""
     x = p.reshape(data, (data.size,))
     x = x if x.dtype.is_float else p.cast(x, float64)
     if bins is None:
@@ -107,7 +107,7 @@ def _np_histogram(a: Value, bins: Any = 10, range: Any = None) -> tuple[Value, .
 
 
 # From the position of a quantile among the sorted elements to the one at which to interpolate.
-_INTERPOLATIONS = {
+_INTERPOLATIONS: dict[str, Any] = {
     "linear": lambda at: at,
     "lower": p.floor,
     "higher": p.ceil,

@@ -46,5 +46,6 @@ def test_gradients_match_finite_differences_eagerly_and_hybridized(case):
         expected = case.gradients(inputs=precise)
         check_against_finite_differences(case, precise, expected)
     expected = [numpy.asarray(want, got.dtype) for got, want in zip(eager, expected, strict=True)]
-    case.assert_close(eager, expected, 10 * case.tolerance)
+    if not case.random:  # A seed gives other draws in float64.
+        case.assert_close(eager, expected, 10 * case.tolerance)
     case.assert_close(case.gradients(CachedFunction(case.function)), eager, 10 * case.tolerance)

@@ -1,0 +1,79 @@
+import math
+import os
+import subprocess
+import sys
+
+import numpy
+import pytest
+
+import mxgluon as mx
+from mxgluon import nd
+
+
+def test_a_seed_repeats_the_draws_and_calls_differ():
+    def draws(seed):
+        mx.random.seed(seed)
+        return [nd.random.uniform(shape=4).tolist(), mx.np.random.rand(4).tolist()]
+
+    first = draws(3)
+    assert first == draws(3) != draws(4)
+    assert first[0] != first[1]
+
+
+def test_unseeded_processes_differ_even_when_forked():
+    code = "import os, mxgluon as mx\nchild = os.fork()\nchild and os.wait()\nprint(mx.nd.random.randint(0, 2**50, dtype='int64').item())"
+    runs = [
+        subprocess.run([sys.executable, "-c", code], capture_output=True, check=True, cwd=os.sep)
+        for _ in range(2)
+    ]
+    assert len({line for run in runs for line in run.stdout.split()}) == 4
+
+
+def test_out_gives_the_shape_and_the_dtype():
+    out = nd.zeros((2, 3), dtype="float64")
+    assert nd.random.uniform(1, 2, out=out) is out
+    assert out.min() >= 1
+
+
+def test_array_parameters_draw_a_shape_each():
+    drawn = nd.random.normal(nd.array([0, 100]), nd.array([0, 0]), shape=(3,))
+    assert drawn.tolist() == [[0] * 3, [100] * 3]
+
+
+def test_shuffle_in_place_keeps_rows_whole():
+    x = mx.np.arange(60).reshape(20, 3)
+    mx.np.random.shuffle(x)
+    assert sorted(x.tolist()) == numpy.arange(60).reshape(20, 3).tolist() != x.tolist()
+
+
+@pytest.mark.parametrize("rate", [0.2, 9.9, 10.0, 80.0])
+def test_poisson_has_the_right_frequencies_on_both_sides_of_its_switch(rate):
+    mx.random.seed(0)
+    counts = numpy.bincount(nd.random.poisson(rate, 100_000).asnumpy().astype(int))
+    expected = [
+        100_000 * math.exp(k * math.log(rate) - rate - math.lgamma(k + 1)) for k in range(len(counts))
+    ]
+    assert numpy.all(abs(counts - expected) < 5 * numpy.sqrt(expected) + 3)
+
+
+def test_multivariate_normal_has_the_covariance():
+    mx.random.seed(0)
+    covariance = [[2, -1], [-1, 3]]
+    drawn = mx.np.random.multivariate_normal(mx.np.array([5, 0]), mx.np.array(covariance), 20_000).asnumpy()
+    numpy.testing.assert_allclose(numpy.cov(drawn.T), covariance, atol=0.15)
+    numpy.testing.assert_allclose(drawn.mean(0), [5, 0], atol=0.1)
+
+
+@pytest.mark.parametrize(
+    ("draw", "message"),
+    [
+        (lambda: nd.random.normal(0, -1), "`scale` not to be negative"),
+        (lambda: nd.random.randint(3, 3), "`low` below `high`"),
+        (lambda: nd.random.uniform(dtype="int32"), "floating-point"),
+        (lambda: mx.np.random.choice(3, 4, replace=False), "cannot draw"),
+        (lambda: mx.np.random.normal(mx.np.zeros(3), 1, size=2), "broadcast"),
+    ],
+)
+def test_bad_parameters_are_refused(draw, message):
+    with pytest.raises(mx.MXNetError, match=message):
+        draw()

@@ -1,0 +1,44 @@
+import threading
+
+import pytest
+
+import mxgluon as mx
+from mxgluon import util
+
+
+def flags():
+    return util.is_np_shape(), util.is_np_array()
+
+
+def test_np_shape_lets_classic_operators_give_no_dimensions():
+    with util.np_shape():
+        assert mx.nd.ones(3).sum().shape == ()
+    assert mx.nd.ones(3).sum().shape == (1,)
+
+
+def test_use_np_covers_the_methods_of_a_class_and_ends_on_an_error():
+    @util.use_np
+    class Model:
+        def __init__(self):
+            self.made_in = flags()
+
+        def forward(self):
+            raise KeyError(flags())
+
+    assert Model().made_in == (True, True)
+    with pytest.raises(KeyError, match="True, True"):
+        Model().forward()
+    assert flags() == (False, False)
+
+
+def test_set_np_holds_for_one_thread():
+    seen = []
+    thread = threading.Thread(target=lambda: (mx.npx.set_np(), seen.append(flags())))
+    thread.start()
+    thread.join()
+    assert (seen, flags()) == ([(True, True)], (False, False))
+
+
+def test_numpy_arrays_need_numpy_shapes():
+    with pytest.raises(ValueError, match="NumPy shapes"):
+        util.set_np(shape=False)
