@@ -96,7 +96,7 @@ def install() -> None:
     if present is not None and not isinstance(present, _Package):
         raise ImportError(
             f"another mxnet is imported already (from {getattr(present, '__file__', 'an unknown place')}), "
-            "and its arrays would not mix with mxgluon's: call mxgluon.compat.install() before any import of it"
+            "and its arrays would not mix with ours: call mxgluon.compat.install() before any import of it"
         )
     if not any(isinstance(finder, _Importer) for finder in sys.meta_path):
         sys.meta_path.insert(0, _Importer())

@@ -66,7 +66,8 @@ def test_a_missing_name_says_that_we_lack_it(run):
     output = run("""
         mxgluon.compat.install()
         import mxnet
-        for line in ["import mxnet.absent", "from mxnet import absent", "mxnet.absent", "import mxnet.gluon.absent"]:
+        imports = ["import mxnet.absent", "from mxnet import absent", "import mxnet.gluon.absent"]
+        for line in [*imports, "mxnet.absent"]:
             try:
                 exec(line)
             except (ImportError, AttributeError) as error:

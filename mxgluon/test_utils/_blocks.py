@@ -22,7 +22,7 @@ def check_gluon_hybridize_consistency(
 ) -> None:
     """Asserts that a block gives the same output and input gradients, hybridized or not.
 
-    `net_builder` makes the block, which must not draw random numbers. `numpy_func` is a reference for its output.
+    `net_builder` makes the block, which must not draw random numbers. `numpy_func` gives the right output.
     """
     net = net_builder()
     net.initialize()
@@ -57,8 +57,8 @@ def compare_optimizer(
 ) -> None:
     """Asserts that one step of two optimizers leaves the same weights and states.
 
-    `shape` is a weight's, repeated `ntensors` times, or a list of shapes. The first optimizer gets dense arrays
-    one by one; the second gets the storage types that are asked for, and several weights in one call.
+    `shape` is a weight's, repeated `ntensors` times, or a list of shapes. The first optimizer gets dense
+    arrays one by one; the second gets the storage types asked for, and several weights in one call.
     """
     shapes = shape if isinstance(shape, list) else [shape] * ntensors
     weights2 = [rand_ndarray(one, w_stype, dtype=dtype) for one in shapes]

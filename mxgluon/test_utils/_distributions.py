@@ -74,7 +74,7 @@ def verify_generator(
     success_rate: float = 0.2,
     alpha: float = 0.05,
 ) -> list[float]:
-    """Asserts that a fraction `success_rate` of `nrepeat` chi-square tests pass, and returns their p-values."""
+    """Asserts that a fraction `success_rate` of `nrepeat` chi-square tests pass; gives their p-values."""
     values = [chi_square_check(generator, buckets, probs, nsamples)[0] for _ in range(nrepeat)]
     if sum(value > alpha for value in values) < success_rate * nrepeat:
         raise AssertionError(f"the samples do not follow the distribution: the p-values are {values}")

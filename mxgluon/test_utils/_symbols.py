@@ -212,7 +212,7 @@ def check_consistency(
 ) -> dict[str, Any]:
     """Asserts that a symbol gives the same outputs and gradients on several devices or dtypes.
 
-    `ctx_list` holds the keywords of `simple_bind` for each run, and `sym` may be a list with a symbol for each.
+    `ctx_list` holds the keywords of `simple_bind` for each run, and `sym` may list a symbol for each.
     Arguments that `arg_params` lacks are random, spread by `scale`. The reference, which is returned, is
     `ground_truth` or else the most precise run.
     """
