@@ -13,8 +13,8 @@ INTRODUCTION = """\
 `python docs/list_operators.py` writes this page from the registry. `help()` on a function says more.
 
 - Whatever is under `nd` is also under `sym`, which is `F` in a hybridized block.
-- `npx` has each operator of `nd` and `nd.contrib` in snake case (`FullyConnected` is `npx.fully_connected`), and
-  returns `np` arrays. Its table lists only what differs.
+- `npx` has each operator of `nd` and `nd.contrib` in snake case (`FullyConnected` is `npx.fully_connected`),
+  and returns `np` arrays. Its table lists only what differs.
 - Every operator also takes the keywords `out`, `ctx` or `device`, and `name`.
 
 | | `nd` | `np` |

@@ -1,5 +1,4 @@
 import math
-import os
 import subprocess
 import sys
 
@@ -21,11 +20,8 @@ def test_a_seed_repeats_the_draws_and_calls_differ():
 
 
 def test_unseeded_processes_differ_even_when_forked():
-    code = "import os, mxgluon as mx\nchild = os.fork()\nchild and os.wait()\nprint(mx.nd.random.randint(0, 2**50, dtype='int64').item())"
-    runs = [
-        subprocess.run([sys.executable, "-c", code], capture_output=True, check=True, cwd=os.sep)
-        for _ in range(2)
-    ]
+    code = "import os, mxgluon as mx; os.fork() and os.wait(); print(mx.np.random.randint(2**50))"
+    runs = [subprocess.run([sys.executable, "-c", code], capture_output=True, check=True) for _ in range(2)]
     assert len({line for run in runs for line in run.stdout.split()}) == 4
 
 

@@ -14,7 +14,11 @@ class DTypeError(MXNetError, TypeError):
 
 
 class BoundsError(MXNetError, IndexError):
-    """An index or an axis outside its array."""
+    """An index outside its array."""
+
+
+class AxisError(BoundsError, ValueError):
+    """An axis that the array does not have. As in NumPy, it is both an IndexError and a ValueError."""
 
 
 class OutOfMemoryError(MXNetError, MemoryError):

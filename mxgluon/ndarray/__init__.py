@@ -5,6 +5,7 @@ from .. import numpy_extension as npx
 from .._core.ops.namespaces import expose as _expose
 from .._core.ops.namespaces import submodule as _submodule
 from . import contrib, functions, interop, random
+from .cached_op import CachedOp
 from .files import load, load_frombuffer, save
 from .functions import *
 from .interop import *
@@ -18,6 +19,7 @@ op = _submodule(f"{__name__}.op", "")
 random_normal, random_uniform = normal, uniform
 
 __all__ = [
+    "CachedOp",
     "NDArray",
     "array",
     "contrib",

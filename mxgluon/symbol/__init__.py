@@ -76,6 +76,7 @@ def load_json(json_str: str) -> Symbol:
 for _name in "image", "linalg", "random", "op", "_internal", "np", "npx":
     globals()[_name] = mirror_module(f"{__name__}.{_name}", getattr(ndarray, _name))
 _FOR_ARRAYS_ONLY = (
+    "CachedOp",
     "NDArray",
     "array",
     "empty",

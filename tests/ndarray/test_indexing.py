@@ -106,6 +106,14 @@ def test_a_bad_key_is_an_index_error_and_changes_nothing(key):
     assert x.sum() == 12
 
 
+@both_ways
+def test_an_array_of_one_element_can_bound_a_slice_or_a_range(compiled):
+    function = compiled(lambda x, n: (x[:n], np.arange(n)))
+    for n in 1, 3:
+        part, numbers = function(np.arange(5), np.array(n, "int32"))
+        assert part.tolist() == numbers.tolist() == list(range(n))
+
+
 def test_overlapping_assignment_reads_before_it_writes():
     x = nd.arange(5)
     x[1:] = x[:-1]

@@ -38,6 +38,12 @@ def test_operators_take_numbers_and_numpy_arrays_on_either_side(compiled):
         assert_array_equal(got.asnumpy(), want)
 
 
+def test_shapes_and_axes_may_be_numpy_vectors():
+    assert nd.zeros(numpy.array([2, 1])).broadcast_to(shape=numpy.array([2, 3])).sum(
+        numpy.array([0])
+    ).shape == (3,)
+
+
 def test_numbers_do_not_cause_new_programs():
     x, before = nd.ones((1,) * 6), REGISTRY["broadcast_mul"].statistics()["compilations"]
     assert [(x * i).item() for i in range(5)] == list(range(5))

@@ -62,11 +62,23 @@ class Op(CachedFunction):
                 return composer._compose(self, args, kwargs)
         if any(isinstance(x, ndarray) for x in given):
             like = next((x for x in given if isinstance(x, (Array, Tracer))), None)
+            args, kwargs = self._with_plain_settings(args, kwargs)
             args, kwargs = map_leaves(
                 lambda x: _imported(x, like) if isinstance(x, ndarray) else x, (args, kwargs)
             )
             return self(*args, **kwargs)
         return super()._divert(args, kwargs)
+
+    def _with_plain_settings(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Any, Any]:
+        """Shapes, axes and the like may come as NumPy vectors, which are no operands."""
+        common = {key: kwargs.pop(key) for key in _COMMON_KEYWORDS if key in kwargs}
+        bound = self.signature.bind(*args, **kwargs)
+        for key, given in bound.arguments.items():
+            annotation = str(self.signature.parameters[key].annotation)
+            is_operand = "Value" in annotation or key in self._options["scalars"]
+            if not is_operand and isinstance(given, ndarray) and given.ndim == 1 and given.size <= 32:
+                bound.arguments[key] = tuple(given.tolist())
+        return bound.args, {**bound.kwargs, **common}
 
     def _resolve_and_call(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         common = {key: kwargs.pop(key) for key in _COMMON_KEYWORDS if key in kwargs}
@@ -76,10 +88,10 @@ class Op(CachedFunction):
         for key, given in bound.arguments.items():
             if isinstance(given, Pending) and key in shapes:
                 bound.arguments[key] = given.resolve(tuple(map(int, shapes[key])))
-        for leaf in leaves(bound.arguments):
-            if isinstance(leaf, Pending):
-                leaf.refuse(self.name)
-        return self(*bound.args, **bound.kwargs, **common)
+        args, kwargs = map_leaves(
+            lambda x: x.value(self.name) if isinstance(x, Pending) else x, (bound.args, bound.kwargs)
+        )
+        return self(*args, **kwargs, **common)
 
     def _expand(self, *args: Any, **kwargs: Any) -> Any:
         tracing = current_tracing()

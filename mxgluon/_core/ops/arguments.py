@@ -47,7 +47,9 @@ def as_tuple(given: Any) -> tuple[Any, ...]:
 
 
 def size_of(given: Any) -> Size:
-    """An integer that stays symbolic if it is a `Dim`."""
+    """An integer that stays symbolic if it is a `Dim`, or an array of one element."""
+    if isinstance(given, Value):
+        return p.read_size(given)
     return given if isinstance(given, Dim) else operator.index(given)
 
 

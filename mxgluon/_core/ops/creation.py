@@ -77,7 +77,10 @@ def _progression(start: Any, step: Any, count: Size, dtype: DType) -> Value:
 
 def _range(start: Any, stop: Any, step: Any, dtype: Any) -> Value:
     start, stop, step = (0, start, step) if stop is None else (start, stop, step)
-    start, stop, step = map(number, (start, stop, 1 if step is None else step))
+    bounds = start, stop, 1 if step is None else step
+    start, stop, step = (
+        size_of(x) if isinstance(x, Value) and not is_float(x) else number(x) for x in bounds
+    )
     if any(x is None for x in (start, stop, step)):
         raise TypeError("expected numbers for the start, the stop and the step")
     require(step != 0, "the step cannot be zero")

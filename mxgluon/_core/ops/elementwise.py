@@ -175,7 +175,9 @@ def clip(data: Value, a_min: float | None = None, a_max: float | None = None) ->
 def _np_clip(a: Value, a_min: Any = None, a_max: Any = None) -> Value:
     """Limits each element to the range from `a_min` to `a_max`. A bound may be None, or an array."""
     a = promoted(a, *(bound for bound in (a_min, a_max) if bound is not None))[0]
-    return clip.body(a, *(p.cast(x, a.dtype) if isinstance(x, Value) else x for x in (a_min, a_max)))
+    return clip.body(
+        a, *(as_value(x, a.dtype) if isinstance(x, (Value, list, tuple)) else x for x in (a_min, a_max))
+    )
 
 
 @numpy_op(aliases=["_np_round", "_np_round_"])

@@ -6,7 +6,7 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from ..errors import BoundsError, DTypeError, ShapeError
+from ..errors import AxisError, DTypeError, ShapeError
 from ..graph import DType, Node, Shape, Size, Type, Value, example, known, same
 
 PRIMITIVES: dict[str, Primitive] = {}
@@ -64,7 +64,7 @@ def axis_index(axis: Any, rank: int) -> int:
     """`axis` counted from the front."""
     axis = operator.index(axis)
     if not -rank <= axis < rank:
-        raise BoundsError(f"axis {axis} is out of range for an array of {rank} dimensions")
+        raise AxisError(f"axis {axis} is out of range for an array of {rank} dimensions")
     return axis % rank
 
 

@@ -80,7 +80,8 @@ def _trigamma(x: Value) -> Value:
 neg = Elementwise("neg", "numeric", lambda g, y, x: -g)
 absolute = Elementwise("abs", "numeric", lambda g, y, x: g * sign(x))
 sign = Elementwise("sign", "numeric", _flat)
-relu = Elementwise("relu", "numeric", lambda g, y, x: where(y > 0, g, 0))
+# Where `y` is not positive it is zero, or a NaN that the gradient should show too.
+relu = Elementwise("relu", "numeric", lambda g, y, x: where(y > 0, g, y))
 floor, ceil, trunc = _smooth("floor", _flat), _smooth("ceil", _flat), _smooth("trunc", _flat)
 round_even = _smooth("round", _flat)
 exp = _smooth("exp", lambda g, y, x: g * y)

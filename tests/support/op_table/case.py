@@ -71,7 +71,7 @@ class Case:
         return [*(y for y in leaves(result) if y is not None), *(arrays[i] for i in self.writes)]
 
     def run(self, function=None, device=None, inputs=None):
-        """The outputs as NumPy arrays. `function` stands in for `self.function`, such as a compiled form of it."""
+        """The outputs as NumPy arrays. `function`, such as a compiled form, stands in for the row's own."""
         mx.random.seed(0)
         with device or mx.cpu(), mx.autograd.pause(train_mode=self.training):
             return [y.asnumpy() for y in (function or self.function)(*self.arrays(device, inputs))]
