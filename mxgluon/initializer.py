@@ -20,6 +20,7 @@ from ._core.errors import ShapeError
 __all__ = [
     "Bilinear",
     "Constant",
+    "FusedRNN",
     "InitDesc",
     "Initializer",
     "LSTMBias",
@@ -72,7 +73,10 @@ def _one_of(what: str, given: str, *options: str) -> str:
 
 
 class InitDesc(str):
-    """The name of an array to initialize. `attrs["__init__"]`, if present, is the initializer that it asks for."""
+    """The name of an array to initialize.
+
+    `attrs["__init__"]`, if present, is the initializer that it asks for.
+    """
 
     attrs: dict[str, Any]
     global_init: Any
@@ -84,7 +88,10 @@ class InitDesc(str):
 
 
 class Initializer:
-    """The base of initializers. A subclass overrides `_init_weight(name, arr)`, which fills `arr` in place."""
+    """The base of initializers.
+
+    A subclass overrides `_init_weight(name, arr)`, which fills `arr` in place.
+    """
 
     _verbose = False
     _print_func: Any = None
@@ -102,7 +109,7 @@ class Initializer:
         return json.dumps([type(self).__name__.lower(), self._kwargs], default=_as_list)
 
     def __call__(self, desc: str, arr: Any) -> None:
-        """Fills `arr` with the initializer that `desc` asks for, or else as the ending of its name suggests."""
+        """Fills `arr` with the initializer that `desc` asks for, or else as its name's ending suggests."""
         desc = desc if isinstance(desc, InitDesc) else InitDesc(desc)
         desc.global_init = desc.global_init or self
         if own := desc.attrs.get("__init__"):
@@ -273,6 +280,49 @@ class LSTMBias(Initializer):
 
     def _init_weight(self, name: str, arr: Any) -> None:
         _fill(arr, numpy.repeat([0, self.forget_bias, 0, 0], arr.shape[0] // 4))
+
+
+@register
+class FusedRNN(Initializer):
+    """For `nd.RNN`'s packed vector: `init` for each matrix, and zero biases but an LSTM's `forget_bias`."""
+
+    def __init__(
+        self,
+        init: Any,
+        num_hidden: int,
+        num_layers: int,
+        mode: str,
+        bidirectional: bool = False,
+        forget_bias: float = 1.0,
+    ) -> None:
+        self._init = None if init is None else create(init)
+        super().__init__(
+            init=self._init and self._init.dumps(),
+            num_hidden=num_hidden,
+            num_layers=num_layers,
+            mode=_one_of("mode", mode, "rnn_relu", "rnn_tanh", "lstm", "gru"),
+            bidirectional=bidirectional,
+            forget_bias=forget_bias,
+        )
+
+    def _init_weight(self, name: Any, arr: Any) -> None:
+        units, layers, mode = (self._kwargs[key] for key in ("num_hidden", "num_layers", "mode"))
+        gates, directions = {"lstm": 4, "gru": 3}.get(mode, 1), 1 + bool(self._kwargs["bidirectional"])
+        columns, remainder = divmod(arr.size, gates * units * directions)
+        inputs = columns - layers * (units + 2) - (layers - 1) * directions * units
+        if remainder or inputs < 1:
+            raise ShapeError(
+                f"{name} has {arr.size} elements, which fits no {mode} of {layers} x {units} units"
+            )
+        parts = []
+        for layer in range(layers):
+            for width in (directions * units if layer else inputs, units) * directions:
+                for _ in range(gates):
+                    matrix = from_numpy(type(arr), numpy.zeros((units, width), "float32"), arr.context)
+                    (self._init or name.global_init)(InitDesc(f"{name}_weight"), matrix)
+                    parts.append(matrix.asnumpy().ravel())
+        bias = numpy.repeat([0, self._kwargs["forget_bias"], 0, 0] if mode == "lstm" else [0] * gates, units)
+        _fill(arr, numpy.concatenate([*parts, *[bias] * (2 * layers * directions)]).reshape(arr.shape))
 
 
 class Load:

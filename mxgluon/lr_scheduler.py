@@ -17,8 +17,8 @@ def _require(holds: bool, expected: str, got: object) -> None:
 class LRScheduler:
     """The base of schedules. A subclass defines `__call__(num_update)`, which gives the learning rate.
 
-    For the first `warmup_steps` updates the rate rises from `warmup_begin_lr` to `base_lr` ("linear"), or stays
-    at the former ("constant"). An optimizer that is given a `learning_rate` stores it as `base_lr`.
+    For the first `warmup_steps` updates the rate rises from `warmup_begin_lr` to `base_lr` ("linear"), or
+    stays at the former ("constant"). An optimizer that is given a `learning_rate` stores it as `base_lr`.
     """
 
     def __init__(

@@ -60,7 +60,10 @@ def get_create_func(base_class: type, nickname: str) -> Callable[..., Any]:
     table = _TABLES.setdefault(base_class, {})
 
     def create(*args: Any, **kwargs: Any) -> Any:
-        """Makes an instance from a name and arguments, or from their JSON. An instance is returned as it is."""
+        """Makes an instance from a name and arguments, or from their JSON.
+
+        An instance is returned as it is.
+        """
         name, rest = (args[0], args[1:]) if args else (kwargs.pop(nickname, None), ())
         if isinstance(name, base_class):
             if rest or kwargs:

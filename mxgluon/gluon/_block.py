@@ -33,9 +33,9 @@ def first_array(args: Any, kwargs: Any) -> Any:
 class Block(Watched):
     """A layer or a model. A subclass makes its layers and parameters in `__init__`, and defines `forward`.
 
-    Blocks and parameters that are assigned to attributes are registered by themselves. `prefix` starts the names
-    of the block's parameters; by default it is numbered, as in "dense0_". With `params`, the dict of another
-    block, the two share their parameters.
+    Blocks and parameters that are assigned to attributes are registered by themselves. `prefix` starts the
+    names of the block's parameters; by default it is numbered, as in "dense0_". With `params`, the dict of
+    another block, the two share their parameters.
     """
 
     def __init__(self, prefix: str | None = None, params: Any = None) -> None:
@@ -63,7 +63,10 @@ class Block(Watched):
 
     @property
     def params(self) -> ParameterDict:
-        """The parameters that the block made with `params.get`. For its children's too, see `collect_params`."""
+        """The parameters that the block made with `params.get`.
+
+        For its children's too, see `collect_params`.
+        """
         return self._params
 
     def name_scope(self) -> contextlib.AbstractContextManager[None]:
@@ -116,7 +119,10 @@ class Block(Watched):
         self._drop_traces()
 
     def register_child(self, block: Block, name: str | None = None) -> None:
-        """Makes `block` part of this one, although it is no attribute. By default its name is its position."""
+        """Makes `block` part of this one, although it is no attribute.
+
+        By default its name is its position.
+        """
         if not isinstance(block, Block):
             raise TypeError(f"expected a Block, but got {block!r}")
         self._children[str(len(self._children)) if name is None else name] = block
@@ -137,17 +143,25 @@ class Block(Watched):
     # Parameters
 
     def _collect_params_with_prefix(self, prefix: str = "") -> dict[str, Parameter]:
-        """The parameters that are attributes, by structural name. A shared one appears under each of its names."""
-        blocks = self._walk(f"{prefix}." if prefix else "")
-        return {
-            path + key: parameter for path, block in blocks for key, parameter in block._reg_params.items()
-        }
+        """The parameters that are attributes, by structural name.
+
+        A shared one appears under each of its names.
+        """
+        path = f"{prefix}." if prefix else ""
+        named = {path + self._saved_name(key): parameter for key, parameter in self._reg_params.items()}
+        for key, child in self._children.items():
+            named.update(child._collect_params_with_prefix(path + key))
+        return named
+
+    def _saved_name(self, attribute: str) -> str:
+        return attribute
 
     def collect_params(self, select: str | None = None) -> ParameterDict:
         """The parameters of the whole tree, or those with a name whose start matches the pattern `select`.
 
-        A parameter made by `params.get` is listed under its own name, as in "dense0_weight", and any other under
-        its structural name, as in "features.0.weight". Both kinds of name serve for look-ups and for `select`.
+        A parameter made by `params.get` is listed under its own name, as in "dense0_weight", and any other
+        under its structural name, as in "features.0.weight". Both kinds of name serve for look-ups and for
+        `select`.
         """
         blocks, structural = list(self._walk()), self._collect_params_with_prefix()
         named = {parameter for _, block in blocks for parameter in block.params.values()}
@@ -174,15 +188,19 @@ class Block(Watched):
                 held = [leaf for leaf in leaves(value) if isinstance(leaf, Block)]
                 if held and not {id(block) for _, block in self._walk()}.issuperset(map(id, held)):
                     warnings.warn(
-                        f'"{type(self).__name__}.{name}" holds blocks that are not registered, so their parameters '
-                        "are left out. Put them in a Sequential or HybridSequential, or call register_child.",
+                        f'"{type(self).__name__}.{name}" holds blocks that are not registered, so their '
+                        "parameters are left out. Put them in a (Hybrid)Sequential, or call register_child.",
                         stacklevel=3,
                     )
 
     def share_parameters(self, shared: Mapping[str, Parameter] | None) -> Block:
-        """Uses the parameters of `shared` for those with the same structural names, and returns this block."""
+        """Uses the parameters of `shared` for those with the same structural names. Returns this block."""
         given = dict(getattr(shared, "_structural", None) or shared or {})
-        own = {path + key: (block, key) for path, block in self._walk() for key in block._reg_params}
+        own = {
+            path + block._saved_name(key): (block, key)
+            for path, block in self._walk()
+            for key in block._reg_params
+        }
         for name in given.keys() - own.keys():
             warnings.warn(
                 f"{name} is not a parameter of this {type(self).__name__}, so it is not shared", stacklevel=2
@@ -234,8 +252,9 @@ class Block(Watched):
     # Files
 
     def save_parameters(self, filename: Path, deduplicate: bool = False) -> None:
-        """Writes the parameters under their structural names: as safetensors if the name ends so, else as MXNet does.
+        """Writes the parameters under their structural names, in MXNet's format.
 
+        A name that ends in `.safetensors` picks that format instead.
         With `deduplicate`, a shared parameter is written once.
         """
         named = self._collect_params_with_prefix()
@@ -273,8 +292,9 @@ class Block(Watched):
     ) -> None:
         """Sets the parameters, initialized or not, from arrays by name. On an error nothing has changed.
 
-        Every parameter needs an array unless `allow_missing`, and every array a parameter unless `ignore_extra`.
-        Their dtypes must agree unless `cast_dtype`, when `dtype_source` picks the "current" or the "saved" one.
+        Every parameter needs an array unless `allow_missing`, and every array a parameter unless
+        `ignore_extra`. Their dtypes must agree unless `cast_dtype`, when `dtype_source` picks the "current"
+        or the "saved" one.
         """
         ctx = ctx if device is None else device
         self.collect_params().load_dict(
@@ -306,11 +326,17 @@ class Block(Watched):
             child.hybridize(active, **kwargs)
 
     def register_forward_pre_hook(self, hook: Callable[..., Any]) -> HookHandle:
-        """Calls `hook(block, inputs)` before each `forward`. Inside a hybridized parent, only while it is traced."""
+        """Calls `hook(block, inputs)` before each `forward`.
+
+        Inside a hybridized parent, only while it is traced.
+        """
         return HookHandle().attach(self._forward_pre_hooks, hook, self)
 
     def register_forward_hook(self, hook: Callable[..., Any]) -> HookHandle:
-        """Calls `hook(block, inputs, output)` after each `forward`. Inside a hybridized parent, only while it is traced."""
+        """Calls `hook(block, inputs, output)` after each `forward`.
+
+        Inside a hybridized parent, only while it is traced.
+        """
         return HookHandle().attach(self._forward_hooks, hook, self)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -331,7 +357,7 @@ class Block(Watched):
         return self.forward(*args, **kwargs)
 
     def _within(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-        """Calls `function` as this block's work: in NumPy mode if it is given such arrays, and under its name."""
+        """Calls `function` as this block's work: under its name, and in NumPy mode for such arrays."""
         if not _native.is_np_array() and getattr(first_array(args, kwargs), "_numpy", False):
             modes = _native.set_np_array(True), _native.set_np_shape(True)
             try:
@@ -378,9 +404,9 @@ class Block(Watched):
         print(summarize(self, inputs))
 
     def memory_plan(self, *inputs: Any) -> MemoryPlan:
-        """The arena that a hybridized call with these inputs uses; under `autograd.record()`, with its backward.
+        """The arena that a hybridized call on these inputs uses; under `autograd.record`, with backward.
 
-        Nothing runs, and the block need not be hybridized. The result has `arena_bytes`, `peak_live_bytes` and
-        `naive_bytes`, and prints as a table.
+        Nothing runs, and the block need not be hybridized. The result has `arena_bytes`, `peak_live_bytes`
+        and `naive_bytes`, and prints as a table.
         """
         return CachedFunction(self).memory_plan(*inputs)

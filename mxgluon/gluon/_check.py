@@ -83,7 +83,10 @@ class _Probe(BlockCache):
 
 
 class CheckedCache(BlockCache):
-    """Rehearses each call eagerly, undoes that, and then compares. So state advances once, and gradients work."""
+    """Rehearses each call eagerly, undoes that, and then compares.
+
+    So state advances once, and gradients work.
+    """
 
     def __init__(self, block: HybridBlock, static_alloc: bool, static_shape: bool) -> None:
         super().__init__(block, static_alloc, static_shape)

@@ -27,8 +27,9 @@ def _is_free_symbol(x: Any) -> bool:
 class HybridBlock(Block):
     """A block that `hybridize()` can compile. A subclass defines one of two methods.
 
-    `forward(self, x)` uses `np` and `npx`, and reads parameters with `.data()`. `hybrid_forward(self, F, x, weight)`
-    is given the operators as `F`, which is `nd` or while tracing `sym`, and each `Parameter` attribute by keyword.
+    `forward(self, x)` uses `np` and `npx`, and reads parameters with `.data()`. `hybrid_forward(self, F, x,
+    weight)` is given the operators as `F`, which is `nd` or while tracing `sym`, and each `Parameter`
+    attribute by keyword.
     """
 
     _active = False
@@ -49,9 +50,10 @@ class HybridBlock(Block):
     ) -> None:
         """From now on traces the block once for each kind of call, and runs the result with no Python.
 
-        With `static_alloc` the block keeps the memory of its intermediate values between calls. `static_shape`
-        also binds their addresses once for each shape. Neither changes any result. With the environment variable
-        `MXGLUON_CHECK=1` each call also runs eagerly, and raises at the first block that differs or makes a NaN.
+        With `static_alloc` the block keeps the memory of its intermediate values between calls.
+        `static_shape` also binds their addresses once for each shape. Neither changes any result. With the
+        environment variable `MXGLUON_CHECK=1` each call also runs eagerly, and raises at the first block that
+        differs or makes a NaN.
         """
         if unknown := [
             key for key, value in kwargs.items() if key not in _OBSOLETE_OPTIONS and value is not None
@@ -72,7 +74,10 @@ class HybridBlock(Block):
         super()._drop_traces()
 
     def register_child(self, block: Block, name: str | None = None) -> None:
-        """Makes `block` part of this one, although it is no attribute. By default its name is its position."""
+        """Makes `block` part of this one, although it is no attribute.
+
+        By default its name is its position.
+        """
         if isinstance(block, Block) and not isinstance(block, HybridBlock):
             raise ValueError(
                 f"expected a HybridBlock as the child of a HybridBlock, but got a {type(block).__name__}. "
@@ -83,10 +88,10 @@ class HybridBlock(Block):
     def _overrides(self, method: str) -> bool:
         return getattr(getattr(self, method), "__func__", None) is not getattr(HybridBlock, method)
 
-    # The cache stands before `hybrid_forward` if there is one, so that a `forward` around it still sees arrays.
+    # The cache stands before `hybrid_forward` if there is one, so a `forward` around it still sees arrays.
 
     def _dispatch(self, args: Any, kwargs: Any) -> Any:
-        if not self._active or self._overrides("hybrid_forward"):
+        if self._overrides("hybrid_forward"):
             return self.forward(*args, **kwargs)
         return self._run(args, kwargs)
 
@@ -170,8 +175,8 @@ class HybridBlock(Block):
     ) -> tuple[str, str]:
         """Writes `path-symbol.json` and `path-0000.params`, and returns their names.
 
-        The graph is that of the last traced call, in predict mode, with the inputs "data", or "data0", "data1"
-        and so on. `SymbolBlock.imports` reads the files, and so does MXNet 1.9, unless this warns.
+        The graph is that of the last traced call, in predict mode, with the inputs "data", or "data0",
+        "data1" and so on. `SymbolBlock.imports` reads the files, and so does MXNet 1.9, unless this warns.
         """
         if self._cache is None or self._cache.last_traced is None:
             raise MXNetError("export needs to know the inputs: call hybridize(), and then the block, first")
@@ -195,10 +200,10 @@ class HybridBlock(Block):
             call.shapes_only = False
 
     def memory_plan(self, *inputs: Any) -> MemoryPlan:
-        """The arena that a hybridized call with these inputs uses; under `autograd.record()`, with its backward.
+        """The arena that a hybridized call on these inputs uses; under `autograd.record`, with backward.
 
-        Nothing runs, and the block need not be hybridized. The result has `arena_bytes`, `peak_live_bytes` and
-        `naive_bytes`, and prints as a table.
+        Nothing runs, and the block need not be hybridized. The result has `arena_bytes`, `peak_live_bytes`
+        and `naive_bytes`, and prints as a table.
         """
         if self._active and not (self._overrides("forward") and self._overrides("hybrid_forward")):
             return self._own_cache().memory_plan(*inputs)

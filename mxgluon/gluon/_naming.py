@@ -60,7 +60,7 @@ def new_names(prefix: str | None, params: Any, hint: str) -> tuple[str, Paramete
 
 
 def descendants(root: Block) -> Iterator[tuple[str, Block]]:
-    """Each block under `root` once, and `root` itself, with the shortest way there, such as ".features[3]"."""
+    """Each block of the tree once, with the shortest way there, such as ".features[3]"."""
     queue, seen = collections.deque([("", root)]), {id(root)}
     while queue:
         path, block = queue.popleft()

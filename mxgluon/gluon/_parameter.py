@@ -14,7 +14,6 @@ from .._core.engine import (
     REGISTRY,
     Array,
     Context,
-    Pending,
     Tracer,
     current_context,
     empty,
@@ -26,17 +25,21 @@ from .._core.engine.tracer import FLAVOURS
 from .._core.engine.weight_streams import drawing_weights
 from .._core.errors import MXNetError
 from .._core.graph import DType
+from ._unshaped import Unshaped
 from ._watching import Watched, call
 
 Contexts = Context | Sequence[Context] | None
 
 
 class DeferredInitializationError(MXNetError):
-    """A parameter has no value yet, because its shape waits for the first call of its block."""
+    """A parameter has no value yet: its shape waits for the first call of its block."""
 
 
 class ParameterError(MXNetError, ValueError, AssertionError):
-    """Values or settings that do not fit a parameter. Code written for MXNet catches either of the last two."""
+    """Values or settings that do not fit a parameter.
+
+    Code written for MXNet catches either of the last two.
+    """
 
 
 def context_list(ctx: Contexts, device: Contexts = None) -> list[Context]:
@@ -60,17 +63,17 @@ def _in_current_flavour(array: Any) -> Any:
 class Parameter(Watched):
     """An array that a block learns, with its gradient, on one or more devices.
 
-    A size of 0 or -1 in `shape` is unknown. With `allow_deferred_init`, `initialize` then waits until the first
-    call of the block tells it. `grad_req` says whether backward overwrites the gradient ("write"), adds to it
-    ("add") or skips it ("null"). `lr_mult` and `wd_mult` scale the optimizer's learning rate and weight decay.
-    `init` takes precedence over the initializer that the whole model is given.
+    A size of 0 or -1 in `shape` is unknown. With `allow_deferred_init`, `initialize` then waits until the
+    first call of the block tells it. `grad_req` says whether backward overwrites the gradient ("write"), adds
+    to it ("add") or skips it ("null"). `lr_mult` and `wd_mult` scale the optimizer's learning rate and weight
+    decay. `init` takes precedence over the initializer that the whole model is given.
     """
 
     def __init__(
         self,
         name: str = "weight",
         grad_req: str = "write",
-        shape: int | Sequence[int] | None = None,
+        shape: int | Sequence[int | None] | None = None,
         dtype: Any = numpy.float32,
         lr_mult: float = 1.0,
         wd_mult: float = 1.0,
@@ -93,7 +96,7 @@ class Parameter(Watched):
         self._deferred_init: tuple[Any, ...] = ()  # the parameter's own initializer, devices, the default one
         self._var: Any = None
         self._revision = 0  # tells a trainer that the arrays are others
-        # A trainer's program holds the gradients, so freezing and thawing between steps must not replace them.
+        # A trainer's program holds the gradients, so freezing and thawing must not replace them.
         self._keeps_grad = False
         self._shape: tuple[int, ...] | None = None  # -1 for an unknown size
         self._grad_req = "null"
@@ -105,7 +108,10 @@ class Parameter(Watched):
 
     @property
     def shape(self) -> Any:
-        """The sizes; an unknown one is 0, or -1 in NumPy mode. Setting it may only fill in what is unknown."""
+        """The sizes; an unknown one is 0, or -1 in NumPy mode.
+
+        Setting it may only fill in what is unknown.
+        """
         if self._shape is None or _native.is_np_shape():
             return self._shape
         return tuple(max(size, 0) for size in self._shape)
@@ -246,12 +252,12 @@ class Parameter(Watched):
             return self._data
         if self._deferred_init:
             raise DeferredInitializationError(
-                f"the parameter {self.name} has no value yet, because its shape {self.shape} is not fully known. "
+                f"the parameter {self.name} has no value yet: its shape {self.shape} is not fully known. "
                 "Call its block once, or give the sizes (in_units, in_channels) when you make it."
             )
         raise MXNetError(
-            f"the parameter {self.name} has not been initialized. Call initialize() on the outermost block, and "
-            "check that every layer is an attribute of it or was passed to register_child."
+            f"the parameter {self.name} has not been initialized. Call initialize() on the outermost block, "
+            "and check that every layer is an attribute of it or was passed to register_child."
         )
 
     def _position(self, ctx: Context | None) -> int:
@@ -286,15 +292,11 @@ class Parameter(Watched):
         return _in_current_flavour(array)
 
     def _operand(self, ctx: Context | None) -> Any:
-        """What `hybrid_forward` is given: the value, or a stand-in from which an operator can learn the shape."""
+        """What `hybrid_forward` is given: the value, or a stand-in whose shape an operator can tell."""
         if self._data is not None or self._shape_is_known or not (self._deferred_init or call.shapes_only):
             return self.data(ctx)
 
-        def resolve(shape: tuple[int, ...]) -> Any:
-            self.shape = shape
-            return self.data(ctx)
-
-        return Pending(self.name, resolve)
+        return Unshaped(self, ctx)
 
     def list_data(self) -> list[Any]:
         """The value on each device, in the order of `list_ctx`."""

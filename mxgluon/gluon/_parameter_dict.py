@@ -66,7 +66,10 @@ class ParameterDict(Mapping[str, Parameter]):
         return self[name] if name in self else None
 
     def get(self, name: str, **kwargs: Any) -> Parameter:  # type: ignore[override]
-        """The parameter `prefix + name`. It is made from `kwargs` if it is new, and must agree with them if not."""
+        """The parameter `prefix + name`.
+
+        It is made from `kwargs` if it is new, and must agree with them if not.
+        """
         name = self._prefix + name
         parameter = self._existing(name)
         if parameter is None:
@@ -114,7 +117,10 @@ class ParameterDict(Mapping[str, Parameter]):
         *,
         device: Contexts = None,
     ) -> None:
-        """Initializes every parameter. Those with no initializer of their own use `init`, by default `Uniform()`."""
+        """Initializes every parameter.
+
+        Those with no initializer of their own use `init`, by default `Uniform()`.
+        """
         init = initializer.create(init or "uniform") if init is None or isinstance(init, str) else init
         if verbose:
             init.set_verbosity(True)
@@ -179,8 +185,9 @@ class ParameterDict(Mapping[str, Parameter]):
     ) -> None:
         """Sets values from arrays by name, with or without `restore_prefix`. On an error nothing has changed.
 
-        Every parameter needs an array unless `allow_missing`, and every array a parameter unless `ignore_extra`.
-        Their dtypes must agree unless `cast_dtype`, when `dtype_source` picks the "current" or the "saved" one.
+        Every parameter needs an array unless `allow_missing`, and every array a parameter unless
+        `ignore_extra`. Their dtypes must agree unless `cast_dtype`, when `dtype_source` picks the "current"
+        or the "saved" one.
         """
         source = f"the file {filename}" if filename else "the dict"
         found, extra = {}, []

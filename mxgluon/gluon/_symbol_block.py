@@ -23,10 +23,10 @@ from ._parameter_dict import ParameterDict, Path
 
 
 class SymbolBlock(HybridBlock):
-    """A block that computes the symbols `outputs` from the variables `inputs`. It is hybridized from the start.
+    """A block that computes the symbols `outputs` from the variables `inputs`.
 
-    Every other variable is a parameter of that name, taken from `params` if it is there. A loss head's label
-    need not be given.
+    It is hybridized from the start. Every other variable is a parameter of that name, taken from `params` if
+    it is there. A loss head's label need not be given.
     """
 
     def __init__(self, outputs: Any, inputs: Any, params: Mapping[str, Parameter] | None = None) -> None:
@@ -76,7 +76,10 @@ class SymbolBlock(HybridBlock):
         *,
         device: Contexts = None,
     ) -> SymbolBlock:
-        """The model in the files that `export`, or MXNet, wrote. Parameters get the dtypes that they were saved with."""
+        """The model in the files that `export`, or MXNet, wrote.
+
+        Parameters get the dtypes that they were saved with.
+        """
         graph = symbol.load(symbol_file)
         names = [input_names] if isinstance(input_names, str) else list(input_names)
         if names and not set(names) & set(graph.list_inputs()):

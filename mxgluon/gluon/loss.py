@@ -130,7 +130,7 @@ class SquaredHingeLoss(HingeLoss):
 
 
 class LogisticLoss(_Pointwise):
-    """`log(1 + exp(-pred * label))`, for labels of -1 and 1 ("signed"), or the same for 0 and 1 ("binary")."""
+    """`log(1 + exp(-pred * label))`, for labels of -1 and 1 ("signed"); "binary" takes 0 for -1."""
 
     def __init__(
         self, weight: float | None = None, batch_axis: int = 0, label_format: str = "signed", **kwargs: Any
@@ -169,8 +169,8 @@ class SigmoidBinaryCrossEntropyLoss(Loss):
 class SoftmaxCrossEntropyLoss(Loss):
     """The cross-entropy between the softmax of the scores along `axis`, and the labels.
 
-    A label is the index of a class or, without `sparse_label`, a distribution over them. With `from_logits` the
-    scores are log-probabilities already.
+    A label is the index of a class or, without `sparse_label`, a distribution over them. With `from_logits`
+    the scores are log-probabilities already.
     """
 
     def __init__(

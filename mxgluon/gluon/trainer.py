@@ -6,8 +6,9 @@ import operator
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from .. import _native, ndarray
+from .. import _native
 from .. import optimizer as optimizers
+from .._core.engine import REGISTRY
 from .._core.formats.atomic import Path, atomic_write
 from ..optimizer import _state_file
 from ..optimizer._rule import FusedUpdate, RuleOptimizer
@@ -25,11 +26,10 @@ class Trainer:
     """Updates `params`, a dict or list of `Parameter`s, from their gradients.
 
     `optimizer` is an `Optimizer`, or the name of one to make from `optimizer_params`. A built-in optimizer
-    updates all parameters of a device in one fused program. A parameter on several devices is updated from the
-    sum of its gradients, and then copied; `kvstore` must be a local one, and `update_on_kvstore` changes nothing.
+    updates all parameters of a device in one fused program. A parameter on several devices is updated from
+    the sum of its gradients, and then copied; `kvstore` must be a local one, and `update_on_kvstore` changes
+    nothing.
     """
-
-    _amp_loss_scaler: Any
 
     def __init__(
         self,
@@ -68,6 +68,7 @@ class Trainer:
 
     def _forget_programs(self) -> None:
         self._signature: list[Any] | None = None
+        self._states: dict[Any, Any] | None = None
         self._programs: dict[Any, list[FusedUpdate]] = {}
         self._last_subset: list[int] | None = None
 
@@ -108,7 +109,10 @@ class Trainer:
         self._update(batch_size, ignore_stale_grad, True)
 
     def allreduce_grads(self) -> None:
-        """Gives each device the sum of all devices' gradients. With `update`, it lets you change them in between."""
+        """Gives each device the sum of all devices' gradients.
+
+        With `update`, it lets you change them in between.
+        """
         self._survey()
         self._sum_gradients(self._replicated)
 
@@ -121,7 +125,7 @@ class Trainer:
         signature, updater = list(map(_signature, self._params)), self._updaters[0]
         if signature == self._signature and updater.states is self._states:
             return
-        if updater.states is not getattr(self, "_states", None):
+        if updater.states is not self._states:
             self._programs.clear()
         self._signature, self._states = signature, updater.states
         trained = {i: x for i, x in enumerate(self._params) if x.grad_req != "null"}
@@ -143,8 +147,9 @@ class Trainer:
             for array in self._params[i]._arrays():
                 if not array._fresh_grad:
                     raise UserWarning(
-                        f"the gradient of {self._params[i].name} on {array.context} has not been written by backward "
-                        "since the last step. If the model leaves it out on purpose, pass ignore_stale_grad=True."
+                        f"the gradient of {self._params[i].name} on {array.context} has not been written "
+                        "by backward since the last step. If the model leaves it out on purpose, "
+                        "pass ignore_stale_grad=True."
                     )
         return [i for i in self._ready if any(map(_is_fresh, self._params[i]._data))]
 
@@ -153,7 +158,7 @@ class Trainer:
             parameter = self._params[i]
             grads = parameter._grad
             fresh = [g for g, x in zip(grads, parameter._data) if x._fresh_grad] or grads
-            total = ndarray.add_n(*(grad.as_in_context(grads[0].context) for grad in fresh))
+            total = REGISTRY["add_n"](*(grad.as_in_context(grads[0].context) for grad in fresh))
             for grad in grads:
                 grad._copy_from(total)
 
@@ -232,7 +237,10 @@ class Trainer:
         return [None if x._data is None else (x._data[0].shape, x._data[0]._dtype.name) for x in self._params]
 
     def save_states(self, fname: Path) -> None:
-        """Writes the optimizer's state, counts and settings. With the parameters, they resume a run bit for bit."""
+        """Writes the optimizer's state, counts and settings.
+
+        With the parameters, they resume a run bit for bit.
+        """
         data = _state_file.encode(self._updaters[0].states, self._optimizer, self._layout())
         with atomic_write(fname) as file:
             file.write(data)
@@ -247,7 +255,7 @@ class Trainer:
         if saved.weights is not None:
             if len(saved.weights) != len(self._params):
                 raise _state_file.StateError(
-                    f"expected the states of {len(self._params)} parameters, but {fname} has {len(saved.weights)}"
+                    f"expected the states of {len(self._params)} parameters, but got {len(saved.weights)}"
                 )
             for parameter, own, theirs in zip(self._params, self._layout(), saved.weights):
                 if own and theirs and own != theirs:

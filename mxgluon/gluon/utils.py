@@ -59,8 +59,8 @@ _sum_of_squares, _shrunk = Op(_add_squares, "clip_global_norm"), Op(_shrink, "cl
 def clip_global_norm(arrays: Sequence[Any], max_norm: float, check_isfinite: bool = True) -> Any:
     """Scales the arrays in place, so that their joint 2-norm is at most `max_norm`, and returns what it was.
 
-    With `check_isfinite` the norm is a float, and a warning says if it is not finite. Without, it is an array,
-    and nothing waits for the device.
+    With `check_isfinite` the norm is a float, and a warning says if it is not finite. Without, it is an
+    array, and nothing waits for the device.
     """
     by_context: dict[Context, list[Any]] = {}
     for array in arrays:
@@ -71,7 +71,7 @@ def clip_global_norm(arrays: Sequence[Any], max_norm: float, check_isfinite: boo
         first, *others = (_sum_of_squares(*group) for group in by_context.values())
         for other in others:
             first = first + other.as_in_context(first.context).astype(first.dtype)
-        norm = ndarray.sqrt(first)
+        norm = first**0.5
         for context, group in by_context.items():
             _shrunk(norm.as_in_context(context), float(max_norm), *group, out=group)
     if not check_isfinite:

@@ -20,7 +20,7 @@ def _corrected_rate(s: Step) -> Any:
 
 
 class _TwoMoments(RuleOptimizer):
-    _settings: Any = ("beta1", "beta2", "epsilon")
+    _settings: tuple[str, ...] = ("beta1", "beta2", "epsilon")
     _slots = 2
 
     def __init__(
@@ -38,7 +38,7 @@ class _TwoMoments(RuleOptimizer):
 
 @register
 class Adam(_TwoMoments):
-    """Steps along the running mean of the gradient (`beta1`) over the root of that of its square (`beta2`)."""
+    """Steps along the running mean of the gradient (`beta1`) over its root mean square (`beta2`)."""
 
     @staticmethod
     def _rule(s: Step, w: Value, g: Value, *state: Value) -> tuple[Value, ...]:
@@ -137,7 +137,7 @@ class Nadam(_TwoMoments):
 
 @register
 class LAMB(_TwoMoments):
-    """Adam whose step is scaled to `lr` times the weight's norm, taken within `lower_bound` and `upper_bound`."""
+    """Adam whose step is `lr` times the weight's norm, taken within `lower_bound` and `upper_bound`."""
 
     _settings = (*_TwoMoments._settings, "lower_bound", "upper_bound", "bias_correction")
 
@@ -207,7 +207,10 @@ class AdaGrad(RuleOptimizer):
 
 @register
 class AdaDelta(RuleOptimizer):
-    """Scales the gradient by the root mean square of past steps over that of past gradients. It has no rate."""
+    """Scales the gradient by the root mean square of past steps over that of past gradients.
+
+    It has no rate.
+    """
 
     _settings = ("rho", "epsilon")
     _slots = 2

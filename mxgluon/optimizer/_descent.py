@@ -12,7 +12,7 @@ from .optimizer import register
 
 
 class _WithMomentum(RuleOptimizer):
-    _settings: Any = ("momentum",)
+    _settings: tuple[str, ...] = ("momentum",)
 
     def __init__(self, momentum: float = 0.0, lazy_update: bool = True, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -56,7 +56,10 @@ class NAG(_WithMomentum):
 
 @register
 class Signum(_WithMomentum):
-    """Steps of `lr` along the sign of the mean gradient. `wd_lh` is a weight decay apart from the gradient."""
+    """Steps of `lr` along the sign of the mean gradient.
+
+    `wd_lh` is a weight decay apart from the gradient.
+    """
 
     _settings = ("momentum", "wd_lh")
 
@@ -151,8 +154,9 @@ class LARS(_WithMomentum):
 class LBSGD(RuleOptimizer):
     """SGD for large batches: one step with the mean of every `batch_scale` gradients.
 
-    Over `warmup_epochs` the rate grows to `batch_scale` times its own, along a "linear", "power2" or "sqrt" curve.
-    The `warmup_strategy` "lars" instead scales each weight's rate by the ratio of its norm to its gradient's.
+    Over `warmup_epochs` the rate grows to `batch_scale` times its own, along a "linear", "power2" or "sqrt"
+    curve. The `warmup_strategy` "lars" instead scales each weight's rate by the ratio of its norm to its
+    gradient's.
     """
 
     _settings = ("momentum", "batch_scale", "_warmup_updates", "_exponent")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import types
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy
 
@@ -27,7 +27,10 @@ _BYPASSED = (
 
 
 class Step(types.SimpleNamespace):
-    """What a rule knows: `lr`, `wd`, the count `t`, and the optimizer's settings. All may change between calls."""
+    """What a rule knows: `lr`, `wd`, the count `t`, and the optimizer's settings.
+
+    All may change between calls.
+    """
 
     def clipped(self, grad: Value) -> Value:
         bound = self.clip_gradient
@@ -46,7 +49,7 @@ def zeros_like(weight: Any, shape: tuple[int, ...] | None = None) -> Any:
 class RuleOptimizer(Optimizer):
     """A subclass gives `_rule`, the attributes that it reads, and how many arrays of state it keeps."""
 
-    _settings: ClassVar[tuple[str, ...]] = ()
+    _settings: tuple[str, ...] = ()
     _slots: Any = 0
 
     @staticmethod

@@ -83,7 +83,10 @@ def _from_json(value: Any, archive: Any) -> Any:
 
 
 def _data_attributes(instance: Any) -> dict[str, Any]:
-    """The attributes that are data. The rest, such as loggers and functions, are the program's to make again."""
+    """The attributes that are data.
+
+    The rest, such as loggers and functions, are the program's to make again.
+    """
     kept = {}
     for name, value in getattr(instance, "__dict__", {}).items():
         try:
@@ -121,8 +124,8 @@ def decode(data: bytes, source: str) -> Saved:
 
     if data[:1] == b"\x80":
         raise StateError(
-            f"cannot load {source}: it is a pickle, as MXNet's state files are, and reading a pickle can run any "
-            "code. Load the parameters alone, and let the optimizer's state build up again."
+            f"cannot load {source}: it is a pickle, as MXNet's state files are, and reading one can run "
+            "any code. Load the parameters alone, and let the optimizer's state build up again."
         )
     try:
         with zipfile.ZipFile(io.BytesIO(data)) as archive:

@@ -14,10 +14,11 @@ class Optimizer:
     """A subclass defines `create_state(index, weight)` and `update(index, weight, grad, state)`.
 
     Gradients are multiplied by `rescale_grad` and clipped to `clip_gradient`; `wd` is the weight decay. With
-    `lr_scheduler` the rate follows the number of updates, counted from `begin_num_update`. With `multi_precision`
-    each 16-bit weight has a float32 copy, which is the one updated. The per-weight multipliers come from
-    `param_dict` (index to `Parameter`), or else from `set_lr_mult` and `set_wd_mult`, where `param_idx2name` and
-    the attributes of `sym` may name the weights. `aggregate_num` and `use_fused_step` are accepted and not needed.
+    `lr_scheduler` the rate follows the number of updates, counted from `begin_num_update`. With
+    `multi_precision` each 16-bit weight has a float32 copy, which is the one updated. The per-weight
+    multipliers come from `param_dict` (index to `Parameter`), or else from `set_lr_mult` and `set_wd_mult`,
+    where `param_idx2name` and the attributes of `sym` may name the weights. `aggregate_num` and
+    `use_fused_step` are accepted and not needed.
     """
 
     opt_registry: ClassVar[dict[str, type]]
@@ -84,7 +85,10 @@ class Optimizer:
         self.lr_mult = {**self._from_symbol("__lr_mult__"), **args_lr_mult}
 
     def set_wd_mult(self, args_wd_mult: Mapping[Any, float]) -> None:
-        """Sets multipliers of the weight decay. Of the names in `param_idx2name`, only weights and gammas decay."""
+        """Sets multipliers of the weight decay.
+
+        Of the names in `param_idx2name`, only weights and gammas decay.
+        """
         spared = {name: 0.0 for name in self.idx2name.values() if not name.endswith(("_weight", "_gamma"))}
         self.wd_mult = {**spared, **self._from_symbol("__wd_mult__"), **args_wd_mult}
 

@@ -12,7 +12,7 @@ __all__ = ["Updater", "get_updater"]
 
 
 class Updater:
-    """Called as `updater(index, grad, weight)`, with single values or lists, it updates the weights in place."""
+    """Called as `updater(index, grad, weight)`, with single values or lists, it updates in place."""
 
     def __init__(self, optimizer: Optimizer) -> None:
         self.optimizer = optimizer

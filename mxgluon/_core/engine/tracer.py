@@ -100,12 +100,13 @@ class Pending(_native.Tracer):
     def __init__(self, name: str, resolve: Callable[[tuple[int, ...]], Array]) -> None:
         self.name, self.resolve = name, resolve
 
-    def __getattr__(self, attribute: str) -> NoReturn:
+    def __getattr__(self, attribute: str) -> Any:
         if attribute.startswith("_"):
             raise AttributeError(attribute)
-        self.refuse(f"`.{attribute}`")
+        return getattr(self.value(f"`.{attribute}`"), attribute)
 
-    def refuse(self, user: str) -> NoReturn:
+    def value(self, user: str) -> Any:
+        """The array, for a `user` that cannot tell the shape. A subclass may have it from an earlier one."""
         raise MXNetError(
             f"the shape of the parameter {self.name} is not known, and {user} cannot tell it. "
             "Give the shape when you make the parameter, or set it in the block's `infer_shape`."

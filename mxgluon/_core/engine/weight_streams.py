@@ -1,7 +1,8 @@
 """The random streams that initializers draw from.
 
-Deferred initialization falls between two dropouts in an eager call, but before both in a hybridized one. Weights
-therefore have a range of streams to themselves, so that a seed gives the same weights and masks either way.
+Deferred initialization falls between two dropouts in an eager call, but before both in a hybridized one.
+Weights therefore have a range of streams to themselves, so that a seed gives the same weights and masks
+either way.
 """
 
 from __future__ import annotations

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from .. import primitives as p
-from ..engine import op
+from ..engine import Pending, op
 from ..errors import ShapeError
 from ..graph import Size, Value, example, product
 from .arguments import arrays_of, axes_of, numpy_op, promoted, require
@@ -70,7 +70,7 @@ def khatri_rao(*args: Value, num_args: int | None = None) -> Value:
     return functools.reduce(pair, arrays_of(args))
 
 
-@numpy_op
+@numpy_op(weights=lambda a, b: {"b": (a.shape[-1], -1)} if isinstance(b, Pending) else {})
 def _np_dot(a: Value, b: Value) -> Value:
     """Sums over the last axis of `a` and the last but one of `b`, or its only one."""
     a, b = promoted(a, b)

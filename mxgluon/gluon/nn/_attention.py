@@ -15,11 +15,11 @@ __all__ = ["MultiHeadAttention", "TransformerEncoderLayer"]
 class MultiHeadAttention(HybridBlock):
     """Scaled dot-product attention with `num_heads` heads, which together have `units` features.
 
-    Call it as `(query, key=None, value=None, mask=None)` with arrays of (batch, length, features). `key` defaults
-    to `query`, and `value` to `key`. `mask` is nonzero where a query may see a key; its shape is (batch, keys), or
-    broadcasts to (batch, queries, keys) or (batch, heads, queries, keys). With `causal`, a query also sees no
-    later key; the last query goes with the last key. A query that sees no key attends to nothing. `dropout`
-    applies to the attention weights.
+    Call it as `(query, key=None, value=None, mask=None)` with arrays of (batch, length, features). `key`
+    defaults to `query`, and `value` to `key`. `mask` is nonzero where a query may see a key; its shape is
+    (batch, keys), or broadcasts to (batch, queries, keys) or (batch, heads, queries, keys). With `causal`, a
+    query also sees no later key; the last query goes with the last key. A query that sees no key attends to
+    nothing. `dropout` applies to the attention weights.
     """
 
     def __init__(
@@ -89,11 +89,11 @@ class MultiHeadAttention(HybridBlock):
 
 
 class TransformerEncoderLayer(HybridBlock):
-    """Self-attention and then a feed-forward network of `hidden_size`, each with a residual and a `LayerNorm`.
+    """Self-attention and a feed-forward network of `hidden_size`, each with a residual and a `LayerNorm`.
 
-    Call it as `(x, mask=None)`, with `x` of (batch, length, units) and a mask as for `MultiHeadAttention`. With
-    `pre_norm` the norms come before each part, and otherwise after each sum. `activation` is "gelu", or a name that
-    `Activation` knows.
+    Call it as `(x, mask=None)`, with `x` of (batch, length, units) and a mask as for `MultiHeadAttention`.
+    With `pre_norm` the norms come before each part, and otherwise after each sum. `activation` is "gelu", or
+    a name that `Activation` knows.
     """
 
     def __init__(

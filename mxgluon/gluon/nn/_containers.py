@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import inspect
+import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from ... import ndarray
+from ..._core.engine import REGISTRY
 from ..block import Block, HybridBlock
 
 __all__ = [
@@ -60,6 +62,14 @@ class Sequential(_Sequence):
     def forward(self, x: Any, *args: Any) -> Any:
         return self._chain(x, args)
 
+    def hybridize(self, active: bool = True, **kwargs: Any) -> None:
+        if active and len(self) and all(isinstance(block, HybridBlock) for block in self):
+            warnings.warn(
+                f"all layers of {self.name} are hybrid, so a HybridSequential would run them as one program",
+                stacklevel=2,
+            )
+        super().hybridize(active, **kwargs)
+
 
 class HybridSequential(_Sequence, HybridBlock):
     """Runs hybrid blocks one after another, each on the result of the one before."""
@@ -79,7 +89,7 @@ class Concatenate(Sequential):
         return type(self)(self.axis, prefix=self._prefix)
 
     def forward(self, x: Any, *args: Any) -> Any:
-        return ndarray.concat(*(block(x, *args) for block in self), dim=self.axis)
+        return REGISTRY["concat"](*(block(x, *args) for block in self), dim=self.axis)
 
 
 class HybridConcatenate(HybridSequential):

@@ -1,6 +1,7 @@
 """Layers that normalize their input, and then scale it by `gamma` and shift it by `beta`.
 
-Without `scale` or `center` that parameter is not learnt. `in_channels` comes from the first input if it is left out.
+Without `scale` or `center` that parameter is not learnt. `in_channels` comes from the first input if it is
+left out.
 """
 
 from __future__ import annotations
@@ -208,7 +209,8 @@ class InstanceNorm(_Norm):
 class GroupNorm(_Norm):
     """Normalizes each of `num_groups` groups of channels of each sample.
 
-    `gamma` and `beta` have one element for each group, as in MXNet 1.9; given `in_channels`, one for each channel.
+    `gamma` and `beta` have one element for each group, as in MXNet 1.9; given `in_channels`, one for each
+    channel.
     """
 
     def __init__(

@@ -36,7 +36,10 @@ class _Pooling(HybridBlock):
         ceil_mode: bool = False,
         **kwargs: Any,
     ) -> None:
-        """Windows of `pool_size`, by default side by side. With `ceil_mode` the last may reach past the end."""
+        """Windows of `pool_size`, by default side by side.
+
+        With `ceil_mode` the last may reach past the end.
+        """
         super().__init__(**kwargs)
         self._kwargs: dict[str, Any] = {
             "kernel": per_axis("pool_size", pool_size, self._rank),

@@ -12,7 +12,7 @@ __all__ = ["ELU", "GELU", "SELU", "Activation", "LeakyReLU", "PReLU", "SiLU", "S
 
 
 class Activation(HybridBlock):
-    """The function of this name: "relu", "sigmoid", "tanh", "softrelu", "softsign", and others of `nd.Activation`."""
+    """The function of this name: "relu", "sigmoid", "tanh", "softrelu", or another of `nd.Activation`."""
 
     def __init__(self, activation: str, **kwargs: Any) -> None:
         self._act_type = activation

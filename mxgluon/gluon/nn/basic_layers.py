@@ -16,8 +16,8 @@ __all__ = ["Dense", "Dropout", "Embedding", "Flatten"]
 class Dense(HybridBlock):
     """`activation(x @ weight.T + bias)`, with `units` outputs.
 
-    With `flatten` all axes but the first count as one; without, it works on the last. `in_units` is learnt from
-    the first input if it is left out.
+    With `flatten` all axes but the first count as one; without, it works on the last. `in_units` is learnt
+    from the first input if it is left out.
     """
 
     def __init__(
@@ -56,7 +56,10 @@ class Dense(HybridBlock):
 
 
 class Dropout(HybridBlock):
-    """In training, zeroes the share `rate` of the elements and scales up the rest. The mask repeats along `axes`."""
+    """In training, zeroes the share `rate` of the elements and scales up the rest.
+
+    The mask repeats along `axes`.
+    """
 
     def __init__(self, rate: float, axes: Sequence[int] = (), **kwargs: Any) -> None:
         if not 0 <= rate <= 1:

@@ -44,10 +44,10 @@ class _Conv(HybridBlock):
         in_channels: int = 0,
         **kwargs: Any,
     ) -> None:
-        """`channels` filters of `kernel_size`, each of which sees one of `groups` equal parts of the input channels.
+        """`channels` filters of `kernel_size`, each seeing one of `groups` parts of the input channels.
 
-        A size is one number, or one for each spatial axis. `layout` puts the channels first (the default, as in
-        "NCHW") or last. `in_channels` is learnt from the first input if it is left out.
+        A size is one number, or one for each spatial axis. `layout` puts the channels first (the default, as
+        in "NCHW") or last. `in_channels` is learnt from the first input if it is left out.
         """
         super().__init__(**kwargs)
         if groups < 1 or channels % groups or max(in_channels, 0) % groups:
@@ -146,7 +146,10 @@ class _ConvTranspose(_Conv):
         in_channels: int = 0,
         **kwargs: Any,
     ) -> None:
-        """The arguments of the convolution whose shapes it reverses. `output_padding` lengthens each axis's end."""
+        """The arguments of the convolution whose shapes it reverses.
+
+        `output_padding` lengthens each axis's end.
+        """
         super().__init__(
             channels,
             kernel_size,

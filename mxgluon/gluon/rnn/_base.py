@@ -18,6 +18,11 @@ def operators(inputs: Any) -> Any:
     )
 
 
+def has_shape(x: Any) -> bool:
+    """False for a free symbol, whose sizes are inferred later."""
+    return isinstance(x, (Array, Tracer))
+
+
 def time_axis(layout: str) -> int:
     if "T" not in layout or "N" not in layout:
         raise ValueError(
@@ -30,7 +35,7 @@ def as_steps(inputs: Any, length: int, layout: str) -> list[Any]:
     """A sequence as a list with one array for each step."""
     if not isinstance(inputs, (list, tuple)):
         axis = time_axis(layout)
-        if isinstance(inputs, (Array, Tracer)) and inputs.shape[axis] != length:
+        if has_shape(inputs) and inputs.shape[axis] != length:
             raise ValueError(
                 f"expected {length} steps, but got the shape {inputs.shape} in the layout {layout}"
             )
@@ -42,12 +47,12 @@ def as_steps(inputs: Any, length: int, layout: str) -> list[Any]:
 
 
 def finished(steps: list[Any], layout: str, merge: bool | None, valid_length: Any) -> Any:
-    """The outputs of `unroll`: zero beyond each valid length, and in one array if `merge`."""
+    """The outputs of `unroll`, which are zero beyond each valid length."""
     F, axis = operators(steps), time_axis(layout)
     if valid_length is None:
         return F.stack(*steps, axis=axis) if merge else steps
     masked = F.SequenceMask(F.stack(*steps, axis=axis), valid_length, use_sequence_length=True, axis=axis)
-    return masked if merge else as_steps(masked, len(steps), layout)
+    return masked if merge or merge is None else as_steps(masked, len(steps), layout)
 
 
 def new_states(
@@ -70,7 +75,10 @@ class RecurrentCell(Block):
     """One step of a recurrence: `output, states = cell(input, states)`. `unroll` runs it over a sequence."""
 
     def reset(self) -> None:
-        """Forgets what the cell keeps during one sequence, such as dropout masks. `unroll` starts with this."""
+        """Forgets what the cell keeps during one sequence, such as dropout masks.
+
+        `unroll` starts with this.
+        """
         for child in self._children.values():
             if isinstance(child, RecurrentCell):
                 child.reset()
@@ -88,8 +96,8 @@ class RecurrentCell(Block):
     def _first_states(self, step: Any, layout: str, given: Any) -> list[Any]:
         if given is not None:
             return list(given)
-        if not isinstance(step, (Array, Tracer)):
-            return self.begin_state(func=symbol.zeros)
+        if not has_shape(step):
+            return self.begin_state(func=operators(step).zeros)
         batch = step.shape[layout.replace("T", "").find("N")]
         func = operators(step).zeros
         states = self.begin_state(batch_size=batch, func=func, ctx=step.context, dtype=step.dtype)
@@ -104,10 +112,11 @@ class RecurrentCell(Block):
         merge_outputs: bool | None = None,
         valid_length: Any = None,
     ) -> tuple[Any, list[Any]]:
-        """Runs `length` steps over one array in `layout`, or over a list of steps. Returns outputs and last states.
+        """Runs `length` steps over one array in `layout`, or over a list of steps.
 
-        The outputs are one array with `merge_outputs`, and otherwise a list. With `valid_length`, one for each
-        sample, later outputs are zero, and the states are those after the last valid step.
+        Returns outputs and last states. With `valid_length`, one for each sample, later outputs are zero, and
+        the states are those after the last valid step. `merge_outputs` makes the outputs one array, and not a
+        list; by default they are one array only with `valid_length`.
         """
         self.reset()
         steps = as_steps(inputs, length, layout)

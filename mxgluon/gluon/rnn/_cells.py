@@ -146,7 +146,10 @@ class RNNCell(Elman, _Dense):
 
 
 class LSTMCell(LongShortTerm, _Dense):
-    """Long short-term memory. The states are the output and the memory; the gates are input, forget, cell, output."""
+    """Long short-term memory.
+
+    The states are the output and the memory; the gates are input, forget, cell, output.
+    """
 
     def __init__(
         self,

@@ -35,9 +35,9 @@ class Wrapper(RecurrentCell):
     def _keeps_sequence_state(self) -> bool:
         return any(isinstance(cell, Wrapper) and cell._keeps_sequence_state() for cell in self._cells)
 
-    def hybridize(self, active: bool = True, **kwargs: Any) -> None:
-        super().hybridize(active, **kwargs)
-        # A program for one step could not remember masks or outputs between steps. The cells inside still have theirs.
+    def hybridize(self, *args: Any, **kwargs: Any) -> None:
+        super().hybridize(*args, **kwargs)
+        # A program for one step cannot keep masks or outputs for the next. Inner cells still compile.
         if self._keeps_sequence_state():
             self._active = False
 
@@ -127,7 +127,7 @@ class BidirectionalCell(Wrapper, HybridRecurrentCell):
             length, backwards(steps), right_states, layout, False, valid_length
         )
         outputs = [F.concat(*pair, dim=1) for pair in zip(ahead, backwards(behind))]
-        return finished(outputs, layout, merge_outputs, None), [*left_states, *right_states]
+        return finished(outputs, layout, merge_outputs, valid_length), [*left_states, *right_states]
 
     def __repr__(self) -> str:
         return "{}(forward={}, backward={})".format(type(self).__name__, *self._cells)

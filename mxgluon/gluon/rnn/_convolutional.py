@@ -30,7 +30,10 @@ class _Convolutional(Gated):
         prefix: str | None = None,
         params: Any = None,
     ) -> None:
-        """`input_shape` is that of one sample at one step. `h2h_kernel` is odd, so that the state keeps its size."""
+        """`input_shape` is that of one sample at one step.
+
+        `h2h_kernel` is odd, so that the state keeps its size.
+        """
         super().__init__(prefix, params)
         self._activation, self._layout = activation, layout_of(conv_layout, self._rank)
         first, filters = self._layout[1] == "C", self._gates * hidden_channels
@@ -79,7 +82,8 @@ class _Convolutional(Gated):
         )
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({self._in_channels} -> {self._filters}, {self._activation}, {self._layout})"
+        channels = f"{self._in_channels} -> {self._filters}"
+        return f"{type(self).__name__}({channels}, {self._activation}, {self._layout})"
 
 
 class Conv1DRNNCell(Elman, _Convolutional):

@@ -132,7 +132,8 @@ class ZoneoutCell(_Remembering):
         return output, [mixed(new, old, self.zoneout_states) for new, old in zip(new_states, states)]
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}(p_out={self.zoneout_outputs}, p_state={self.zoneout_states}, {self.base_cell})"
+        rates = f"p_out={self.zoneout_outputs}, p_state={self.zoneout_states}"
+        return f"{type(self).__name__}({rates}, {self.base_cell})"
 
 
 class VariationalDropoutCell(_Remembering):
@@ -182,7 +183,7 @@ class VariationalDropoutCell(_Remembering):
         steps = [self._dropped(F, "inputs", x) for x in as_steps(inputs, length, layout)]
         outputs, states = self.base_cell.unroll(length, steps, begin_state, layout, False, valid_length)
         return finished(
-            [self._dropped(F, "outputs", y) for y in outputs], layout, merge_outputs, None
+            [self._dropped(F, "outputs", y) for y in outputs], layout, merge_outputs is not False, None
         ), states
 
     def __repr__(self) -> str:

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from ..._core.engine import Pending
 from ..._core.errors import ShapeError
 from ..block import HybridBlock
 from ._base import new_states
+from ._cells import GRUCell, LSTMCell, LSTMPCell, RNNCell
+from ._combined import BidirectionalCell, HybridSequentialRNNCell
+from ._modifiers import DropoutCell
 
 __all__ = ["GRU", "LSTM", "RNN"]
 
@@ -19,8 +24,8 @@ class _RNNLayer(HybridBlock):
     """Call it as `layer(x)` for the outputs, or as `layer(x, states)` for the outputs and the last states.
 
     `x` is (time, batch, features) in the layout "TNC", and (batch, time, features) in "NTC". A state is
-    (layers * directions, batch, units). `dropout` applies between layers. With `use_sequence_length` a call also
-    takes `sequence_length`, the number of valid steps of each sample.
+    (layers * directions, batch, units). `dropout` applies between layers. With `use_sequence_length` a call
+    also takes `sequence_length`, the number of valid steps of each sample.
     """
 
     def __init__(
@@ -67,6 +72,14 @@ class _RNNLayer(HybridBlock):
                         name,
                         self.params.get(name, shape=shape, init=init, dtype=dtype, allow_deferred_init=True),
                     )
+
+    def _saved_name(self, attribute: str) -> str:
+        # MXNet's files name these as the parameters of a stack of cells.
+        match = re.fullmatch(r"([lr])(\d+)_(.+)", attribute)
+        if match is None:
+            return attribute
+        side, layer, part = match.groups()
+        return f"_unfused.{layer}.{side}_cell.{part}" if self._dir == 2 else f"_unfused.{layer}.{part}"
 
     def state_info(self, batch_size: int = 0) -> list[dict[str, Any]]:
         """The "shape", "dtype" and "__layout__" of each state."""
@@ -115,6 +128,22 @@ class _RNNLayer(HybridBlock):
         )
         outputs = F.swapaxes(outputs, 0, 1) if self._layout == "NTC" else outputs
         return outputs if states is None else (outputs, last)
+
+    def _unfuse(self) -> HybridSequentialRNNCell:
+        """The same network, with the same parameters, as a stack of cells."""
+        kind: Any = {"lstm": LSTMCell, "gru": GRUCell}.get(
+            self._mode, partial(RNNCell, activation=self._mode[4:])
+        )
+        if self._projection_size:
+            kind = partial(LSTMPCell, projection_size=self._projection_size)
+        stack = HybridSequentialRNNCell(prefix=self.prefix, params=self.params)
+        with stack.name_scope():
+            for layer in range(self._num_layers):
+                if layer and self._dropout:
+                    stack.add(DropoutCell(self._dropout))
+                cells = [kind(self._hidden_size, prefix=f"{side}{layer}_") for side in "lr"[: self._dir]]
+                stack.add(BidirectionalCell(*cells) if self._dir == 2 else cells[0])
+        return stack
 
     def __repr__(self) -> str:
         parts = [f"{self._reg_params['l0_i2h_weight'].shape[1] or None} -> {self._hidden_size}", self._layout]
@@ -165,7 +194,9 @@ class RNN(_RNNLayer):
 
 
 class LSTM(_RNNLayer):
-    __doc__ = f"""Layers of `LSTMCell`, or with `projection_size` of `LSTMPCell`. `state_clip_*` bound the memory.
+    __doc__ = f"""Layers of `LSTMCell`, or with `projection_size` of `LSTMPCell`.
+
+    `state_clip_min` and `state_clip_max` bound the memory.
 
     {_RNNLayer.__doc__}"""
 

@@ -147,9 +147,10 @@ class _ResNet(nn.HybridBlock):
         thumbnail: bool = False,
         **kwargs: Any,
     ) -> None:
-        """Stages of `layers` units of the class `block`. `channels` gives the stem's width, and then each stage's.
+        """Stages of `layers` units of the class `block`.
 
-        With `thumbnail` the stem is one 3x3 convolution, which suits small images.
+        `channels` gives the stem's width, and then each stage's. With `thumbnail` the stem is one 3x3
+        convolution, which suits small images.
         """
         if len(channels) != len(layers) + 1:
             raise ValueError(

@@ -1,0 +1,39 @@
+import numpy as np
+import pytest
+
+from mxgluon import nd
+from mxgluon.gluon import loss
+from tests.support.blocks import backward, close, every_mode, floats, ready, value
+
+
+@every_mode
+def test_sdml_follows_its_formula_for_every_batch_size(mode):
+    block = ready(loss.SDMLLoss(0.3), mode)
+    for rows in 3, 5:
+        a, b = floats(rows, 2), floats(rows, 2, seed=1)
+        likelihood = np.exp(-((value(a)[:, None] - value(b)) ** 2).sum(-1))
+        labels = np.where(np.eye(rows), 0.7, 0.3 / (rows - 1))
+        close(block(a, b), (labels * np.log(labels * likelihood.sum(1, keepdims=True) / likelihood)).sum(1))
+
+
+@every_mode
+@pytest.mark.parametrize(
+    "block, pred, others, expected",
+    [
+        (loss.SigmoidBCELoss(), [[200, -200]], [[[0, 0]]], [100]),
+        (loss.SigmoidBCELoss(from_sigmoid=True), [[1, 0.5]], [[[1, 0]]], [np.log(2) / 2]),
+        (loss.SoftmaxCELoss(), [[1000, 0]], [[1]], [1000]),
+        (
+            loss.PoissonNLLLoss(compute_full=True),
+            [[0, 0]],
+            [[[0, 2]]],
+            [1 + (2 * np.log(2) - 2 + np.log(4 * np.pi) / 2) / 2],
+        ),
+        (loss.CosineEmbeddingLoss(), [[0, 0]], [[[1, 2]], [1]], [[1]]),
+    ],
+)
+def test_extreme_inputs_give_finite_losses_and_gradients(block, pred, others, expected, mode):
+    pred = nd.array(pred)
+    pred.attach_grad()
+    close(backward(ready(block, mode), pred, *map(nd.array, others)), expected)
+    assert np.isfinite(value(pred.grad)).all()

@@ -1,0 +1,63 @@
+"""The rules that have no recorded result from MXNet 1.9."""
+
+import numpy as np
+import pytest
+
+import mxgluon as mx
+from mxgluon import nd, optimizer
+from tests.support.blocks import close, floats, value
+
+
+def run(made, start, grads):
+    weight, updater = nd.array(start), optimizer.get_updater(made)
+    for grad in grads:
+        updater(0, nd.array(grad), weight)
+    return value(weight)
+
+
+@pytest.mark.parametrize("name", ["adamw", "adabelief"])
+def test_the_variants_of_adam_follow_their_formulas(name):
+    start, grads = value(floats(5)), value(floats(3, 5))
+    w, mean, spread = start, 0, 0
+    for t, g in enumerate(grads, 1):
+        g = g if name == "adamw" else g + 0.1 * w
+        mean = 0.9 * mean + 0.1 * g
+        spread = 0.999 * spread + (0.001 * g * g if name == "adamw" else 0.001 * (g - mean) ** 2 + 1e-6)
+        rate = 0.1 * np.sqrt(1 - 0.999**t) / (1 - 0.9**t)
+        w = w - rate * (mean / (np.sqrt(spread) + 1e-6) + 0.1 * w * (name == "adamw"))
+    close(run(optimizer.create(name, learning_rate=0.1, wd=0.1), start, grads), w)
+
+
+def test_sgld_adds_noise_whose_variance_is_the_rate():
+    mx.random.seed(0)
+    moved = run(optimizer.SGLD(learning_rate=0.04), np.zeros(20000), np.ones((2, 20000)))
+    assert moved.mean() == pytest.approx(-0.04, abs=0.01)
+    assert moved.var() == pytest.approx(0.08, rel=0.05)
+
+
+def test_lbsgd_steps_once_for_each_large_batch_at_a_growing_rate():
+    def made():
+        return optimizer.LBSGD(learning_rate=1, batch_scale=2, warmup_epochs=1, updates_per_epoch=4)
+
+    grads = [[1], [3], [5], [7]]
+    close([run(made(), [0], grads[:count])[0] for count in (1, 2, 3, 4)], [0, -3, -3, -15])
+
+
+def test_lars_corrects_its_momentum_and_spares_named_biases():
+    made = optimizer.LARS(momentum=0.5, learning_rate=1, param_idx2name={0: "fc_bias"})
+    weight, updater = nd.zeros(1), optimizer.get_updater(made)
+    for rate in 1, 0.1:
+        made.set_learning_rate(rate)
+        updater(0, nd.ones(1), weight)
+    close(weight, [-1 - 0.05 - 0.1])
+
+
+def test_adamax_leaves_a_weight_without_gradient_alone():
+    close(run(optimizer.Adamax(), [1], [[0]]), [1])
+
+
+def test_named_biases_do_not_decay_unless_told_to():
+    made = optimizer.SGD(learning_rate=1, wd=0.5, param_idx2name={0: "fc_bias"})
+    close(run(made, [1], [[0]]), [1])
+    made.set_wd_mult({"fc_bias": 1})
+    close(run(made, [1], [[0]]), [0.5])
