@@ -8,7 +8,15 @@ import numpy
 
 from ._core.errors import MXNetError
 
-__all__ = ["MXNetError", "integer_types", "mx_real_t", "numeric_types", "py_str", "string_types"]
+__all__ = [
+    "MXNetError",
+    "NotImplementedForSymbol",
+    "integer_types",
+    "mx_real_t",
+    "numeric_types",
+    "py_str",
+    "string_types",
+]
 
 string_types = (str,)
 integer_types = (int, numpy.integer)
@@ -20,3 +28,7 @@ NDArrayHandle = ctypes.c_void_p  # Published packages import it. Nothing here ta
 def py_str(text: bytes) -> str:
     """Decodes UTF-8."""
     return text.decode()
+
+
+class NotImplementedForSymbol(MXNetError, NotImplementedError):
+    """Something that only an array with values can do was asked of a symbol."""

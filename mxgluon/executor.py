@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -159,17 +160,29 @@ class Executor:
     def reshape(
         self, partial_shaping: bool = False, allow_up_sizing: bool = False, **shapes: Any
     ) -> Executor:
-        """An executor for inputs of other shapes, which shares the arrays whose shapes stay."""
-        wanted = dict(zip(self._names, self._symbol.infer_shape(**shapes)[0] or (), strict=False))
-        kept = [name for name, x in self.arg_dict.items() if x.shape == wanted.get(name)]
-        if not partial_shaping and (changed := self.arg_dict.keys() - {*kept, *shapes}):
-            raise ShapeError(
-                f"these shapes would also change {sorted(changed)}; allow that with partial_shaping"
-            )
-        requests = {
-            name: request for name, request in self._grad_req.items() if self.grad_dict[name] is not None
-        }
-        dtypes = {name: x.dtype for name, x in self.arg_dict.items()}
-        return self._symbol.simple_bind(
-            self._ctx, requests, dtypes, shared_arg_names=kept, shared_exec=self, **shapes
+        """An executor for inputs of other shapes, on the same memory wherever that is large enough."""
+        arguments, _, states = self._symbol.infer_shape(**shapes)
+        if arguments is None:
+            raise ShapeError(f"cannot infer all shapes from {shapes}")
+        wanted = dict(zip(self._names + self._state_names, arguments + states, strict=True))
+
+        def fitted(name: str, x: Any) -> Any:
+            if x is None or x.shape == wanted[name]:
+                return x
+            if not partial_shaping and name not in shapes:
+                raise ShapeError(
+                    f"these shapes would also change that of {name}; allow it with partial_shaping"
+                )
+            if (size := math.prod(wanted[name])) <= x.size:
+                return x.reshape(-1)[:size].reshape(wanted[name])
+            if not allow_up_sizing:
+                raise ShapeError(
+                    f"{name} would grow from {x.shape} to {wanted[name]}; allow it with allow_up_sizing"
+                )
+            return REGISTRY["_zeros"](wanted[name], dtype=x.dtype, ctx=self._ctx)
+
+        args, gradients, aux = (
+            {name: fitted(name, x) for name, x in arrays.items()}
+            for arrays in (self.arg_dict, self.grad_dict, self.aux_dict)
         )
+        return Executor(self._symbol, self._ctx, args, gradients, self._grad_req, aux)

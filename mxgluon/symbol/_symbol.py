@@ -6,7 +6,7 @@ import os
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NoReturn
 
 from .. import _native
 from .._core.engine import REGISTRY, Context, Tracer, current_context, register_flavour
@@ -24,6 +24,7 @@ from .._core.graph import DType, example
 from .._core.graph.dtype import float32
 from .._core.named import NamedNode, Output, arguments_and_states, infer, substitute, variable, walk
 from .._core.named.inference import DTYPE_FLAGS, Partial
+from ..base import NotImplementedForSymbol
 from ..executor import Executor
 from ..ndarray import NDArray
 from ..ndarray.methods import Methods
@@ -143,6 +144,13 @@ class Symbol(Methods, Tracer):
     def __iter__(self) -> Iterator[Any]:
         return map(self.__getitem__, range(len(self)))
 
+    def __bool__(self) -> NoReturn:
+        if self._tracing is None:
+            raise NotImplementedForSymbol(
+                "a symbol has no value to branch on; use sym.contrib.cond, or `is None`"
+            )
+        self._no_value()
+
     def __repr__(self) -> str:
         if self._tracing is not None:
             return f"<Symbol {self._value}>"
@@ -196,7 +204,8 @@ class Symbol(Methods, Tracer):
 
     def attr(self, key: str) -> str | None:
         """One of the last node's settings or annotations, as text."""
-        return self.list_attr().get(key)
+        attributes = self.list_attr()
+        return attributes.get(key, attributes.get(f"__{key}__"))
 
     def list_attr(self, recursive: bool = False) -> dict[str, str]:
         """The last node's settings and annotations, as text."""

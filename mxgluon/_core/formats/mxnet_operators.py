@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,6 +19,31 @@ _MIRRORED = {
     "greater": "lesser",
     "greater_equal": "lesser_equal",
 }
+
+
+def _unusual_window(given: Mapping[str, Any]) -> bool:
+    """Channels last, which MXNet has only on a GPU, or one number for several axes."""
+    lone = any(isinstance(given.get(key), int) for key in ("kernel", "stride", "pad", "dilate", "adj"))
+    return lone or str(given.get("layout")).endswith("C")
+
+
+# The calls, as their bodies get them, that our operators take and MXNet's of the same name do not.
+_EXTENSIONS: dict[str, Callable[[Mapping[str, Any]], Any]] = {
+    **dict.fromkeys(["Convolution", "Deconvolution", "Pooling"], _unusual_window),
+    **dict.fromkeys(
+        ["_image_flip_left_right", "_image_flip_top_bottom"], lambda given: given["data"].ndim != 3
+    ),
+    "Activation": lambda given: given["act_type"] not in ("relu", "sigmoid", "softrelu", "softsign", "tanh"),
+    "GroupNorm": lambda given: given["gamma"].size != given.get("num_groups", 1),
+    "transpose": lambda given: (
+        isinstance(axes := given.get("axes"), (tuple, list)) and min(axes, default=0) < 0
+    ),
+    "_contrib_BatchNormWithReLU": lambda given: True,
+}
+
+
+def is_extension(stored: Stored, arguments: Mapping[str, Any]) -> bool:
+    return stored.name in _EXTENSIONS and bool(_EXTENSIONS[stored.name](arguments))
 
 
 class Stored(NamedTuple):

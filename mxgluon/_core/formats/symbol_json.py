@@ -47,7 +47,7 @@ def _read_call(entry: dict[str, Any], op: Op, inputs: list[Output]) -> NamedNode
         elif key.startswith("__") or key.endswith(BARE_ANNOTATIONS):
             annotations[key] = text
         elif extras:
-            settings.setdefault(extras, {})[key] = text
+            settings.setdefault(extras, {})[key] = parse(text, str(parameters[extras].annotation))
         elif key not in _UNUSED:
             raise MXNetError(f"{op_name} has no attribute {key}")
     if in_order := not annotations.pop("__inputs_in_attrs__", None):
@@ -168,7 +168,11 @@ def _write_graph(outputs: Sequence[Output]) -> dict[str, Any]:
     entries, rows = [], [0]
     for node in nodes:
         entry: dict[str, Any] = {"op": node.op_name, "name": node.name}
-        if attributes := stored_attributes(node):
+        # MXNet takes any other key of an operator for a setting.
+        bare = [key for key in node.annotations if node.op is not None and not key.startswith("__")]
+        if attributes := {
+            f"__{key}__" if key in bare else key: x for key, x in stored_attributes(node).items()
+        }:
             entry["attrs"] = dict(sorted(attributes.items()))
         entry["inputs"] = [[positions[x.node], x.index, 0] for x in node.inputs]
         if node.op_name in control.OPERATORS:

@@ -7,6 +7,7 @@ pairs with no common divisor. Products are not multiplied out, so a reshape can 
 
 from __future__ import annotations
 
+import bisect
 import math
 import numbers
 import operator
@@ -80,6 +81,8 @@ def _add(a: Size, b: Size) -> Size:
 
 
 def _mul(a: Size, b: Size) -> Size:
+    if type(b) is int and b == 1:
+        return a
     (first, left), (second, right) = _factors(a), _factors(b)
     return _from_factors(first * second, left + right)
 
@@ -240,3 +243,24 @@ def same(a: Size, b: Size) -> bool:
 def same_shape(a: Sequence[Size], b: Sequence[Size]) -> bool:
     """`same` for each axis."""
     return a is b or (len(a) == len(b) and all(map(same, a, b)))
+
+
+def solve(size: Size, target: int) -> tuple[int, int] | None:
+    """For a size that grows with one symbol: that symbol's serial number, and its least value that gives `target`."""
+    symbols: set[int] = set()
+
+    def at(x: Any, value: int) -> Any:
+        if isinstance(x, tuple):
+            return x[0] * at(x[1], value)
+        if not isinstance(x, Dim):
+            return x
+        if x.op == "symbol":
+            symbols.add(x.serial)
+            return value
+        parts = [at(arg, value) for arg in x.args]
+        return (
+            sum(parts) if x.op == "sum" else math.prod(parts) if x.op == "product" else _REBUILD[x.op](*parts)
+        )
+
+    value = bisect.bisect_left(range(1, 1 << 40), target, key=lambda value: at(size, value)) + 1
+    return (symbols.pop(), value) if at(size, value) == target and len(symbols) == 1 else None

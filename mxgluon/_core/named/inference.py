@@ -16,8 +16,9 @@ from ..engine import Tracer, Tracing
 from ..engine.context import Context
 from ..engine.tracing import tracing_as
 from ..errors import MXNetError, ShapeError
-from ..graph import Dim, DType, Value, known
-from ..graph.dtype import ALL, float32
+from ..graph import Dim, DType, Value, example, known
+from ..graph.dim import solve
+from ..graph.dtype import ALL, float32, int64
 from .graph import NamedNode, Output, walk
 from .interface import call, with_defaults
 
@@ -25,6 +26,7 @@ Partial = tuple[int | None, ...]
 # MXNet's numbers for the dtypes, in the order of `ALL`.
 DTYPE_FLAGS = dict(zip(ALL, (0, 1, 2, 12, 5, 3, 4, 6, 7), strict=True))
 _FAILURES = (MXNetError, ValueError, TypeError, IndexError, ZeroDivisionError)
+_EXAMPLE = 5040  # for an unknown size: large, and with many divisors
 # These keep their statistics, scales and shifts in float32 beside half-precision data.
 _WIDE_WEIGHTS = ("BatchNorm", "_contrib_SyncBatchNorm")
 
@@ -74,6 +76,7 @@ class _Solver:
         self.shapes: dict[Output, Partial] = {}
         self.dtypes: dict[Output, DType] = {}
         self.changed = False
+        self._done: set[NamedNode] = set()
         self._namesakes: dict[str, list[Output]] = {}
         for node in nodes:
             if node.op is None:
@@ -91,24 +94,70 @@ class _Solver:
             dict.fromkeys(self._namesakes[output.name] if output.node.op is None else [output], merged)
         )
 
-    def _stand_in(self, tracing: Tracing, output: Output, shape: Partial | None) -> Any:
+    def _stand_in(self, tracing: Tracing, output: Output, shape: Partial | None, like: Partial = ()) -> Any:
+        """An unknown size is traced as a symbol, whose example is the size of `like` there, if it has one."""
         if shape is None:
             return None
-        # An unknown size is traced as a large one with many divisors; what depends on it stays unknown.
-        sizes = tuple(tracing.dim((len(tracing.sizes), 0), 5040) if size is None else size for size in shape)
+        examples = like if len(like) == len(shape) else (None,) * len(shape)
+        sizes = tuple(
+            tracing.dim((len(tracing.sizes), 0), example or _EXAMPLE) if size is None else size
+            for size, example in zip(shape, examples, strict=True)
+        )
         return Tracer._of(tracing, Value(sizes, self.dtypes.get(output, float32)))
 
-    def _expand(self, node: NamedNode, shapes: Mapping[Output, Partial]) -> list[tuple[Partial, DType]]:
+    def _expand(
+        self, node: NamedNode, shapes: Mapping[Output, Partial], like: Partial = ()
+    ) -> tuple[list[Any], list[Any]]:
+        """Tracers for the node's inputs, and for its results."""
         assert node.op is not None
         with _scratch_trace() as tracing, tracing.block(node.name, "Symbol"):
-            results = call(node.op, node.bound(lambda x: self._stand_in(tracing, x, shapes.get(x))))
-        return [(_partial(y.shape), y._dtype) for y in results]
+            inputs = {x: self._stand_in(tracing, x, shapes[x], like) for x in node.inputs}
+            results = call(node.op, node.bound(inputs.__getitem__))
+        if any(
+            known(size) is not size and example(size) == _EXAMPLE == _partial([size])[0]
+            for x in inputs.values()
+            for size in x._value.shape
+        ):
+            raise ShapeError("the operator needs a size that is not known")
+        return list(inputs.values()), results
+
+    def _complete_inputs(self, node: NamedNode) -> None:
+        """Learns the unknown sizes that the node ties to another input's, or that a known size of a result needs."""
+        inputs = list(dict.fromkeys(node.inputs))
+        if any(x not in self.shapes for x in inputs):
+            return
+        rank = len(self.shapes[inputs[0]])
+        columns = zip(*(self.shapes[x] for x in inputs if len(self.shapes[x]) == rank), strict=True)
+        for like in tuple(max(filter(None, column), default=None) for column in columns), ():
+            try:
+                tracers, results = self._expand(node, self.shapes, like)
+            except _FAILURES:
+                continue
+            pairs = [
+                (y.shape, self.shapes[output])
+                for y, output in zip(results, node.results(), strict=False)
+                if output in self.shapes
+            ]
+            solved = dict(
+                found
+                for got, want in pairs
+                for a, b in zip(got, want, strict=True)
+                if b is not None and (found := solve(a, b))
+            )
+            for x, tracer in zip(inputs, tracers, strict=True):
+                self.learn(
+                    x,
+                    tuple(
+                        solved.get(size.serial) if isinstance(size, Dim) else size for size in tracer.shape
+                    ),
+                )
+            return
 
     def _keeps_shape(self, node: NamedNode, rank: int) -> bool:
         try:
             probes = tuple(range(2, rank + 2)), tuple(range(rank + 9, 9, -1))
             return all(
-                self._expand(node, dict.fromkeys(node.inputs, shape))[0][0] == shape for shape in probes
+                self._expand(node, dict.fromkeys(node.inputs, shape))[1][0].shape == shape for shape in probes
             )
         except _FAILURES:
             return False
@@ -136,6 +185,10 @@ class _Solver:
         stated = None if stated is None else DType.of(stated)
         if node.op_name == "Embedding":  # Its indices say nothing of the table.
             inputs, stated = inputs[1:], self.dtypes.setdefault(inputs[1], stated or float32)
+        elif node.op_name in ("shape_array", "size_array"):
+            inputs, stated = [], int64
+        elif node.op_name == "where":
+            inputs = inputs[1:]
         first = next(
             (self.dtypes[x] for x in (*inputs, *node.results()[: stated is None]) if x in self.dtypes), None
         )
@@ -158,16 +211,19 @@ class _Solver:
         self.spread_dtypes(node)
         if any(x not in self.shapes for x in inputs):
             return False
-        whole = all(_is_whole(self.shapes[x]) for x in inputs)
+        # Until a node is done, the dtypes of its results are guesses.
+        whole = all(_is_whole(self.shapes[x]) and (x.node.op is None or x.node in self._done) for x in inputs)
         try:
-            results = self._expand(node, self.shapes)
+            results = self._expand(node, self.shapes)[1]
         except _FAILURES:
             if whole:
                 raise
             return False
-        for y, (shape, dtype) in zip(node.results(), results, strict=False):
-            self.learn(y, shape)
-            self.dtypes[y] = dtype
+        for y, tracer in zip(node.results(), results, strict=False):
+            self.learn(y, _partial(tracer.shape))
+            self.dtypes[y] = tracer._dtype
+        if whole:
+            self._done.add(node)
         return whole
 
     def backwards(self, node: NamedNode, assume: bool) -> None:
@@ -178,11 +234,18 @@ class _Solver:
             _is_whole(self.shapes.get(x)) for x in inputs
         ):
             return
+        self._complete_inputs(node)
         members = [*inputs, Output(node)]
         found = [self.shapes[x] for x in members if x in self.shapes]
-        if found and len({*map(len, found)}) == 1 and self._keeps_shape(node, len(found[0])):
+        if (
+            len({*map(len, found)}) == 1
+            and not (node.op and node.op.weights)
+            and self._keeps_shape(node, len(found[0]))
+        ):
             for member in members:
-                for shape in found if not broadcasts else found[: member not in self.shapes]:
+                for shape in (
+                    found[:1] if broadcasts and member not in self.shapes else () if broadcasts else found
+                ):
                     self.learn(member, shape)
 
     def solve(self) -> None:

@@ -19,17 +19,20 @@ _WANTED: dict[str, Callable[[Settings], Any]] = {
     "label": lambda s: True,
     "gamma": lambda s: s.get("act_type", "prelu") == "prelu",
     "state": lambda s: True,
-    "weight": lambda s: s.get("sample_type") == "bilinear",
     "state_cell": lambda s: s["mode"] == "lstm",
-    "sequence_length": lambda s: s["use_sequence_length"],
+    "sequence_length": lambda s: s.get("use_sequence_length"),
     "length": lambda s: s.get("use_length"),
     "data_lengths": lambda s: s["use_data_lengths"],
     "label_lengths": lambda s: s["use_label_lengths"],
 }
+RESULT_COUNT = "__num_outputs__"  # an annotation, for where the settings do not tell
+_MAX_RESULTS = 1 << 16
 _FIRST_VALUES = {"moving_mean": '["zero", {}]', "moving_var": '["one", {}]'}
 
 
 def _numbered(count: int) -> Sequence[str]:
+    if not 0 < count <= _MAX_RESULTS:
+        raise MXNetError(f"expected between 1 and {_MAX_RESULTS} outputs, but got {count}")
     return ("output",) if count == 1 else [f"output{i}" for i in range(count)]
 
 
@@ -61,6 +64,8 @@ _RESULTS: dict[str, Callable[[Settings], int | Sequence[str]]] = {
     **dict.fromkeys(
         [
             "moments",
+            "_histogram",
+            "_np_histogram",
             "_linalg_syevd",
             "_linalg_gelqf",
             "_linalg_slogdet",
@@ -74,6 +79,11 @@ _RESULTS: dict[str, Callable[[Settings], int | Sequence[str]]] = {
     ),
     "_contrib_MultiBoxTarget": lambda s: ("loc_target", "loc_mask", "cls_target"),
     "_np_linalg_svd": lambda s: 3,
+    **dict.fromkeys(
+        [f"multi{mp}_sgd{mom}_update" for mp in ("", "_mp") for mom in ("", "_mom")],
+        lambda s: s["num_weights"],
+    ),
+    "amp_multicast": lambda s: len(s["data"]),
     "topk": lambda s: 1 + (s["ret_typ"] == "both"),
     "_sample_multinomial": lambda s: 1 + bool(s["get_prob"]),
 }
@@ -103,6 +113,8 @@ def with_defaults(op: Op, given: Settings) -> dict[str, Any]:
 def _is_wanted(parameter: inspect.Parameter, settings: Settings) -> bool:
     if parameter.default is parameter.empty:
         return True
+    if parameter.name == "weight":
+        return settings.get("sample_type") == "bilinear"
     return parameter.name in _WANTED and bool(_WANTED[parameter.name](settings))
 
 
@@ -150,14 +162,17 @@ def apply(
         ):
             raise TypeError(f"{op_name} needs the argument {key}")
     ordered = {key: arguments[key] for key in op.signature.parameters if key in arguments}
-    return NamedNode(name, op, op_name, ordered, _result_names(op, settings), dict(annotations or {}))
+    notes = dict(annotations or {})
+    results = _numbered(int(notes[RESULT_COUNT])) if RESULT_COUNT in notes else _result_names(op, settings)
+    return NamedNode(name, op, op_name, ordered, results, notes)
 
 
 def call(op: Op, arguments: Settings, **common: Any) -> list[Any]:
     """Calls an operator with arguments by parameter name, and lists its results."""
-    bound = inspect.BoundArguments(op.signature, dict(arguments))  # type: ignore[arg-type]
-    if any(x.kind is x.VAR_POSITIONAL for x in op.signature.parameters.values()):
-        bound.apply_defaults()
+    parameters = list(op.signature.parameters.values())
+    variadic = next((i for i, x in enumerate(parameters) if x.kind is x.VAR_POSITIONAL), 0)
+    leading = {x.name: x.default for x in parameters[:variadic]}  # These can only be given by position.
+    bound = inspect.BoundArguments(op.signature, {**leading, **arguments})  # type: ignore[arg-type]
     return leaves(op(*bound.args, **bound.kwargs, **common))
 
 

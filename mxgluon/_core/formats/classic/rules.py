@@ -266,7 +266,9 @@ RULES: dict[p.Primitive, Rule] = {
     p.broadcast_p: lambda write, node: _spread(write, node.inputs[0], node.attrs["shape"]),
     p.slice_p: _slice,
     p.update_slice_p: _update_slice,
-    p.concat_p: _with("Concat", lambda axis: {"dim": axis}),
+    p.concat_p: lambda write, node: write(
+        "Concat", *(write.get(x) for x in node.inputs if not same(x.size, 0)), dim=node.attrs["axis"]
+    ),
     p.gather_p: _gather,
     p.reduce_p: lambda write, node: write(
         node.attrs["kind"], write.get(node.inputs[0]), axis=node.attrs["axes"], keepdims=True

@@ -60,8 +60,8 @@ def reshaped(write: Writer, x: Output, old: Shape, new: Shape) -> Output:
 
 def broadcasted(write: Writer, x: Output, old: Shape, new: Shape) -> Output:
     padded = (*[1] * (len(new) - len(old)), *old)
-    if len(padded) > max(len(old), 1):
-        x = write("Reshape", x, shape=(*[1] * (len(padded) - max(len(old), 1)), -2))
+    for _ in range(len(new) - max(len(old), 1)):
+        x = write("expand_dims", x, axis=0)
     for axis, (have, size) in enumerate(zip(padded, map(known, new), strict=True)):
         if same(have, size) or not same(have, 1):
             continue

@@ -15,8 +15,8 @@ from ...engine import Op, leaves, map_leaves
 from ...graph import Dim, Expression, Graph, Node, Value, emitting, known
 from ...graph.dtype import boolean
 from ...named import Output, apply
-from ...named.interface import array_parameters, is_input, missing_inputs
-from ..mxnet_operators import as_mxnet_takes_it, count_of_inputs, operator, stored_form
+from ...named.interface import RESULT_COUNT, array_parameters, is_input, missing_inputs
+from ..mxnet_operators import as_mxnet_takes_it, count_of_inputs, is_extension, operator, stored_form
 from .rules import RULES, Inexpressible, recurrent_layers
 
 
@@ -28,7 +28,15 @@ class _Call(NamedTuple):
     marks: list[Value]  # as the trace went on with them
 
 
+def _depends_on_data(x: Any) -> bool:
+    if isinstance(x, Expression):
+        return x.args[0] == -2 if x.op == "symbol" else _depends_on_data(x.args)
+    return isinstance(x, tuple) and any(map(_depends_on_data, x))
+
+
 def _fixed(leaf: Any) -> Any:
+    if _depends_on_data(leaf):
+        raise Inexpressible("a setting that depends on data")
     return leaf.fix() if isinstance(leaf, Expression) else leaf
 
 
@@ -135,8 +143,11 @@ class Writer:
                 "will load this file",
                 stacklevel=2,
             )
+            # Outside a trace nothing tells how many results such a call has, so the file says.
+            count = {RESULT_COUNT: str(len(call.marks))}
+            settings = map_leaves(_fixed, arguments)
             results = apply(
-                call.op, call.op.name, self.unique(call.name), map_leaves(_fixed, arguments), complete=False
+                call.op, call.op.name, self.unique(call.name), settings, count, complete=False
             ).results()
         self._scope = outer
         for mark, output in zip(call.marks, results, strict=False):
@@ -151,6 +162,7 @@ class Writer:
         values = [x for x in leaves(call.arguments) if isinstance(x, Value)]
         if (
             stored is None
+            or is_extension(stored, call.arguments)
             or any(x.dtype is boolean for x in values + call.results)
             or not all(x.ndim for x in values)
         ):
