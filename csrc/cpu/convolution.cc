@@ -29,7 +29,7 @@ template <class T>
 void gather_patches(const Convolution& problem, const T* input, Range pixels, Range part, T* to,
                     int64_t stride) {
   if (part.size() == 0) return;
-  const auto& [deep, high, wide] = problem.axes;
+  const WindowAxis &high = problem.axes[1], &wide = problem.axes[2];
   const int64_t channels = problem.in_channels, pixel_stride = problem.input_pixel_stride();
   const int64_t line = wide.taps * channels;
   const auto copy_matrix = gemm_loops<T>().copy_matrix;

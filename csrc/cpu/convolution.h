@@ -112,7 +112,10 @@ class PreparedConvolution : public Kernel {
   void reserve(const std::string& format, int64_t weights, int64_t working_bytes) {
     (problem_.constant_weights ? packed_bytes : weights_in_scratch_) = round_up(weights * sizeof(T), 64);
     scratch_bytes = weights_in_scratch_ + working_bytes;
-    if (packed_bytes > 0) packed_format = format;
+    if (packed_bytes == 0) return;
+    // Which taps a gradient's phase takes can depend on the size of the image.
+    packed_format = format + " from " + std::to_string(problem_.weight_offset);
+    for (const WindowAxis& axis : problem_.axes) packed_format.append(" ").append(std::to_string(axis.taps));
   }
 
   const Convolution problem_;

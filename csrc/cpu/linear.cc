@@ -136,8 +136,7 @@ class Phases final : public Kernel {
   void add(KernelPtr phase) {
     implementation = phase->implementation;
     scratch_bytes = std::max(scratch_bytes, phase->scratch_bytes);
-    if (phase->packed_bytes > 0)
-      packed_format += std::to_string(phases_.size()) + ":" + phase->packed_format + " ";
+    if (phase->packed_bytes > 0) packed_format += phase->packed_format + ";";
     packed_bytes += phase->packed_bytes;
     phases_.push_back(std::move(phase));
   }

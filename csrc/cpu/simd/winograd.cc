@@ -66,18 +66,19 @@ struct TileOfFour {
   }
 };
 
+template <class Formula>
+struct Lengths;
 template <int In, int Out>
-constexpr Line<In> sizes_in(Line<Out> (*)(const Vec (&)[In]));
-template <int In, int Out>
-constexpr Line<Out> sizes_out(Line<Out> (*)(const Vec (&)[In]));
+struct Lengths<Line<Out> (*)(const Vec (&)[In])> {
+  static constexpr int in = In, out = Out;
+};
 
 // Which side is an image, and so has edges.
 enum class Edges { none, from, to };
 
 template <auto Formula, Edges Bounded>
 void transform(const SquareTransform& job) {
-  constexpr int kIn = sizeof(sizes_in(Formula)) / sizeof(Vec),
-                kOut = sizeof(sizes_out(Formula)) / sizeof(Vec);
+  constexpr int kIn = Lengths<decltype(Formula)>::in, kOut = Lengths<decltype(Formula)>::out;
   const Square in = job.from_cells, out = job.to_cells;
   const int rows = out.bottom < kOut ? out.bottom : kOut, columns = out.right < kOut ? out.right : kOut;
   const float *const from = job.from, *const residual = job.residual;

@@ -238,6 +238,29 @@ def test_results_repeat_bit_for_bit_across_calls_and_calling_threads(name):
                 np.testing.assert_array_equal(repeat.result(), first)
 
 
+@pytest.mark.parametrize("stride", [1, 2])
+def test_one_trace_keeps_apart_the_packed_weights_of_different_sizes(stride):
+    def case(size):
+        shapes = (2, 32, *size), (32, 32, 3, 3)
+        return Convolution(
+            np.random.default_rng(0), "float32", *shapes, strides=(stride,) * 2, **padded_by(1)
+        )
+
+    first = case((3, 3))
+
+    def body(x, dy, w):
+        w = w * 2  # computed ahead of the call, and then needed only for packing
+        return p.conv(x, w, **first.geometry), p.conv_grad_data(dy, w, size=x.shape[2:], **first.geometry)
+
+    compiled = Compiled(body, [], [first.w])
+    for size in (3, 3), (1, 2), (2, 1), (24, 20), (6, 6), (3, 3):
+        each = case(size)
+        results = compiled.function(mx.nd.array(each.x), mx.nd.array(each.dy))
+        for result, (separate, _) in zip(results, each.passes(constant=True)):
+            separate.parameters[0][:] = 2 * first.w
+            assert_close(result.asnumpy(), separate(), size)
+
+
 @pytest.mark.parametrize("workers", [1, 3])
 def test_winograd_is_within_its_error_bound_at_every_edge(workers):
     random = np.random.default_rng(5)
