@@ -10,7 +10,7 @@ from ..engine import op
 from ..errors import ShapeError
 from ..graph import Size, Value
 from ..graph.dtype import int64
-from .arguments import as_tuple, as_value, require
+from .arguments import as_value, require
 from .boxes import (
     best_first,
     column,
@@ -42,8 +42,9 @@ def MultiBoxPrior(
     and `offsets` are (y, x); steps that are not positive spread the pixels over the whole image.
     """
     check_rank("data", data, 4)
-    sizes, ratios, dtype = as_tuple(sizes), as_tuple(ratios), p.float_dtype(data).wide
-    require(sizes and ratios, f"expected at least one size and one ratio, but got {sizes} and {ratios}")
+    dtype = p.float_dtype(data).wide
+    scales, aspects = (p.along(as_value(numbers, dtype), 0, 2) for numbers in (sizes, ratios))
+    require(scales.size > 0 and aspects.size > 0, "expected at least one size and one ratio")
     require(
         len(steps) == len(offsets) == 2, f"expected two steps and two offsets, but got {steps} and {offsets}"
     )
@@ -54,8 +55,9 @@ def MultiBoxPrior(
         )
         for i, n in enumerate((height, width))
     )
-    size = widened(as_value([*sizes, *[sizes[0]] * (len(ratios) - 1)], dtype)) / 2
-    stretch = widened(p.sqrt(as_value([*[ratios[0]] * len(sizes), *ratios[1:]], dtype)))
+    beyond_sizes = p.iota(scales.size + aspects.size - 1) - (scales.size - 1)
+    size = p.gather(scales, p.where(beyond_sizes > 0, 0, p.iota(beyond_sizes.size))) / 2
+    stretch = p.sqrt(p.gather(aspects, p.relu(beyond_sizes)))
     across, down, shape = size * stretch * height / width, size / stretch, (height, width, size.shape[0], 1)
     boxes = p.concat([p.broadcast(edge, shape) for edge in (x - across, y - down, x + across, y + down)], 3)
     boxes = p.reshape(boxes, (1, height * width * size.shape[0], 4))

@@ -240,10 +240,17 @@ def random_color_jitter(
     )
     changes: list[Any] = [(change, rest - by, rest + by) for change, rest, by in amounts if by > 0]
     order = p.argsort(uniform((len(changes),), float32), 0)
-    for turn in range(len(changes)):
-        for i, result in enumerate([_adjusted(data, *change) for change in changes]):
-            data = p.where(p.eq(p.narrow(order, 0, turn, 1), i), result, data)
-    return data
+
+    def adjusted_if(chosen: Value, x: Value, change: Any) -> Value:
+        return p.cond(chosen, lambda: [_adjusted(x, *change)], lambda: [x])[0]
+
+    def step(state: Sequence[Value], row: Sequence[Value]) -> tuple[list[Value], list[Value]]:
+        (x,) = state
+        for i, change in enumerate(changes):
+            x = adjusted_if(p.eq(row[0], i), x, change)
+        return [x], []
+
+    return p.scan(step, [data], [order])[0][0]
 
 
 def _lit(data: Value, alpha: Value) -> Value:

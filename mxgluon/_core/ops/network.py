@@ -69,7 +69,7 @@ def FullyConnected(
 def _is_channels_last(data: Any, layout: str | None) -> bool:
     check_rank("data", data, *_LAYOUTS)
     first, last = _LAYOUTS[data.ndim]
-    return choice(f"the layout of the data {data.shape}", layout, (None, first, last)) == last
+    return choice("layout", layout, (None, first, last)) == last
 
 
 def _kernel(data: Any, kernel: Any) -> tuple[int, ...]:

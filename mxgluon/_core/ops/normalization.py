@@ -213,6 +213,6 @@ def LRN(data: Value, alpha: float = 1e-4, beta: float = 0.75, knorm: float = 2.0
     if nsize < 1 or nsize % 2 == 0:
         raise ArgumentError(f"expected an odd, positive nsize, but got {nsize}")
     x, margin = _wide(data), p.replaced([0] * data.ndim, 1, nsize // 2)
-    squares = p.pad(x * x, margin, margin)
-    first, *others = (p.narrow(squares, 1, offset, x.shape[1]) for offset in range(nsize))
-    return p.cast(x * (knorm + sum(others, first) * (alpha / nsize)) ** -beta, data.dtype)
+    padded = p.pad(x * x, margin, margin)
+    squares = p.total(p.narrow(padded, 1, offset, x.shape[1]) for offset in range(nsize))
+    return p.cast(x * p.exp(p.log(knorm + squares * (alpha / nsize)) * -beta), data.dtype)

@@ -12,7 +12,7 @@ import numpy
 from .. import primitives as p
 from ..engine import op
 from ..errors import ShapeError
-from ..graph import DType, Shape, Size, Value, larger, product
+from ..graph import Dim, DType, Shape, Size, Value, larger, product
 from .arguments import ArgumentError, arrays_of, as_tuple, choice, require, shape_of
 from .network import Deconvolution, Ints, add_bias, convolution_weights, window_geometry
 from .settings import check_rank, check_shape, per_axis
@@ -95,11 +95,10 @@ def BilinearResize2D(
     "to_odd_down" and "to_odd_up" move each size by at most one.
     """
     check_rank("data", data, 4)
+    wanted = [n if isinstance(n, Dim) else int(n) for n in (height, width)]
     old, scales = data.shape[2:], (scale_height, scale_width)
     if choice("mode", mode, ("size", "like", "odd_scale", *_PARITY_MODES)) == "size":
-        size = [
-            new if s is None else _scaled(n, s) for n, s, new in zip(old, scales, shape_of((height, width)))
-        ]
+        size = [new if s is None else _scaled(n, s) for n, s, new in zip(old, scales, wanted)]
     elif mode == "like":
         if like is None:
             raise ArgumentError("the mode 'like' needs a second array, but none was given")

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from .. import primitives as p
-from ..engine import Op, op
+from ..engine import REGISTRY, Op, op
 from ..graph import Value
 from ..graph.dtype import float32
 from .arguments import arrays_of, as_tuple, as_value, require
@@ -391,15 +391,24 @@ def multi_sum_sq(*data: Value, num_arrays: int | None = None) -> Value:
     return as_value(sums, float32)
 
 
-@op
-def multi_all_finite(*data: Value, num_arrays: int = 1, init_output: bool = True) -> Value:
-    """1 if every element of every array is finite, and otherwise 0."""
-    require(init_output, "init_output=False is not supported: multiply the results of separate calls instead")
+class _ReadsOut(Op):
+    """An operator whose body also gets the array that it is to overwrite, as `so_far`."""
+
+    def _expand(self, *args: Any, **kwargs: Any) -> Any:
+        return super()._expand(*args, **kwargs, so_far=kwargs.get("out"))
+
+
+def multi_all_finite(
+    *data: Value, num_arrays: int = 1, init_output: bool = True, so_far: Value | None = None
+) -> Value:
+    """1 if every element of every array is finite, else 0. Without `init_output`, a 0 in `out` stays."""
     faults = p.total(p.reduce(p.cast(p.ne(x - x, 0), float32), "sum") for x in arrays_of(data))
-    return p.reshape(p.cast(p.eq(faults, 0), float32), (1,))
+    return p.where(p.eq(faults, 0), p.full((1,), 1, float32) if init_output or so_far is None else so_far, 0)
 
 
-@op
-def all_finite(data: Value, init_output: bool = True) -> Value:
-    """1 if every element is finite, and otherwise 0."""
-    return multi_all_finite.body(data, init_output=init_output)
+def all_finite(data: Value, init_output: bool = True, so_far: Value | None = None) -> Value:
+    """1 if every element is finite, else 0. Without `init_output`, a 0 in `out` stays."""
+    return multi_all_finite(data, init_output=init_output, so_far=so_far)
+
+
+REGISTRY.update({body.__name__: _ReadsOut(body, body.__name__) for body in (all_finite, multi_all_finite)})

@@ -111,3 +111,11 @@ def test_detectors_take_empty_inputs():
     assert nd.contrib.ROIAlign(image, none, (2, 2), 1.0).shape == (0, 2, 2, 2)
     assert nd.ROIPooling(image, none, (2, 2), 1.0).shape == (0, 2, 2, 2)
     assert nd.contrib.box_nms(none, coord_start=1, score_index=0).shape == (0, 5)
+
+
+def test_finiteness_accumulates_in_its_output():
+    verdict, seen = ones(1), []
+    for x in ones(2), ones(2) / 0, ones(2):
+        seen.append(nd.multi_all_finite(x, init_output=False, out=verdict).asscalar())
+    assert seen == [1, 0, 0]
+    assert nd.all_finite(ones(2), out=verdict).asscalar() == 1

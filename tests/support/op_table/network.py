@@ -9,6 +9,13 @@ def convolve_channels_last(x, weight):
     return numpy.einsum("nhwcij,oijc->nhwo", windows, weight)
 
 
+def deconvolve_with_gaps(x, weight):
+    y = numpy.zeros((1, 2, 9))
+    for tap in 0, 1:
+        y[:, :, 2 * tap :: 3] += numpy.einsum("ncw,co->now", x, weight[:, :, tap])
+    return y
+
+
 def check_dropout(y):
     assert set(numpy.unique(y)) == {0, 4}
     assert abs(y.mean() - 1) < 0.35
@@ -69,6 +76,12 @@ CASES = [
         "Deconvolution",
         [floats(1, 1, 3, 3), floats(1, 1, 3, 3)],
         dict(kernel=(3, 3), num_filter=1, stride=(2, 2), target_shape=(4, 5)),
+    ),
+    Case(
+        "Deconvolution",
+        [floats(1, 2, 3), floats(2, 2, 2)],
+        dict(kernel=(2,), num_filter=2, stride=(3,), dilate=(2,)),
+        deconvolve_with_gaps,
     ),
     pooling((1, 2, 4, 5), kernel=(3, 3), stride=(2, 2), pad=(1, 1)),
     pooling(
