@@ -121,7 +121,7 @@ class Executor:
         results, variables = self._recorded
         if isinstance(out_grads, Mapping):
             out_grads = [out_grads.get(name) for name in self._symbol.list_outputs()]
-        given = [out_grads] if isinstance(out_grads, Array) else list(out_grads or ())
+        given: list[Any] = [out_grads] if isinstance(out_grads, Array) else list(out_grads or ())
         if len(given) > len(results):
             raise ValueError(f"expected at most {len(results)} gradients of outputs, but got {len(given)}")
         pairs = [

@@ -1,4 +1,6 @@
-"""Checkpoints: a symbol file, `prefix-symbol.json`, and for each epoch a file of arrays, `prefix-0000.params`."""
+"""Checkpoints: a symbol file, `prefix-symbol.json`, and for each epoch a file of arrays,
+`prefix-0000.params`.
+"""
 
 from __future__ import annotations
 

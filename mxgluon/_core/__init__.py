@@ -5,8 +5,8 @@ import os
 
 
 def _load_extension() -> None:
-    # libgomp reads this once, when it loads. By default an idle thread spins for milliseconds, and beside a busy
-    # process every parallel region then waits for one that has lost its core.
+    # libgomp reads this once, when it loads. By default an idle thread spins for milliseconds, and beside a
+    # busy process every parallel region then waits for one that has lost its core.
     tuned = "GOMP_SPINCOUNT" not in os.environ and "OMP_WAIT_POLICY" not in os.environ
     if tuned:
         os.environ["GOMP_SPINCOUNT"] = "10000"

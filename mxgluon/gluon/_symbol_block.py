@@ -65,6 +65,10 @@ class SymbolBlock(HybridBlock):
             self._params[node.name] = self._reg_params[node.name] = parameter
         self.hybridize()
 
+    def _saved_name(self, attribute: str) -> str:
+        # What all the names share was numbered by the process that built the graph.
+        return attribute.removeprefix(os.path.commonprefix(list(self._reg_params))) or attribute
+
     @staticmethod
     def imports(
         symbol_file: Path,
@@ -153,7 +157,9 @@ class SymbolBlock(HybridBlock):
         return map_leaves(lambda _: next(remaining), self._structure)
 
     def _replay(self, feed: dict[str, Any], numpy: bool) -> list[Any]:
-        """Runs the operators in the mode that the graph was written for, and gives arrays of the caller's kind."""
+        """Runs the operators in the mode that the graph was written for, and gives arrays of the caller's
+        kind.
+        """
 
         def as_kind(x: Any, numpy_style: bool) -> Any:
             return x.as_np_ndarray() if numpy_style else x.as_nd_ndarray()

@@ -12,7 +12,8 @@ __all__ = ["cond", "foreach", "while_loop"]
 
 
 def foreach(body: Callable[[Any, Any], Any], data: Any, init_states: Any, name: str = "foreach") -> Any:
-    """Runs `outputs, states = body(row, states)` for each row of `data`. Gives the outputs stacked, and the last states.
+    """Runs `outputs, states = body(row, states)` for each row of `data`. Gives the outputs stacked, and the
+    last states.
 
     Each may be an array or a nested list of arrays. When hybridized, the states keep their shapes and dtypes.
     """
@@ -28,8 +29,8 @@ def while_loop(
 ) -> Any:
     """Runs `outputs, loop_vars = func(*loop_vars)` while `cond(*loop_vars)`, at most `max_iterations` times.
 
-    Gives the outputs stacked to `max_iterations` rows, with zeros after the last step, and the last `loop_vars`.
-    An eager loop that takes no step cannot know its outputs, and gives [] for them.
+    Gives the outputs stacked to `max_iterations` rows, with zeros after the last step, and the last
+    `loop_vars`. An eager loop that takes no step cannot know its outputs, and gives [] for them.
     """
     if max_iterations is None or max_iterations < 0:
         raise ValueError(f"expected max_iterations to be zero or more, but got {max_iterations}")
@@ -43,7 +44,8 @@ def cond(
     inputs: Any = None,
     name: str = "cond",
 ) -> Any:
-    """`then_func()` if the one element of `pred` is not zero, and otherwise `else_func()`. Only that one runs.
+    """`then_func()` if the one element of `pred` is not zero, and otherwise `else_func()`. Only that one
+    runs.
 
     When hybridized, both give the same shapes and dtypes. With `inputs`, all three are functions of those.
     """

@@ -29,7 +29,10 @@ def var(
     stype: str | None = None,
     **annotations: Any,
 ) -> Symbol:
-    """An input of a graph. Unknown sizes in `shape` are 0, or -1. Further annotations are named like `__this__`."""
+    """An input of a graph.
+
+    Unknown sizes in `shape` are 0, or -1. Further annotations are named like `__this__`.
+    """
     if not isinstance(name, str):
         raise TypeError(f"expected a name for the variable, but got {name!r}")
     if wrong := [key for key in annotations if not (key.startswith("__") and key.endswith("__"))]:

@@ -124,7 +124,10 @@ class Symbol(Methods, Tracer):
         return twin
 
     def __getitem__(self, key: Any) -> Any:
-        """Outside a trace, a name, a number or a slice chooses among the outputs. Otherwise this indexes the array."""
+        """Outside a trace, a name, a number or a slice chooses among the outputs.
+
+        Otherwise this indexes the array.
+        """
         of_outputs = isinstance(key, str) or (isinstance(key, (int, slice)) and self._lists_outputs)
         if not of_outputs:
             return super().__getitem__(key) if self._tracing else REGISTRY["_getitem"](self, key)
@@ -175,7 +178,7 @@ class Symbol(Methods, Tracer):
     @property
     def name(self) -> str | None:
         """The name of the last node; None for a group."""
-        return self._node and self._node.name
+        return self._node.name if self._node else None
 
     def list_outputs(self) -> list[str]:
         """The names of the outputs."""
@@ -258,7 +261,7 @@ class Symbol(Methods, Tracer):
         """For the arguments, outputs and auxiliary states; and the names of those that are not fully known."""
         arguments, states = arguments_and_states(walk(self._outputs))
         given, outputs = self._by_name(arguments, args, kwargs), self._outputs
-        found: Mapping[Output, Any]
+        found: Any
         if of_shapes:
             if wrong := [key for key, shape in given.items() if not isinstance(shape, (tuple, list))]:
                 raise TypeError(f"expected a tuple as the shape of {wrong[0]}, but got {given[wrong[0]]!r}")
@@ -273,7 +276,10 @@ class Symbol(Methods, Tracer):
         return [[found.get(x) for x in group] for group in groups], unknown
 
     def infer_shape_partial(self, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
-        """`infer_shape`, as far as it goes. An unknown shape is (), and an unknown size 0; in NumPy mode None and -1."""
+        """`infer_shape`, as far as it goes.
+
+        An unknown shape is (), and an unknown size 0; in NumPy mode None and -1.
+        """
         return tuple(
             [self._public_shape(shape) for shape in group] for group in self._inferred(True, args, kwargs)[0]
         )
@@ -295,7 +301,9 @@ class Symbol(Methods, Tracer):
         return tuple([x and x.numpy.type for x in group] for group in self._inferred(False, args, kwargs)[0])
 
     def infer_type(self, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
-        """The dtypes of the arguments, the outputs and the auxiliary states; three Nones if any stays unknown."""
+        """The dtypes of the arguments, the outputs and the auxiliary states; three Nones if any stays
+        unknown.
+        """
         groups = self.infer_type_partial(*args, **kwargs)
         return (None, None, None) if any(None in group for group in groups) else groups
 

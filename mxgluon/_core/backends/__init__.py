@@ -7,5 +7,8 @@ from typing import Any
 
 
 def backend_for(kind: str) -> Any:
-    """The package for "cpu" or "cuda". It offers `device(context_type, index)` and a `Lowering` subclass, `Backend`."""
+    """The package for "cpu" or "cuda".
+
+    It offers `device(context_type, index)` and a `Lowering` subclass, `Backend`.
+    """
     return importlib.import_module(f"{__name__}.{kind}")

@@ -73,7 +73,7 @@ def _scan(lowering: Lowering, node: Node) -> list[Operand]:
     for output, stack in zip(outputs[count:], stacks, strict=True):
         table = as_shape(stack, around(stack.shape, 0))
         packed = as_shape(output if output.is_dense() else lowering.copy_of(output), (1, 1, table.shape[2]))
-        lowering.emit("scatter", [table, as_shape(row, (1,)), packed], [table], {"add": False}, [(0, 0)])
+        lowering.emit_scatter(table, as_shape(row, (1,)), packed)
     _store(lowering, [done, *outputs[:count]], states)
     lowering.jump(top)
     lowering.label(end)

@@ -26,6 +26,7 @@ class Step(NamedTuple):
     reuses: Sequence[tuple[int, int]]
     phase: Phase
     origin: Origin
+    copies: bool = False  # whether it only moves its input to its output
 
 
 class Scalar(NamedTuple):
@@ -65,10 +66,23 @@ class Lowering:
         """Runs `chain` over operands of one shape. A storing output may reuse any input."""
         raise NotImplementedError
 
+    def emit_scatter(self, table: Operand, indices: Operand, updates: Operand) -> None:
+        """Overwrites rows of a dense (outer, axis, inner) `table`, where it lies.
+
+        The indices are distinct.
+        """
+        self.emit("scatter", [table, indices, updates], [table], {"add": False}, [(0, 0)])
+
+    def finish(self) -> None:
+        """Called once every step has been emitted."""
+
     def lower(
         self, graph: Graph, inputs: Sequence[Operand], overwritten: Collection[Buffer]
     ) -> list[Operand]:
-        """Gives the operands of the outputs. The forward phase ends by changing the inputs in `overwritten`."""
+        """Gives the operands of the outputs.
+
+        The forward phase ends by changing the inputs in `overwritten`.
+        """
         self._overwritten = overwritten
         return self._walk(graph, inputs, None)
 
@@ -153,6 +167,7 @@ class Lowering:
 
     def copy(self, source: Operand, destination: Operand) -> None:
         self.emit_loop(COPY, [source], [destination._replace(shape=source.shape)])
+        self.steps[-1] = self.steps[-1]._replace(copies=True)
 
     def copy_of(
         self, source: Operand, order: Sequence[int] | None = None, phase: Phase | None = None

@@ -1,8 +1,12 @@
-"""Where a value lies in memory. A layout is only strides, so views cost nothing and kernels see logical shapes."""
+"""Where a value lies in memory.
+
+A layout is only strides, so views cost nothing and kernels see logical shapes.
+"""
 
 from __future__ import annotations
 
 import enum
+import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -41,9 +45,8 @@ def channels_last(rank: int) -> tuple[int, ...]:
 def dense_strides(shape: Shape, order: Sequence[int] | None = None) -> Shape:
     """The strides of a packed array whose axes lie in `order`, outermost first; by default row-major."""
     strides: list[Size] = [1] * len(shape)
-    step: Size = 1
-    for axis in reversed(order or range(len(shape))):
-        strides[axis], step = step, step * shape[axis]
+    for inner, outer in itertools.pairwise(reversed(order or range(len(shape)))):
+        strides[outer] = shape[inner] * strides[inner]
     return tuple(strides)
 
 

@@ -1,14 +1,16 @@
 """Traces Python functions, compiles them, and caches the programs."""
 
-from . import tape  # noqa: F401
 from .array import Array, empty, from_numpy
 from .cached import CachedFunction
 from .context import Context, current_context
 from .memory_plan import MemoryPlan
 from .op import REGISTRY, Op, op
+from .tape import connect_tape
 from .tracer import Pending, Tracer, register_flavour
 from .tracing import Traced, Tracing, current_tracing, trace, untraced
 from .tree import leaves, map_leaves
+
+connect_tape()
 
 __all__ = [
     "REGISTRY",

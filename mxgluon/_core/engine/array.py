@@ -7,6 +7,7 @@ from typing import Any, ClassVar, TypeVar
 import numpy
 
 from ... import _native
+from ..backends import backend_for
 from ..graph import DType
 from ..graph.dtype import ALL
 from .context import Context, context_of, native_device
@@ -48,6 +49,12 @@ class Array(_native.Array):
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return device_pair(self._device)
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        if self._device.kind != "cuda":
+            raise AttributeError(f"an array on {self.context} has no __cuda_array_interface__")
+        return backend_for("cuda").array_interface(self)
 
 
 def _bytes(array: Any) -> Any:

@@ -57,7 +57,7 @@ class Assembler:
             elif x.op == "symbol":
                 self._reals[key] = emit("argument", x.args[0], 0, 0.0)
             else:
-                self._reals[key] = emit(x.op, *map(self.real, x.args), 0.0)
+                self._reals[key] = emit(x.op, self.real(x.args[0]), self.real(x.args[1]), 0.0)
         return self._reals[key]
 
     def _guard(self, guard: Guard) -> None:

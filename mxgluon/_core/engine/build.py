@@ -14,7 +14,7 @@ from ..transforms import differentiate
 from .array import Array, from_numpy
 from .assemble import Assembler
 from .context import context_of
-from .lifetimes import deliver, measure, reuse_in_place
+from .lifetimes import deliver, measure, reuse_in_place, without_idle_copies
 
 
 def _external(slot: int, value: Value, constant: bool) -> Operand:
@@ -52,8 +52,8 @@ def build(
 ) -> list[int]:
     """Fills in the assembler's program, and gives for each of its buffers how many values use it in turn.
 
-    The graph's last outputs are the new values of the inputs in `written`. The inputs in `wanted` get gradients,
-    and those in `parameters` seldom change.
+    The graph's last outputs are the new values of the inputs in `written`. The inputs in `wanted` get
+    gradients, and those in `parameters` seldom change.
     """
     count, results = len(graph.inputs), len(graph.outputs) - len(written)
     # External arrays are numbered: inputs, results, head gradients, gradients, and tables.
@@ -78,6 +78,8 @@ def build(
     targets += [(gradient, Phase.BACKWARD) for gradient in externals[first_gradient:]]
     steps = deliver(lowering, [(output, *target) for output, target in zip(outputs, targets, strict=True)])
     reuse_in_place(steps)
+    steps = without_idle_copies(steps)
+    lowering.finish()
 
     program = assembler.program
     for operand in externals:

@@ -45,7 +45,9 @@ class CachedFunction(_native.CachedOp):
         return compile_trace(trace(self._function, args, kwargs, roles), self._shares_memory)
 
     def _divert(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        """Takes the calls that cannot run: those inside a trace, and those given a tracer or something unhashable."""
+        """Takes the calls that cannot run: those inside a trace, and those given a tracer or something
+        unhashable.
+        """
         if current_tracing() is not None:
             return self._function(*args, **kwargs)
         given = leaves((args, kwargs))

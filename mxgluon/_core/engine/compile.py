@@ -34,7 +34,10 @@ def _recipe(tree: Any, leaf_recipe: Callable[[Any], tuple[Any, ...]]) -> tuple[A
 
 
 def compile_trace(traced: Traced, shares_memory: bool) -> Compiled:
-    """With `shares_memory`, a result that is an argument, or a view of one, stays so. Otherwise it is a copy."""
+    """With `shares_memory`, a result that is an argument, or a view of one, stays so.
+
+    Otherwise it is a copy.
+    """
     tracing = traced.tracing
     assembler = Assembler(tracing.device, tracing.symbols)
     positions = {id(tracer): i for i, tracer in enumerate(tracing.tracers)} if shares_memory else {}
@@ -57,15 +60,16 @@ def compile_trace(traced: Traced, shares_memory: bool) -> Compiled:
         results.append(leaf)
         return "result", kind, len(results) - 1
 
-    recipe = _recipe(traced.result, leaf_recipe)
+    recipe, written = _recipe(traced.result, leaf_recipe), traced.written()
     tenants = build(
         assembler,
         traced.graph(results),
-        written=traced.written(),
+        written=written,
         wanted=[i for i, array in enumerate(tracing.arrays) if tracing.recording and array._requires_grad],
         parameters=range(traced.arguments, len(tracing.inputs)),
         streams=tracing.streams,
     )
+    assembler.program.record_writes([i for i in written if id(tracing.tracers[i]) in tracing.recorded_writes])
     for probe in tracing.probes:
         assembler.program.probe(probe)
     return Compiled(assembler.program, tracing.arrays[traced.arguments :], recipe, tenants)

@@ -19,14 +19,17 @@ _scopes = _Scopes()
 
 
 class Context:
-    """Where an array lives: `Context("cpu", 0)`, or `mx.cpu()`. As a `with` block it sets the thread's default."""
+    """Where an array lives: `Context("cpu", 0)`, or `mx.cpu()`.
+
+    As a `with` block it sets the thread's default.
+    """
 
     devtype2str: ClassVar[dict[int, str]] = {1: "cpu", 2: "gpu", 3: "cpu_pinned", 5: "cpu_shared"}
     devstr2type: ClassVar[dict[str, int]] = {name: code for code, name in devtype2str.items()}
 
     def __init__(self, device_type: str | Context, device_id: int = 0) -> None:
         if isinstance(device_type, Context):
-            device_type, device_id = device_type.device_type, device_type.device_id
+            device_id, device_type = device_type.device_id, device_type.device_type
         if device_type not in self.devstr2type:
             raise ValueError(
                 f"expected one of the device types {', '.join(self.devstr2type)}, but got {device_type!r}"

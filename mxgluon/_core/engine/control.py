@@ -1,4 +1,6 @@
-"""`cond`, `foreach` and `while_loop` over arrays: Python's own control flow when eager, primitives in a trace."""
+"""`cond`, `foreach` and `while_loop` over arrays: Python's own control flow when eager, primitives in a
+trace.
+"""
 
 from __future__ import annotations
 
@@ -84,11 +86,15 @@ class _Bodies:
             tracer._write(value)
 
     def run(self, attempt: Callable[[], tuple[list[Value], list[Value]]]) -> tuple[list[Value], list[Value]]:
-        """`attempt` gives states, ending in those of the written arrays, and outputs. A second one knows them all."""
+        """`attempt` gives states, ending in those of the written arrays, and outputs.
+
+        A second one knows them all.
+        """
         tracing, since = self.tracing, next_serial()
         outer, streams = tracing.journal, tracing.streams
         while True:
-            tracing.journal = journal = {}
+            journal: dict[int, tuple[Tracer, Value]] = {}
+            tracing.journal = journal
             try:
                 with emitting(self.origin):
                     states, outputs = attempt()

@@ -48,4 +48,6 @@ def from_dlpack(kind: Any, source: Any) -> Any:
             source = source.__dlpack__(max_version=(1, 0), **ordering)
         except TypeError:  # A producer from before version 1.
             source = source.__dlpack__(**ordering)
+    elif hasattr(source, "__cuda_array_interface__"):
+        return backend_for("cuda").borrow(kind, source)
     return _native.from_dlpack(kind, source, _find_device)

@@ -1,4 +1,7 @@
-"""Decides which buffers share memory outright, and when each is alive. The native planner gives the offsets."""
+"""Decides which buffers share memory outright, and when each is alive.
+
+The native planner gives the offsets.
+"""
 
 from __future__ import annotations
 
@@ -57,27 +60,43 @@ def deliver(lowering: Lowering, deliveries: Sequence[tuple[Operand, Operand, Pha
     ]
     steps = sorted(lowering.steps, key=lambda step: step.phase)
     lifetimes = measure(steps)
+    delivered = {value.buffer for value, _, _ in deliveries}
+
+    def may_live_in(buffer: Buffer, target: Buffer, phase: Phase) -> bool:
+        if buffer.space is not Space.ARENA or buffer.host is not None or buffer not in lifetimes:
+            return False
+        first, last_read = lifetimes[buffer][0], lifetimes.get(target, [-1, -1])[1]
+        return (
+            steps[first].phase is phase
+            and same(buffer.size, target.size)
+            and (last_read < first or (last_read == first and _may_overwrite(steps[first], buffer, target)))
+        )
+
+    def forerunner(buffer: Buffer) -> Buffer | None:
+        """What `buffer` starts as a copy of, if nothing needs that afterwards: an array before a write to it."""
+        step = steps[first := lifetimes[buffer][0]]
+        if not step.copies or (source := step.inputs[0].buffer) in delivered:
+            return None
+        return source if lifetimes[source][1] == first and _may_overwrite(step, buffer, source) else None
+
     for value, target, phase in deliveries:
-        buffer, first = value.buffer, lifetimes.get(value.buffer, [0])[0]
-        last_read = lifetimes.get(target.buffer, [-1, -1])[1]
-        if (
-            buffer.space is Space.ARENA
-            and buffer.host is None
-            and buffer in lifetimes
-            and steps[first].phase is phase
-            and same(value.offset, 0)
-            and same(buffer.size, target.buffer.size)
-            and value.is_dense()
-            and (
-                last_read < first
-                or (last_read == first and _may_overwrite(steps[first], buffer, target.buffer))
-            )
-        ):
-            buffer.host = target.buffer
+        if same(value.offset, 0) and may_live_in(value.buffer, target.buffer, phase) and value.is_dense():
+            buffer: Buffer | None = value.buffer
+            while buffer is not None and may_live_in(buffer, target.buffer, phase):
+                buffer.host, buffer = target.buffer, forerunner(buffer)
         else:
             lowering.phase = phase
             lowering.copy(value, target)
     return sorted(lowering.steps, key=lambda step: step.phase)
+
+
+def without_idle_copies(steps: Sequence[Step]) -> list[Step]:
+    """Drops the copies that sharing has left onto their own source, so that a write costs what it writes."""
+
+    def is_idle(x: Operand, y: Operand) -> bool:
+        return x.buffer.root is y.buffer.root and _coincide(x, y)
+
+    return [step for step in steps if not (step.copies and is_idle(step.inputs[0], step.outputs[0]))]
 
 
 def reuse_in_place(steps: Sequence[Step]) -> None:

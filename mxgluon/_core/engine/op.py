@@ -25,7 +25,10 @@ _COMMON_KEYWORDS = ("out", "ctx", "device", "name", "attr")
 
 
 class Op(CachedFunction):
-    """An operator. On arrays it runs as a cached program of its own; in a trace it adds its body's primitives."""
+    """An operator.
+
+    On arrays it runs as a cached program of its own; in a trace it adds its body's primitives.
+    """
 
     _shares_memory = True
 
@@ -118,8 +121,11 @@ class Op(CachedFunction):
             if not isinstance(leaf, (Array, Tracer)):
                 return leaf
             tracer = tracing.tracer(leaf)
-            given.setdefault(tracer._read(), tracer)
-            return tracer._value
+            value = tracer._read()
+            if given.setdefault(value, tracer) is not tracer:  # A copy, which a write must tell apart.
+                value = p.reshape_p(value, shape=value.shape)
+                given[value] = tracer
+            return value
 
         args, kwargs = map_leaves(unwrap, (args, kwargs))
         tracing.use_context(ctx if device is None else device)
@@ -129,7 +135,7 @@ class Op(CachedFunction):
         results = self.body(*args, **kwargs)
         paused = tracing.recording and not _native.is_recording()
         for state, value in tracing.assignments:
-            _overwrite(given[state], p.stop_gradient(value) if paused else value)
+            _overwrite(given[state], value, paused)
 
         if not (numpy or _native.is_np_shape()):  # Classic arrays are never 0-d.
             results = map_leaves(
@@ -153,7 +159,7 @@ class Op(CachedFunction):
         if len(targets) != len(values) or not all(isinstance(x, (Array, Tracer)) for x in targets):
             raise TypeError(f"expected {len(values)} array(s) for `out`, but got {out!r}")
         for target, result in zip(targets, values, strict=True):
-            _overwrite(tracing.tracer(target), result._value)
+            _overwrite(tracing.tracer(target), result._value, paused)
         return out
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -178,14 +184,18 @@ def _find(name: str, numpy: bool) -> Op:
     return REGISTRY[name].as_numpy if numpy else REGISTRY[name]
 
 
-def _overwrite(target: Tracer, value: Value) -> None:
-    old = target._value
+def _overwrite(target: Tracer, value: Value, paused: bool) -> None:
+    old = target._read()
     if value.dtype is not old.dtype:
         raise DTypeError(f"cannot write a {value.dtype} result into a {old.dtype} array")
     if value.ndim != old.ndim and value.size == old.size == 1:
         value = p.reshape(value, old.shape)
     if value.shape != old.shape:
         raise ShapeError(f"cannot write a result of shape {value.shape} into an array of shape {old.shape}")
+    if paused:  # The array keeps the history that it had.
+        value = p.custom_gradient(value, [old], lambda g, old: [g])
+    else:
+        target._tracing.recorded_writes.add(id(target if target._base is None else target._base))
     target._write(value)
 
 
@@ -215,8 +225,8 @@ def op(body: Any = None, /, *, name: str | None = None, aliases: Sequence[str] =
     - `view`: a result that is a packed range of the first array shares its memory.
     - `scalars`: parameters whose ints are operands, so that `x * 3` and `x * 4` are one program.
     - `sizes`: parameters whose ints, also inside tuples and slices, arrive as `Dim`s, for the same reason.
-    - `weights`: a function that takes the body's arguments by keyword, and gives the shapes of the weights among
-      them, by parameter name, from the shape of the data.
+    - `weights`: a function that takes the body's arguments by keyword, and gives the shapes of the weights
+      among them, by parameter name, from the shape of the data.
     """
 
     def register(body: Callable[..., Any]) -> Op:

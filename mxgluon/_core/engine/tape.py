@@ -7,8 +7,10 @@ from .. import primitives as p
 from .array import Array
 from .op import Op
 
-_native.set_tape_ops(
-    Array,
-    Op(lambda a, b: a + b, "backward", numpy=True),
-    Op(lambda like: p.full(like.shape, 1, like.dtype), "backward", numpy=True),
-)
+
+def connect_tape() -> None:
+    _native.set_tape_ops(
+        Array,
+        Op(lambda a, b: a + b, "backward", numpy=True),
+        Op(lambda like: p.full(like.shape, 1, like.dtype), "backward", numpy=True),
+    )

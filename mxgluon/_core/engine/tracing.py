@@ -25,7 +25,8 @@ class Tracing(Trace):
         self.recording: bool = _native.is_recording()
         self.device: Any = None
         self.place = Origin()  # the block that is running
-        # The arrays that the call was given come first, and then those that it reached for, such as parameters.
+        # The arrays that the call was given come first, and then those that it reached for, such as
+        # parameters.
         self.arrays: list[Array] = []
         self.inputs: list[Value] = []
         self.tracers: list[Tracer] = []
@@ -35,8 +36,10 @@ class Tracing(Trace):
         self.has_data = True  # False where only shapes are being worked out
         # Inside a branch or a loop: each tracer that has been written, by id, with the value that it had.
         self.journal: dict[int, tuple[Tracer, Value]] | None = None
-        # Sees each operator call, as (operator, args, kwargs, name, results), and gives the results to go on with.
+        # Sees each operator call, as (operator, args, kwargs, name, results), and gives the results to go on
+        # with.
         self.observer: Callable[..., Any] | None = None
+        self.recorded_writes: set[int] = set()  # the ids of the tracers written outside `autograd.pause`
         self._positions: dict[int, int] = {}
 
     def use_device(self, device: Any) -> None:
@@ -152,7 +155,9 @@ class Traced(NamedTuple):
         return [i for i, (tracer, value) in enumerate(pairs) if tracer._value is not value]
 
     def graph(self, results: Sequence[Tracer] | None = None) -> Graph:
-        """From all inputs to `results`, by default every array returned, and then to the written inputs' new values."""
+        """From all inputs to `results`, by default every array returned, and then to the written inputs' new
+        values.
+        """
         if results is None:
             results = [leaf for leaf in leaves(self.result) if isinstance(leaf, Tracer)]
         outputs = [*results, *(self.tracing.tracers[i] for i in self.written())]
@@ -168,8 +173,9 @@ def trace(
 ) -> Traced:
     """Traces `function(*args, **kwargs)`.
 
-    `roles` is the native cache's view of each leaf of the arguments: None for a fixed one, or a kind ("array",
-    "real" or "size") and a position among that kind. Without it each array is an input, and all else is fixed.
+    `roles` is the native cache's view of each leaf of the arguments: None for a fixed one, or a kind
+    ("array", "real" or "size") and a position among that kind. Without it each array is an input, and all
+    else is fixed.
     """
     tracing = Tracing()
     tracing.observer = observer

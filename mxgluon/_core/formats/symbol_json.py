@@ -142,7 +142,8 @@ def stored_attributes(node: NamedNode) -> dict[str, str]:
         if is_input(node.arguments.get(x.name))
     }
     settings = {key: x for key, x in node.arguments.items() if key not in arrays and x is not None}
-    # MXNet's own operators always take their arrays in order. Ours may take one inside an index, for instance.
+    # MXNet's own operators always take their arrays in order. Ours may take one inside an index, for
+    # instance.
     usual = {key: tuple(x) if isinstance(x, list) else x for key, x in arrays.items()}
     try:
         in_order = {k: x for k, x in place_inputs(node.op, settings, inputs).items() if x != ()} == usual

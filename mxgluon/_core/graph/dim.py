@@ -83,8 +83,7 @@ def _add(a: Size, b: Size) -> Size:
 def _mul(a: Size, b: Size) -> Size:
     if type(b) is int and b == 1:
         return a
-    (first, left), (second, right) = _factors(a), _factors(b)
-    return _from_factors(first * second, left + right)
+    return product((a, b))
 
 
 def _opaque(op: str, a: Size, b: Size, value: int) -> Dim:
@@ -176,7 +175,8 @@ numbers.Integral.register(Dim)
 
 def product(sizes: Iterable[Size]) -> Size:
     """The number of elements in a shape."""
-    coefficient, factors = 1, []
+    coefficient = 1
+    factors: list[Dim] = []
     for size in sizes:
         weight, more = _factors(size)
         coefficient *= weight
@@ -246,7 +246,9 @@ def same_shape(a: Sequence[Size], b: Sequence[Size]) -> bool:
 
 
 def solve(size: Size, target: int) -> tuple[int, int] | None:
-    """For a size that grows with one symbol: that symbol's serial number, and its least value that gives `target`."""
+    """For a size that grows with one symbol: that symbol's serial number, and its least value that gives
+    `target`.
+    """
     symbols: set[int] = set()
 
     def at(x: Any, value: int) -> Any:

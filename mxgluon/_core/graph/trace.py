@@ -32,7 +32,9 @@ class Trace:
         self.assignments: list[tuple[Value, Value]] = []
 
     def dim(self, source: tuple[Any, ...], value: int) -> Dim:
-        """The call's next size, from (input, axis), from (-1, int argument), or from (-2, index in `measured`)."""
+        """The call's next size, from (input, axis), from (-1, int argument), or from (-2, index in
+        `measured`).
+        """
         symbol = self.symbols.intern(Dim, "symbol", source, value)
         self.symbols.slots[symbol.serial] = len(self.sizes)
         self.sizes.append(value)

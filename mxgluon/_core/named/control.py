@@ -96,7 +96,7 @@ def from_stored(
     op_name: str, name: str, inputs: Outputs, stored: dict[str, Any], bodies: Sequence[Outputs]
 ) -> NamedNode:
     """A node, from the attributes and the bodies in a file."""
-    settings = {
+    settings: dict[str, Any] = {
         key: stored[key] for key in ("num_outputs", "num_out_data", "max_iterations") if key in stored
     }
     if op_name == "_foreach":
@@ -114,7 +114,7 @@ def from_stored(
 def to_stored(node: NamedNode) -> dict[str, Any]:
     """The attributes that a file gives a node."""
     settings, subgraphs, count = node.arguments, node.arguments["subgraphs"], len(node.inputs)
-    stored = {
+    stored: dict[str, Any] = {
         key: settings[key] for key in ("num_outputs", "num_out_data", "max_iterations") if key in settings
     }
     stored["num_args"] = count + len(subgraphs)
@@ -145,7 +145,10 @@ def _call(op_name: str, name: str, **arguments: Any) -> Output:
 def _enclose(
     name: str, since: int, outputs: Outputs, parameters: Outputs, inputs: list[Output], uses_all: bool
 ) -> Subgraph:
-    """Makes a body of the calls made after the serial number `since`. All else that they read joins `inputs`."""
+    """Makes a body of the calls made after the serial number `since`.
+
+    All else that they read joins `inputs`.
+    """
     inner = {x: x for x in parameters}
     sources = {x.node: i for i, x in enumerate(parameters)}
 
@@ -187,7 +190,9 @@ def _node(op_name: str, name: str, inputs: Outputs, **settings: Any) -> list[Out
 def foreach(
     name: str, since: int, given: Outputs, parameters: Outputs, sequences: int, results: Outputs
 ) -> list[Output]:
-    """`given` and `parameters` are the sequences and then the states; `results` the outputs and then the states."""
+    """`given` and `parameters` are the sequences and then the states; `results` the outputs and then the
+    states.
+    """
     inputs = list(given)
     body = _enclose(name, since, results, parameters, inputs, True)
     counts = {"num_outputs": len(results), "num_out_data": len(results) - len(given) + sequences}

@@ -1,4 +1,5 @@
-"""What an exported trace assumed of its inputs' sizes. It is kept as JSON, in an annotation of the first input.
+"""What an exported trace assumed of its inputs' sizes. It is kept as JSON, in an annotation of the first
+input.
 
 A size is a number, ["size", input name, axis], or [operation, sizes...].
 """
@@ -17,8 +18,13 @@ from ..graph import Expression, Guard
 KEY = "__shape_guards__"
 _OPERATIONS: dict[str, Any] = {
     **{name: getattr(operator, name) for name in ("add", "sub", "mul", "floordiv", "mod", "eq", "lt", "le")},
-    **{"sum": operator.add, "product": operator.mul, "div": operator.truediv, "is": operator.eq},
-    **{"pow": lambda a, b: float(a) ** b, "min": min, "max": max},
+    "sum": operator.add,
+    "product": operator.mul,
+    "div": operator.truediv,
+    "is": operator.eq,
+    "pow": lambda a, b: float(a) ** b,
+    "min": min,
+    "max": max,
 }
 _SIGNS = {
     "sum": "+",
@@ -46,7 +52,10 @@ def _encode(x: Any, names: Sequence[str]) -> Any:
 
 
 def encode(guards: Iterable[Guard], ranks: Mapping[str, int], assumes_ranks: bool) -> str:
-    """`ranks` has the inputs in order. Unless `assumes_ranks`, inputs of other ranks are left to the operators."""
+    """`ranks` has the inputs in order.
+
+    Unless `assumes_ranks`, inputs of other ranks are left to the operators.
+    """
     encoded = []
     for guard in guards:
         try:

@@ -1,7 +1,7 @@
 """Works out the shapes and dtypes of a named graph from some of its variables'.
 
-Shapes flow forwards by expanding each operator's body, to weights by its `weights` rule, and backwards through
-operators that keep their shape. An unknown size is None.
+Shapes flow forwards by expanding each operator's body, to weights by its `weights` rule, and backwards
+through operators that keep their shape. An unknown size is None.
 """
 
 from __future__ import annotations
@@ -122,7 +122,9 @@ class _Solver:
         return list(inputs.values()), results
 
     def _complete_inputs(self, node: NamedNode) -> None:
-        """Learns the unknown sizes that the node ties to another input's, or that a known size of a result needs."""
+        """Learns the unknown sizes that the node ties to another input's, or that a known size of a result
+        needs.
+        """
         inputs = list(dict.fromkeys(node.inputs))
         if any(x not in self.shapes for x in inputs):
             return

@@ -38,7 +38,8 @@ def replay(outputs: Sequence[Output], feed: Mapping[str, Any]) -> list[Any]:
 
 def optional_labels(nodes: Sequence[NamedNode]) -> set[str]:
     """The variables that are nothing but labels of loss heads, which inference can do without."""
-    labels, others = set(), set()
+    labels: set[str] = set()
+    others: set[str] = set()
     for node in nodes:
         label = node.arguments.get("label")
         optional = (

@@ -1,6 +1,5 @@
 """The operations that everything is written in. Use as `from .. import primitives as p`."""
 
-# ruff: noqa: F403
 from .activation import *
 from .base import *
 from .control import *
@@ -10,9 +9,9 @@ from .factorizations import *
 from .gradients import *
 from .indexing import *
 from .layout import *
-from .products import *
 from .normalization import *
 from .pooling import *
+from .products import *
 from .recurrence import *
 from .reduction import *
 from .regions import *

@@ -51,7 +51,10 @@ class Primitive:
 
 
 def primitive(infer: Callable[..., Any]) -> Primitive:
-    """Makes a primitive from its type rule. A name ending in `_p` leaves the plain one to a friendlier function."""
+    """Makes a primitive from its type rule.
+
+    A name ending in `_p` leaves the plain one to a friendlier function.
+    """
     return Primitive(infer.__name__.removesuffix("_p"), infer)
 
 
@@ -87,7 +90,8 @@ def float_dtype(*values: Value) -> DType:
 
 def broadcast_shapes(*shapes: Sequence[Size]) -> Shape:
     """NumPy's rule, with no more guards than it needs."""
-    result = list(max(shapes, key=len))
+    longest = max(shapes, key=len)
+    result = list(longest)
     for shape in shapes:
         for axis, size in enumerate(shape, len(result) - len(shape)):
             have = result[axis]

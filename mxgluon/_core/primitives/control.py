@@ -25,7 +25,10 @@ def _fresh(values: Sequence[Value | Type]) -> list[Value]:
 
 
 def _close(parameters: Values, bodies: Sequence[Values], since: int) -> tuple[list[Graph], list[Value]]:
-    """Makes a graph of each body. What they read from before the serial number `since` becomes further inputs."""
+    """Makes a graph of each body.
+
+    What they read from before the serial number `since` becomes further inputs.
+    """
     outputs = [y for body in bodies for y in body]
     _, found = Graph.search(outputs, lambda value: value.node is None or value.node.serial < since)
     own = set(parameters)
@@ -100,8 +103,9 @@ def scan_p(
 ) -> list[Type]:
     """Takes states, sequences and outer values; gives the last states, and the body's other outputs stacked.
 
-    The body takes the states, one row of each sequence, and the outer values. With `stops`, the first state is
-    a bool, and once it is false the body keeps the states and gives zeros, so that a back end may leave early.
+    The body takes the states, one row of each sequence, and the outer values. With `stops`, the first state
+    is a bool, and once it is false the body keeps the states and gives zeros, so that a back end may leave
+    early.
     """
     return [x.type for x in inputs[:states]] + [
         Type((length, *y.shape), y.dtype) for y in body.outputs[states:]

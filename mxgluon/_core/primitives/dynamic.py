@@ -16,7 +16,10 @@ from .sources import iota
 
 
 def read_size(count: Value) -> Size:
-    """An integer value of one element, as a size. Each call computes it in a short run ahead of the program."""
+    """An integer value of one element, as a size.
+
+    Each call computes it in a short run ahead of the program.
+    """
     return active_trace().read_size(reshape(cast(count, int64), ()))
 
 
@@ -44,5 +47,8 @@ def host_call_p(*inputs: Value, function: Callable[..., Any], types: tuple[Type,
 
 
 def host_call(function: Callable[..., Any], inputs: Sequence[Value], types: Sequence[Type]) -> list[Value]:
-    """Runs `function` on NumPy copies of the inputs. It gives one array for each of `types`, and has no gradient."""
+    """Runs `function` on NumPy copies of the inputs.
+
+    It gives one array for each of `types`, and has no gradient.
+    """
     return list(host_call_p(*inputs, function=function, types=tuple(types)))

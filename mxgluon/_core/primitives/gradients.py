@@ -16,7 +16,10 @@ stop_gradient = Primitive("stop_gradient", like_first)
 def custom_gradient(
     value: Value, inputs: Sequence[Value], rule: Callable[..., Sequence[Value | None]]
 ) -> Value:
-    """`value`, whose gradient goes to `inputs` as `rule(g, *inputs)` says. The rule captures no other value."""
+    """`value`, whose gradient goes to `inputs` as `rule(g, *inputs)` says.
+
+    The rule captures no other value.
+    """
     return custom_gradient_p(stop_gradient(value), *inputs, rule=rule)
 
 

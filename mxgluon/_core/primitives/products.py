@@ -102,8 +102,8 @@ def _convolved_shape(x: Shape, w: Shape, geometry: dict[str, Any]) -> Shape:
 def conv(x: Value, w: Value, **geometry: Any) -> Type:
     """Correlates x (N, C, *spatial) with w (filters, C / groups, *kernel).
 
-    The attributes are the int `groups` and, with one int per spatial axis, the tuples `strides`, `pads_begin`,
-    `pads_end` and `dilations`.
+    The attributes are the int `groups` and, with one int per spatial axis, the tuples `strides`,
+    `pads_begin`, `pads_end` and `dilations`.
     """
     return Type(_convolved_shape(x.shape, w.shape, geometry), float_dtype(x, w))
 

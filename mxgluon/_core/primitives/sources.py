@@ -37,7 +37,7 @@ def constant_p(*, array: Any) -> Type:
 
 def constant(array: Any, dtype: DType | None = None) -> Value:
     """A table that is stored with the program."""
-    return constant_p(array=numpy.array(array, dtype and dtype.numpy, order="C"))
+    return constant_p(array=numpy.array(array, dtype.numpy if dtype else None, order="C"))
 
 
 @primitive

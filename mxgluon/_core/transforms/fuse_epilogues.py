@@ -2,7 +2,8 @@
 
 The result is `activation(product * scale + bias + residual)`. A fused node has the parts that are present as
 further inputs, in that order; the attribute `epilogue` names them, and `activation` is one of "", "relu",
-"relu6", "gelu", "tanh" and "sigmoid". BatchNorm needs no rule: at inference its definition is a scale and a bias.
+"relu6", "gelu", "tanh" and "sigmoid". BatchNorm needs no rule: at inference its definition is a scale and a
+bias.
 """
 
 from __future__ import annotations

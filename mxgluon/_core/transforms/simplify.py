@@ -1,4 +1,7 @@
-"""Removes repeated and needless nodes. Runs after differentiation, since it drops what only shapes gradients."""
+"""Removes repeated and needless nodes.
+
+Runs after differentiation, since it drops what only shapes gradients.
+"""
 
 from __future__ import annotations
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from ... import primitives as p
 from ...errors import MXNetError
-from ...graph import Dim, Node, Value, known, next_serial, product, same, same_shape
+from ...graph import Dim, Node, Value, known, next_serial, same
 from ...graph.dtype import boolean, float32, int32
 from ...named import Output, control, variable
 from .sizes import bounds, broadcasted, counting, number, reshaped, stored_dtype

@@ -1,7 +1,7 @@
 """Follows a trace's operator calls, and writes each as MXNet's operator of that name if there is one.
 
-Any other call is written from its primitives, so a new operator needs no rule here. A 0-d value becomes one of
-shape (1,), and a bool a float32, since MXNet's classic operators have neither.
+Any other call is written from its primitives, so a new operator needs no rule here. A 0-d value becomes one
+of shape (1,), and a bool a float32, since MXNet's classic operators have neither.
 """
 
 from __future__ import annotations
@@ -54,7 +54,10 @@ class Writer:
         self.assumes_ranks = False
 
     def observe(self, op: Op, args: Any, kwargs: Any, name: str | None, results: Any) -> Any:
-        """Notes a call. Its results become values of their own, although the body may have passed an input on."""
+        """Notes a call.
+
+        Its results become values of their own, although the body may have passed an input on.
+        """
         marked = map_leaves(lambda y: p.broadcast_p(y, shape=y.shape) if isinstance(y, Value) else y, results)
         before, after = ([y for y in leaves(tree) if isinstance(y, Value)] for tree in (results, marked))
         hint = op.name.removeprefix("_contrib_").lower()
