@@ -88,7 +88,8 @@ class SymbolBlock(HybridBlock):
         names = [input_names] if isinstance(input_names, str) else list(input_names)
         if names and not set(names) & set(graph.list_inputs()):
             raise MXNetError(
-                f"{os.fspath(symbol_file)} has no input named {names}; it starts with {graph.list_inputs()[:5]}"
+                f"{os.fspath(symbol_file)} has no input named {names}; "
+                f"it starts with {graph.list_inputs()[:5]}"
             )
         block = SymbolBlock(graph, [symbol.var(name) for name in names])
         if param_file is not None:

@@ -6,7 +6,7 @@ import os
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NoReturn
+from typing import Any
 
 from .. import _native
 from .._core.engine import REGISTRY, Context, Tracer, current_context, register_flavour
@@ -147,12 +147,12 @@ class Symbol(Methods, Tracer):
     def __iter__(self) -> Iterator[Any]:
         return map(self.__getitem__, range(len(self)))
 
-    def __bool__(self) -> NoReturn:
+    def __bool__(self) -> bool:  # type: ignore[override]
         if self._tracing is None:
             raise NotImplementedForSymbol(
                 "a symbol has no value to branch on; use sym.contrib.cond, or `is None`"
             )
-        self._no_value()
+        return self._no_value()
 
     def __repr__(self) -> str:
         if self._tracing is not None:
@@ -258,7 +258,7 @@ class Symbol(Methods, Tracer):
         return tuple(-_native.is_np_shape() if size is None else size for size in shape)
 
     def _inferred(self, of_shapes: bool, args: Any, kwargs: Any) -> tuple[list[list[Any]], list[str]]:
-        """For the arguments, outputs and auxiliary states; and the names of those that are not fully known."""
+        """For the arguments, outputs and auxiliary states; and the names of those not fully known."""
         arguments, states = arguments_and_states(walk(self._outputs))
         given, outputs = self._by_name(arguments, args, kwargs), self._outputs
         found: Any
@@ -336,7 +336,7 @@ class Symbol(Methods, Tracer):
         group2ctx: Any = None,
         shared_exec: Any = None,
     ) -> Executor:
-        """An executor on these arrays, each set of which is a dict by name, or a list in the graph's order."""
+        """An executor on these arrays, each set a dict by name, or a list in the graph's order."""
         if group2ctx and set(group2ctx.values()) != {ctx}:
             raise MXNetError(f"a graph runs on one device, {ctx}, but group2ctx names others")
         return Executor(self, ctx, args, args_grad, grad_req, aux_states)

@@ -25,7 +25,7 @@ def _external(slot: int, value: Value, constant: bool) -> Operand:
 def _make_derivable(
     assembler: Assembler, kept: Sequence[Value], heads: Sequence[Value], gradients: Sequence[Value]
 ) -> None:
-    """Lets the backward phase be compiled again, as a function of the inputs and results that it depends on."""
+    """Lets the backward phase be compiled again, as a function of the inputs and results that it needs."""
     slots = {value: slot for slot, value in reversed(list(enumerate(kept)))}
     _, needed = Graph.search(gradients, slots.__contains__)
     retained = sorted(slots[value] for value in needed if value in slots)

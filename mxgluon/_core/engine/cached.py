@@ -55,8 +55,8 @@ class CachedFunction(_native.CachedOp):
             raise stale_tracer()
         kinds = ", ".join(sorted({type(leaf).__name__ for leaf in given if not isinstance(leaf, Hashable)}))
         raise TypeError(
-            f"expected mxgluon arrays, numbers and other hashable values as arguments, but got {kinds or 'others'}; "
-            "convert data with mx.nd.array or mx.np.array"
+            f"expected mxgluon arrays, numbers and other hashable values as arguments, "
+            f"but got {kinds or 'others'}; convert data with mx.nd.array or mx.np.array"
         )
 
     def memory_plan(self, *args: Any, **kwargs: Any) -> MemoryPlan:

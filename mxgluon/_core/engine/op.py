@@ -230,7 +230,8 @@ def op(body: Any = None, /, *, name: str | None = None, aliases: Sequence[str] =
     """
 
     def register(body: Callable[..., Any]) -> Op:
-        made = Op(body, name or body.__name__, **options)
+        body.__qualname__ = name or body.__name__  # Python's errors for a wrong call show it.
+        made = Op(body, body.__qualname__, **options)
         for key in (made.name, *aliases):
             if REGISTRY.setdefault(key, made) is not made:
                 raise ValueError(f"an operator named {key} exists already")

@@ -86,8 +86,8 @@ class Tracer(_native.Tracer):
 
     def _no_value(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise TracingError(
-            f"{user_line()} needs the value of an array, but a hybridized block is traced before values exist. "
-            "To branch on a value use `cond` (F.contrib.cond, npx.cond) or `where`; to look at one, "
+            f"{user_line()} needs the value of an array, but a hybridized block is traced before values "
+            "exist. To branch on a value use `cond` (F.contrib.cond, npx.cond) or `where`; to look at one, "
             "call hybridize(False)."
         )
 

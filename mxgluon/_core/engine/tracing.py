@@ -47,8 +47,8 @@ class Tracing(Trace):
             self.device = device
         elif device is not self.device:
             raise MXNetError(
-                f"expected all arrays on one device, but got {context_of(self.device)} and {context_of(device)}; "
-                "move one with as_in_context"
+                f"expected all arrays on one device, but got {context_of(self.device)} and "
+                f"{context_of(device)}; move one with as_in_context"
             )
 
     def use_context(self, context: Context | None) -> None:
@@ -108,7 +108,8 @@ class Tracing(Trace):
 
 def stale_tracer() -> TracingError:
     return TracingError(
-        "an array was kept from inside a hybridized call, where it had no value. Return it from `forward` instead."
+        "an array was kept from inside a hybridized call, where it had no value. "
+        "Return it from `forward` instead."
     )
 
 

@@ -149,7 +149,7 @@ class Graph:
     def search(
         outputs: Sequence[Value], stops: Callable[[Value], bool] | None = None
     ) -> tuple[list[Node], list[Value]]:
-        """The nodes behind `outputs`, in order, and the values where the search ended: inputs, and `stops`."""
+        """The nodes behind `outputs`, in order, and the values where the search ended: inputs and `stops`."""
         found: set[Node] = set()
         ends: dict[Value, None] = {}
         pending = list(outputs)

@@ -1,4 +1,4 @@
-"""Moves what depends only on parameters out of the call: it is computed again only when one of them changes."""
+"""Moves what depends only on parameters out of the call: it is computed again when one changes."""
 
 from __future__ import annotations
 

@@ -142,8 +142,8 @@ class Writer:
             results = self._as_stored(call, arguments) or [self.get(y) for y in call.results]
         except Inexpressible as error:
             warnings.warn(
-                f"the node {call.name} ({call.op.name}) needs {error}, which MXNet 1.9 does not have, so only mxgluon "
-                "will load this file",
+                f"the node {call.name} ({call.op.name}) needs {error}, which MXNet 1.9 does not have, so "
+                "only mxgluon will load this file",
                 stacklevel=2,
             )
             # Outside a trace nothing tells how many results such a call has, so the file says.
