@@ -4,7 +4,7 @@ import pytest
 import mxgluon as mx
 from mxgluon import init, nd
 from mxgluon.gluon import nn
-from tests.support.blocks import chain, close, value
+from tests.support.gluon_nets import chain, close, value
 
 
 def filled(initializer, *shape, name="weight", dtype="float32"):

@@ -339,6 +339,14 @@ class Block(Watched):
         """
         return HookHandle().attach(self._forward_hooks, hook, self)
 
+    def register_op_hook(self, callback: Callable[..., Any], monitor_all: bool = False) -> None:
+        """After each hybridized call, calls `callback(name, operator, array)` for every operator's outputs.
+
+        With `monitor_all` it gets their inputs too. The names are bytes. Keeping the arrays hinders fusion.
+        """
+        for child in self._children.values():
+            child.register_op_hook(callback, monitor_all)
+
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Runs `forward`, and the hooks."""
         return self._within(self._forward_with_hooks, args, kwargs)

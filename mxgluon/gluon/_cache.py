@@ -8,11 +8,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy
 
-from .._core.engine import Array, CachedFunction, from_numpy, map_leaves
+from .._core.engine import Array, CachedFunction, Tracer, from_numpy, leaves, map_leaves
 from ._watching import call
 
 if TYPE_CHECKING:
     from ._hybrid import HybridBlock
+
+
+def is_free_symbol(x: Any) -> bool:
+    """Whether `x` is part of a graph that is built by hand, and not by a trace."""
+    return isinstance(x, Tracer) and x._tracing is None
 
 
 class Example:
@@ -49,3 +54,8 @@ class BlockCache(CachedFunction):
             call.cache, call.paths = outer
 
     _trace_and_compile = CachedFunction._compile
+
+    def _divert(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        if any(map(is_free_symbol, leaves((args, kwargs)))):
+            return self._function(*args, **kwargs)
+        return super()._divert(args, kwargs)

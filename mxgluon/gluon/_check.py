@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 # Shares of an output's largest magnitude. Fusion and folding reorder sums, and round less often.
 _TOLERANCES = {"float64": 1e-8, "float32": 1e-4, "float16": 2e-2, "bfloat16": 1e-1}
+_JUMP, _MOST_DRIFT = 30, 100
 Outputs = list[tuple[str, list[Any]]]  # each block that ran, as it finished, with its arrays
 
 
@@ -27,20 +28,31 @@ def _arrays(tree: Any) -> list[Any]:
     return [leaf for leaf in leaves(tree) if isinstance(leaf, (Array, Tracer))]
 
 
-def _difference(eager: Sequence[Any], hybridized: Sequence[Any]) -> str | None:
-    kinds = [[(x.shape, x.dtype.name) for x in arrays] for arrays in (eager, hybridized)]
-    if kinds[0] != kinds[1]:
-        return f"it gives {kinds[0]} eagerly, but {kinds[1]} hybridized"
-    for expected, got in zip(eager, hybridized):
-        tolerance = _TOLERANCES.get(expected.dtype.name, 0)
-        unequal = expected != got
-        expected, got = expected.astype("float64"), got.astype("float64")
-        largest = numpy.abs(expected[numpy.isfinite(expected)]).max(initial=0)
-        if (
-            unequal.any()
-            and not (gap := numpy.abs(expected[unequal] - got[unequal]).max()) < tolerance * largest
-        ):
-            return f"its output is off by up to {gap:.3g}, where the largest magnitude is {largest:.3g}"
+def _error(expected: Any, got: Any) -> float:
+    """The largest difference, in units of the dtype's tolerance. NaN if only one has a NaN."""
+    if not (unequal := expected != got).any():
+        return 0
+    tolerance = _TOLERANCES.get(expected.dtype.name, 0)
+    expected, got = expected.astype("float64"), got.astype("float64")
+    allowed = tolerance * numpy.abs(expected[numpy.isfinite(expected)]).max(initial=0)
+    return numpy.abs(expected[unequal] - got[unequal]).max() / allowed if allowed else numpy.inf
+
+
+def _first_difference(eager: Outputs, hybridized: Outputs) -> tuple[str, str] | None:
+    """A place, and what differs there."""
+    worst = 0.0
+    for (place, expected), (other, got) in zip(eager, hybridized):
+        kinds = [[(x.shape, x.dtype.name) for x in arrays] for arrays in (expected, got)]
+        if place != other:
+            return place, f"the trace runs {other} in its place"
+        if kinds[0] != kinds[1]:
+            return place, f"it gives {kinds[0]} eagerly, but {kinds[1]} hybridized"
+        # A deep model amplifies rounding step by step, whereas a fault shows as a jump.
+        limit = min(max(_JUMP * worst, 1), _MOST_DRIFT)
+        for error in map(_error, expected, got):
+            if not error <= limit:
+                return place, f"its output is off by {error:.3g} times what rounding explains"
+            worst = max(worst, error)
     return None
 
 
@@ -61,14 +73,18 @@ def _run_observed(block: HybridBlock, keep: Any, args: Any, kwargs: Any) -> Outp
     return outputs
 
 
+def _kept(x: Any) -> Any:
+    """A copy, since a later block may overwrite the array; None inside a branch or a loop."""
+    return x.copy() if _native.current_tracing().journal is None else None
+
+
 class _Probe(BlockCache):
     """The same call as a program that returns what every block gave, and knows what it overwrites."""
 
     def __init__(self, block: HybridBlock) -> None:
         super().__init__(block)
         owner = self._block
-        # A copy, since a later block may overwrite the array.
-        self._function = lambda *args, **kwargs: _run_observed(owner(), lambda x: x.copy(), args, kwargs)
+        self._function = lambda *args, **kwargs: _run_observed(owner(), _kept, args, kwargs)
         self.state: dict[int, Array] = {}
 
     def _trace_and_compile(self, args: Sequence[Any], kwargs: dict[str, Any], roles: Sequence[Any]) -> Any:
@@ -115,16 +131,16 @@ class CheckedCache(BlockCache):
             given = _has_nan([x.asnumpy() for x in inputs])
             raise MXNetError(f"MXGLUON_CHECK: {place} produces a NaN" + ", and the input has one" * given)
         with self._undone(inputs):
-            probed = [
-                (place, [x.asnumpy() for x in arrays]) for place, arrays in self._probe(*args, **kwargs)
-            ]
+            taps = self._probe(*args, **kwargs)
         result = super().__call__(*args, **kwargs)
+        # What a traced branch or loop holds cannot be returned, so the block around it answers for it.
+        hidden = {place for place, arrays in taps if any(x is None for x in arrays)}
+        probed = [(place, [x.asnumpy() for x in arrays]) for place, arrays in taps if place not in hidden]
+        eager = [output for output in eager if output[0] not in hidden]
         # Returning every output hinders fusion, so the real program is compared as well.
-        pairs = [*zip(eager, probed), (eager[-1], (eager[-1][0], [x.asnumpy() for x in _arrays(result)]))]
-        for (place, expected), (other, got) in pairs:
-            problem = _difference(expected, got) if place == other else f"the trace runs {other} in its place"
-            if problem:
-                raise MXNetError(
-                    f"MXGLUON_CHECK: {place} differs between eager and hybridized calls: {problem}"
-                )
+        real = eager[-1][0], [x.asnumpy() for x in _arrays(result)]
+        if found := _first_difference([*eager, eager[-1]], [*probed, real]):
+            raise MXNetError(
+                "MXGLUON_CHECK: {} differs between eager and hybridized calls: {}".format(*found)
+            )
         return result

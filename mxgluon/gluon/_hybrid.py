@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+from collections.abc import Callable
 from typing import Any
 
 from .. import _native, ndarray, symbol
@@ -11,17 +12,14 @@ from .._core.engine import Array, MemoryPlan, Tracer, current_context, leaves, m
 from .._core.errors import MXNetError
 from .._core.named import infer
 from ._block import Block, first_array
-from ._cache import BlockCache
+from ._cache import BlockCache, is_free_symbol
 from ._check import CheckedCache
 from ._export import export
+from ._monitor import MonitoredCache
 from ._watching import call
 
 # They tuned MXNet's engine, and have nothing to tune here.
 _OBSOLETE_OPTIONS = ("inline_limit", "forward_bulk_size", "backward_bulk_size", "clear")
-
-
-def _is_free_symbol(x: Any) -> bool:
-    return isinstance(x, Tracer) and x._tracing is None
 
 
 class HybridBlock(Block):
@@ -36,14 +34,23 @@ class HybridBlock(Block):
     _flags: tuple[bool, bool] = (False, False)
     _cache: BlockCache | None = None
     _direct: BlockCache | None = None  # the cache, as long as a call has nothing else to do
+    _op_hook: tuple[Callable[..., Any], bool] | None = None
     _in_format = _out_format = None
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Runs the block, and its hooks."""
         direct = self._direct
-        if direct is None:
+        if direct is None and (not self._active or (direct := self._shortcut(args, kwargs)) is None):
             return self._within(self._forward_with_hooks, args, kwargs)
         return direct(*args, **kwargs)
+
+    def _shortcut(self, args: Any, kwargs: Any) -> BlockCache | None:
+        """The first call takes it too: the long way turns NumPy mode on, which would key a second trace."""
+        wrapped = self._overrides("forward") and self._overrides("hybrid_forward")
+        if wrapped or self._forward_hooks or self._forward_pre_hooks or not self._uses_cache(args, kwargs):
+            return None
+        cache = self._own_cache()
+        return vars(self).setdefault("_direct", cache) if type(cache) is BlockCache else None
 
     def hybridize(
         self, active: bool = True, static_alloc: bool = False, static_shape: bool = False, **kwargs: Any
@@ -64,6 +71,11 @@ class HybridBlock(Block):
         self._active, self._flags = bool(active), (bool(static_alloc), bool(static_shape))
         self._clear_cached_op()
         super().hybridize(active, static_alloc=static_alloc, static_shape=static_shape)
+
+    def register_op_hook(self, callback: Callable[..., Any], monitor_all: bool = False) -> None:
+        self._op_hook = callback, monitor_all
+        self._clear_cached_op()
+        super().register_op_hook(callback, monitor_all)
 
     def _clear_cached_op(self) -> None:
         self._drop_traces()
@@ -101,34 +113,33 @@ class HybridBlock(Block):
             raise NotImplementedError(f"{type(self).__name__} must define forward or hybrid_forward")
         return self._run(args, kwargs)
 
-    def _run(self, args: Any, kwargs: Any) -> Any:
+    def _uses_cache(self, args: Any, kwargs: Any) -> bool:
         if not self._active or call.observer is not None or _native.current_tracing() is not None:
-            return self._body(*args, **kwargs)
-        if _is_free_symbol(first_array(args, kwargs)):
-            return self._body(*args, **kwargs)
-        cache = self._own_cache()
-        wrapped = self._overrides("forward") and self._overrides("hybrid_forward")
-        if not (wrapped or self._forward_hooks or self._forward_pre_hooks or isinstance(cache, CheckedCache)):
-            vars(self)["_direct"] = cache
-        return cache(*args, **kwargs)
+            return False
+        return not is_free_symbol(first_array(args, kwargs))
+
+    def _run(self, args: Any, kwargs: Any) -> Any:
+        return (self._own_cache() if self._uses_cache(args, kwargs) else self._body)(*args, **kwargs)
 
     def _own_cache(self) -> BlockCache:
         if self._cache is not None:
             return self._cache
+        if self._op_hook is not None:
+            return vars(self).setdefault("_cache", MonitoredCache(self, *self._op_hook))
         kind = CheckedCache if os.environ.get("MXGLUON_CHECK", "0") not in ("", "0") else BlockCache
         return vars(self).setdefault("_cache", kind(self, *self._flags))
 
     def _body(self, *args: Any, **kwargs: Any) -> Any:
         """The part of a call that the cache replaces."""
         first = first_array(args, kwargs)
-        if _is_free_symbol(first):
+        if is_free_symbol(first):
             return self._on_symbols(args, kwargs)
         ctx = None if first is None else first.context
         if ctx is not None and ctx != current_context():
             with ctx:
                 return self._body(*args, **kwargs)
         parameters = self._reg_params
-        if any(x._data is None and not x._shape_is_known for x in parameters.values()):
+        if parameters and any(x._data is None and not x._shape_is_known for x in parameters.values()):
             if self._overrides("infer_shape"):
                 self.infer_shape(*args)
             elif self._overrides("hybrid_forward") and not self.hybrid_forward.__module__.startswith(
@@ -154,7 +165,7 @@ class HybridBlock(Block):
             call.on_symbols = outer
 
     def _infer_through_symbols(self, args: Any, kwargs: Any) -> None:
-        """Learns the shapes of parameters that reach their operator only through others, as in `sin(weight)`."""
+        """Learns the shapes of parameters that reach their operator through others, as in `sin(weight)`."""
 
         def declared(x: Any) -> Any:
             if not isinstance(x, (Array, Tracer)):
@@ -165,7 +176,7 @@ class HybridBlock(Block):
         # Code that cannot run on symbols may still give its weights straight to operators.
         with contextlib.suppress(MXNetError, TypeError, AttributeError), untraced():
             results = leaves(self._on_symbols(*map_leaves(declared, (args, kwargs))))
-            shapes = infer([y for x in results if _is_free_symbol(x) for y in x._outputs], {}, {}).shapes
+            shapes = infer([y for x in results if is_free_symbol(x) for y in x._outputs], {}, {}).shapes
             for parameter in self._reg_params.values():
                 if None not in (shape := shapes.get(parameter.var()._outputs[0], (None,))):
                     parameter.shape = shape

@@ -270,8 +270,10 @@ class Parameter(Watched):
                 if tracing is not None and array._device is tracing.device:
                     return i
             ctx = current_context()
+        elif not isinstance(ctx, Context):
+            raise TypeError(f"expected a device such as mx.cpu(), but got {ctx!r}")
         for i, array in enumerate(arrays):
-            if array.context == ctx:
+            if array._device.index == ctx.device_id and array._device.context_type == ctx.device_type:
                 return i
         raise MXNetError(f"the parameter {self.name} was initialized on {self.list_ctx()}, not on {ctx}")
 

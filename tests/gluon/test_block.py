@@ -7,7 +7,7 @@ import pytest
 import mxgluon as mx
 from mxgluon import gluon, nd
 from mxgluon.gluon import nn
-from tests.support.blocks import backward, chain, close, dense, every_mode, floats, ready, value
+from tests.support.gluon_nets import backward, chain, close, dense, every_mode, floats, ready, value
 
 
 def model(units=3):

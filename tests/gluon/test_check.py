@@ -3,7 +3,7 @@ import pytest
 import mxgluon as mx
 from mxgluon import gluon
 from mxgluon.gluon import nn
-from tests.support.blocks import backward, chain, close, floats, ready, value
+from tests.support.gluon_nets import backward, chain, close, floats, ready, value
 
 
 @pytest.fixture
@@ -55,3 +55,17 @@ def test_the_first_block_that_makes_a_nan_is_named(checked):
 def test_zeros_infinities_and_empty_arrays_are_no_difference(checked):
     net = ready(nn.HybridLambda(lambda F, x: (x * 0, 1 / (x * 0), F.argmax(x, axis=0), x[1:1])), {})
     assert len(net(floats(2, 3))) == 4
+
+
+def test_blocks_inside_a_branch_are_no_difference(checked):
+    class Switch(gluon.HybridBlock):
+        def __init__(self):
+            super().__init__()
+            self.left, self.right = nn.Dense(2, in_units=3), nn.Dense(2, in_units=3)
+
+        def hybrid_forward(self, F, x, choice):
+            return F.contrib.cond(choice, lambda: self.left(x), lambda: self.right(x))
+
+    net, x = ready(Switch(), {}), floats(2, 3)
+    for choice, layer in enumerate([net.right, net.left]):
+        close(net(x, mx.nd.array([choice])), layer(x))

@@ -10,7 +10,7 @@ import pytest
 import mxgluon as mx
 from mxgluon import autograd, gluon, nd
 from mxgluon.gluon import nn
-from tests.support.blocks import MODES, backward, chain, close, dense, every_mode, floats, ready, value
+from tests.support.gluon_nets import MODES, backward, chain, close, dense, every_mode, floats, ready, value
 
 
 class Scaled(gluon.HybridBlock):
@@ -127,7 +127,7 @@ def test_a_shape_that_nothing_tells_is_an_error_that_names_the_parameter():
             self.weight = self.params.get("weight", shape=(0,), allow_deferred_init=True)
 
         def hybrid_forward(self, F, x, weight):
-            return weight * 2 + x
+            return (weight * 2).sum() + x
 
     with pytest.raises(mx.MXNetError, match="u_weight.*infer_shape"):
         ready(Unknown())(floats(3))
@@ -305,6 +305,21 @@ def test_branching_on_a_value_is_an_error_that_names_the_line():
     net = ready(nn.HybridLambda(lambda F, x: x if x.sum() > 0 else -x), {})
     with pytest.raises(mx.MXNetError, match=r"test_hybrid.py:\d+.*cond"):
         net(floats(3))
+
+
+def test_an_op_hook_sees_each_operators_output_on_every_call():
+    net, seen = ready(nn.Dense(2, "relu", prefix="fc_"), {}), {}
+    net.register_op_hook(lambda name, operator, array: seen.update({(name, operator): array}))
+    for x in floats(2, 3), floats(4, 3):
+        close(backward(net, x), seen[b"fc_relu_fwd_output", b"Activation"])
+        close(seen[b"fc_fwd_output", b"FullyConnected"], dense(x, net))
+        close(net.bias.grad(), (dense(x, net) > 0).sum(0))
+
+
+def test_a_block_that_has_run_hybridized_still_takes_symbols():
+    net = ready(nn.Dense(2, prefix="fc_"), {})
+    net(floats(1, 3))
+    assert net(mx.sym.var("data")).list_arguments() == ["data", "fc_weight", "fc_bias"]
 
 
 def test_hybridize_refuses_an_unknown_option():

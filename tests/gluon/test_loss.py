@@ -3,7 +3,7 @@ import pytest
 
 from mxgluon import nd
 from mxgluon.gluon import loss
-from tests.support.blocks import backward, close, every_mode, floats, ready, value
+from tests.support.gluon_nets import backward, close, every_mode, floats, ready, value
 
 
 @every_mode

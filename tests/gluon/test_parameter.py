@@ -3,7 +3,7 @@ import pytest
 
 import mxgluon as mx
 from mxgluon import autograd, gluon, nd
-from tests.support.blocks import close
+from tests.support.gluon_nets import close
 
 
 def test_a_shape_can_be_completed_but_not_changed():

@@ -7,7 +7,7 @@ import mxgluon as mx
 from mxgluon import autograd, gluon, nd
 from mxgluon.gluon import nn
 from mxgluon.optimizer import _rule
-from tests.support.blocks import backward, chain, close, floats, ready, value
+from tests.support.gluon_nets import backward, chain, close, floats, ready, value
 
 
 def model(**options):
@@ -174,6 +174,14 @@ def test_saved_states_resume_a_run_bit_for_bit(kind, dtype, tmp_path):
         other.load_parameters(tmp_path / "weights")
         resumed.load_states(tmp_path / "states")
         close(train(other, resumed, range(3, 6), dtype), expected, 0)
+
+
+def test_a_pickled_model_and_trainer_go_on_as_the_originals_do():
+    net = model()
+    trainer = gluon.Trainer(net.collect_params(), "adam")
+    train(net, trainer, [0])
+    twins = pickle.loads(pickle.dumps((net, trainer)))
+    close(train(*twins, [1, 2]), train(net, trainer, [1, 2]), 0)
 
 
 def test_states_that_do_not_fit_are_refused(tmp_path):

@@ -4,7 +4,7 @@ import pytest
 import mxgluon as mx
 from mxgluon import nd
 from mxgluon.gluon import utils
-from tests.support.blocks import close, floats, value
+from tests.support.gluon_nets import close, floats, value
 
 
 def test_an_uneven_split_must_be_asked_for():

@@ -5,7 +5,7 @@ import pytest
 
 import mxgluon as mx
 from mxgluon import nd, optimizer
-from tests.support.blocks import close, floats, value
+from tests.support.gluon_nets import close, floats, value
 
 
 def run(made, start, grads):

@@ -6,8 +6,9 @@ from collections.abc import Callable
 from typing import Any
 
 from ... import _native, ndarray, symbol
-from ..._core.engine import Array, Tracer
+from ..._core.engine import Array
 from .._block import Block, first_array
+from .._cache import is_free_symbol
 from .._hybrid import HybridBlock
 
 
@@ -16,11 +17,6 @@ def operators(inputs: Any) -> Any:
     return (
         ndarray if isinstance(first_array((inputs,), {}), Array) and not _native.current_tracing() else symbol
     )
-
-
-def has_shape(x: Any) -> bool:
-    """False for a free symbol, whose sizes are inferred later."""
-    return isinstance(x, (Array, Tracer))
 
 
 def time_axis(layout: str) -> int:
@@ -35,7 +31,7 @@ def as_steps(inputs: Any, length: int, layout: str) -> list[Any]:
     """A sequence as a list with one array for each step."""
     if not isinstance(inputs, (list, tuple)):
         axis = time_axis(layout)
-        if has_shape(inputs) and inputs.shape[axis] != length:
+        if not is_free_symbol(inputs) and inputs.shape[axis] != length:
             raise ValueError(
                 f"expected {length} steps, but got the shape {inputs.shape} in the layout {layout}"
             )
@@ -79,6 +75,7 @@ class RecurrentCell(Block):
 
         `unroll` starts with this.
         """
+        vars(self).pop("_symbolic_steps", None)
         for child in self._children.values():
             if isinstance(child, RecurrentCell):
                 child.reset()
@@ -96,11 +93,17 @@ class RecurrentCell(Block):
     def _first_states(self, step: Any, layout: str, given: Any) -> list[Any]:
         if given is not None:
             return list(given)
-        if not has_shape(step):
-            return self.begin_state(func=operators(step).zeros)
-        batch = step.shape[layout.replace("T", "").find("N")]
-        func = operators(step).zeros
-        states = self.begin_state(batch_size=batch, func=func, ctx=step.context, dtype=step.dtype)
+        F, axis = operators(step), layout.replace("T", "").find("N")
+
+        def zeros_for_each_sample(shape: tuple[int, ...], **_: Any) -> Any:
+            column = F.zeros_like(F.sum(step, axis=axis, exclude=True))
+            return F.broadcast_to(F.reshape(column, shape=(-1, *(1 for _ in shape[1:]))), shape=shape)
+
+        if is_free_symbol(step):  # Its batch size is not known yet.
+            return self.begin_state(func=zeros_for_each_sample)
+        states = self.begin_state(
+            batch_size=step.shape[axis], func=F.zeros, ctx=step.context, dtype=step.dtype
+        )
         return [state.as_np_ndarray() for state in states] if step._numpy else states
 
     def unroll(
@@ -133,6 +136,13 @@ class RecurrentCell(Block):
                 for each in zip(*history)
             ]
         return finished(outputs, layout, merge_outputs, valid_length), states
+
+    def _named_as_output(self, F: Any, output: Any) -> Any:
+        """Gives a free symbol the name that MXNet gives to the output of this step."""
+        if not is_free_symbol(output):
+            return output
+        step = vars(self)["_symbolic_steps"] = vars(self).get("_symbolic_steps", -1) + 1
+        return F.identity(output, name=f"t{step}_out")
 
     def _get_activation(self, F: Any, inputs: Any, activation: Any, **kwargs: Any) -> Any:
         if not isinstance(activation, str):

@@ -35,16 +35,21 @@ class Gated(HybridRecurrentCell):
     def _split(self, F: Any, gates: Any) -> Any:
         return F.split(gates, num_outputs=self._gates, axis=self._channel_axis)
 
-    def hybrid_forward(
+    def _advance(
         self, F: Any, inputs: Any, states: Any, i2h_weight: Any, h2h_weight: Any, i2h_bias: Any, h2h_bias: Any
-    ) -> tuple[Any, list[Any]]:
+    ) -> list[Any]:
         if not isinstance(states, (list, tuple)) or len(states) != self._state_count:
             raise ValueError(
                 f"{type(self).__name__} expects a list of {self._state_count} state(s), as from begin_state"
             )
         i2h = self._affine(F, "i2h", inputs, i2h_weight, i2h_bias)
-        states = self._step(F, i2h, self._affine(F, "h2h", states[0], h2h_weight, h2h_bias), states)
-        return states[0], states
+        return self._step(F, i2h, self._affine(F, "h2h", states[0], h2h_weight, h2h_bias), states)
+
+    def hybrid_forward(
+        self, F: Any, inputs: Any, states: Any, *weights: Any, **named: Any
+    ) -> tuple[Any, list[Any]]:
+        states = self._advance(F, inputs, states, *weights, **named)
+        return self._named_as_output(F, states[0]), states
 
 
 class Elman(Gated):
@@ -205,6 +210,6 @@ class LSTMPCell(LongShortTerm, _Dense):
         self._add(h2r_weight=((projection_size, hidden_size), h2r_weight_initializer))
 
     def hybrid_forward(self, F: Any, inputs: Any, states: Any, h2r_weight: Any, **weights: Any) -> Any:  # type: ignore[override]
-        output, (_, memory) = super().hybrid_forward(F, inputs, states, **weights)
+        output, memory = self._advance(F, inputs, states, **weights)
         output = F.FullyConnected(output, h2r_weight, num_hidden=self._projection_size, no_bias=True)
-        return output, [output, memory]
+        return self._named_as_output(F, output), [output, memory]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from .._cache import is_free_symbol
 from ._base import HybridRecurrentCell, RecurrentCell, as_steps, finished, operators
 
 
@@ -96,6 +97,7 @@ class BidirectionalCell(Wrapper, HybridRecurrentCell):
 
     def __init__(self, l_cell: RecurrentCell, r_cell: RecurrentCell, output_prefix: str = "bi_") -> None:
         super().__init__(prefix="")
+        self._output_prefix = output_prefix
         self.register_child(l_cell, "l_cell")
         self.register_child(r_cell, "r_cell")
 
@@ -126,7 +128,10 @@ class BidirectionalCell(Wrapper, HybridRecurrentCell):
         behind, right_states = right.unroll(
             length, backwards(steps), right_states, layout, False, valid_length
         )
-        outputs = [F.concat(*pair, dim=1) for pair in zip(ahead, backwards(behind))]
+        outputs = [
+            F.concat(*pair, dim=1, name=f"{self._output_prefix}t{i}" if is_free_symbol(pair[0]) else None)
+            for i, pair in enumerate(zip(ahead, backwards(behind)))
+        ]
         return finished(outputs, layout, merge_outputs, valid_length), [*left_states, *right_states]
 
     def __repr__(self) -> str:

@@ -3,7 +3,7 @@ import pytest
 
 from mxgluon import nd
 from mxgluon.gluon import nn
-from tests.support.blocks import backward, close, dense, every_mode, floats, ready, value
+from tests.support.gluon_nets import backward, close, dense, every_mode, floats, ready, value
 
 
 def attend(layer, query, key, visible):

@@ -5,7 +5,7 @@ import pytest
 
 from mxgluon import gluon, nd
 from mxgluon.gluon import nn
-from tests.support.blocks import backward, close, every_mode, floats, ready, value
+from tests.support.gluon_nets import backward, close, every_mode, floats, ready, value
 
 
 @every_mode

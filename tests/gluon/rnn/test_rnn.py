@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from mxgluon import autograd, gluon, nd
+from mxgluon import autograd, gluon, nd, sym
 from mxgluon.gluon import rnn
-from tests.support.blocks import close, every_mode, floats, ready, value
+from tests.support.gluon_nets import close, every_mode, floats, ready, value
 
 
 @every_mode
@@ -68,6 +68,27 @@ def test_zoneout_keeps_some_previous_outputs(mode):
     new = np.isclose(got[2], value(cell.base_cell.unroll(3, x)[0][2])[0])
     assert 5 < new.sum() < 45
     close(got[2][~new], got[1][~new])
+
+
+@every_mode
+def test_dynamic_unroll_equals_unroll_at_every_length(mode):
+    cell, lengths = ready(rnn.LSTMCell(3, input_size=2)), nd.array([1, 3])
+
+    def loop(x, states, lengths):
+        return gluon.contrib.rnn.rnn_cell.dynamic_unroll(cell, x, states, layout="NTC", valid_length=lengths)
+
+    net = ready(gluon.nn.HybridLambda(loop), mode)
+    for x in floats(2, 3, 2), floats(2, 5, 2):
+        outputs, states = net(x, cell.begin_state(2), lengths)
+        expected, last = cell.unroll(x.shape[1], x, valid_length=lengths)
+        close(outputs, expected)
+        close(nd.stack(*states), nd.stack(*last))
+
+
+def test_a_cell_unrolls_on_symbols_of_unknown_shape():
+    outputs = sym.Group(rnn.LSTMCell(3, prefix="a_").unroll(2, sym.var("data"))[0])
+    assert outputs.list_outputs() == ["a_t0_out_output", "a_t1_out_output"]
+    assert outputs.infer_shape(data=(4, 2, 5))[1] == [(4, 3), (4, 3)]
 
 
 def test_a_wrong_length_or_state_is_an_error():

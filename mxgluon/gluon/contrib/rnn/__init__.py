@@ -1,6 +1,6 @@
 """MXNet 1.x's place for these cells of `gluon.rnn`."""
 
-from ..rnn import (
+from ...rnn import (
     Conv1DGRUCell,
     Conv1DLSTMCell,
     Conv1DRNNCell,
@@ -13,6 +13,7 @@ from ..rnn import (
     LSTMPCell,
     VariationalDropoutCell,
 )
+from . import rnn_cell
 
 __all__ = [
     "Conv1DGRUCell",
