@@ -199,6 +199,7 @@ def _ctc(scores: Value, labels: Value, steps: Value, lengths: Value, blank: Size
     spaced = p.gather(p.pad(labels, (0, 0), (0, 1)), place / 2, 1)
     path = p.where(p.eq(place % 2, 1) & (place < 2 * lengths), spaced, blank)
     may_skip = p.ne(path, _shifted(path, 2, -1)) & p.eq(place % 2, 1)
+    scores = p.where(p.along(p.iota(time), 0, 3) < steps, scores, 0)  # Padding may hold anything.
     emitted = p.gather_along(p.softmax(scores, log=True), p.broadcast(path, (time, *path.shape)), 2)
 
     def step(state: Sequence[Value], row: Sequence[Value]) -> tuple[list[Value], list[Value]]:

@@ -76,6 +76,8 @@ def rnn_layers(
     lengths = [] if sequence_length is None else [p.cast(sequence_length, int64)]
     for length in lengths:
         check_shape("sequence_length", length, data.shape[1:2])
+        # Padding may hold anything, and a NaN there would reach the weights' gradients.
+        data = p.where(p.along(p.iota(data.shape[0]), 0, 3) < p.along(length, 1, 3), data, 0)
     limit = _cell_limit(mode, lstm_state_clip_min, lstm_state_clip_max, lstm_state_clip_nan)
 
     def run(x: Value, index: int) -> Sequence[Value]:

@@ -14,7 +14,7 @@ def per_axis(name: str, given: Any, count: int, default: int | None = None) -> t
     """One int for each of `count` axes: from as many, from a lone int, or else from `default`."""
     if given is not None and not isinstance(given, (tuple, list)):
         return (operator.index(given),) * count
-    if not given and default is not None:
+    if default is not None and all(n == default for n in given or ()):
         return (default,) * count
     if given is None or len(given) != count:
         raise ShapeError(f"expected {count} value(s) for {name}, but got {given!r}")

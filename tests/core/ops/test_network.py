@@ -119,3 +119,14 @@ def test_finiteness_accumulates_in_its_output():
         seen.append(nd.multi_all_finite(x, init_output=False, out=verdict).asscalar())
     assert seen == [1, 0, 0]
     assert nd.all_finite(ones(2), out=verdict).asscalar() == 1
+
+
+def test_ctc_ignores_whatever_lies_beyond_a_length():
+    x = nd.array(floats(4, 1, 3))
+    x[3] = numpy.nan
+    x.attach_grad()
+    with mx.autograd.record():
+        loss = nd.CTCLoss(x, nd.array([[1, 2]]), nd.array([3]), use_data_lengths=True)
+    loss.backward()
+    assert loss.asscalar() == pytest.approx(nd.CTCLoss(x[:3], nd.array([[1, 2]])).asscalar())
+    assert numpy.isfinite(x.grad.asnumpy()).all() and not x.grad[3].asnumpy().any()

@@ -34,6 +34,7 @@ def slope(function, x, direction, step=1e-6):
 @every_mode
 def test_padded_sequences_give_the_results_and_gradients_of_separate_ones(mode):
     x, lengths, weights = array(4, 3, 3), [2, 4, 1], weights_for(mode, directions=2)
+    x[2:, 0] = numpy.nan
     states = [array(2, 3, 2, seed=i) for i in range(1 + (mode == "lstm"))]
     variables, settings = [x, *weights, *states], dict(state_size=2, mode=mode, bidirectional=True)
     for variable in variables:
