@@ -19,19 +19,19 @@ import mxgluon as mx
 from mxgluon import autograd, gluon, np, npx
 from mxgluon.gluon import nn
 
-EPOCHS, BATCH_SIZE, LEARNING_RATE = 15, 64, 0.01
+EPOCHS, BATCH_SIZE, LEARNING_RATE = 20, 64, 0.005
 
 
 class DigitNet(nn.HybridBlock):
     def __init__(self):
         super().__init__()
         self.features = nn.HybridSequential()
-        for channels, pool in (16, False), (32, True), (64, True):
+        for channels, pool in (32, False), (64, True), (64, True):
             self.features.add(nn.Conv2D(channels, 3, padding=1, use_bias=False), nn.BatchNorm())
             self.features.add(nn.Activation("relu"))
             if pool:
                 self.features.add(nn.MaxPool2D(2))
-        self.hidden = nn.Dense(64)
+        self.hidden = nn.Dense(128)
         self.dropout = nn.Dropout(0.2)
         self.output = nn.Dense(10)
 

@@ -121,7 +121,7 @@ SHAPELY = {
     ),
     "scale": lambda x: x.sum(axis=1) / x.shape[1] * x.shape[1] ** -0.5,
     "first": lambda x: x[:, 0] + x[:, -1],
-    "slices": lambda x: nd.concat(x[:, 1:], x[:, ::-1], x[:, ::2], x[:, : x.shape[1] // 2], x[:, -2:], dim=1),
+    "slices": lambda x: nd.concat(x[:, 1:], x[:, ::-1], x[:, ::2], x[:, : x.shape[1] // 2], x[:, -1:], dim=1),
     "positions": lambda x: x + nd.arange(x.shape[1]).reshape(1, -1, 1),
     "table": lambda x: x + nd.arange(60).reshape(1, 10, 6)[:, : x.shape[1]],
     "zeros": lambda x: nd.concat(x, nd.zeros((x.shape[0], 2, 6)), dim=1),
@@ -130,7 +130,7 @@ SHAPELY = {
 }
 
 
-@pytest.mark.parametrize("example", [(1, 4, 6), (6, 6, 6)])
+@pytest.mark.parametrize("example", [(1, 1, 6), (1, 4, 6), (6, 6, 6)])
 @pytest.mark.parametrize("function", SHAPELY.values(), ids=SHAPELY)
 def test_sizes_read_in_python_follow_the_input(function, example, path):
     export_block(function, path, [nd.ones(example)], [{0: "batch", 1: "length"}])
@@ -169,6 +169,8 @@ def test_a_fixed_dynamic_axis_names_the_line(function, batch, path):
 def test_only_a_branch_on_a_dynamic_axis_warns(path):
     with pytest.warns(UserWarning, match=r"test_export.py:\d+ compares the dynamic axis 'batch'"):
         export_block(lambda x: x * 2 if x.shape[0] > 2 else x, path, [nd.ones((3, 2))], BATCH)
+    with pytest.warns(UserWarning, match="compares the dynamic axis 'batch'"):
+        export_block(nd.squeeze, path, [nd.ones((3, 2))], BATCH)
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         export_block(lambda x: x[1:] if x.shape[1] > 1 else x, path, [nd.ones((3, 2))], BATCH)
@@ -180,6 +182,68 @@ def test_recurrent_layers_take_any_length(layer, path):
     net.export_onnx(path, nd.ones((3, 1, 5)), dynamic_axes=[{0: "time", 1: "batch"}])
     assert layer in op_types(path)
     assert_agrees(net, path, floats(6, 2, 5))
+
+
+def test_upsampling_is_a_resize(path):
+    def function(x):
+        return nd.contrib.BilinearResize2D(
+            nd.UpSampling(x, scale=3, sample_type="nearest"), height=5, width=4
+        )
+
+    export_block(function, path, [nd.ones((1, 2, 3, 3))], [{0: "n", 2: "h", 3: "w"}])
+    assert op_types(path).count("Resize") == 2
+    assert_agrees(function, path, floats(2, 2, 4, 7))
+
+
+@pytest.mark.parametrize("force_suppress", [False, True])
+def test_suppression_is_idiomatic(force_suppress, path):
+    def function(x):
+        return nd.contrib.box_nms(x, 0.2, id_index=0, force_suppress=force_suppress)
+
+    export_block(function, path, [nd.ones((1, 5, 6))], [{0: "n", 1: "boxes"}])
+    assert "NonMaxSuppression" in op_types(path)
+    detections = floats(3, 60, 6) + np.float32([0, 0, 0, 0, 1, 1])
+    detections[..., 0] = np.round(detections[..., 0] * 2)
+    for x in detections, -abs(detections):
+        assert_agrees(function, path, x)
+
+
+def branch(x):
+    return nd.contrib.cond(x.sum() > 0, lambda: x * x.shape[0], lambda: nd.exp(x))
+
+
+def running_sums(x):
+    scale = x.max()
+    return nd.contrib.foreach(lambda row, total: (total * scale, total + row), x, nd.zeros(x.shape[1:]))
+
+
+def doubling(x):
+    (rows,), (last,) = nd.contrib.while_loop(
+        lambda y: abs(y).sum() < 20, lambda y: ([y + x], [y * 2]), [x], 12
+    )
+    return rows, last
+
+
+def positives(x):
+    kept = nd.contrib.boolean_mask(x, x[:, 0] > 0)
+    return kept, nd.ones((kept.shape[0] + 1,))
+
+
+@pytest.mark.parametrize("opset", [13, 21])
+@pytest.mark.parametrize(
+    ("function", "op_type"),
+    [(branch, "If"), (running_sums, "Scan"), (doubling, "Loop"), (positives, "NonZero")],
+)
+def test_control_flow_follows_the_data(function, op_type, opset, path):
+    export_block(function, path, [nd.ones((3, 2))], BATCH, opset=opset, verify=True)
+    assert op_type in op_types(path)
+    for x in floats(7, 2), -abs(floats(2, 2)), np.full((1, 2), 9, "float32"):
+        assert_agrees(function, path, x)
+
+
+def test_a_size_that_depends_on_data_must_stay_symbolic(path):
+    with pytest.raises(mx.MXNetError, match=r"test_export.py:\d+ fixes a size that depends on data"):
+        export_block(lambda x: x * int(positives(x)[0].shape[0]), path, [nd.ones((3, 2))])
 
 
 def test_tied_weights_are_stored_once(path):
@@ -231,6 +295,12 @@ def test_verify_names_the_first_block_that_differs(path, monkeypatch):
     with pytest.raises(mx.MXNetError, match=r"output 0 is off.*Activation in net\[1\]"):
         net.export_onnx(path, nd.ones((2, 4)), verify=True)
     assert not os.listdir(path.parent)
+
+
+def test_random_draws_are_independent(path):
+    export_block(lambda: [nd.random.uniform(shape=5000) for _ in range(3)], path, [])
+    a, b, c = run_onnx(path)
+    assert np.histogram((a - 2 * b + c) % 1, 5, (0, 1))[0].min() > 850
 
 
 def test_verify_accepts_random_outputs(path):

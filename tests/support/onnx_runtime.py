@@ -11,6 +11,7 @@ import onnxruntime  # noqa: E402
 def run_onnx(path, *inputs):
     """The outputs, for NumPy inputs in order, of a model that passes the full checker."""
     onnx.checker.check_model(os.fspath(path), full_check=True)
+    onnxruntime.set_seed(1234)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 3
     session = onnxruntime.InferenceSession(os.fspath(path), options, providers=["CPUExecutionProvider"])

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from .. import primitives as p
 from ..engine import op
 from ..errors import ShapeError
-from ..graph import Value, product, smaller
+from ..graph import Trace, Value, product, smaller
 from ..graph.dtype import int64, uint8
 from .arguments import as_value, choice, require
 from .settings import check_rank, check_shape
@@ -86,20 +86,28 @@ def survivors(
     """Which `entered` corner boxes (batch, count, 4) no earlier survivor of their class overlaps."""
     if entered.size == 0:
         return entered
-    boxes = p.stop_gradient(boxes)
+    operands = [p.stop_gradient(boxes), entered, *([] if classes is None else [classes])]
+    return _suppress(*operands, threshold=threshold, inclusive=inclusive)
 
+
+# A composite, so that it exports as ONNX's NonMaxSuppression.
+_suppress = p.Primitive("suppress", lambda boxes, entered, *classes, **attrs: entered.type)
+
+
+@_suppress.define
+def _(boxes: Value, entered: Value, *classes: Value, threshold: float, inclusive: bool) -> Value:
     def step(state: Values) -> tuple[Values, Values]:
         pending, kept = state
         first = p.argreduce(p.cast(pending, uint8), 1, largest=True, keepdims=True)
         chosen, shared = p.eq(first, p.iota(boxes.shape[1])), overlap(take_rows(boxes, first), boxes)
         beaten = shared >= threshold if inclusive else shared > threshold
-        if classes is not None:
-            beaten = beaten & p.eq(take_rows(classes, first), classes)
+        if classes:
+            beaten = beaten & p.eq(take_rows(classes[0], first), classes[0])
         return [pending & ~(chosen | beaten), kept | (chosen & pending)], []
 
-    return p.while_loop(lambda state: _any(state[0]), step, [entered, p.zeros_like(entered)], boxes.shape[1])[
-        0
-    ][1]
+    start = [entered, p.zeros_like(entered)]
+    with Trace():  # Definitions expand after the trace has ended.
+        return p.while_loop(lambda state: _any(state[0]), step, start, boxes.shape[1])[0][1]
 
 
 def greedy_matches(scores: Value, allowed: Value, limit: int = -1) -> Values:

@@ -15,7 +15,6 @@ import numpy
 
 from .... import _native
 from ...engine import Array, Tracer, Tracing, current_tracing, from_numpy, leaves, map_leaves, trace
-from ...errors import MXNetError
 from ...graph import Dim, Expression, Graph, Guard, Size, Symbols, Value, known
 from ...transforms import simplify
 from .target import ExportError
@@ -68,10 +67,10 @@ class Capture:
         axes: Mapping[tuple[int, int], str],
     ) -> None:
         self.function, self.input_names, self._axes = function, input_names, dict(axes)
+        self._args = args
         self._branches: list[Guard] = []
         with inference():
             traced = trace(self._call, args, {})
-        self.tracing = traced.tracing
         self.arrays, self._symbols = traced.tracing.arrays, traced.tracing.symbols
         self.sizes = {name: self.arrays[position].shape[axis] for (position, axis), name in axes.items()}
         self.graph, self.measured = results_graph(traced.tracing, traced.result)
@@ -133,7 +132,7 @@ class Capture:
 
     def _fixed_by(self, guard: Guard) -> list[str]:
         """The axes that a guard pins. One such as `height % 2 == 0` only narrows them."""
-        names = sorted(self._names(guard)) if guard.outcome and guard.relation in ("eq", "is") else []
+        names = sorted(self._names(guard))
         for moved, factor in itertools.product([names, *zip(names)], [2, 3, 0.5]):
             sizes = {**self.sizes, **{name: math.ceil(self.sizes[name] * factor) for name in moved}}
             if sizes != self.sizes and self._holds(guard, sizes):
@@ -158,6 +157,22 @@ class Capture:
                 )
         return None
 
+    def resized(self, sizes: Mapping[str, int]) -> Capture | None:
+        """The trace for other sizes of the dynamic axes; None if the function refuses them."""
+        positions, axes = itertools.count(), {key: name for key, name in self._axes.items() if key[0] >= 0}
+
+        def resize(leaf: Any) -> Any:
+            if not isinstance(leaf, Array):
+                return leaf
+            i = next(positions)
+            shape = [sizes[axes[i, axis]] if (i, axis) in axes else n for axis, n in enumerate(leaf.shape)]
+            return from_numpy(type(leaf), numpy.resize(leaf.asnumpy(), shape), leaf.context)
+
+        try:
+            return Capture(self.function, map_leaves(resize, self._args), self.input_names, axes)
+        except Exception:  # The model's own code may refuse in any way.
+            return None
+
     def stands_for(self, other: Capture) -> bool:
         """Whether this trace, at the sizes of another, takes the same branches and gives the same shapes."""
 
@@ -165,18 +180,34 @@ class Capture:
             outputs = capture.graph.outputs
             return [[capture.evaluate(known(n), other.sizes, {}) for n in y.shape] for y in outputs]
 
-        return all(self._holds(guard, other.sizes) for guard in self._branches) and shapes(self) == shapes(
-            other
-        )
+        return all(self._holds(x, other.sizes) for x in self._branches) and shapes(self) == shapes(other)
+
+    def _operator_branches(self) -> Iterator[Guard]:
+        """Most of our operators' guards only check.
+
+        Some, as in `squeeze`, choose: nearby sizes show which.
+        """
+        # That two axes must agree is no surprise, even if one of them could have broadcast.
+        guards = [
+            guard
+            for guard in self._symbols.guards.values()
+            if not (guard.relation == "eq" and guard.outcome and len(self._names(guard)) > 1)
+        ]
+        for name, size in () if self.measured else self.sizes.items():
+            for nearby in {1, size + 1, size * 2 + 1} - {size}:
+                sizes = {**self.sizes, name: nearby}
+                broken = next((guard for guard in guards if not self._holds(guard, sizes)), None)
+                if broken and (other := self.resized(sizes)) and not self.stands_for(other):
+                    yield broken
 
     def warn_of_branches(self) -> None:
-        for line, names in {guard.line: self._names(guard) for guard in self._branches}.items():
-            if names:
-                warnings.warn(
-                    f"{line} compares the dynamic axis {' and '.join(map(repr, sorted(names)))}. "
-                    "The model is right only for sizes that give the same outcome as the example's.",
-                    stacklevel=4,
-                )
+        guards = [guard for guard in self._branches if self._names(guard)] or self._operator_branches()
+        for line, names in {guard.line: self._names(guard) for guard in guards}.items():
+            warnings.warn(
+                f"{line} compares the dynamic axis {' and '.join(map(repr, sorted(names)))}. "
+                "The model is right only for sizes that give the same outcome as the example's.",
+                stacklevel=4,
+            )
 
 
 def results_graph(tracing: Tracing, result: Any) -> tuple[Graph, list[Value]]:
@@ -199,18 +230,7 @@ def capture(
     # Broadcasting, views and `squeeze` all treat a size of one apart, so try an example without it.
     unusual = (size for size in itertools.count(2) if size not in given.sizes.values())
     sizes = {name: size if size > 1 else next(unusual) for name, size in given.sizes.items()}
-    positions = itertools.count()
-
-    def resized(leaf: Any) -> Any:
-        if not isinstance(leaf, Array):
-            return leaf
-        i = next(positions)
-        shape = tuple(sizes[axes[i, axis]] if (i, axis) in axes else n for axis, n in enumerate(leaf.shape))
-        return from_numpy(type(leaf), numpy.resize(leaf.asnumpy(), shape), leaf.context)
-
-    if sizes != given.sizes:
-        with contextlib.suppress(MXNetError, ValueError, TypeError, IndexError, AssertionError):
-            general = Capture(function, map_leaves(resized, args), input_names, axes)
-            if general.complaint() is None and general.stands_for(given):
-                return general
+    general = given.resized(sizes) if sizes != given.sizes else None
+    if general and general.complaint() is None and general.stands_for(given):
+        return general
     raise complaint

@@ -57,14 +57,15 @@ def _lgamma(x: Value) -> Value:
 
 
 def _digamma(x: Value) -> Value:
-    reflected, z, angle = _reflected(x)
+    reflected, z, angle = _reflected(p.cast(x, float64))  # The terms cancel near its roots.
     s = 1 / ((z + 8) * (z + 8))
     total = (
         p.log(z + 8) - 0.5 / (z + 8) - s * (1 / 12 - s * (1 / 120 - s * (1 / 252 - s * (1 / 240 - s / 132))))
     )
     for k in range(8):
         total = total - 1 / (z + k)
-    return p.where(reflected, total - math.pi * p.sin(angle + math.pi / 2) / p.sin(angle), total)
+    cotangent = p.sin(angle + math.pi / 2) / p.sin(angle)
+    return p.cast(p.where(reflected, total - math.pi * cotangent, total), x.dtype)
 
 
 # What ONNX lacks, in primitives that it has.
@@ -108,7 +109,7 @@ def _(t: Target, y: Value, x: Value) -> Value:
 
 
 def _dividing_integers(op_type: str, y: Value, a: Value, b: Value) -> Value:
-    if p.literal(b):
+    if abs(p.literal(b) or 0) >= 1:
         return onnx(op_type, y, a, b)
     # Runtimes trap on a zero divisor.
     return p.where(p.eq(b, 0), 0, onnx(op_type, y, a, p.where(p.eq(b, 0), 1, b)))

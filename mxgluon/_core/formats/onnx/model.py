@@ -27,7 +27,7 @@ _WIDER = {int8: int32, uint8: int32, boolean: int32, bfloat16: float32}
 _ANY_TYPE = set(
     "reshape transpose slice concat gather gather_along cast stop_gradient custom_gradient cond scan nonzero".split()
 )
-_ON_BOOLS = {"invert", "bit_and", "bit_or", "bit_xor", "eq", "ne", "broadcast"}
+_ON_BOOLS = {"suppress", "invert", "bit_and", "bit_or", "bit_xor", "eq", "ne", "broadcast"}
 
 
 @dataclass(eq=False)
@@ -86,8 +86,7 @@ class Model:
         self._scope: ChainMap[Any, Any] = ChainMap({ABSENT: Tensor("")})
         self._steps: list[_Step] = []
         inputs = [(Tensor(name), value) for name, value in zip(captured.input_names, graph.inputs)]
-        with captured.tracing:  # Definitions may contain loops, which need their trace.
-            self._main = self._body(inputs, graph.outputs)
+        self._main = self._body(inputs, graph.outputs)
         for (tensor, _), name in zip(self._main.outputs, outputs, strict=True):
             tensor.name = name
         self._large = [x for x in self._initializers.values() if x.array.nbytes > _LARGEST_INLINE]

@@ -8,8 +8,8 @@ import numpy
 
 from ... import primitives as p
 from ...graph import DType, Shape, Size, Type, Value, product, same, same_shape
-from ...graph.dtype import boolean, float32, int64
-from .target import Target, fixed, ints, onnx, onnx_many, rule
+from ...graph.dtype import boolean, float32, float64, int64
+from .target import ABSENT, Target, fixed, ints, onnx, onnx_many, rule
 
 _END = numpy.iinfo(numpy.int64).max
 _LARGEST_TABLE = 4096  # Up to this many elements, a constant is stored and not computed.
@@ -38,9 +38,13 @@ def _(t: Target, y: Value, size: Size, dtype: DType) -> Value:
 
 @rule(p.random_uniform_p)
 def _(t: Target, y: Value, *offset: Value, size: Size, stream: int) -> Value:
-    if fixed(size) is not None:
-        return onnx("RandomUniform", y, shape=[fixed(size)])
-    return onnx("RandomUniformLike", y, p.full((size,), 0, float32))
+    # ONNX Runtime gives its nodes linear generators with consecutive seeds, so three nodes' draws are
+    # linearly dependent. Skipping a different number of draws in each breaks that.
+    skipped = stream % 1021
+    like = p.full((size + skipped,), 0, float32)
+    if fixed(like.size) is None:
+        return p.narrow(onnx("RandomUniformLike", like, like), 0, skipped, size)
+    return p.narrow(onnx("RandomUniform", like, shape=[fixed(like.size)]), 0, skipped, size)
 
 
 def _added_ones(short: Shape, long: Shape) -> list[int] | None:
@@ -56,12 +60,32 @@ def _added_ones(short: Shape, long: Shape) -> list[int] | None:
     return None if rest else added
 
 
+def _enlarged(y: Value, blocks: Value) -> Value | None:
+    """`y` as a Resize, if it is images whose pixels were broadcast to blocks (N, C, H, rows, W, columns)."""
+    node = blocks.made_by(p.broadcast_p)
+    if node is None or blocks.ndim != 6 or y.dtype.wide is not float32:
+        return None
+    n, c, h, rows, w, columns = blocks.shape
+    scales = [1, 1, fixed(rows), fixed(columns)]
+    if None in scales or not same_shape(node.inputs[0].shape, (n, c, h, 1, w, 1)):
+        return None
+    if not same_shape(y.shape, (n, c, h * rows, w * columns)):
+        return None
+    images = p.cast(p.reshape(node.inputs[0], (n, c, h, w)), float32)
+    attrs = {"mode": "nearest", "coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+    return p.cast(
+        onnx("Resize", Type(y.shape, float32), images, ABSENT, p.constant(scales, float32), **attrs), y.dtype
+    )
+
+
 @rule(p.reshape_p)
 def _(t: Target, y: Value, x: Value, shape: Shape) -> Value:
     if same_shape(x.shape, shape):
         return x
     if fixed(y.size) == 0:
         return p.full(shape, 0, x.dtype)
+    if (enlarged := _enlarged(y, x)) is not None:
+        return enlarged
     if len(shape) == 2 < x.ndim and same(shape[0], x.shape[0]):
         return onnx("Flatten", y, x, axis=1)
     if axes := _added_ones(x.shape, shape):
@@ -157,17 +181,30 @@ def _(t: Target, y: Value, x: Value, indices: Value, updates: Value, axis: int, 
     if fixed(updates.size) == 0:
         return x
     updates = p.reshape(updates, p.replaced(x.shape, axis, indices.size))
-    if add and t.opset < 16:  # Before `reduction`, adding is a product with one-hot rows.
-        hot = p.eq(p.reshape(indices, (indices.size, 1)), p.iota(x.shape[axis]))
-        rows = p.move_axis(updates, axis, -1)
-        sums = onnx("MatMul", p.move_axis(x, axis, -1), rows, p.cast(hot, x.dtype))
-        return x + p.move_axis(sums, -1, axis)
+    if add and t.opset < 16:
+        return x + p.cast(
+            _sums_by_index(p.reshape(indices, (indices.size,)), updates, axis, x.shape), x.dtype
+        )
     # ScatterND would need no broadcast, but ONNX Runtime's races on repeated indices.
     places = p.broadcast(p.along(indices, axis, x.ndim), updates.shape)
     if not add:
         return onnx("ScatterElements", y, x, places, updates, axis=axis)
     x, updates = p.cast(x, x.dtype.wide), p.cast(updates, x.dtype.wide)
     return p.cast(onnx("ScatterElements", x, x, places, updates, axis=axis, reduction="add"), y.dtype)
+
+
+def _sums_by_index(indices: Value, updates: Value, axis: int, shape: Shape) -> Value:
+    """For opsets whose scatter cannot add: once sorted, each index's sum is a difference of running sums."""
+    order, spare = p.argsort(indices, 0), shape[axis]
+    indices = p.gather(indices, order)
+    updates = p.cast(p.gather(updates, order, axis), float64 if updates.dtype.is_float else int64)
+    running, zeros = p.cumsum(updates, axis), p.full(p.replaced(shape, axis, spare + 1), 0, updates.dtype)
+
+    def at_edge(neighbour: int, values: Value) -> Value:
+        inside = p.eq(p.narrow(p.pad(indices, [1], [1], -1), 0, 1 + neighbour, indices.size), indices)
+        return p.scatter(zeros, p.where(inside, spare, indices), values, axis)
+
+    return p.narrow(at_edge(1, running) - at_edge(-1, running - updates), axis, 0, spare)
 
 
 def _reduce(t: Target, op_type: str, y: Value, x: Value, axes: tuple[int, ...]) -> Value:
