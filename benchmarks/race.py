@@ -13,7 +13,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from benchmarks.workloads import WORKLOADS
+from benchmarks.workloads import CHECKED_STEPS, MOMENTUM, WORKLOADS
 
 ROOT = Path(__file__).resolve().parents[1]
 # Idle pools spin for a while before they sleep, and would slow the next engine.
@@ -50,8 +50,8 @@ def _environment(threads: int) -> dict[str, str]:
 
 def case_folder(workload: str, cache: Path) -> Path:
     """Where a workload's files are kept. The name changes with whatever they are made from."""
-    digest = hashlib.sha256(repr(WORKLOADS[workload]).encode())
-    for source in ("workloads.py", "torch_models.py", "prepare.py"):
+    digest = hashlib.sha256(repr((WORKLOADS[workload], MOMENTUM, CHECKED_STEPS)).encode())
+    for source in ("torch_models.py", "prepare.py"):
         digest.update((ROOT / "benchmarks" / source).read_bytes())
     return cache / f"{workload}-{digest.hexdigest()[:12]}"
 
