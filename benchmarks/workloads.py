@@ -34,3 +34,5 @@ WORKLOADS = {
     "train-lstm": Workload("lstm", (35, 20, 650), learning_rate=1.0),
     "train-mlp": Workload("mlp", (64, 784), learning_rate=0.01),
 }
+
+GPU_WORKLOADS = {**WORKLOADS, "train-resnet50": Workload("resnet50", (64, 3, 224, 224), learning_rate=0.001)}

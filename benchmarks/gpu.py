@@ -1,0 +1,107 @@
+"""Races PyTorch, eager and compiled with CUDA graphs, on a GPU: ``python -m benchmarks.gpu``."""
+
+from __future__ import annotations
+
+import argparse
+import itertools
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.race import ROOT
+from benchmarks.workloads import GPU_WORKLOADS
+
+ENGINES = ("mxgluon", "pytorch", "compiled")
+# How far a first output may be from eager PyTorch's, relative to its largest magnitude, and how far the
+# change that training makes to it may be, relative to its norm.
+TOLERANCES = {"float32": (1e-4, 0.05), "tf32": (3e-2, 0.3), "float16": (5e-2, 0.5), "bfloat16": (0.3, 1.0)}
+DEFAULT_WORKLOADS = "resnet50-b1,bert-base-s128,train-resnet50,train-encoder"
+
+
+class Worker:
+    def __init__(self, engine: str, case: tuple[str, str], folder: Path, stack: ExitStack) -> None:
+        self.outputs = folder / f"{'-'.join(case)}-{engine}.npy"
+        self.samples: list[float] = []
+        self.failure = ""
+        self._log = stack.enter_context(tempfile.TemporaryFile("w+", errors="replace"))
+        command = [sys.executable, "-m", "benchmarks.gpu_worker", engine, *case, folder]
+        environment = {"TORCHINDUCTOR_COMPILE_THREADS": "4", "OMP_NUM_THREADS": "1", **os.environ}
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": self._log, "bufsize": 0}
+        self._process = stack.enter_context(subprocess.Popen(command, cwd=ROOT, env=environment, **pipes))
+        stack.callback(self._process.kill)
+
+    def receive(self) -> dict:
+        if line := self._process.stdout.readline():
+            return json.loads(line)
+        self._log.seek(0)
+        print(self._log.read()[-3000:])
+        self.failure = "failed"
+        return {}
+
+    def burst(self, seconds: float) -> None:
+        if not self.failure:
+            self._process.stdin.write(f"{seconds}\n".encode())
+            self.samples += self.receive().get("samples", [])
+
+    def check(self, reference: Worker, precision: str) -> None:
+        """Keeps an engine that computes something else out of the race."""
+        if self.failure or reference.failure:
+            return
+        got, want = np.load(self.outputs), np.load(reference.outputs)
+        errors = [np.abs(got[0] - want[0]).max() / np.abs(want[0]).max()]
+        if len(want) > 1:
+            change = want[-1] - want[0]
+            errors.append(np.linalg.norm(got[-1] - got[0] - change) / np.linalg.norm(change))
+        print(f"{self.outputs.stem} differs by", ", ".join(f"{error:.1e}" for error in errors))
+        if not all(error <= allowed for error, allowed in zip(errors, TOLERANCES[precision])):
+            self.failure = "disagrees"
+
+
+def row(case: tuple[str, str], workers: dict[str, Worker]) -> str:
+    times = {name: statistics.median(w.samples) * 1e3 for name, w in workers.items() if not w.failure}
+    cells = [f"{times[name]:.3g}" if name in times else workers[name].failure for name in workers]
+    for peer in list(workers)[1:]:
+        cells.append(f"{times[peer] / times['mxgluon']:.2f}×" if {peer, "mxgluon"} <= set(times) else "")
+    return f"| {' | '.join([*case, *cells])} |"
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.gpu", description=__doc__)
+    parser.add_argument("-w", "--workloads", default=DEFAULT_WORKLOADS, help=", ".join(GPU_WORKLOADS))
+    parser.add_argument("-p", "--precisions", default="float32,tf32", help=", ".join(TOLERANCES))
+    parser.add_argument("--bursts", type=int, default=5)
+    parser.add_argument("--seconds", type=float, default=0.3, help="the length of a burst")
+    options = parser.parse_args()
+    names, precisions = options.workloads.split(","), options.precisions.split(",")
+    if unknown := {*names}.difference(GPU_WORKLOADS) | {*precisions}.difference(TOLERANCES):
+        parser.error(f"unknown workloads or precisions: {', '.join(sorted(unknown))}")
+
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        races = {
+            case: {engine: Worker(engine, case, folder, stack) for engine in ENGINES}
+            for case in itertools.product(names, precisions)
+        }
+        everyone = [worker for workers in races.values() for worker in workers.values()]
+        machine = {key: value for worker in everyone for key, value in worker.receive().items()}
+        for (_, precision), workers in races.items():
+            for engine in ("mxgluon", "compiled"):
+                workers[engine].check(workers["pytorch"], precision)
+            for _, worker in itertools.product(range(options.bursts), workers.values()):
+                worker.burst(options.seconds)
+    print(f"\nMedian ms on {machine.get('device')}, against PyTorch {machine.get('torch')}\n")
+    print("| workload | precision | mxgluon | eager | compiled | against eager | against compiled |")
+    print("|---|---|---|---|---|---|---|")
+    print("\n".join(row(case, workers) for case, workers in races.items()))
+    return any(worker.failure for worker in everyone)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

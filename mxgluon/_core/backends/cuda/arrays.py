@@ -1,0 +1,124 @@
+"""Kernels that make, index, sort and scan arrays. Data is dense, and seen as (outer, axis, inner)."""
+
+from __future__ import annotations
+
+from ... import primitives as p
+from ...graph import Node, Shape, Size, product
+from ...graph.dtype import boolean, int64
+from ..lowering import Lowering, Rule, around, as_shape
+from ..operand import Operand
+from .source import Source, Wide, stored
+
+
+def _iota(lowering: Lowering, node: Node) -> Operand:
+    y = lowering.new(*node.outputs[0].type)
+    k = Source("iota", {}, {"y": y})
+    k.emit(lowering, k.each_element(y.shape[0]) + "a.y[n] = n;", "flat", y.shape)
+    return y
+
+
+def _random_uniform(lowering: Lowering, node: Node) -> Operand:
+    y = lowering.new(*node.outputs[0].type)
+    key = {"seed": lowering.scalar(0, int64, "seed")}
+    key["stream"] = lowering.scalar(node.attrs["stream"], int64, "stream")
+    key.update(zip(["skipped"], map(lowering.operand, node.inputs)))  # by the earlier rounds of a loop
+    k = Source("random_uniform", key, {"y": y})
+    body = f"""{k.each_element(y.shape[0])}
+        const Pack<float, 4> block = philox(*a.seed, *a.stream{" + *a.skipped" * len(node.inputs)}, n / 4);
+        Pack<float, V> y;
+        EACH(word, 4) if (V > 1 || word == n % 4) y[word % V] = block[word];
+        store(a.y + n, y);"""
+    k.emit(lowering, body, "flat", y.shape, Wide(4, y.shape, ["y"]))
+    return y
+
+
+def _each_indexed(k: Source, table: Shape, count: Size) -> str:
+    """Declares `n`, a position among the gathered elements, and `at`, the one that it stands for."""
+    outer, size, inner = table
+    return f"""{k.each_element(outer * count * inner)}
+        {k.unravel("n", ["slab", "i", "column"], (outer, count, inner))}
+        const i64 index = a.indices[i], size = {k.size(size)};
+        const i64 at = (slab * size + index) * {k.size(inner)} + column;
+        const bool valid = in_range(a.schedule, index, size);"""
+
+
+def _gather(lowering: Lowering, node: Node) -> Operand:
+    (x, indices), y = node.inputs, lowering.new(*node.outputs[0].type)
+    table, count = around(x.shape, node.attrs["axis"]), indices.size
+    k = Source("gather", {"x": lowering.dense(x), "indices": lowering.dense(indices)}, {"y": y})
+    body = f"""{_each_indexed(k, table, count)}
+        using Row = Pack<{stored(x.dtype)}, V>;
+        *reinterpret_cast<Row*>(a.y + n) = valid ? *reinterpret_cast<const Row*>(a.x + at) : Row{{}};"""
+    k.emit(lowering, body, "flat", [product(y.shape)], Wide(4, table[2:], ["x", "y"]))
+    return y
+
+
+def _last_writers(lowering: Lowering, indices: Operand, size: Size) -> Operand:
+    """For each place, one more than the last position in `indices` that names it."""
+    writers = lowering.copy_of(lowering.scalar(0, int64).broadcast((size,)))
+    count = product(indices.shape)
+    k = Source("last_writers", {"indices": indices}, {"writers": writers})
+    body = f"""{k.each_element(count)}
+        if (in_range(a.schedule, a.indices[n], {k.size(size)})) atomicMax(a.writers + a.indices[n], n + 1);"""
+    k.emit(lowering, body, "flat", [count])
+    return writers
+
+
+def _scatter(lowering: Lowering, node: Node) -> Operand:
+    x, indices, updates = node.inputs
+    table = around(x.shape, node.attrs["axis"])
+    inputs = {"indices": lowering.dense(indices), "updates": lowering.dense(updates)}
+    y = lowering.copy_of(lowering.operand(x))
+    if not node.attrs["add"]:
+        inputs["writers"] = _last_writers(lowering, inputs["indices"], table[1])
+        write = "if (a.writers[index] == i + 1) a.y[at] = a.updates[n];"
+    elif x.dtype is boolean:
+        write = "if (widen(a.updates[n])) a.y[at] = Bool(1);"
+    else:
+        write = "add_atomically(a.y + at, a.updates[n]);"
+    emit_scatter(lowering, as_shape(y, table), inputs, write)
+    return y
+
+
+def emit_scatter(lowering: Lowering, table: Operand, inputs: dict[str, Operand], write: str) -> None:
+    """Runs `write` for each element of the updates whose index is in range."""
+    k = Source("scatter", inputs, {"y": table})
+    body = f"{_each_indexed(k, table.shape, product(inputs['indices'].shape))} if (!valid) return; {write}"
+    k.emit(lowering, body, "flat", [product(inputs["updates"].shape)])
+
+
+def _argsort(lowering: Lowering, node: Node) -> Operand:
+    x, (y, spare) = node.inputs[0], (lowering.new(*node.outputs[0].type) for _ in range(2))
+    shape = around(x.shape, node.attrs["axis"])
+    k = Source("argsort", {"x": lowering.dense(x)}, {"y": y, "spare": spare})
+    body = f"""{k.each_element(x.size)}
+        {k.unravel("n", ["slab", "i", "column"], shape)}
+        const i64 inner = {k.size(shape[2])}, line = n - i * inner;
+        sort_pass<{int(node.attrs["descending"])}>(
+            a.schedule, a.x + line, a.y + line, a.spare + line, i, {k.size(shape[1])}, inner);"""
+    k.emit(lowering, body, "flat", [x.size], doubling_to=shape[1])
+    return y
+
+
+def _cumsum(lowering: Lowering, node: Node) -> Operand:
+    x, axis, y = node.inputs[0], node.attrs["axis"], lowering.new(*node.outputs[0].type)
+    outer, length, inner = shape = around(x.shape, axis)
+    along = axis == x.ndim - 1
+    k = Source("cumsum", {"x": lowering.shaped(x, shape)}, {"y": as_shape(y, shape)})
+    body = f"""const Team team(a.schedule, {int(along)});
+        {k.unravel("team.line", ["slab", "column"], (outer, inner))}
+        const i64 inner = {k.size(inner)}, length = team.line < {k.size(outer * inner)} ? {k.size(length)} : 0;
+        const i64 line = slab * length * inner + column;
+        running_sum<{"double" if x.dtype.is_float else "u64"}>(team, a.x + line, a.y + line, length, inner);"""
+    k.emit(lowering, body, "rows" if along else "columns", [outer * inner, length], reuses=[(0, 0)])
+    return y
+
+
+ARRAY_RULES: dict[p.Primitive, Rule] = {
+    p.iota_p: _iota,
+    p.random_uniform_p: _random_uniform,
+    p.gather_p: _gather,
+    p.scatter_p: _scatter,
+    p.argsort_p: _argsort,
+    p.cumsum_p: _cumsum,
+}

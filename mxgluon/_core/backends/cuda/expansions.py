@@ -1,0 +1,107 @@
+"""Primitives that the GPU runs as fused loops, written so that they cross memory as seldom as they can."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from ... import primitives as p
+from ...graph import Graph, Node, Value, product, rewrite, same, same_shape
+
+
+def _wide(x: Value) -> Value:
+    return p.cast(x, x.dtype.wide)
+
+
+def _others(x: Value, axis: int) -> list[int]:
+    return [i for i in range(x.ndim) if i != axis]
+
+
+def _batch_norm(x: Value, gamma: Value, beta: Value, axis: int, eps: float) -> Any:
+    others = _others(x, axis)
+    count = product(x.shape[i] for i in others)
+    if count == 0:
+        return None
+    # Both sums come from one sweep. Measuring from a sample of the channel keeps them from cancelling.
+    sample = p.slice_(x, [0] * x.ndim, p.replaced([1] * x.ndim, axis, x.shape[axis]))
+    distance = _wide(x) - _wide(sample)
+    first, second = (p.reduce_p(y, kind="sum", axes=tuple(others)) for y in (distance, distance * distance))
+    first, second, sample = (p.reshape(y, gamma.shape) for y in (first, second, sample))
+    shift = first / count
+    centre, variance = _wide(sample) + shift, p.relu(second / count - shift * shift)
+    scale = gamma / p.sqrt(variance + eps)
+    middle, scale, beta = (p.along(vector, axis, x.ndim) for vector in (centre, scale, beta))
+    return [p.cast((_wide(x) - middle) * scale + beta, x.dtype), centre, variance]
+
+
+def _batch_norm_grad(
+    g: Value, x: Value, gamma: Value, centre: Value, variance: Value, axis: int, eps: float
+) -> Any:
+    others = _others(x, axis)
+    count, middle = product(x.shape[i] for i in others), p.along(centre, axis, x.ndim)
+    terms = _wide(g), _wide(g) * (_wide(x) - middle)
+    sums = [p.reduce_p(y, kind="sum", axes=tuple(others)) for y in terms]
+    dbeta, moment = (p.reshape(y, gamma.shape) for y in sums)
+    inverse = 1 / p.sqrt(variance + eps)
+    dgamma = moment * inverse
+    vectors = dbeta / count, dgamma * inverse / count, gamma * inverse
+    offset, slope, scale = (p.along(vector, axis, x.ndim) for vector in vectors)
+    return [p.cast((_wide(g) - offset - (_wide(x) - middle) * slope) * scale, x.dtype), dgamma, dbeta]
+
+
+def _argreduce(x: Value, axis: int, largest: bool) -> Value:
+    size = x.shape[axis]
+    positions = p.along(p.iota(size), axis, x.ndim)
+    best = p.reduce(x, "max" if largest else "min", [axis], keepdims=True)
+    return p.reduce(p.where(p.eq(x, best) | p.ne(x, x), positions, size), "min", [axis], keepdims=True)
+
+
+def _global_pool(x: Value, **geometry: Any) -> Value | None:
+    margins = (*geometry["pads_begin"], *geometry["pads_end"])
+    if not same_shape(geometry["window"], x.shape[2:]) or not all(same(margin, 0) for margin in margins):
+        return None
+    axes = range(2, x.ndim)
+    if geometry["kind"] == "max":
+        return p.reduce(x, "max", axes, keepdims=True)
+    return p.cast(p.reduce(_wide(x), "sum", axes, keepdims=True) / product(x.shape[2:]), x.dtype)
+
+
+EXPANSIONS: dict[p.Primitive, Callable[..., Any]] = {
+    p.batch_norm: _batch_norm,
+    p.batch_norm_grad: _batch_norm_grad,
+    p.argreduce_p: _argreduce,
+    p.pool: _global_pool,
+}
+
+
+def expand(graph: Graph) -> Graph:
+    """Applies the expansions. Merging equal nodes afterwards would store what they mean to recompute."""
+
+    def visit(node: Node, new: dict[Value, Value]) -> Any:
+        expansion = EXPANSIONS.get(node.op)
+        return expansion(*[new[x] for x in node.inputs], **node.attrs) if expansion else None
+
+    return rewrite(graph, visit) if any(node.op in EXPANSIONS for node in graph.nodes) else graph
+
+
+def _widens(node: Node | None) -> bool:
+    return bool(
+        node and node.op is p.cast_p and node.outputs[0].dtype.itemsize > node.inputs[0].dtype.itemsize
+    )
+
+
+def repeat_casts(graph: Graph) -> Graph:
+    """Gives each loop that reads a widened value its own cast, so that only the narrow value is stored."""
+
+    def visit(node: Node, new: dict[Value, Value]) -> Any:
+        if not (node.op.elementwise or node.op is p.reduce_p) or not any(
+            _widens(x.node) for x in node.inputs
+        ):
+            return None
+        inputs = [
+            p.cast(new[x.node.inputs[0]], x.dtype) if x.node and _widens(x.node) else new[x]
+            for x in node.inputs
+        ]
+        return Node(node.op, inputs, node.attrs, node.outputs).outputs
+
+    return rewrite(graph, visit) if any(map(_widens, graph.nodes)) else graph

@@ -1,0 +1,94 @@
+"""Sharing memory with CuPy and PyTorch. These need a real GPU."""
+
+import os
+import subprocess
+import sys
+
+import cupy
+import numpy
+import pytest
+import torch
+
+import mxgluon as mx
+from mxgluon import np
+from mxgluon._core.engine import CachedFunction
+
+
+def slowly_three():
+    """An array of threes that the GPU will take a good while to finish."""
+    x = np.ones((4096, 4096), ctx=mx.gpu())
+    for _ in range(8):
+        x = (x @ x) / 4096
+    return x * 3
+
+
+@pytest.mark.parametrize(
+    "share", [torch.from_dlpack, cupy.from_dlpack, cupy.asarray, lambda x: torch.as_tensor(x, device="cuda")]
+)
+def test_a_write_by_another_library_is_seen(share):
+    x = slowly_three()
+    shared = share(x)
+    shared += 1
+    assert (x == 4).all().item()
+
+
+@pytest.mark.parametrize("make", [lambda: torch.ones(2, 3, device="cuda"), lambda: cupy.ones((2, 3))])
+def test_our_write_is_seen_by_the_library_that_owns_the_memory(make):
+    theirs = make()
+    ours = np.from_dlpack(theirs)
+    ours *= 2
+    assert ours.context == mx.gpu() and float(theirs.sum()) == 12
+
+
+def test_bfloat16_crosses_through_dlpack():
+    ours = np.from_dlpack(torch.full((3,), 1.5, dtype=torch.bfloat16, device="cuda"))
+    assert torch.from_dlpack(ours * 2).tolist() == [3, 3, 3]
+
+
+def test_a_consumer_on_another_stream_waits_for_us():
+    for _ in range(2):  # The first time, loading kernels would hide a race.
+        with torch.cuda.stream(torch.cuda.Stream()):
+            assert torch.from_dlpack(slowly_three()).min().item() == 3
+        with cupy.cuda.Stream(non_blocking=True):
+            assert float(cupy.asarray(slowly_three()).min()) == 3
+
+
+def test_we_wait_for_a_producer_on_another_stream():
+    for value in (1, 2):
+        with torch.cuda.stream(torch.cuda.Stream()):
+            theirs = torch.zeros(100, device="cuda")
+            torch.cuda._sleep(100_000_000)
+            theirs += value
+            ours = np.from_dlpack(theirs)
+        assert ours.sum().item() == 100 * value
+
+
+def test_the_pinned_context_is_page_locked():
+    address = np.ones(1000, ctx=mx.cpu_pinned())._address
+    assert cupy.cuda.runtime.pointerGetAttributes(address).type == cupy.cuda.runtime.memoryTypeHost
+
+
+def test_without_timing_the_libraries_run_the_products():
+    script = """if True:
+        import mxgluon as mx
+        from mxgluon._core.engine import CachedFunction
+        x, w = mx.nd.ones((2, 8, 9, 9), ctx=mx.gpu()), mx.nd.ones((8, 8, 3, 3), ctx=mx.gpu())
+        layers = CachedFunction(lambda x, w: mx.nd.dot(y := mx.nd.Convolution(
+            x, w, kernel=(3, 3), num_filter=8, no_bias=True).flatten(), y.T))
+        print(layers(x, w).max().asscalar(), layers._steps((x, w), {}))"""
+    environment = {**os.environ, "MXGLUON_CUDA_AUTOTUNE": "0"}
+    printed = subprocess.check_output([sys.executable, "-c", script], env=environment, text=True)
+    assert float(printed.split()[0]) == 72 * 72 * 8 * 49 and "cuDNN" in printed and "cuBLASLt" in printed
+
+
+def test_float32_products_do_not_round_to_tf32_unasked():
+    x = np.full((4, 64, 32, 32), 1 + 2**-12, ctx=mx.gpu())
+    w = np.ones((64, 64, 3, 3), ctx=mx.gpu())
+    products = CachedFunction(
+        lambda x, w: (
+            mx.npx.convolution(x, w, kernel=(3, 3), num_filter=64, no_bias=True) / 576,
+            x.reshape(-1, 64) @ w.reshape(64, -1) / 64,
+        )
+    )
+    for y in products(x, w):
+        numpy.testing.assert_allclose(y.asnumpy(), 1 + 2**-12, rtol=2e-5)
