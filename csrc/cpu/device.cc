@@ -104,11 +104,12 @@ class HostDevice final : public Device {
 
 }  // namespace
 
-Device& device(const std::string& context_type, int index) {
+Device& device(const std::string& context_type, int index, std::shared_ptr<Pool> own_pool) {
   // Never destroyed, since arrays may outlive static objects.
   static const auto& pool = *new std::shared_ptr<Pool>(std::make_shared<HostPool>());
   static auto& devices = *new std::map<std::pair<std::string, int>, HostDevice>();
-  return devices.try_emplace({context_type, index}, "cpu", context_type, index, pool).first->second;
+  return devices.try_emplace({context_type, index}, "cpu", context_type, index, own_pool ? own_pool : pool)
+      .first->second;
 }
 
 }  // namespace mxgluon::cpu

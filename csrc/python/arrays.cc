@@ -3,6 +3,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "cpu/device.h"
+#include "cuda/device.h"
 #include "python/interpreter.h"
 #include "runtime/tape.h"
 #include "runtime/views.h"
@@ -72,7 +73,12 @@ void bind_devices(nb::module_& module) {
         result["cached_bytes"] = statistics.cached_bytes;
         return result;
       });
-  module.def("cpu_device", &cpu::device, nb::rv_policy::reference);
+  module.def(
+      "cpu_device",
+      [](const std::string& context_type, int index) -> Device& {
+        return cpu::device(context_type, index, context_type == "cpu_pinned" ? cuda::pinned_pool() : nullptr);
+      },
+      nb::rv_policy::reference);
 }
 
 }  // namespace
