@@ -257,7 +257,12 @@ void bind_cached_op(nb::module_& module) {
                                 {Py_tp_clear, reinterpret_cast<void*>(clear_slot)},
                                 {0, nullptr}};
   nb::class_<CachedOp>(module, "CachedOp", nb::type_slots(slots))
-      .def(nb::init<bool, bool, nb::dict>())
+      .def("__init__",
+           [](nb::pointer_and_handle<CachedOp> self, bool static_alloc, bool static_shape, nb::dict ints) {
+             new (self.p) CachedOp(static_alloc, static_shape, ints);
+             // Spares `a + b` a bound method. A subclass made in Python does not inherit the flag.
+             Py_TYPE(self.h.ptr())->tp_flags |= Py_TPFLAGS_METHOD_DESCRIPTOR;
+           })
       .def("clear", &CachedOp::clear)
       .def("statistics", &CachedOp::statistics)
       .def("_placements", &placements)

@@ -54,10 +54,15 @@ nb::object wrap(nb::handle kind, ArrayPtr array) {
 }
 
 const ArrayPtr& unwrap(nb::handle object) {
-  if (!PyObject_TypeCheck(object.ptr(), types().array) || !nb::inst_ready(object)) {
+  if (!PyObject_TypeCheck(object.ptr(), types().array)) {
     nb::raise_type_error("expected an array, but got %s", Py_TYPE(object.ptr())->tp_name);
   }
-  return nb::inst_ptr<Handle>(object)->array;
+  return unwrap_known(object);
+}
+
+const ArrayPtr& unwrap_known(nb::handle array) {
+  if (!nb::inst_ready(array)) throw nb::type_error("the array is not initialized");
+  return nb::inst_ptr<Handle>(array)->array;
 }
 
 void set_python_error() {

@@ -30,7 +30,8 @@ struct Types {
 Types& types();
 
 nb::object wrap(nb::handle kind, ArrayPtr array);
-const ArrayPtr& unwrap(nb::handle object);  // raises TypeError for anything else
+const ArrayPtr& unwrap(nb::handle object);       // raises TypeError for anything else
+const ArrayPtr& unwrap_known(nb::handle array);  // spares the walk over the type's bases
 
 Host& host();
 
@@ -42,5 +43,6 @@ void bind_autograd(nb::module_& module);
 void bind_dlpack(nb::module_& module);
 void bind_programs(nb::module_& module);
 void bind_cached_op(nb::module_& module);
+void bind_cuda(nb::module_& module);
 
 }  // namespace mxgluon::python

@@ -128,6 +128,8 @@ void bind_programs(nb::module_& module) {
                return nb::cast<Executable&>(derive(varies)).shared_from_this();
              };
            })
+      .def("record_writes",
+           [](Executable& self, std::vector<int> inputs) { self.program->recorded = std::move(inputs); })
       .def("finish",
            [](Executable& self, int inputs, int results, std::vector<int> written, std::vector<int> heads,
               std::vector<int> reached, int streams) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <limits>
 #include <mutex>
 #include <set>
 
@@ -46,14 +47,27 @@ uint64_t encode(int64_t whole, double real, DType dtype) {
   }
 }
 
+template <class T>
+int64_t extreme(double infinity) {
+  return infinity > 0 ? std::numeric_limits<T>::max() : std::numeric_limits<T>::min();
+}
+
+int64_t to_integer(double real, DType dtype) {
+  constexpr double kLimit = 0x1p63 - 1024;
+  if (std::isnan(real)) return 0;
+  if (!std::isinf(real)) return static_cast<int64_t>(std::clamp(real, -kLimit, kLimit));
+  // An infinite bound on integers is the type's own.
+  return dtype == DType::i8    ? extreme<int8_t>(real)
+         : dtype == DType::u8  ? extreme<uint8_t>(real)
+         : dtype == DType::i32 ? extreme<int32_t>(real)
+                               : extreme<int64_t>(real);
+}
+
 uint64_t encode(const Program::Scalar& scalar, const Call& call) {
   using Source = Program::Scalar::Source;
   if (scalar.source == Source::real) {
     const double real = call.real_registers[scalar.index];
-    // An infinite bound on integers is the type's own.
-    const double limit = scalar.dtype == DType::i32 && std::isinf(real) ? INT32_MAX : 0x1p63 - 1024;
-    return encode(std::isnan(real) ? 0 : static_cast<int64_t>(std::clamp(real, -limit, limit)), real,
-                  scalar.dtype);
+    return encode(to_integer(real, scalar.dtype), real, scalar.dtype);
   }
   const int64_t whole = scalar.source == Source::size   ? call.plan->registers[scalar.index]
                         : scalar.source == Source::seed ? call.random.seed
@@ -190,7 +204,7 @@ void Executable::refresh_constants(const Call& call, const Frame& frame) {
 void Executable::run(Call& call, Host& host) {
   const Program& p = *program;
   const Plan& plan = *call.plan;
-  for (int i : p.written) {
+  for (int i : p.recorded) {
     const Array& array = *call.arrays[i];
     if (call.recording && as_variable(array.base ? array.base->edge : array.edge)) {
       throw Error(

@@ -58,6 +58,7 @@ struct Program {
   std::vector<ArrayPtr> tables;
   int inputs = 0, results = 0;
   std::vector<int> written;   // the inputs that the forward phase changes
+  std::vector<int> recorded;  // those of them that a recorded call gives a new history
   std::vector<int> heads;     // the result or written input that each head gradient is for
   std::vector<int> reached;   // the input that each gradient is for
   std::vector<int> retained;  // the externals that a differentiable backward is computed from

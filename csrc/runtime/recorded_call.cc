@@ -34,8 +34,7 @@ class CallNode final : public TapeNode {
     for (const auto* slots : {&std::as_const(executable_->saved), &program().retained}) {
       for (int slot : *slots) {
         const bool copied = slot < std::ssize(stand_ins) && stand_ins[slot];
-        const Array& array = copied ? *stand_ins[slot] : *call.arrays[slot];
-        saved_.push_back({slot, array.storage, array.offset, array.storage->version});
+        saved_.push_back(save(slot, copied ? *stand_ins[slot] : *call.arrays[slot]));
       }
     }
   }
@@ -82,6 +81,13 @@ class CallNode final : public TapeNode {
 
  private:
   const Program& program() const { return *executable_->program; }
+
+  // No version counts another library's writes, so shared memory is copied.
+  Saved save(int slot, const Array& array) const {
+    if (!array.storage->shared) return {slot, array.storage, array.offset, array.storage->version};
+    const auto earlier = std::ranges::find(saved_, slot, &Saved::slot);
+    return earlier != saved_.end() ? *earlier : save(slot, *copy_to(array.device(), array));
+  }
 
   std::span<const Saved> needed(const BackwardOptions& options) const {
     const size_t first_retained = executable_->saved.size();
@@ -165,7 +171,7 @@ void record_call(std::shared_ptr<Executable> executable, Call& call, std::span<c
     for (int input : program.reached) edges.push_back(call.arrays[input]->edge);
     node = std::make_shared<CallNode>(std::move(edges), executable, call, stand_ins, std::move(lease));
   }
-  for (int input : program.written) {
+  for (int input : program.recorded) {
     const auto head = std::ranges::find(program.heads, input);
     const auto index = static_cast<int>(head - program.heads.begin());
     record_write(*call.arrays[input], head == program.heads.end() ? Edge{} : Edge{node, index});
