@@ -1,0 +1,86 @@
+"""Symbolic sizes compute as ints do, and leave a guard whenever Python learns something of one."""
+
+import operator
+import random
+
+import pytest
+
+import mxgluon as mx
+from mxgluon._core import primitives as p
+from mxgluon._core.graph import Graph, Trace, Value, known, larger, same, smaller
+from mxgluon._core.graph.dtype import float32
+from tests.support.engine import counted, hybridized
+
+
+@pytest.fixture
+def dims():
+    trace = Trace()
+    return trace.dim((0, 0), 6), trace.dim((0, 1), 4), trace.symbols.guards
+
+
+def test_sizes_that_are_always_equal_are_one_object_with_no_guard(dims):
+    n, m, guards = dims
+    assert n * m is m * n and (n + m) - m is n and (2 * n * m) // m is n + n and (n + 2 - 3) // 1 + 1 is n
+    assert (n * m) % n == 0 and not same(n, m + 2) and smaller(n, n + 1) is n
+    assert not guards
+
+
+@pytest.mark.parametrize("read", [int, float, hash, range, bool, lambda n: n > 2, lambda n: [0] * n])
+def test_reading_a_size_records_a_guard_that_names_the_line(dims, read):
+    n, _, guards = dims
+    assert not isinstance(n, int) and read(n) == read(6)
+    assert [__file__ in guard.line for guard in guards.values()] == [True]
+
+
+def test_an_equality_is_remembered(dims):
+    n, m, _ = dims
+    assert m == 4
+    assert known(n * m) is 4 * n
+
+
+def formula(draw, depth):
+    """A random function of three sizes, which takes the functions to use for min and max."""
+    if depth == 0:
+        choice = draw.choice([0, 1, 2, None])
+        constant = draw.randint(-3, 6)
+        return lambda sizes, extremes: constant if choice is None else sizes[choice]
+    left, right = formula(draw, depth - 1), formula(draw, draw.randrange(depth))
+    kind = draw.choice(
+        [operator.add, operator.sub, operator.mul, operator.floordiv, operator.mod, 0, 1, "if"]
+    )
+
+    def evaluate(sizes, extremes):
+        a, b = left(sizes, extremes), right(sizes, extremes)
+        if kind == "if":
+            return a + 1 if a == b else b if a < b else a * 2
+        if kind in (operator.floordiv, operator.mod):
+            return kind(a, b or 5)
+        return extremes[kind](a, b) if kind in (0, 1) else kind(a, b)
+
+    return evaluate
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_a_random_formula_gives_what_python_does_on_later_sizes(seed):
+    draw = random.Random(seed)
+    function = formula(draw, 4)
+    net = hybridized(lambda x: function(x.shape, (smaller, larger)))
+    for _ in range(30):
+        shape = tuple(draw.randrange(6) for _ in range(3))
+        assert net(mx.np.zeros(shape)) == function(shape, (min, max))
+
+
+def test_printing_a_size_guards_nothing():
+    net = hybridized(lambda x: len(f"{x.shape} {x.shape[0]:3}") and x)
+    net(mx.np.zeros(2)), net(mx.np.zeros(3))
+    assert counted(net, "compilations") == 1
+
+
+def test_a_graph_prints_its_typed_values_and_no_dead_code(dims):
+    x = Value((dims[0], 2), float32, name="x")
+    p.sin(x)
+    assert repr(Graph([x], [p.exp(x)])).splitlines() == [
+        "graph(%x: float32[6, 2])",
+        "  %1: float32[6, 2] = exp(%x)",
+        "  return %1",
+    ]
