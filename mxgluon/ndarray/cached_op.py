@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from .._core.engine import CachedFunction, leaves
-from .._core.named import replay
+from .._core.named.replay import replay
 
 
 class CachedOp:

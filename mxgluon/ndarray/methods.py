@@ -213,8 +213,10 @@ class Methods:
         target = DType.of(dtype)
         return self if not copy and target is self._dtype else _cast(self, target.name)
 
-    def copy(self) -> Any:
+    def copy(self, order: str = "C") -> Any:
         """A copy on the same device."""
+        if order != "C":
+            raise ValueError(f"expected the order 'C', but got {order!r}; arrays are row-major")
         return _copy(self)
 
     def detach(self) -> Any:

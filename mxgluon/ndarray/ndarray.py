@@ -164,8 +164,6 @@ def converted(kind: type[NDArray], source: Any, dtype: DType, context: Context |
             given = given.as_in_context(context or engine.current_context())
         return REGISTRY["Cast"](given._as_flavour(kind._numpy), dtype.name, ctx=context)
     data = numpy.asarray(source, dtype.numpy)
-    if not (data.ndim or isinstance(source, numpy.ndarray) or kind._numpy or _native.is_np_shape()):
-        data = data.reshape(1)
     tracing = current_tracing()
     if tracing is None:
         return engine.from_numpy(kind, data, context)

@@ -55,7 +55,7 @@ def allclose(a: Any, b: Any, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: 
 
 def array_equal(a1: Any, a2: Any) -> bool:
     """Whether two arrays have the same shape and elements."""
-    return shape(a1) == shape(a2) and bool(REGISTRY["_np_equal"](a1, a2).all())
+    return shape(a1) == shape(a2) and bool(REGISTRY["_np_all"](REGISTRY["_np_equal"](a1, a2)))
 
 
 def broadcast_arrays(*args: Any) -> list[Any]:

@@ -96,8 +96,8 @@ class NumpyMethods(Methods):
 
 
 _OPERATORS = """
-    all any argmax argmin argsort cumsum diagonal dot max mean min prod ravel repeat round sort squeeze std
-    sum swapaxes take trace var
+    all any argmax argmin argsort cumprod cumsum diagonal dot max mean min prod ravel repeat round sort
+    squeeze std sum swapaxes take trace var
 """
 for _name in _OPERATORS.split():
     setattr(NumpyMethods, _name, REGISTRY[f"_np_{_name}"])

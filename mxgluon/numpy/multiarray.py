@@ -80,7 +80,7 @@ def array(
 ) -> ndarray:
     """A copy of an array, which keeps its dtype unless told, or of nested lists, which become float32."""
     if dtype is None:
-        dtype = object if isinstance(object, (Array, Tracer, numpy.ndarray)) else float32
+        dtype = object if isinstance(object, (Array, Tracer, numpy.ndarray, numpy.generic)) else float32
     return converted(ndarray, object, DType.of(dtype), ctx or device)
 
 

@@ -14,7 +14,7 @@ from tests.support.hybrid import both_ways
 def test_arrays_are_float32_unless_they_come_from_ours():
     sources = [[1, 2], numpy.ones(2, "int64"), nd.ones(2, dtype="int32"), 3]
     assert [nd.array(x).dtype for x in sources] == [numpy.float32, numpy.float32, numpy.int32, numpy.float32]
-    assert nd.array(3).shape == (1,)
+    assert nd.array(3).shape == ()
 
 
 @both_ways

@@ -59,9 +59,14 @@ def test_augmented_assignment_keeps_the_dtype_or_refuses():
 
 
 def test_functions_take_classic_arrays_lists_and_numbers():
-    results = [np.sum(mx.nd.ones(3)), mx.npx.relu(mx.nd.ones(())), np.dot([1, 2], [3, 4.0]), np.sqrt(4)]
+    results = [np.sum(mx.nd.ones(3)), mx.npx.relu(mx.nd.ones(())), np.dot([1, 2], [3, 4.0]), np.sqrt([4])]
     assert [type(y) for y in results] == [np.ndarray] * 4
     assert [y.item() for y in results] == [3, 1, 11, 2]
+
+
+def test_elementwise_functions_of_numbers_give_numbers():
+    results = [np.sqrt(4), np.sqrt(9), np.maximum(1, 2), np.isnan(0.5)]
+    assert [(type(y), y) for y in results] == [(float, 2), (float, 3), (int, 2), (bool, False)]
 
 
 def test_numpy_hands_its_calls_to_ours_and_they_are_recorded():
@@ -75,13 +80,13 @@ def test_numpy_hands_its_calls_to_ours_and_they_are_recorded():
 
 def test_numpy_computes_what_we_lack_unless_a_gradient_would_be_lost():
     x = np.array([3, 1, 2])
-    assert type(numpy.cumprod(x)) is numpy.ndarray
+    assert type(numpy.unwrap(x)) is numpy.ndarray
     total = numpy.zeros(3)
     total += x
     assert total.tolist() == [3, 1, 2]
     x.attach_grad()
     with mx.autograd.record(), pytest.raises(mx.MXNetError, match="cannot be recorded"):
-        numpy.cumprod(x)
+        numpy.unwrap(x)
 
 
 def test_python_answers():

@@ -12,7 +12,7 @@ import numpy
 from .. import primitives as p
 from ..engine import Op, op
 from ..errors import BoundsError, DTypeError, MXNetError, ShapeError
-from ..graph import Dim, DType, Shape, Size, Value, example, number
+from ..graph import Dim, DType, Expression, Shape, Size, Value, example, number
 from ..graph.dtype import boolean, float32, float64, int64
 
 _T = TypeVar("_T")
@@ -145,6 +145,14 @@ def promoted(*operands: Any, floating: bool = False) -> list[Value]:
     if floating and not any(isinstance(x, Value) and x.dtype.is_float for x in operands):
         dtype = float32
     return [as_value(x, dtype) for x in operands]
+
+
+def on_numbers(name: str, *operands: Any) -> Any:
+    """What NumPy's function `name` gives, if every operand is a number; else None."""
+    numbers = [number(x) for x in operands]
+    if any(x is None for x in numbers):
+        return None
+    return getattr(numpy, name)(*(x.fix() if isinstance(x, Expression) else x for x in numbers)).item()
 
 
 def truth(x: Value) -> Value:

@@ -15,7 +15,7 @@ from ..engine import op
 from ..errors import ShapeError
 from ..graph import Value
 from ..graph.dtype import boolean, uint8
-from .arguments import arrays_of, as_value, numpy_op, promoted, truth
+from .arguments import arrays_of, as_value, numpy_op, on_numbers, promoted, truth
 from .elementwise import is_finite, is_nan, sign_bit
 
 Binary = Callable[[Any, Any], Value]
@@ -158,13 +158,17 @@ def _register(name: str, function: _Function) -> None:
     def broadcasting(lhs: Value, rhs: Value) -> Value:
         return _classic(function, lhs, rhs)
 
+    def with_unused_axis(lhs: Value, rhs: Value, *, axis: Any = None) -> Value:
+        return _classic(function, lhs, rhs)
+
     def strict(lhs: Value, rhs: Value) -> Value:
         if len({x.ndim for x in arrays_of([lhs, rhs])}) > 1 or lhs.shape != rhs.shape:
             raise ShapeError(f"expected arrays of one shape, but got {lhs.shape} and {rhs.shape}")
         return _classic(function, lhs, rhs)
 
     def numpy_style(x1: Value, x2: Value) -> Value:
-        return _numpy(function, x1, x2)
+        plain = on_numbers(name, x1, x2)
+        return _numpy(function, x1, x2) if plain is None else plain
 
     doc = f"{function.what} of each pair of elements."
     full = f"_npi_{name}"
@@ -172,7 +176,8 @@ def _register(name: str, function: _Function) -> None:
     stems = [(name, True)]
     if function.classic:
         stored, full = function.stored or function.classic, f"broadcast_{function.classic}"
-        op(aliases=_ALIASES.get(full, ()), scalars=["lhs", "rhs"])(_named(broadcasting, full, doc))
+        body = with_unused_axis if name == "multiply" else broadcasting  # Published code passes one.
+        op(aliases=_ALIASES.get(full, ()), scalars=["lhs", "rhs"])(_named(body, full, doc))
         names = [f"_{stored}", _capitalized(f"_{stored}")]
         if function.classic in ("add", "sub", "mul", "div"):
             names.insert(0, f"elemwise_{function.classic}")

@@ -18,7 +18,7 @@ from .shapes import repeat as repeat_op
 @op(sizes=["shape"], scalars=["value"])
 def _full(shape: Any, value: float, dtype: Any = None) -> Value:
     """An array filled with `value`."""
-    return p.full(shape_of(shape), value, dtype_of(dtype))
+    return p.broadcast(as_value(value, dtype_of(dtype)), shape_of(shape))
 
 
 @op(numpy=True, sizes=["shape"], scalars=["fill_value"])
@@ -50,14 +50,15 @@ def _register_constant(name: str, value: int) -> None:
         return _full.body(shape, value, dtype)
 
     def like(data: Value, dtype: Any = None) -> Value:
-        return _npi_full_like.body(data, value, dtype)
+        return p.full(data.shape, value, data.dtype)
 
     def numpy_like(a: Value, dtype: Any = None, order: str = "C") -> Value:
         return _npi_full_like.body(a, value, dtype, order)
 
     filled.__name__, filled.__doc__ = name, f"An array of {name}, by default float32."
     like.__name__ = numpy_like.__name__ = f"{name}_like"
-    like.__doc__ = numpy_like.__doc__ = f"An array of {name} with another's shape and, by default, its dtype."
+    like.__doc__ = f"An array of {name} with another's shape and dtype. As in MXNet, `dtype` has no effect."
+    numpy_like.__doc__ = f"An array of {name} with another's shape and, by default, its dtype."
     op(name=f"_{name}", sizes=["shape"])(filled)
     op(like)
     # Memory that an operator returns is always written, so an empty array is one of zeros.
@@ -88,6 +89,8 @@ def _range(start: Any, stop: Any, step: Any, dtype: Any) -> Value:
     start, stop, step = (int(x) if type(x) is float and x.is_integer() else x for x in (start, stop, step))
     if any(map(is_float, (start, stop, step))):
         count: Size = max(math.ceil(float((stop - start) / step)), 0)
+        if dtype_of(dtype).is_integer:  # As in NumPy, the first two numbers set the spacing.
+            start, step = int(start), int(start + step) - int(start)
     else:
         stride = int(step)
         span = size_of(stop) - size_of(start) if stride > 0 else size_of(start) - size_of(stop)
@@ -214,3 +217,20 @@ def _register_window(name: str, shape: Callable[[Value], Value]) -> None:
 _register_window("hanning", lambda angle: 0.5 - 0.5 * p.cos(angle))
 _register_window("hamming", lambda angle: 0.54 - 0.46 * p.cos(angle))
 _register_window("blackman", lambda angle: 0.42 - 0.5 * p.cos(angle) + 0.08 * p.cos(2 * angle))
+
+
+def _register_triangle(name: str, side: str, inside: Callable[[Value, int], Value]) -> None:
+    def body(n: int, k: int = 0, m: int | None = None) -> tuple[Value, Value]:
+        rows, columns = shape_of((n, n if m is None else m))
+        flat = p.nonzero(inside(diagonal_offsets(rows, columns), k))
+        return flat / columns, flat % columns
+
+    body.__name__ = f"_np_{name}_indices"
+    body.__doc__ = (
+        f"The rows and the columns of the elements on and {side} the diagonal `k` of an n by m matrix."
+    )
+    numpy_op(body)
+
+
+_register_triangle("tril", "below", lambda offsets, k: offsets <= k)
+_register_triangle("triu", "above", lambda offsets, k: offsets >= k)

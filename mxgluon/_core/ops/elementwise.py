@@ -12,7 +12,7 @@ from .. import primitives as p
 from ..engine import op
 from ..graph import DType, Value
 from ..graph.dtype import boolean, float32, float64
-from .arguments import arrays_of, as_value, numpy_op, promoted, truth
+from .arguments import arrays_of, as_value, numpy_op, on_numbers, promoted, truth
 
 Unary = Callable[[Value], Value]
 
@@ -146,7 +146,8 @@ def _register_classic(name: str, function: Unary, what: str, real: bool) -> None
 
 def _register_numpy(name: str, function: Unary, what: str, real: bool) -> None:
     def body(x: Value) -> Value:
-        return function(*promoted(x, floating=real))
+        plain = on_numbers(name, x)
+        return function(*promoted(x, floating=real)) if plain is None else plain
 
     body.__name__, body.__doc__ = f"_npi_{name}", f"{what} of each element."
     numpy_op(body, aliases=_NUMPY_ALIASES.get(name, ()))
@@ -301,7 +302,7 @@ def where(condition: Value, x: Value, y: Value) -> Value:
 def _npi_where(condition: Value, x: Value, y: Value) -> Value:
     """`x` where `condition` is not zero, and `y` elsewhere. All three broadcast."""
     if not any(isinstance(v, (Value, list, tuple)) for v in (x, y)):
-        x = as_value(x, float32 if isinstance(y, float) else None)
+        x = as_value(x, boolean if isinstance(x, bool) else float32)
     return p.where(truth(as_value(condition)), *promoted(x, y))
 
 

@@ -99,6 +99,20 @@ def _scatter_set_nd(lhs: Value, rhs: Value, indices: Value, shape: Any = None) -
     return p.reshape(p.scatter(p.reshape(lhs, merged), flat, updates), lhs.shape)
 
 
+@op(numpy=True)
+def _npx_index_update(a: Value, ind: Value, val: Value) -> Value:
+    """A copy of `a`, with `val` in the places that `gather_nd` would read."""
+    return _scatter_set_nd.body(a, as_value(val, a.dtype), ind)
+
+
+@op(numpy=True)
+def _npx_index_add(a: Value, ind: Value, val: Value) -> Value:
+    """A copy of `a`, with `val` added in the places that `gather_nd` would read. Repeats add up."""
+    merged, flat = _rows(a.shape, ind)
+    updates = p.broadcast(as_value(val, a.dtype), (*flat.shape, *merged[1:]))
+    return p.reshape(p.scatter(p.reshape(a, merged), flat, updates, add=True), a.shape)
+
+
 @op(sizes=["shape"])
 def scatter_nd(data: Value, indices: Value, shape: Any) -> Value:
     """Zeros of `shape`, with `data` in the places that `gather_nd` would read."""
@@ -116,6 +130,8 @@ def _contrib_index_array(data: Value, axes: Any = None) -> Value:
     """Each element's coordinates on `axes`, by default all, along a new last axis."""
     shape = (*data.shape, 1)
     chosen = axes_of(axes, data.ndim) or range(data.ndim)
+    if not chosen:
+        return p.full((0,), 0, int64)
     return p.concat([p.broadcast(p.along(p.iota(shape[i]), i, len(shape)), shape) for i in chosen], -1)
 
 

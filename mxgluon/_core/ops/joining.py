@@ -9,7 +9,8 @@ from .. import primitives as p
 from ..engine import op
 from ..errors import ShapeError
 from ..graph import Size, Value, same
-from .arguments import arrays_of, as_tuple, as_value, choice, numpy_op, promoted, require, shape_of
+from ..graph.dtype import int64
+from .arguments import arrays_of, as_tuple, as_value, choice, numpy_op, positions, promoted, require, shape_of
 from .reductions import flattened
 from .shapes import expand_dims, squeeze
 from .subscripts import window
@@ -56,6 +57,20 @@ def _np_stack(arrays: Sequence[Value], axis: int = 0) -> Value:
 def _np_append(arr: Value, values: Value, axis: int | None = None) -> Value:
     """Joins two arrays along an axis, or their elements in row-major order."""
     return _np_concatenate.body([arr, values], axis)
+
+
+@numpy_op
+def _np_insert(arr: Value, obj: Any, values: Value, axis: int | None = None) -> Value:
+    """A copy with `values` before one position on `axis`, or with a slice of them before each of several."""
+    arr, axis = flattened(as_value(arr), axis)
+    size, values, at = arr.shape[axis], as_value(values, arr.dtype), as_value(obj, int64)
+    values = p.reshape(values, (1,) * (arr.ndim - values.ndim) + values.shape)
+    values = p.move_axis(values, 0, axis) if at.ndim == 0 else values
+    count = values.shape[axis] if at.size == 1 else at.size
+    # Looking the positions up refuses those out of range. A stable sort then puts each before its element.
+    at = p.gather(p.iota(size + 1), p.broadcast(positions(at, size, "raise"), (count,)))
+    joined = p.concat([p.broadcast(values, p.replaced(arr.shape, axis, count)), arr], axis)
+    return p.gather(joined, p.argsort(p.concat([at, p.iota(size)], 0), 0), axis)
 
 
 def _at_least(x: Value, rank: int) -> Value:

@@ -28,7 +28,7 @@ def _gamma(shape: Shape, dtype: DType, alpha: Value, scale: Any) -> Value:
 
 def _mixed_poisson(shape: Shape, dtype: DType, mu: Value, alpha: Value) -> Value:
     spread = p.where(alpha > 0, alpha, 1)
-    return sampling.poisson(p.where(alpha > 0, _gamma(shape, dtype, 1 / spread, mu * spread), mu))
+    return sampling.poisson(shape, p.where(alpha > 0, _gamma(shape, dtype, 1 / spread, mu * spread), mu))
 
 
 def _open_uniform(shape: Shape, dtype: DType) -> Value:
@@ -62,7 +62,7 @@ _NORMAL = _Distribution(
     ("scale",),
 )
 _POISSON = _Distribution(
-    lambda s, t, lam: sampling.poisson(p.broadcast(lam, s)), {"lam": 1.0}, "Poisson distribution", ("lam",)
+    lambda s, t, lam: sampling.poisson(s, lam), {"lam": 1.0}, "Poisson distribution", ("lam",)
 )
 _CLASSIC = {
     "uniform": _UNIFORM,
@@ -81,7 +81,7 @@ _CLASSIC = {
         ("lam",),
     ),
     "negative_binomial": _Distribution(
-        lambda s, t, k, chance: sampling.poisson(_gamma(s, t, k, (1 - chance) / chance)),
+        lambda s, t, k, chance: sampling.poisson(s, _gamma(s, t, k, (1 - chance) / chance)),
         {"k": 1, "p": 1.0},
         "number of failures before `k` successes of probability `p`",
         ("k", "p"),

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from .. import primitives as p
-from ..engine import op
+from ..engine import REGISTRY, op
 from ..errors import ShapeError
 from ..graph import Value, product
 from ..graph.dtype import boolean, float32, float64, int64, uint8
@@ -174,6 +174,32 @@ def _np_count_nonzero(a: Value, axis: Any = None, *, keepdims: bool = False) -> 
 
 
 @numpy_op
+def _np_nanmean(a: Value, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Value:
+    """The average of all but NaN along `axis`, by default all."""
+    a = _floating(a, dtype)
+    wide, axes = p.cast(a, a.dtype.wide), numpy_axes(axis, a)
+    count = p.reduce(p.cast(~is_nan(a), wide.dtype), "sum", axes, keepdims)
+    return p.cast(_without_nan("sum", 0)(wide, axes, keepdims) / count, a.dtype)
+
+
+def _register_extreme_without_nan(kind: str, neutral: float) -> None:
+    def body(a: Value, axis: Any = None, *, keepdims: bool = False) -> Value:
+        axes = numpy_axes(axis, a := as_value(a))
+        if not a.dtype.is_float:
+            return p.reduce(a, kind, axes, keepdims)
+        return p.where(
+            all_of(is_nan(a), axes, keepdims), math.nan, _without_nan(kind, neutral)(a, axes, keepdims)
+        )
+
+    body.__name__, body.__doc__ = f"_np_nan{kind}", f"`{kind}`, ignoring NaN unless there is nothing else."
+    numpy_op(body)
+
+
+_register_extreme_without_nan("max", -math.inf)
+_register_extreme_without_nan("min", math.inf)
+
+
+@numpy_op
 def _np_ptp(a: Value, axis: Any = None, *, keepdims: bool = False) -> Value:
     """The largest element along `axis` less the smallest."""
     return p.reduce(a, "max", numpy_axes(axis, a), keepdims) - p.reduce(
@@ -186,7 +212,7 @@ def _contrib_allclose(
     a: Value, b: Value, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = True
 ) -> Value:
     """1 if `abs(a - b) <= atol + rtol * abs(b)` everywhere, and otherwise 0."""
-    return p.cast(all_of(_np_isclose.body(a, b, rtol, atol, equal_nan)), dtype_of("int32"))
+    return p.cast(all_of(_np_isclose.body(a, b, rtol, atol, equal_nan)), uint8)
 
 
 def _vector_norm(x: Value, order: Any, axes: Sequence[int], keepdims: bool) -> Value:
@@ -224,6 +250,13 @@ def _np_linalg_norm(x: Value, ord: Any = None, axis: Any = None, keepdims: bool 
             not isinstance(ord, str), f"expected a number for the order of a vector norm, but got {ord!r}"
         )
         return p.cast(_vector_norm(wide, ord, axes, keepdims), x.dtype)
+    if ord in (2, -2, "nuc"):
+        matrices = p.transpose(wide, [*(i for i in range(x.ndim) if i not in axes), *axes])
+        matrices = p.swap(matrices) if matrices.shape[-2] > matrices.shape[-1] else matrices
+        singular = REGISTRY["_np_linalg_svd"].body(matrices)[1]
+        found = p.reduce(singular, {2: "max", -2: "min", "nuc": "sum"}[ord], [-1])
+        kept = [1 if i in axes else size for i, size in enumerate(x.shape)]
+        return p.cast(p.reshape(found, kept) if keepdims else found, x.dtype)
     summed = choice("ord", ord, {1: axes[0], -1: axes[0], math.inf: axes[1], -math.inf: axes[1]})
     sums = p.reduce(abs(wide), "sum", [summed], True)
     return p.cast(p.reduce(sums, "max" if ord > 0 else "min", axes, keepdims), x.dtype)
@@ -272,6 +305,17 @@ def cumsum(a: Value, axis: int | None = None, dtype: Any = None) -> Value:
 def _np_cumsum(a: Value, axis: int | None = None, dtype: Any = None) -> Value:
     """The running sum along `axis`, or over all elements."""
     return p.cumsum(*flattened(_accumulator(a, dtype), axis))
+
+
+@numpy_op
+def _np_cumprod(a: Value, axis: int | None = None, dtype: Any = None) -> Value:
+    """The running product along `axis`, or over all elements."""
+    a, axis = flattened(_accumulator(a, dtype), axis)
+    size, reach, nothing = a.shape[axis], 1, [0] * a.ndim
+    while reach < size:  # Each round doubles how many factors an element holds.
+        a = a * p.pad(p.narrow(a, axis, 0, size - reach), p.replaced(nothing, axis, reach), nothing, 1)
+        reach *= 2
+    return a
 
 
 @numpy_op

@@ -65,30 +65,40 @@ def gamma(alpha: Value) -> Value:
     return p.where(alpha >= 0, _first_accepted(propose, 7, d) * boost, math.nan)
 
 
-def poisson(rate: Value) -> Value:
-    """Poisson, one for each rate: by inversion below 10, and by Hörmann's transformed rejection above."""
-    dtype, rate = rate.dtype, p.cast(p.stop_gradient(rate), float64)
-    low, high = p.minimum(rate, 10), p.maximum(rate, 10)
-    mass = p.exp(-low)
-    left, count = uniform(rate.shape, float64) - mass, p.zeros_like(rate)
+def _poisson_by_inversion(shape: Shape, rate: Value) -> Value:
+    mass = p.exp(-rate)
+    total, drawn, count = mass, uniform(shape, float64), p.full(shape, 0, float64)
     for k in range(1, 38):
-        count = count + p.cast(left >= 0, float64)
-        mass = mass * low / k
-        left = left - mass
+        count = p.where(drawn >= total, k, count)
+        mass = mass * rate / k
+        total = total + mass
+    return count
 
-    b = 0.931 + 2.53 * p.sqrt(high)
+
+def _poisson_by_rejection(shape: Shape, rate: Value) -> Value:
+    """Hörmann's transformed rejection."""
+    b = 0.931 + 2.53 * p.sqrt(rate)
     a = -0.059 + 0.02483 * b
 
     def propose() -> tuple[Value, Value]:
-        u = p.cast(uniform(rate.shape), float64) - 0.5
+        u = p.cast(uniform(shape), float64) - 0.5
         edge = 0.5 - abs(u)
-        k = p.floor((2 * a / edge + b) * u + high + 0.43)
-        hat = p.log((1.1239 + 1.1328 / (b - 3.4)) / (a / (edge * edge) + b))
-        height = hat - p.cast(exponential(rate.shape), float64)
-        return k, (k >= 0) & (height <= k * p.log(high) - high - p.lgamma(k + 1))
+        k = p.floor((2 * a / edge + b) * u + rate + 0.43)
+        height = uniform(shape) * p.cast((1.1239 + 1.1328 / (b - 3.4)) / (a / (edge * edge) + b), float32)
+        return k, (k >= 0) & (height < p.exp(p.cast(k * p.log(rate) - rate - p.lgamma(k + 1), float32)))
 
-    drawn = p.where(rate < 10, count, _first_accepted(propose, 15, p.floor(high)))
-    return p.cast(p.where(rate >= 0, drawn, math.nan), dtype)
+    return _first_accepted(propose, 15, p.floor(rate))
+
+
+def poisson(shape: Shape, rate: Value) -> Value:
+    """Poisson, with rates that broadcast to `shape`."""
+    exact, number = p.cast(p.stop_gradient(rate), float64), rate.made_by(p.scalar_p)
+    if number:  # A guard spares the method that is not needed.
+        drawn = (_poisson_by_inversion if number.attrs["value"] < 10 else _poisson_by_rejection)(shape, exact)
+    else:
+        low, high = p.minimum(exact, 10), p.maximum(exact, 10)
+        drawn = p.where(exact < 10, _poisson_by_inversion(shape, low), _poisson_by_rejection(shape, high))
+    return p.cast(p.where(exact >= 0, drawn, math.nan), rate.dtype)
 
 
 def count_below(table: Value, values: Value, inclusive: bool) -> Value:

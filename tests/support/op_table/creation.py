@@ -49,6 +49,8 @@ CASES = [
     like_numpy("eye", N=2, M=4, k=1),
     like_numpy("identity", n=3),
     like_numpy("tri", N=3, M=4),
+    like_numpy("tril_indices", n=3, k=-1),
+    like_numpy("triu_indices", n=2, m=3),
     like_numpy("meshgrid", floats(2), floats(3), floats(4)),
     like_numpy("meshgrid", floats(2), floats(3), indexing="ij", sparse=True),
     like_numpy("indices", dimensions=(2, 3), dtype="int32"),

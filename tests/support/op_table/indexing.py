@@ -84,6 +84,12 @@ CASES = [
         lambda v, i: assigned(np.zeros((3, 4)), tuple(i), v),
     ),
     Case("_scatter_set_nd", [X, floats(3, 5), PAIRS], reference=lambda x, v, i: assigned(x, tuple(i), v)),
+    Case("_npx_index_update", [X, PAIRS, floats(5)], reference=lambda x, i, v: assigned(x, tuple(i), v)),
+    Case(
+        "_npx_index_add",
+        [X, ROWS[None], floats(5)],
+        reference=lambda x, i, v: (np.add.at(x, tuple(i), v), x)[1],
+    ),
     Case("_contrib_index_copy", [MATRIX, ROWS[:2], floats(2, 4)], reference=assigned),
     Case("_contrib_index_array", [MATRIX], reference=lambda x: np.stack(np.indices(x.shape), -1)),
     Case(

@@ -30,6 +30,8 @@ CASES = [
     on_a_list("hstack", A[0], B[0]),
     on_a_list("dstack", A, B),
     on_a_list("column_stack", A, B[:, 0]),
+    like_numpy("insert", A, obj=1, values=[7.0, 8.0], axis=1),
+    like_numpy("insert", A, np.int64([6, -1, 0]), floats(3)),
     like_numpy("append", A, B, axis=1),
     *(like_numpy(f"atleast_{rank}d", np.array(2, "float32"), A[0], A) for rank in (1, 2, 3)),
     Case("SliceChannel", [X], {"num_outputs": 3}, lambda x: np.split(x, 3, 1)),

@@ -45,10 +45,15 @@ CASES = [
     like_numpy("argmax", INTS > 0, axis=1),
     like_numpy("argmin", X, axis=1, keepdims=True),
     like_numpy("cumsum", X),
+    like_numpy("cumprod", np.float32([[2, -3, 0.5, 0, 4]]), axis=1),
+    *(like_numpy(name, HOLES, axis=(0, 2)) for name in ("nanmean", "nanmax", "nanmin")),
     like_numpy("cumsum", INTS > 0, axis=1),
     like_numpy("diff", X, n=2),
     *(like_numpy("linalg.norm", X, ord=order, axis=1) for order in (None, 1, 3, np.inf, -np.inf)),
-    *(like_numpy("linalg.norm", X, ord=order, axis=(2, 0), keepdims=True) for order in ("fro", 1, -np.inf)),
+    *(
+        like_numpy("linalg.norm", X, ord=order, axis=(2, 0), keepdims=True)
+        for order in ("fro", "nuc", 2, 1, -np.inf)
+    ),
     Case(
         "_np_average",
         [X, positive(3)],
@@ -63,6 +68,6 @@ CASES = [
     Case("argmin", [X], {"axis": -1, "keepdims": True}, lambda x: x.argmin(-1)[..., None], dtype="float32"),
     Case("argmax_channel", [X[0]], reference=lambda x: x.argmax(1), dtype="float32"),
     Case("cumsum", [X], {"axis": 1}, lambda x: x.cumsum(1)),
-    Case("_contrib_allclose", [X, X + 1e-3], {"atol": 1e-2}, lambda a, b: np.int32(1), wrt=[]),
-    Case("_contrib_allclose", [X, X + 1e-3], reference=lambda a, b: np.int32(0), wrt=[]),
+    Case("_contrib_allclose", [X, X + 1e-3], {"atol": 1e-2}, lambda a, b: np.uint8(1), wrt=[]),
+    Case("_contrib_allclose", [X, X + 1e-3], reference=lambda a, b: np.uint8(0), wrt=[]),
 ]
