@@ -275,6 +275,7 @@ def broadcast_like(lhs: Value, rhs: Value, lhs_axes: Any = None, rhs_axes: Any =
     """Repeats `lhs` to the shape of `rhs`, or only `lhs_axes` to the sizes of `rhs_axes`."""
     if lhs_axes is None and rhs_axes is None:
         return p.broadcast(lhs, rhs.shape)
+    require(as_tuple(lhs_axes), f"expected at least one axis in `lhs_axes`, but got {lhs_axes}")
     sizes = [rhs.shape[p.axis_index(i, rhs.ndim)] for i in as_tuple(rhs_axes)]
     return broadcast_axis.body(lhs, lhs_axes, sizes)
 
