@@ -51,6 +51,7 @@ class Executor:
             if x.context != ctx:
                 raise MXNetError(f"expected {name} on {ctx}, but it is on {x.context}")
         self._program = CachedFunction(lambda feed: replay(outputs, feed))
+        self._random_state: tuple[int, int] | None = None
         self._outputs: list[Any] | None = None
         self._recorded: tuple[list[Any], dict[str, Any]] | None = None
 
@@ -110,13 +111,20 @@ class Executor:
     def forward(self, is_train: bool = False, **inputs: Any) -> list[Any]:
         """Copies `inputs` into the arguments of those names, and computes the outputs."""
         self._copy(inputs, self.arg_dict, False)
+        self._random_state = _native.random_state()
         self._outputs = self._run(bool(is_train), record=bool(is_train))
         return self._outputs
 
     def backward(self, out_grads: Any = None, is_train: bool = True) -> None:
         """Computes the gradients of the last `forward`. Those of the outputs are by default ones."""
         if self._recorded is None:
-            self._run(False, record=True)
+            # An inference call keeps nothing for backward, so it runs again, with the same random numbers.
+            present = _native.random_state()
+            _native.set_random_state(*self._random_state or present)
+            try:
+                self._run(False, record=True)
+            finally:
+                _native.set_random_state(*present)
         assert self._recorded is not None
         results, variables = self._recorded
         if isinstance(out_grads, Mapping):

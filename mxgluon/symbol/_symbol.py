@@ -358,7 +358,10 @@ class Symbol(Methods, Tracer):
         It shares the auxiliary states of `shared_exec`, and its arguments in `shared_arg_names`.
         """
         dtypes = {key: DType.of(dtype) for key, dtype in (type_dict or {}).items()}
-        found = infer(self._outputs, {key: partial_shape(shape) for key, shape in shapes.items()}, dtypes)
+        names = self.list_inputs()
+        found = infer(
+            self._outputs, {key: partial_shape(x) for key, x in shapes.items() if key in names}, dtypes
+        )
         arguments, states = arguments_and_states(walk(self._outputs))
         if unknown := [x.name for x in arguments + states if None in found.shapes.get(Output(x), (None,))]:
             raise ShapeError(f"cannot infer the shapes of {', '.join(unknown)} from {shapes}")

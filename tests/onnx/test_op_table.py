@@ -14,7 +14,8 @@ from tests.support.onnx_runtime import run_onnx
 from tests.support.op_table import all_cases, floats, integers
 
 CASES = all_cases()
-FACTORIZATIONS = [x for x in PRIMITIVES.values() if x.infer.__module__ == factorizations.__name__]
+IN_PYTHON = [x for x in PRIMITIVES.values() if x.infer.__module__ == factorizations.__name__]
+IN_PYTHON.append(PRIMITIVES["custom"])
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -27,7 +28,7 @@ def test_the_model_computes_what_the_operator_does(name, tmp_path):
         with mx.autograd.pause(train_mode=case.training):
             return case.function(*arrays)
 
-    if any(node.op in FACTORIZATIONS for node in trace(function, case.arrays(), {}).graph().nodes):
+    if any(node.op in IN_PYTHON for node in trace(function, case.arrays(), {}).graph().nodes):
         with pytest.raises(mx.MXNetError, match=f"cannot export {case.op}"):
             export_block(function, path, case.arrays(), opset=opset)
     else:
@@ -42,7 +43,19 @@ def scatter_add(x):
 @pytest.mark.parametrize("dtype", ["int8", "uint8", "int32", "int64"])
 def test_integers_wrap_and_divide_as_ours_do(dtype, opset, tmp_path):
     def function(a, b):
-        return [a * b, a - b, a // b, a % b, a & b, a | b, a ^ b, ~a, mx.np.sort(a), scatter_add(a)]
+        return [
+            a * b,
+            a - b,
+            a // b,
+            a % b,
+            (a % 3) ** b,
+            a & b,
+            a | b,
+            a ^ b,
+            ~a,
+            mx.np.sort(a),
+            scatter_add(a),
+        ]
 
     inputs = [integers(4, 9, low=-n, high=n, dtype="int64").astype(dtype) for n in (120, 4)]
     arrays = [mx.np.array(x, dtype=dtype) for x in inputs]

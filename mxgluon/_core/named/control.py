@@ -34,13 +34,10 @@ class Subgraph:
         pairs = zip(self.variables, self.sources, strict=True)
         return replay(self.outputs, {node.name: inputs[source] for node, source in pairs})
 
-    def states_among(self, node: NamedNode) -> list[NamedNode]:
+    def states(self) -> list[int]:
+        """The node's inputs that the body updates."""
         states = arguments_and_states(walk(self.outputs))[1]
-        return [
-            node.inputs[source].node
-            for x, source in zip(self.variables, self.sources, strict=True)
-            if x in states
-        ]
+        return [source for x, source in zip(self.variables, self.sources, strict=True) if x in states]
 
 
 class _Control:
@@ -182,9 +179,9 @@ def _node(op_name: str, name: str, inputs: Outputs, **settings: Any) -> list[Out
         if settings["num_outputs"] == 1
         else [f"output{i}" for i in range(settings["num_outputs"])]
     )
-    return NamedNode(
-        name, OPERATORS[op_name], op_name, {"inputs": tuple(inputs), **settings}, outputs
-    ).results()
+    node = NamedNode(name, OPERATORS[op_name], op_name, {"inputs": tuple(inputs), **settings}, outputs)
+    node.states = [i for body in settings["subgraphs"] for i in body.states()]
+    return node.results()
 
 
 def foreach(

@@ -9,9 +9,6 @@ from typing import Any
 from ..engine import Op, leaves, map_leaves
 from ..graph import next_serial
 
-# The inputs that an operator updates. MXNet calls them auxiliary states.
-STATE_INPUTS = ("moving_mean", "moving_var")
-
 
 @dataclass(frozen=True)
 class Output:
@@ -37,6 +34,7 @@ class NamedNode:
     arguments: dict[str, Any] = field(default_factory=dict)
     outputs: Sequence[str] = ("output",)
     annotations: dict[str, str] = field(default_factory=dict)
+    states: Sequence[int] = ()  # the inputs that the operator updates: MXNet's auxiliary states
     # Written as `a + b`. Shape inference may then assume, as MXNet does, that nothing broadcasts.
     overloaded: bool = False
     serial: int = field(default_factory=next_serial)
@@ -74,11 +72,7 @@ def walk(outputs: Sequence[Output]) -> list[NamedNode]:
 
 def arguments_and_states(nodes: Sequence[NamedNode]) -> tuple[list[NamedNode], list[NamedNode]]:
     """The variables among `nodes`: those that operators only read, and those that they update."""
-    given = (node.arguments.get(key) for node in nodes for key in STATE_INPUTS)
-    states = {x.node for x in given if isinstance(x, Output)}
-    for node in nodes:
-        for subgraph in node.arguments.get("subgraphs", ()):
-            states.update(subgraph.states_among(node))
+    states = {node.inputs[i].node for node in nodes for i in node.states}
     variables = [node for node in nodes if node.op is None]
     return [x for x in variables if x not in states], [x for x in variables if x in states]
 

@@ -180,6 +180,9 @@ class _Solver:
             # A label may come in several shapes, so the rule's is only the default.
             if isinstance(given, Output) and not (key == "label" and _is_whole(self.shapes.get(given))):
                 self.learn(given, _partial(shape))
+            elif isinstance(given, tuple):
+                for x, one in zip(given, shape, strict=False):
+                    self.learn(x, _partial(one))
 
     def spread_dtypes(self, node: NamedNode) -> None:
         """A first guess, which needs no shapes: one dtype throughout, unless the node states its result's."""

@@ -8,6 +8,7 @@ from typing import Any
 
 from ..engine import Op, leaves
 from ..errors import MXNetError
+from ..ops import custom
 from ..ops.namespaces import find
 from .graph import NamedNode, Output, variable
 
@@ -27,6 +28,7 @@ _WANTED: dict[str, Callable[[Settings], Any]] = {
 }
 RESULT_COUNT = "__num_outputs__"  # an annotation, for where the settings do not tell
 _MAX_RESULTS = 1 << 16
+# The inputs that operators update, and how they start.
 _FIRST_VALUES = {"moving_mean": '["zero", {}]', "moving_var": '["one", {}]'}
 
 
@@ -141,6 +143,20 @@ def missing_inputs(op: Op, given: Settings) -> list[str]:
     ]
 
 
+def _apply_custom(op: Op, name: str, given: Settings, annotations: dict[str, str]) -> NamedNode:
+    """A custom operator names its own inputs and outputs."""
+    settings, inputs = dict(given.get("settings", {})), list(given.get("data", ()))
+    properties = custom.describe(given["op_type"], settings)
+    inputs += [
+        settings.pop(key, None) or variable(f"{name}_{key}")
+        for key in custom.input_names(properties)[len(inputs) :]
+    ]
+    arguments = {"data": tuple(inputs), "op_type": given["op_type"], "settings": settings}
+    node = NamedNode(name, op, "Custom", arguments, properties.list_outputs(), annotations)
+    node.states = range(len(properties.list_arguments()), len(inputs))
+    return node
+
+
 def apply(
     op: Op,
     op_name: str,
@@ -150,6 +166,8 @@ def apply(
     complete: bool = True,
 ) -> NamedNode:
     """A node with these arguments. With `complete`, it gets a new variable for each missing input."""
+    if op.body is custom.Custom.body:
+        return _apply_custom(op, name, given, dict(annotations or {}))
     settings, arguments = with_defaults(op, given), dict(given)
     for key in missing_inputs(op, given) if complete else ():
         first = {"__init__": _FIRST_VALUES[key]} if key in _FIRST_VALUES else {}
@@ -164,7 +182,9 @@ def apply(
     ordered = {key: arguments[key] for key in op.signature.parameters if key in arguments}
     notes = dict(annotations or {})
     results = _numbered(int(notes[RESULT_COUNT])) if RESULT_COUNT in notes else _result_names(op, settings)
-    return NamedNode(name, op, op_name, ordered, results, notes)
+    node = NamedNode(name, op, op_name, ordered, results, notes)
+    node.states = [node.inputs.index(ordered[key]) for key in _FIRST_VALUES if ordered.get(key) is not None]
+    return node
 
 
 def call(op: Op, arguments: Settings, **common: Any) -> list[Any]:

@@ -21,7 +21,8 @@ def test_inferred_weight_shapes_are_ones_that_the_operator_takes(case):
     bound = operator.signature.bind(*case.arrays(), **case.attrs)
     bound.apply_defaults()
     for name, shape in operator.weights(**bound.arguments).items():
-        bound.arguments[name] = nd.ones(shape)
+        several = isinstance(bound.arguments[name], tuple)
+        bound.arguments[name] = tuple(map(nd.ones, shape)) if several else nd.ones(shape)
     results = operator(*bound.args, **bound.kwargs)
     assert (results[0] if isinstance(results, list) else results).shape == case.run()[0].shape
 
