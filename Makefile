@@ -4,6 +4,10 @@
 #   make test    run the tests; ARGS goes to pytest
 #   make lint    check style, types and layers
 #   make bench   race against the peers; ARGS goes to `python -m benchmarks`
+#
+#   make test-emulated   run the GPU's checks on the host, and compile every kernel with NVRTC
+#   make test-gpu        run them on a GPU; offline, with the packages that PYTHON has (see docs/cuda.md)
+#   make bench-gpu       race PyTorch there; ARGS goes to `python -m benchmarks.gpu`
 
 PYTHON ?= python3
 # MXNet 1.9.1 needs NumPy 1.23, which needs Python 3.11 or older.
@@ -19,7 +23,7 @@ SETTINGS := onednn=$(MXGLUON_ONEDNN) werror=$(MXGLUON_WERROR)
 # ONNX Runtime would otherwise report its use to its makers.
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test lint bench build clean always
+.PHONY: demo test lint bench test-emulated test-gpu bench-gpu build-gpu build clean always
 .NOTPARALLEL:
 
 demo: $(VENV)/demo.extra
@@ -39,6 +43,31 @@ lint: $(VENV)/dev.extra
 bench: $(VENV)/bench.extra .venv-peers/ready
 	@$(MAKE) .venv-mxnet/ready || echo "MXNet did not install, so it will not run. See MXNET_PYTHON."
 	"$(BIN)/python" -m benchmarks --output build/benchmarks $(ARGS)
+
+ON_GPU := tests/core/backends/cuda/on_gpu
+GPU_CHECKS := $(foreach name,kernels engine models op_table,$(ON_GPU)/check_$(name).py)
+
+test-emulated: $(VENV)/test.extra
+	OMP_NUM_THREADS=1 "$(BIN)/python" -m pytest -q -n auto -p tests.support.cuda_emulation $(GPU_CHECKS) $(ARGS)
+
+# A copy of the package, built without oneDNN and without the network. PYTHONSAFEPATH lets it come first.
+GPU_SITE := $(abspath build/gpu/site)
+GPU_PYTHON = env PYTHONPATH="$(GPU_SITE):$(CURDIR)" PYTHONSAFEPATH=1 $(PYTHON)
+GPU_PYTEST = $(GPU_PYTHON) -m pytest -q -o pythonpath=
+
+build-gpu:
+	MXGLUON_ONEDNN=off $(PYTHON) $(PIP) -q --no-index --no-deps --no-build-isolation --upgrade \
+	  --config-settings=build-dir=build/gpu/cmake --target "$(GPU_SITE)" .
+
+# The sanitizer checks our kernels, so the libraries are off for it.
+test-gpu: build-gpu
+	OMP_NUM_THREADS=1 $(GPU_PYTEST) -n auto --maxprocesses 16 --dist worksteal $(ON_GPU)/check_interop.py $(GPU_CHECKS) \
+	  $(ON_GPU)/../test_declarations.py $(ARGS)
+	MXGLUON_CUDA_LIBRARIES=0 MXGLUON_CUDA_AUTOTUNE=0 compute-sanitizer --error-exitcode 1 --report-api-errors no \
+	  --target-processes all $(GPU_PYTEST) $(ON_GPU)/check_kernels.py $(ON_GPU)/check_engine.py
+
+bench-gpu: build-gpu
+	$(GPU_PYTHON) -m benchmarks.gpu $(ARGS)
 
 build: $(VENV)/built
 

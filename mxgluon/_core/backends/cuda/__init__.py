@@ -30,6 +30,7 @@ from .fold_weights import fold_scales, merge_products, narrow_batch_norms
 from .fuse_rows import fuse_rows
 from .interop import array_interface, borrow, dlpack_stream, hand_over
 from .linear import LINEAR_RULES
+from .merge_loops import merge_loops
 from .pooling import POOLING_RULES
 
 __all__ = [
@@ -77,7 +78,7 @@ class Backend(Lowering):
         graph = merge_products(graph, parameters)
         graph = decompose(expand(graph), keep=lambda node: node.op is attention)
         graph = hoist_constants(repeat_casts(graph), parameters)
-        return fuse_elementwise(fuse_rows(graph))
+        return merge_loops(fuse_elementwise(fuse_rows(graph)))
 
     def emit_loop(self, chain: Chain, inputs: Sequence[Operand], outputs: Sequence[Operand]) -> None:
         loops.emit_loop(self, chain, inputs, outputs)

@@ -57,6 +57,16 @@ def fold_scales(graph: Graph) -> Graph:
     return rewrite(graph, visit) if any(map(has_scale, graph.nodes)) else graph
 
 
+def ahead_of_turn(value: Value, new: dict[Value, Value]) -> Value:
+    """The replacement of a value that a rewrite may not have reached yet."""
+    if value in new:
+        return new[value]
+    node: Any = value.node
+    return Node(node.op, [ahead_of_turn(x, new) for x in node.inputs], node.attrs, node.outputs).outputs[
+        value.index
+    ]
+
+
 def merge_products(graph: Graph, parameters: Collection[Value]) -> Graph:
     """Makes one product of those that apply constant weights to the same data: queries, keys and values."""
     constants = constant_values(graph, parameters)
@@ -72,9 +82,8 @@ def merge_products(graph: Graph, parameters: Collection[Value]) -> Graph:
         if node not in family_of:
             return None
         if node is (family := family_of[node])[0]:
-            # The weights of later siblings are wanted before the rewrite reaches them.
-            weights = p.swap(p.concat([p.swap(early(member.inputs[1], new)) for member in family], 0))
-            biases = [early(bias, new) for member in family for bias in member.inputs[2:]]
+            weights = p.swap(p.concat([p.swap(ahead_of_turn(member.inputs[1], new)) for member in family], 0))
+            biases = [ahead_of_turn(bias, new) for member in family for bias in member.inputs[2:]]
             x = new[node.inputs[0]]
             inputs = [x, weights, *([p.concat(biases, 0)] if biases else [])]
             whole = Node(p.matmul, inputs, node.attrs, [p.matmul.infer(x, weights)]).outputs[0]
@@ -83,12 +92,5 @@ def merge_products(graph: Graph, parameters: Collection[Value]) -> Graph:
                 y = member.outputs[0]
                 new[y], start = p.narrow(whole, -1, start, y.shape[-1]), start + y.shape[-1]
         return new[node.outputs[0]]
-
-    def early(value: Value, new: dict[Value, Value]) -> Value:
-        if value not in new:
-            node: Any = value.node
-            inputs = [early(x, new) for x in node.inputs]
-            return Node(node.op, inputs, node.attrs, node.outputs).outputs[value.index]
-        return new[value]
 
     return rewrite(graph, visit) if family_of else graph

@@ -45,7 +45,7 @@ def _literal(lowering: Lowering, x: Operand) -> str | None:
     if x.buffer.space is not Space.SCALARS:
         return None
     source, value, dtype = lowering.scalars[x.buffer.slot]
-    if source != "number" or not isinstance(value := known(value), (int, float)):
+    if source != "number" or type(value := known(value)) not in (int, float, bool):
         return None
     if isinstance(value, int) and abs(value) < 2**63:
         text = f"{int(value)}ll"

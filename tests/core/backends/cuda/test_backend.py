@@ -1,0 +1,83 @@
+"""What can be known of the CUDA back end quickly and with no GPU. `on_gpu/` has the checks that need one."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import mxgluon as mx
+from mxgluon._core import primitives as p
+from mxgluon._core.backends import cpu, cuda
+from mxgluon._core.backends.cuda import compiler, expansions, libraries, loops
+
+HERE = Path(__file__).parent
+KERNEL = 'extern "C" __global__ void fill(float* y) { y[thread_number()] = 1; }'
+
+
+@pytest.fixture
+def nvrtc(tmp_path, monkeypatch):
+    monkeypatch.setenv("MXGLUON_CUDA_CACHE", str(tmp_path))
+    try:
+        return compiler.Compiler(libraries.find("NVRTC"), 90)
+    except mx.MXNetError:
+        pytest.skip("needs NVRTC, which NVIDIA builds only for Linux and Windows")
+
+
+def test_every_primitive_has_a_lowering():
+    removed_by_passes = {p.reduce_p, p.stop_gradient, p.custom_gradient_p}
+    lowered = {*cuda.Backend.rules, *expansions.EXPANSIONS, *removed_by_passes}
+    missing = [op for op in p.PRIMITIVES.values() if not (op in lowered or op.definition or op.elementwise)]
+    assert missing == []
+    assert all(op in lowered or op.definition for op in cpu.Backend.rules)
+
+
+def test_every_scalar_primitive_has_a_function():
+    header = (compiler.INCLUDE / "scalars.cuh").read_text().partition("namespace op")[2]
+    names = {op.name for op in p.PRIMITIVES.values() if op.elementwise} - {"cast", *loops._MATH}
+    assert [name for name in names if f" {name}(" not in header] == []
+
+
+def test_asking_for_a_gpu_that_cannot_be_used_says_why():
+    script = "import mxgluon as mx; print(mx.num_gpus()); mx.nd.ones(3, ctx=mx.gpu())"
+    environment = {**os.environ, "CUDA_VISIBLE_DEVICES": ""}
+    done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True)
+    assert done.stdout.strip() == "0"
+    for words in ("MXNetError", "gpu(0) cannot be used", "NVIDIA driver", "mxgluon[cuda13]"):
+        assert words in done.stderr
+
+
+def test_a_missing_library_is_named_with_its_extra(monkeypatch):
+    monkeypatch.setitem(libraries._FILES, "cuDNN", "libabsent.so.9")
+    with pytest.raises(mx.MXNetError, match=r"needs cuDNN.*mxgluon\[cuda13\]"):
+        libraries.find.__wrapped__("cuDNN")
+
+
+def test_a_cubin_is_compiled_once_and_a_damaged_one_again(nvrtc, tmp_path, monkeypatch):
+    [cubin], [path] = nvrtc.compile([KERNEL]), tmp_path.iterdir()
+    path.write_bytes(path.read_bytes()[:-9])
+    assert cubin.startswith(b"\x7fELF") and nvrtc.compile([KERNEL]) == [cubin]
+    monkeypatch.setattr(nvrtc, "_run_nvrtc", None)
+    assert nvrtc.compile([KERNEL]) == [cubin]
+
+
+def test_a_kernel_that_does_not_compile_shows_the_log(nvrtc):
+    with pytest.raises(mx.MXNetError, match="nonsense"):
+        nvrtc.compile([KERNEL.replace("thread_number", "nonsense")])
+
+
+def test_a_training_step_is_replayed_on_the_emulated_gpu(nvrtc):
+    """A sample of what `make test-emulated` runs."""
+    command = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "-p",
+        "tests.support.cuda_emulation",
+        HERE / "on_gpu/check_engine.py",
+    ]
+    done = subprocess.run(
+        [*command, "-k", "sgd or out_of_memory"], cwd=HERE.parents[3], capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stdout[-4000:]
