@@ -45,7 +45,7 @@ def export_model(
     - `sym` is a Symbol or the path of its JSON. `params` is a dict of arrays, a list of such dicts, or a
       path.
     - `in_shapes` has a shape for each variable that `params` lacks, in the order of `sym.list_inputs()`. The
-      labels of loss heads may be left out, and are never inputs of the model.
+      labels of loss heads may be left out. One named like `softmax_label` is never an input of the model.
     - `in_types` is one dtype, or one for each shape. `input_shape` and `input_type` are older names for the
       two.
     - With `dynamic`, each None in `dynamic_input_shapes` takes any size. Axes with the same string in place
@@ -59,18 +59,21 @@ def export_model(
     arrays = _parameters(params)
     free = [name for name in dict.fromkeys(graph.list_inputs()) if name not in arrays]
     labels = optional_labels(walk(graph._outputs))
-    names = [name for name in free if name not in labels]
+    needed = [name for name in free if name not in labels]
+    in_shapes = in_shapes if input_shape is None else input_shape
+    with_labels = in_shapes is not None and len(in_shapes) == len(free)
+    names = [x for x in free if x not in labels or (with_labels and not x.endswith("_label"))]
 
     def by_input(argument: str, given: Any) -> list[Any]:
         if given is None or len(given) not in (len(names), len(free)):
             raise ValueError(
-                f"expected an entry in `{argument}` for each variable that has no parameter, {names}, "
+                f"expected an entry in `{argument}` for each variable that has no parameter, {needed}, "
                 f"but got {given!r}"
             )
         entries = dict(zip(names if len(given) == len(names) else free, given, strict=True))
         return [entries[name] for name in names]
 
-    shapes = by_input("in_shapes", in_shapes if input_shape is None else input_shape)
+    shapes = by_input("in_shapes", in_shapes)
     types = in_types if input_type is None else input_type
     types = by_input("in_types", types) if isinstance(types, (list, tuple)) else [types] * len(names)
     examples = list(map(_example, names, shapes, types))
@@ -115,7 +118,7 @@ def get_model_metadata(model_file: Path) -> dict[str, list[tuple[str, tuple[int,
 
 
 def _parameters(params: Any) -> dict[str, Any]:
-    parts = load_arrays(params) if isinstance(params, (str, os.PathLike)) else params
+    parts: Any = load_arrays(params) if isinstance(params, (str, os.PathLike)) else params
     parts = [parts] if isinstance(parts, Mapping) else parts
     if not isinstance(parts, (list, tuple)) or not all(isinstance(part, Mapping) for part in parts):
         found = os.fspath(params) if isinstance(params, (str, os.PathLike)) else type(params).__name__

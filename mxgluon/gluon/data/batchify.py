@@ -89,7 +89,8 @@ class Pad:
         dtypes = {sample.dtype for sample in samples if sample.size} or {samples[0].dtype}
         batch = numpy.full((len(samples), *shape), self._value, self._dtype or numpy.result_type(*dtypes))
         for i, sample in enumerate(samples):
-            batch[i : i + 1][(..., *(slice(size) for size in sample.shape))] = sample
+            corner: Any = (i, *map(slice, sample.shape))
+            batch[corner] = sample
         return _to_array(batch, data[0])
 
 

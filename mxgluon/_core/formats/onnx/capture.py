@@ -145,8 +145,8 @@ class Capture:
             names = self._fixed_by(guard)
             if any(name.startswith(_MEASURED) for name in names):
                 return ExportError(
-                    f"{guard.line} fixes a size that depends on data to what it is for the example. Do not use "
-                    "the size as a Python number, and give an example for which it is at least 2."
+                    f"{guard.line} fixes a size that depends on data to what it is for the example. Do not "
+                    "use the size as a Python number, and give an example for which it is at least 2."
                 )
             if names:
                 axes = " and ".join(f"{name!r} to {self.sizes[name]}" for name in names)

@@ -13,7 +13,7 @@ from .network import with_bias
 from .target import RULES, TYPE_CODES, Target, fixed, onnx, rule
 
 _SAME_NAME = "neg abs sign floor ceil round exp log sqrt sin cos tan asin acos atan sinh cosh tanh"
-_SAME_NAME += " asinh acosh atanh erf sigmoid sub mul pow where"
+_SAME_NAME += " asinh acosh atanh erf sigmoid sub mul where"
 _DIRECT = {name: name.capitalize() for name in _SAME_NAME.split()}
 _DIRECT.update(maximum="Max", minimum="Min", eq="Equal", lt="Less", le="LessOrEqual")
 
@@ -126,6 +126,14 @@ def _(t: Target, y: Value, a: Value, b: Value) -> Value:
         return _dividing_integers("Mod", y, a, b)
     rest = onnx("Mod", y, a, b, fmod=1)  # It has the sign of the dividend.
     return p.where(p.sign(rest) * b < 0, rest + b, rest)
+
+
+@rule(p.power)
+def _(t: Target, y: Value, a: Value, b: Value) -> Value:
+    if y.dtype.is_float or (p.literal(b) or 0) > 0:
+        return onnx("Pow", y, a, b)
+    # Of the negative powers of integers, only those of 1 and -1 do not truncate to zero.
+    return p.where((b < 0) & p.ne(abs(a), 1), 0, onnx("Pow", y, a, abs(b)))
 
 
 @rule(p.invert)
