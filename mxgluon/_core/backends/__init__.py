@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 from typing import Any
 
 
+@functools.cache
 def backend_for(kind: str) -> Any:
     """The package for "cpu" or "cuda".
 

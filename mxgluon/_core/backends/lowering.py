@@ -167,7 +167,8 @@ class Lowering:
 
     def copy(self, source: Operand, destination: Operand) -> None:
         self.emit_loop(COPY, [source], [destination._replace(shape=source.shape)])
-        self.steps[-1] = self.steps[-1]._replace(copies=True)
+        if self.steps[-1].inputs:  # A back end may pass a number in some other way.
+            self.steps[-1] = self.steps[-1]._replace(copies=True)
 
     def copy_of(
         self, source: Operand, order: Sequence[int] | None = None, phase: Phase | None = None

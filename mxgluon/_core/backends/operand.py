@@ -46,7 +46,7 @@ def dense_strides(shape: Shape, order: Sequence[int] | None = None) -> Shape:
     """The strides of a packed array whose axes lie in `order`, outermost first; by default row-major."""
     strides: list[Size] = [1] * len(shape)
     for inner, outer in itertools.pairwise(reversed(order or range(len(shape)))):
-        strides[outer] = shape[inner] * strides[inner]
+        strides[outer] = product((shape[inner], strides[inner]))
     return tuple(strides)
 
 

@@ -23,10 +23,10 @@ class Assembler:
         self._buffers: dict[Buffer, int] = {}
 
     def _exact_size(self, x: Size) -> int:
-        key = (x.serial,) if isinstance(x, Dim) else x
-        if key not in self._sizes:
-            self._sizes[key] = self._compute_size(x)
-        return self._sizes[key]
+        key = (x.serial,) if type(x) is Dim else x
+        if (register := self._sizes.get(key)) is None:
+            register = self._sizes[key] = self._compute_size(x)
+        return register
 
     def _compute_size(self, x: Size) -> int:
         emit, register = self.program.size_op, self._exact_size
@@ -41,10 +41,10 @@ class Assembler:
         return total
 
     def size(self, x: Size) -> int:
-        return self._exact_size(known(x))
+        return self._exact_size(known(x) if type(x) is Dim else x)
 
     def sizes(self, shape: Iterable[Size]) -> list[int]:
-        return [self._exact_size(known(x)) for x in shape]
+        return list(map(self.size, shape))
 
     def real(self, x: Any) -> int:
         key = identity(x)

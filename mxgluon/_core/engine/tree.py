@@ -26,6 +26,10 @@ def children(tree: Any) -> Any:
 
 def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
     """The same structure, with `function` applied to each leaf."""
+    if type(tree) is tuple:  # Every call's arguments come this way.
+        return tuple([map_leaves(function, item) for item in tree])
+    if type(tree) is dict:
+        return {key: map_leaves(function, item) for key, item in tree.items()}
     items = children(tree)
     return function(tree) if items is None else rebuild(tree, [map_leaves(function, item) for item in items])
 

@@ -14,10 +14,12 @@ import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Union
 
-from .symbolic import Expression, example, number, real_operation
+from .symbolic import Expression, after_fixing, example, number, real_operation
 
 Size = Union[int, "Dim"]
 Shape = tuple[Size, ...]
+
+_SERIAL = operator.attrgetter("serial")
 
 
 def _binary(op: str, on_sizes: Callable[..., Size] | None, function: Callable[..., Any]) -> tuple[Any, Any]:
@@ -43,9 +45,13 @@ def _from_factors(coefficient: int, factors: Sequence[Dim]) -> Size:
         return coefficient
     if coefficient == 1 and len(factors) == 1:
         return factors[0]
-    value = coefficient * math.prod(factor.value for factor in factors)
-    args = (coefficient, *sorted(factors, key=lambda factor: factor.serial))
-    return factors[0].symbols.intern(Dim, "product", args, value)
+    # Lowering asks for the same few products again and again.
+    symbols, key = factors[0].symbols, (coefficient, *map(_SERIAL, factors))
+    if (found := symbols.products.get(key)) is None:
+        value = coefficient * math.prod(factor.value for factor in factors)
+        args = (coefficient, *sorted(factors, key=_SERIAL))
+        found = symbols.products[key] = symbols.intern(Dim, "product", args, value)
+    return found
 
 
 def _terms(x: Size) -> tuple[int, list[tuple[int, Any]]]:
@@ -81,8 +87,6 @@ def _add(a: Size, b: Size) -> Size:
 
 
 def _mul(a: Size, b: Size) -> Size:
-    if type(b) is int and b == 1:
-        return a
     return product((a, b))
 
 
@@ -135,10 +139,32 @@ class Dim(Expression):
         a, b = known(left), known(right)
         if a is b or (type(a) is int and type(b) is int):
             return getattr(operator, relation)(example(a), example(b))
+        for size, other in (a, b), (b, a):
+            if relation == "eq" and isinstance(size, Dim) and size.op == "open":
+                # Whether it is 0 or 1 is asked in passing, and tells nothing.
+                return not (type(other) is int and other < 2) and size.close(other)
         outcome = super().compare(relation, a, b)
         if outcome and relation == "eq":
             self._learn(left, right, a, b)
         return outcome
+
+    def close(self, size: Size) -> bool:
+        """Makes an open size another one, in everything that has been built on it."""
+        self.op, self.args = "product", (1, size)
+        symbols = self.symbols
+        symbols.equals[self.serial] = size
+        symbols.resolved.clear()
+        for expression in self, *symbols.expressions.values():
+            expression.update()
+        symbols.guards = {key: guard for key, guard in symbols.guards.items() if guard.holds()}
+        return True
+
+    def update(self) -> None:
+        if self.op not in ("symbol", "open"):
+            self.value = _combine(
+                self.op,
+                [math.prod(map(example, x)) if isinstance(x, tuple) else example(x) for x in self.args],
+            )
 
     def _learn(self, left: Size, right: Size, a: Size, b: Size) -> None:
         # Only towards constants and older symbols, so that substitution ends.
@@ -157,6 +183,11 @@ class Dim(Expression):
     __floordiv__, __rfloordiv__ = _binary("floordiv", _floordiv, operator.floordiv)
     __mod__, __rmod__ = _binary("mod", _mod, operator.mod)
     __truediv__, __rtruediv__ = _binary("div", None, operator.truediv)
+    __lshift__, __rlshift__ = after_fixing(operator.lshift)
+    __rshift__, __rrshift__ = after_fixing(operator.rshift)
+    __and__, __rand__ = after_fixing(operator.and_)
+    __or__, __ror__ = after_fixing(operator.or_)
+    __xor__, __rxor__ = after_fixing(operator.xor)
 
     def __pow__(self, exponent: Any) -> Any:
         if type(exponent) is int and exponent >= 0:
@@ -165,6 +196,9 @@ class Dim(Expression):
 
     def __rpow__(self, base: Any) -> Any:
         return base ** self.fix()
+
+    def bit_length(self) -> int:
+        return self.fix().bit_length()
 
     def __neg__(self) -> Size:
         return _mul(-1, self)
@@ -178,9 +212,13 @@ def product(sizes: Iterable[Size]) -> Size:
     coefficient = 1
     factors: list[Dim] = []
     for size in sizes:
-        weight, more = _factors(size)
-        coefficient *= weight
-        factors.extend(more)
+        if not isinstance(size, Dim):
+            coefficient *= size
+        elif size.op == "product":
+            coefficient *= size.args[0]
+            factors += size.args[1:]
+        else:
+            factors.append(size)
     return _from_factors(coefficient, factors)
 
 
@@ -209,6 +247,10 @@ _REBUILD: dict[str, Callable[[Size, Size], Size]] = {
 }
 
 
+def _combine(op: str, parts: Sequence[int]) -> Any:
+    return sum(parts) if op == "sum" else math.prod(parts) if op == "product" else _REBUILD[op](*parts)
+
+
 def known(x: Size) -> Size:
     """`x` in its simplest form, given the guards so far: an int, if they fix it."""
     if not isinstance(x, Dim) or not x.symbols.equals:
@@ -218,7 +260,7 @@ def known(x: Size) -> Size:
         result: Any
         if x.serial in equals:
             result = known(equals[x.serial])
-        elif x.op == "symbol":
+        elif x.op in ("symbol", "open"):
             result = x
         elif x.op == "product":
             result = product(map(known, x.args))
@@ -256,13 +298,10 @@ def solve(size: Size, target: int) -> tuple[int, int] | None:
             return x[0] * at(x[1], value)
         if not isinstance(x, Dim):
             return x
-        if x.op == "symbol":
+        if x.op in ("symbol", "open"):
             symbols.add(x.serial)
             return value
-        parts = [at(arg, value) for arg in x.args]
-        return (
-            sum(parts) if x.op == "sum" else math.prod(parts) if x.op == "product" else _REBUILD[x.op](*parts)
-        )
+        return _combine(x.op, [at(arg, value) for arg in x.args])
 
     value = bisect.bisect_left(range(1, 1 << 40), target, key=lambda value: at(size, value)) + 1
     return (symbols.pop(), value) if at(size, value) == target and len(symbols) == 1 else None

@@ -194,17 +194,19 @@ def rewrite(graph: Graph, rule: Rule) -> Graph:
     `rule(node, new)` gives what replaces the node's outputs, or None to keep the node. `new` maps each
     earlier value to its replacement. What a rule builds takes the node's origin and phase.
     """
-    new = {value: value for value in graph.inputs}
+    new, changed = {value: value for value in graph.inputs}, False
     with emitting():
         for node in graph.nodes:
             _emitter.origin, _emitter.phase = node.origin, node.phase
             results = rule(node, new)
-            if results is None:
-                results = Node(
-                    node.op, [new[value] for value in node.inputs], node.attrs, node.outputs
-                ).outputs
+            if results is not None:
+                changed = True
+            elif changed:  # Even with the same inputs it is made again, to keep its place in the order.
+                results = Node(node.op, [new[x] for x in node.inputs], node.attrs, node.outputs).outputs
+            else:
+                results = node.outputs
             new.update(zip(node.outputs, [results] if isinstance(results, Value) else results, strict=True))
-    return Graph(graph.inputs, [new[value] for value in graph.outputs])
+    return Graph(graph.inputs, [new[value] for value in graph.outputs]) if changed else graph
 
 
 def _replay(inputs: Sequence[Value], outputs: Sequence[Value], given: Sequence[Value]) -> list[Value]:

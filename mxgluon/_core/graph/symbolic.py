@@ -15,8 +15,8 @@ _RELATIONS: dict[str, Callable[[Any, Any], bool]] = {"eq": operator.eq, "lt": op
 def user_line() -> str:
     """`file:line` of the innermost caller outside mxgluon."""
     frame = sys._getframe(1)
-    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
-        frame = frame.f_back
+    while frame.f_code.co_filename.startswith(_PACKAGE) and (caller := frame.f_back):
+        frame = caller
     return f"{frame.f_code.co_filename}:{frame.f_lineno}"
 
 
@@ -29,12 +29,19 @@ class Guard(NamedTuple):
     outcome: bool
     line: str
 
+    def holds(self) -> bool:
+        return bool(
+            _RELATIONS.get(self.relation, operator.eq)(example(self.left), example(self.right))
+            == self.outcome
+        )
+
 
 class Symbols:
     """The run-time numbers of one trace, and what the trace assumed of them."""
 
     def __init__(self) -> None:
         self.expressions: dict[Any, Any] = {}
+        self.products: dict[tuple[int, ...], Any] = {}  # by coefficient and the factors' serial numbers
         self.guards: dict[Any, Guard] = {}
         self.slots: dict[
             int, int
@@ -71,6 +78,9 @@ class Expression:
         """The example value, with a guard that it is always this."""
         raise NotImplementedError
 
+    def update(self) -> None:
+        """Computes the example value again, after that of an argument has changed."""
+
     def compare(self, relation: str, left: Any, right: Any) -> Any:
         left, right = number(left), number(right)
         if left is None or right is None:
@@ -105,6 +115,15 @@ class Expression:
 
     def __float__(self) -> float:
         return float(self.fix())
+
+    def __trunc__(self) -> int:
+        return int(self)
+
+    def __divmod__(self: Any, other: Any) -> Any:
+        return self // other, self % other
+
+    def __rdivmod__(self: Any, other: Any) -> Any:
+        return other // self, other % self
 
     def __round__(self, digits: int | None = None) -> Any:
         return round(self.fix(), digits)
@@ -163,7 +182,7 @@ def _arithmetic(op: str, function: Callable[[Any, Any], Any]) -> tuple[Any, Any]
     return forward, reflected
 
 
-def _after_fixing(function: Callable[[Any, Any], Any]) -> tuple[Any, Any]:
+def after_fixing(function: Callable[[Any, Any], Any]) -> tuple[Any, Any]:
     def forward(self: Any, other: Any) -> Any:
         return NotImplemented if number(other) is None else function(self.fix(), other)
 
@@ -198,8 +217,8 @@ class Real(Expression):
     __mul__, __rmul__ = _arithmetic("mul", operator.mul)
     __truediv__, __rtruediv__ = _arithmetic("div", operator.truediv)
     __pow__, __rpow__ = _arithmetic("pow", operator.pow)
-    __floordiv__, __rfloordiv__ = _after_fixing(operator.floordiv)
-    __mod__, __rmod__ = _after_fixing(operator.mod)
+    __floordiv__, __rfloordiv__ = after_fixing(operator.floordiv)
+    __mod__, __rmod__ = after_fixing(operator.mod)
 
     def __neg__(self) -> Any:
         return self * -1

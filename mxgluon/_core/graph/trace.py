@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Collection
 from typing import Any
 
-from .dim import Dim
+from .dim import Dim, Size
 from .ir import Value
 from .symbolic import Real, Symbols
 
@@ -29,6 +30,9 @@ class Trace:
         self.stream_offset: Value | None = None  # inside a loop: the streams that earlier steps drew
         self.sizes: list[int] = []  # the traced call's value of each size symbol
         self.measured: list[Value] = []  # behind each size that depends on data
+        # Each size of 0 that `open_size` was asked for, and which of them an earlier attempt found to mean 0.
+        self.opened: list[Size] = []
+        self.empty: Collection[int] = ()
         self.assignments: list[tuple[Value, Value]] = []
 
     def dim(self, source: tuple[Any, ...], value: int) -> Dim:
@@ -39,6 +43,15 @@ class Trace:
         self.symbols.slots[symbol.serial] = len(self.sizes)
         self.sizes.append(value)
         return symbol
+
+    def open_size(self) -> Size:
+        """A size that becomes the first one it must equal.
+
+        That is what 0 means in the shape of a classic symbol.
+        """
+        count = len(self.opened)
+        self.opened.append(0 if count in self.empty else self.symbols.intern(Dim, "open", (count,), 5040))
+        return self.opened[-1]
 
     def read_size(self, count: Value) -> Dim:
         """The size that a 0-d int64 value comes to in each call."""

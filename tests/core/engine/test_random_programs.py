@@ -69,9 +69,9 @@ def check_call(net, program, call, recording, random, curvatures):
         return
     above, below = (
         call.reference(program.steps, dtype, [step * d for d in directions], constants=on.constants)[1]
-        for step in (1e-7, -1e-7)
+        for step in (1e-8, -1e-8)
     )
-    slope = (loss(above, program, heads) - loss(below, program, heads)) / 2e-7
+    slope = (loss(above, program, heads) - loss(below, program, heads)) / 2e-8
     parts = [x.grad.asnumpy() * d for x, d in zip(variables, directions)]
     scale = 1 + sum(abs(part).sum() for part in parts)
     assert sum(part.sum() for part in parts) == pytest.approx(slope, abs=tolerance * scale)

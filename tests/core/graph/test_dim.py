@@ -1,5 +1,6 @@
 """Symbolic sizes compute as ints do, and leave a guard whenever Python learns something of one."""
 
+import math
 import operator
 import random
 
@@ -68,6 +69,20 @@ def test_a_random_formula_gives_what_python_does_on_later_sizes(seed):
     for _ in range(30):
         shape = tuple(draw.randrange(6) for _ in range(3))
         assert net(mx.np.zeros(shape)) == function(shape, (min, max))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda n, rate: (divmod(n, 4), divmod(30, n), divmod(rate, 2)),
+        lambda n, rate: (n >> 1, 1 << n, n & (n - 1), n | 8, n ^ 1, n.bit_length()),
+        lambda n, rate: (math.trunc(rate), math.ceil(n / 4), round(rate * n), math.sqrt(n), n**-0.5),
+    ],
+)
+def test_sizes_and_floats_serve_wherever_pythons_numbers_do(function):
+    net = hybridized(lambda x, rate: function(x.shape[0], rate))
+    for size, rate in (6, 2.5), (9, -3.25):
+        assert net(mx.np.zeros(size), rate) == function(size, rate)
 
 
 def test_printing_a_size_guards_nothing():
