@@ -10,7 +10,7 @@ from .block import Block, HybridBlock, SymbolBlock
 from .parameter import Constant, DeferredInitializationError, Parameter, ParameterDict, tensor_types
 from .trainer import Trainer
 
-_ON_FIRST_USE = ("contrib", "data", "model_zoo", "rnn")
+_ON_FIRST_USE = ("contrib", "data", "metric", "model_zoo", "rnn")
 
 
 def __getattr__(name: str) -> Any:

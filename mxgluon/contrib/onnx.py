@@ -1,0 +1,3 @@
+"""`mx.onnx`, where MXNet had it before 1.9."""
+
+from ..onnx import *

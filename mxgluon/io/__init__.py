@@ -1,0 +1,16 @@
+"""Iterators over batches, as `mx.mod.Module` takes them. New code is better served by `gluon.data`."""
+
+from ._arrays import CSVIter, NDArrayIter
+from ._base import DataBatch, DataDesc, DataIter, MXDataIter
+from ._wrappers import PrefetchingIter, ResizeIter
+
+__all__ = [
+    "CSVIter",
+    "DataBatch",
+    "DataDesc",
+    "DataIter",
+    "MXDataIter",
+    "NDArrayIter",
+    "PrefetchingIter",
+    "ResizeIter",
+]

@@ -1,0 +1,138 @@
+"""A store of arrays by key, which sums what the devices of one process push to it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from . import autograd, ndarray
+from . import optimizer as optimizers
+from ._core.engine import Array
+from ._core.errors import MXNetError, ShapeError
+from ._core.formats.atomic import Path, atomic_write
+
+__all__ = ["KVStore", "create"]
+
+_KINDS = ("local", "device", "nccl", "local_update_cpu", "local_allreduce_cpu", "local_allreduce_device")
+
+
+def _grouped(key: Any, value: Any) -> Iterator[tuple[int | str, list[Any]]]:
+    """Each distinct key with all its arrays."""
+    keys, values = (key, value) if isinstance(key, (list, tuple)) else ([key], [value])
+    if len(keys) != len(values):
+        raise ValueError(f"expected a value for each of {len(keys)} keys, but got {len(values)}")
+    groups: dict[int | str, list[Any]] = {}
+    for one, given in zip(keys, values):
+        arrays = given if isinstance(given, (list, tuple)) else [given]
+        if not isinstance(one, (int, str)):
+            raise TypeError(f"expected an int or a str as a key, but got {one!r}")
+        if not arrays or not all(isinstance(x, Array) for x in arrays):
+            raise TypeError(f"expected an array or a list of arrays for the key {one!r}, but got {given!r}")
+        groups.setdefault(one, []).extend(arrays)
+    return iter(groups.items())
+
+
+class KVStore:
+    """Make one with `create`.
+
+    Each method takes a key, an int or a str, with an array or a list of arrays, one for each device; or a
+    list of keys with a list of those. Calls run in order, so `priority` changes nothing.
+    """
+
+    OPTIMIZER = "optimizer"
+    rank = 0
+    num_workers = 1
+
+    def __init__(self, kind: str = "local") -> None:
+        self.type = kind
+        self._values: dict[int | str, Any] = {}
+        self._updater: Any = None
+
+    @staticmethod
+    def is_capable(capability: str) -> bool:
+        """Whether the store can do this. The only capability is "optimizer"."""
+        if capability.lower() != KVStore.OPTIMIZER:
+            raise MXNetError(f'expected the capability "optimizer", but got {capability!r}')
+        return True
+
+    def _entries(self, key: Any, value: Any) -> list[tuple[int | str, Any, list[Any]]]:
+        entries = []
+        for one, arrays in _grouped(key, value):
+            if one not in self._values:
+                raise MXNetError(f"the key {one!r} is not in the store: call init first")
+            stored = self._values[one]
+            if wrong := [x.shape for x in arrays if x.shape != stored.shape]:
+                raise ShapeError(f"expected the shape {stored.shape} for the key {one!r}, but got {wrong[0]}")
+            entries.append((one, stored, arrays))
+        return entries
+
+    def init(self, key: Any, value: Any) -> None:
+        """Stores a copy of the first value of each key, which must be new."""
+        groups = dict(_grouped(key, value))
+        if known := groups.keys() & self._values.keys():
+            raise MXNetError(f"the key {known.pop()!r} is in the store already")
+        with autograd.pause():
+            self._values.update({one: arrays[0].copy() for one, arrays in groups.items()})
+
+    def push(self, key: Any, value: Any, priority: int = 0) -> None:
+        """Sums each key's values. The sum replaces what is stored, or with an optimizer is its gradient."""
+        with autograd.pause():
+            for one, stored, arrays in self._entries(key, value):
+                total = ndarray.add_n(*(x.as_in_context(stored.context).as_nd_ndarray() for x in arrays))
+                if self._updater is None:
+                    total.copyto(stored)
+                else:
+                    self._updater(one, total._alias(type(stored), True), stored)
+
+    def pull(self, key: Any, out: Any = None, priority: int = 0, ignore_sparse: bool = True) -> None:
+        """Copies what is stored into each array of `out`."""
+        with autograd.pause():
+            for _, stored, arrays in self._entries(key, out):
+                for x in arrays:
+                    stored.copyto(x)
+
+    def pushpull(self, key: Any, value: Any, out: Any = None, priority: int = 0) -> None:
+        """`push`, and then `pull` into `out`, by default into `value`."""
+        self.push(key, value)
+        self.pull(key, value if out is None else out)
+
+    def broadcast(self, key: Any, value: Any, out: Any, priority: int = 0) -> None:
+        """`init`, and then `pull`."""
+        self.init(key, value)
+        self.pull(key, out)
+
+    def set_optimizer(self, optimizer: optimizers.Optimizer) -> None:
+        """From now on, `push` takes gradients, and the optimizer updates what is stored."""
+        self._set_updater(optimizers.get_updater(optimizer))
+
+    def _set_updater(self, updater: Callable[[Any, Any, Any], None]) -> None:
+        self._updater = updater
+
+    def _states(self) -> optimizers.Updater:
+        if not isinstance(self._updater, optimizers.Updater):
+            raise MXNetError("the store has no optimizer: call set_optimizer first")
+        return self._updater
+
+    def save_optimizer_states(self, fname: Path, dump_optimizer: bool = False) -> None:
+        """Writes the optimizer's states; with `dump_optimizer`, also its counts and settings."""
+        states = self._states().get_states(dump_optimizer)
+        with atomic_write(fname) as file:
+            file.write(states)
+
+    def load_optimizer_states(self, fname: Path) -> None:
+        """Reads what `save_optimizer_states` wrote."""
+        with open(fname, "rb") as file:
+            self._states().set_states(file.read())
+
+
+def create(name: str = "local") -> KVStore:
+    """A store for the devices of this process. "local", "device" and "nccl" all behave alike."""
+    if not isinstance(name, str):
+        raise TypeError(f"expected the name of a kind of store, but got {name!r}")
+    if name.lower().startswith(("dist", "horovod", "byteps")):
+        raise NotImplementedError(
+            f'mxgluon has no distributed store such as {name!r}, only "local" and "device"; see docs/migration.md'
+        )
+    if name.lower() not in _KINDS:
+        raise MXNetError(f"expected one of the stores {', '.join(_KINDS)}, but got {name!r}")
+    return KVStore(name.lower())
