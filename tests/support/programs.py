@@ -222,6 +222,7 @@ def _control(on, step, pool, statistics):
     a, b = (pool[i] for i in step.operands)
 
     def result(body, model, *given):
+        given = [np.array(x) for x in given] if on.xp is np else given  # NumPy's scalars cannot be written.
         return _like(run(on, body, [*pool, *given], statistics)[-1], model, on)
 
     if step.name == "cond":

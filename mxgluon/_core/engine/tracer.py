@@ -124,15 +124,16 @@ def register_flavour(array_type: type[Array], tracer_type: type[Tracer]) -> None
 
 def packed_offset(value: Value, source: Value) -> Size | None:
     """Where `value` starts in `source`, if it is a packed range of it."""
-    nodes = []
-    while value is not source:
+    # A reshape of a reshape skips the first, so the way back may end at what `source` is a reshape of.
+    nodes, sources = [], [source]
+    while inner := sources[-1].made_by(p.reshape_p):
+        sources.append(inner.inputs[0])
+    while value not in sources:
         if value.node is None or value.node.op not in (p.reshape_p, p.slice_p, p.broadcast_p):
             return None
         nodes.append(value.node)
         value = value.node.inputs[0]
-    view = Operand(
-        Buffer(Space.EXTERNAL, source.size, source.dtype), source.shape, dense_strides(source.shape)
-    )
+    view = Operand(Buffer(Space.EXTERNAL, value.size, value.dtype), value.shape, dense_strides(value.shape))
     for node in reversed(nodes):
         if node.op is p.slice_p:
             view = view.sliced(**node.attrs)

@@ -12,6 +12,8 @@ DERIVED = {
     "a row": (lambda x: x[1], True),
     "rows": (lambda x: x[1:], True),
     "a reshape": (lambda x: x.reshape(-1), True),
+    "a reshape of a reshape": (lambda x: x.reshape(2, 6).reshape(-1), True),
+    "a reshape and back": (lambda x: x.reshape(-1).reshape(3, 4), True),
     "columns": (lambda x: x[:, 1:], False),
     "every other row": (lambda x: x[::2], False),
     "a transpose": (lambda x: x.T, False),
