@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -39,8 +39,8 @@ class _UnknownShape(MXNetError, AttributeError):
 
 def partial_shape(shape: Any) -> Partial:
     """A shape as users write it, where -1, and 0 outside NumPy mode, are unknown."""
-    lowest = 0 if _native.is_np_shape() else 1
-    return tuple(None if size is None or size < lowest else int(size) for size in shape)
+    lowest, sizes = 0 if _native.is_np_shape() else 1, shape if isinstance(shape, Iterable) else [shape]
+    return tuple(None if size is None or size < lowest else int(size) for size in sizes)
 
 
 def _attributes(node: NamedNode) -> dict[str, str]:

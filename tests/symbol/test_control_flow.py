@@ -153,3 +153,26 @@ def test_a_shape_may_depend_on_data():
         return [F.broadcast_mul(kept, w) / kept.shape[0]]
 
     assert_like_eager(program, hybridized(program))
+
+
+def test_a_size_of_zero_in_a_graph_is_found_from_its_use(tmp_path):
+    class Step(gluon.HybridBlock):
+        def __init__(self):
+            super().__init__()
+            self.cell = gluon.rnn.LSTMCell(4, input_size=3)
+
+        def hybrid_forward(self, F, x):
+            batch = x.shape[0] if F is nd else 0
+            nothing = F.zeros((0, 4))
+            return F.concat(self.cell(x, self.cell.begin_state(batch, F.zeros))[0], nothing, dim=0)
+
+    block = Step()
+    block.initialize()
+    inputs = [nd.array(floats(batch, 3)) for batch in (1, 5, 2)]
+    wanted = [block(x).asnumpy() for x in inputs]
+    block.hybridize()
+    block(inputs[0])
+    symbol_file, param_file = block.export(tmp_path / "step")
+    for function in block, gluon.SymbolBlock.imports(symbol_file, "data", param_file):
+        for x, want in zip(inputs, wanted):
+            numpy.testing.assert_allclose(function(x).asnumpy(), want, atol=1e-6)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from ... import _native
@@ -171,6 +171,7 @@ def trace(
     kwargs: dict[str, Any],
     roles: Sequence[Any] | None = None,
     observer: Callable[..., Any] | None = None,
+    empty: Collection[int] = (),
 ) -> Traced:
     """Traces `function(*args, **kwargs)`.
 
@@ -179,7 +180,7 @@ def trace(
     else is fixed.
     """
     tracing = Tracing()
-    tracing.observer = observer
+    tracing.observer, tracing.empty = observer, empty
     remaining = iter(roles or ())
 
     def stand_in(leaf: Any) -> Any:
@@ -193,9 +194,11 @@ def trace(
             return tracing.real(position, int(leaf) if hasattr(leaf, "__index__") else float(leaf))
         return tracing.dim((-1, position), int(leaf)) if kind == "size" else leaf
 
-    args, kwargs = map_leaves(stand_in, (args, kwargs))
+    positional, named = map_leaves(stand_in, (args, kwargs))
     with tracing_as(tracing):
-        result = function(*args, **kwargs)
+        result = function(*positional, **named)
         result = map_leaves(lambda x: tracing.tracer(x) if isinstance(x, (Array, Tracer)) else x, result)
+    if unused := [i for i, size in enumerate(tracing.opened) if isinstance(size, Dim) and size.op == "open"]:
+        return trace(function, args, kwargs, roles, observer, {*empty, *unused})
     tracing.use_context(None)
     return Traced(tracing, tracing.arguments, result)

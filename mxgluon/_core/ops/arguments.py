@@ -9,10 +9,11 @@ from typing import Any, TypeVar
 
 import numpy
 
+from ... import _native
 from .. import primitives as p
 from ..engine import Op, op
 from ..errors import BoundsError, DTypeError, MXNetError, ShapeError
-from ..graph import Dim, DType, Expression, Shape, Size, Value, example, number
+from ..graph import Dim, DType, Expression, Shape, Size, Value, active_trace, example, number
 from ..graph.dtype import boolean, float32, float64, int64
 
 _T = TypeVar("_T")
@@ -59,6 +60,18 @@ def shape_of(given: Any) -> Shape:
     if any(example(size) < 0 for size in shape):
         raise ShapeError(f"expected a shape with no negative size, but got {shape}")
     return shape
+
+
+def new_shape(given: Any) -> Shape:
+    """`shape_of`, for a classic operator that makes an array.
+
+    In a graph, a size written as 0 is found from its use.
+    """
+    trace = active_trace()
+    classic = not (trace.numpy or _native.is_np_shape())
+    return tuple(
+        trace.open_size() if classic and type(size) is int and size == 0 else size for size in shape_of(given)
+    )
 
 
 def axes_of(given: Any, rank: int) -> tuple[int, ...]:

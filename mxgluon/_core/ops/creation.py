@@ -10,7 +10,7 @@ from .. import primitives as p
 from ..engine import op
 from ..graph import DType, Size, Value, larger, number
 from ..graph.dtype import float64, int64
-from .arguments import as_value, choice, dtype_of, is_float, numpy_op, require, shape_of, size_of
+from .arguments import as_value, choice, dtype_of, is_float, new_shape, numpy_op, require, shape_of, size_of
 from .indexing import diagonal_offsets
 from .shapes import repeat as repeat_op
 
@@ -18,7 +18,7 @@ from .shapes import repeat as repeat_op
 @op(sizes=["shape"], scalars=["value"])
 def _full(shape: Any, value: float, dtype: Any = None) -> Value:
     """An array filled with `value`."""
-    return p.broadcast(as_value(value, dtype_of(dtype)), shape_of(shape))
+    return p.broadcast(as_value(value, dtype_of(dtype)), new_shape(shape))
 
 
 @op(numpy=True, sizes=["shape"], scalars=["fill_value"])

@@ -12,7 +12,7 @@ from ..errors import DTypeError, ShapeError
 from ..graph import DType, Shape, Value, product
 from ..graph.dtype import float32, float64, int32, int64
 from . import sampling
-from .arguments import as_value, dtype_of, require, shape_of, size_of
+from .arguments import as_value, dtype_of, new_shape, require, shape_of, size_of
 
 
 class _Distribution(NamedTuple):
@@ -192,7 +192,7 @@ def _float_of(parameters: Any) -> DType:
 def _register_classic(name: str, distribution: _Distribution) -> None:
     def from_numbers(*given: Any) -> Value:
         *parameters, shape, dtype = given
-        return _draw(distribution, shape_of(shape), dtype_of(dtype), parameters)
+        return _draw(distribution, new_shape(shape), dtype_of(dtype), parameters)
 
     def from_arrays(*given: Any) -> Value:
         *parameters, shape, dtype = given

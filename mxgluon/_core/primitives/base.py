@@ -88,6 +88,10 @@ def float_dtype(*values: Value) -> DType:
     return dtype
 
 
+def _is_open(size: Size) -> bool:
+    return getattr(size, "op", None) == "open"
+
+
 def broadcast_shapes(*shapes: Sequence[Size]) -> Shape:
     """NumPy's rule, with no more guards than it needs."""
     longest = max(shapes, key=len)
@@ -99,7 +103,7 @@ def broadcast_shapes(*shapes: Sequence[Size]) -> Shape:
                 continue
             if same(have, 1):
                 result[axis] = size
-            elif example(size) == example(have) and size == have:
+            elif (example(size) == example(have) or _is_open(size) or _is_open(have)) and size == have:
                 result[axis] = known(have) if type(size) is not int else size
             elif example(have) == 1 and have == 1:
                 result[axis] = size
