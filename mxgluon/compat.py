@@ -17,6 +17,8 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
+from .context import Context
+
 __all__ = ["install"]
 
 _THEIRS, _OURS = "mxnet", "mxgluon"
@@ -100,3 +102,7 @@ def install() -> None:
         )
     if not any(isinstance(finder, _Importer) for finder in sys.meta_path):
         sys.meta_path.insert(0, _Importer())
+    # Importing MXNet loads this, and packages use it without an import of their own.
+    importlib.import_module("multiprocessing.pool")
+    # Packages store a device with the name of its class, and may accept only the name that they know.
+    Context.__module__ = f"{_THEIRS}.context"

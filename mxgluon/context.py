@@ -43,3 +43,6 @@ def num_gpus() -> int:
 def gpu_memory_info(device_id: int = 0) -> tuple[int, int]:
     """The free and the total bytes of a GPU's memory."""
     return backend_for("cuda").memory_info(device_id)
+
+
+Context.__module__ = __name__  # so that pickles hold the public name

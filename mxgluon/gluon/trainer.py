@@ -62,6 +62,7 @@ class Trainer:
             )
         optimizer.param_dict = dict(enumerate(self._params))
         self._optimizer, self._scale = optimizer, optimizer.rescale_grad
+        self._amp_loss_scaler: Any = None  # see `amp.init_trainer`
         self._updaters = [optimizers.get_updater(optimizer)]
         self._update_on_kvstore = False
         self._forget_programs()
@@ -173,7 +174,10 @@ class Trainer:
         try:
             if replicated and reduce:
                 self._sum_gradients(replicated)
-            self._apply(indices)
+            if self._amp_loss_scaler is None or not self._amp_loss_scaler.has_overflow(
+                self._params[i] for i in indices
+            ):
+                self._apply(indices)
         finally:
             _native.set_recording(recording)
         for i in replicated:

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import threading
+import weakref
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy
 
 from ... import _native
 from .. import errors
+from ..graph import DType
 from .compile import Compiled, compile_trace
 from .memory_plan import MemoryPlan, Placement
 from .tracing import current_tracing, stale_tracer, trace
@@ -29,6 +31,8 @@ class CachedFunction(_native.CachedOp):
     """
 
     _shares_memory = False
+    _product_dtype: ClassVar[DType | None] = None
+    _instances: ClassVar[weakref.WeakSet[CachedFunction]] = weakref.WeakSet()
 
     def __init__(
         self,
@@ -40,9 +44,19 @@ class CachedFunction(_native.CachedOp):
         super().__init__(static_alloc or static_shape, static_shape, dict(ints or {}))
         self._function = function
         self._lock = threading.RLock()  # The native cache holds it around a miss.
+        self._instances.add(self)
+
+    @staticmethod
+    def set_product_dtype(dtype: DType | None) -> None:
+        """Makes every program run its float32 matrix products and convolutions in `dtype`; None ends that."""
+        CachedFunction._product_dtype = dtype
+        for function in list(CachedFunction._instances):
+            function.clear()
 
     def _compile(self, args: Sequence[Any], kwargs: dict[str, Any], roles: Sequence[Any]) -> Compiled:
-        return compile_trace(trace(self._function, args, kwargs, roles), self._shares_memory)
+        return compile_trace(
+            trace(self._function, args, kwargs, roles), self._shares_memory, self._product_dtype
+        )
 
     def _divert(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         """Takes the calls that cannot run: those inside a trace, and those given a tracer or something

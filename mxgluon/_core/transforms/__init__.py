@@ -6,6 +6,7 @@ from .fuse_elementwise import Chain, Instruction, fuse_elementwise, fused
 from .fuse_epilogues import fuse_epilogues
 from .hoist_constants import hoist_constants
 from .loops import prune_scans, unroll_scans
+from .mix_precision import mix_precision
 from .simplify import simplify
 from .widen import widen
 
@@ -19,6 +20,7 @@ __all__ = [
     "fused",
     "hoist_constants",
     "prune_scans",
+    "mix_precision",
     "simplify",
     "unroll_scans",
     "widen",
