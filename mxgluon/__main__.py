@@ -1,4 +1,4 @@
-"""The command line: ``python -m mxgluon info``."""
+"""The command line: `python -m mxgluon`."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import argparse
 import platform
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy
 
@@ -28,12 +29,65 @@ def _info() -> None:
         print(f"{name:<17}{value}")
 
 
+def _input(text: str) -> tuple[str, list[int | str], str]:
+    """`name:N,3,224,224` or `name:N,T:int32`. A size that is no number may be anything."""
+    name, _, rest = text.partition(":")
+    sizes, _, dtype = rest.partition(":")
+    shape: list[int | str] = [int(size) if size.isdigit() else size for size in sizes.split(",")]
+    if not name or not all(shape):
+        raise argparse.ArgumentTypeError(f"expected something like data:N,3,224,224, but got {text!r}")
+    return name, shape, dtype or "float32"
+
+
+def _convert(symbol: str, params: str, inputs: list[Any], output: str, opset: int, verify: bool) -> None:
+    graph, stored = mxgluon.sym.load(symbol), mxgluon.nd.load(params) or {}
+    known = (
+        {name.removeprefix("arg:").removeprefix("aux:") for name in stored}
+        if isinstance(stored, dict)
+        else ()
+    )
+    free = [name for name in graph.list_inputs() if name not in known]
+    if unknown := [name for name, _, _ in inputs if name not in free]:
+        raise ValueError(
+            f"the model has no input named {', '.join(unknown)}; its inputs are {', '.join(free)}"
+        )
+    _, shapes, dtypes = zip(*sorted(inputs, key=lambda given: free.index(given[0])))
+    # Free image sizes are traced at one that any network takes, and other free sizes at 2.
+    examples = [
+        [(224 if i > 1 and len(x) == 4 else 2) if isinstance(n, str) else n for i, n in enumerate(x)]
+        for x in shapes
+    ]
+    options = {"dynamic": True, "dynamic_input_shapes": shapes, "opset_version": opset, "verify": verify}
+    print(mxgluon.onnx.export_model(graph, params, examples, dtypes, output, **options))
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
     """Runs the command that `arguments` name, by default those of the process."""
     parser = argparse.ArgumentParser(prog="python -m mxgluon")
     commands = parser.add_subparsers(required=True, metavar="command")
     commands.add_parser("info", help="describe this build and what it runs on").set_defaults(run=_info)
-    parser.parse_args(arguments).run()
+    convert = commands.add_parser("convert", help="write a pair of MXNet model files as ONNX")
+    convert.add_argument("symbol", help="such as model-symbol.json")
+    convert.add_argument("params", help="such as model-0000.params")
+    convert.add_argument(
+        "--input",
+        dest="inputs",
+        type=_input,
+        action="append",
+        required=True,
+        metavar="NAME:SIZES[:DTYPE]",
+        help="such as data:N,3,224,224, where N may be any size; once for each input",
+    )
+    convert.add_argument("-o", "--output", required=True)
+    convert.add_argument("--opset", type=int, default=17)
+    convert.add_argument("--verify", action="store_true", help="compare the result in ONNX Runtime")
+    convert.set_defaults(run=_convert)
+    options = vars(parser.parse_args(arguments))
+    run = options.pop("run")
+    try:
+        run(**options)
+    except (mxgluon.MXNetError, OSError, ValueError, ImportError) if run is _convert else () as error:
+        parser.exit(1, f"error: {error}\n")
 
 
 if __name__ == "__main__":

@@ -1,7 +1,8 @@
 """The compiler and the engine. Nothing in here is public."""
 
-import importlib
+import importlib.util
 import os
+import sys
 
 
 def _load_extension() -> None:
@@ -11,12 +12,15 @@ def _load_extension() -> None:
     if tuned:
         os.environ["GOMP_SPINCOUNT"] = "10000"
     try:
+        if importlib.util.find_spec("mxgluon._native") is None:
+            # In a checkout, the source folder hides the installed package, which has the extension.
+            package = sys.modules["mxgluon"]
+            package.__path__ = importlib.import_module("pkgutil").extend_path(package.__path__, "mxgluon")
         importlib.import_module("mxgluon._native")
     except ImportError as error:
         raise ImportError(
             f"mxgluon could not load its native extension, and has no pure-Python fallback: {error}. "
-            "Build it with `pip install .`; in a source checkout, import the installed package from another "
-            "folder, or use `pip install -e .`."
+            "Build it with `pip install .`, or in a checkout with `make build`."
         ) from error
     finally:
         if tuned:

@@ -21,6 +21,8 @@ from ._hybrid import HybridBlock
 from ._parameter import Contexts, Parameter
 from ._parameter_dict import ParameterDict, Path
 
+_USUAL_INITS = {"bias": "zeros", "beta": "zeros", "_mean": "zeros", "gamma": "ones", "_var": "ones"}
+
 
 class SymbolBlock(HybridBlock):
     """A block that computes the symbols `outputs` from the variables `inputs`.
@@ -60,6 +62,7 @@ class SymbolBlock(HybridBlock):
                 dtype=dtypes.get(Output(node), float32).numpy.type,
                 lr_mult=float(notes.get("__lr_mult__", 1)),
                 wd_mult=float(notes.get("__wd_mult__", 1)),
+                init=next((init for end, init in _USUAL_INITS.items() if node.name.endswith(end)), None),
                 allow_deferred_init=True,
             )
             self._params[node.name] = self._reg_params[node.name] = parameter

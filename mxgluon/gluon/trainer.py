@@ -64,7 +64,7 @@ class Trainer:
         self._optimizer, self._scale = optimizer, optimizer.rescale_grad
         self._amp_loss_scaler: Any = None  # see `amp.init_trainer`
         self._updaters = [optimizers.get_updater(optimizer)]
-        self._update_on_kvstore = False
+        self._update_on_kvstore, self._kv_initialized, self._params_to_init = False, True, ()
         self._forget_programs()
 
     def _forget_programs(self) -> None:

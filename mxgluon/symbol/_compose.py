@@ -39,7 +39,7 @@ def only_output(symbol: Any) -> Output:
 
 
 def annotations_from(attr: Mapping[str, Any] | None) -> dict[str, str]:
-    given = attribute.current().get(attr)
+    given = {key: x.dumps() if hasattr(x, "dumps") else x for key, x in attribute.current().get(attr).items()}
     if not all(isinstance(value, str) for value in given.values()):
         raise ValueError(f"expected annotations that are text, but got {given}")
     return {annotation_key(key): value for key, value in given.items()}

@@ -58,7 +58,6 @@ class Symbol(Methods, Tracer):
     __slots__ = ("_named",)
     _named: list[Output]
     _compose = staticmethod(compose)
-    detach = REGISTRY["BlockGrad"]
 
     def __init__(self) -> None:
         raise TypeError("make a symbol with sym.var, an operator or sym.load")

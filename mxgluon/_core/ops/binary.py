@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from .. import primitives as p
 from ..engine import op
 from ..errors import ShapeError
-from ..graph import Value
+from ..graph import Value, active_trace
 from ..graph.dtype import boolean, uint8
 from .arguments import arrays_of, as_value, numpy_op, on_numbers, promoted, truth
 from .elementwise import is_finite, is_nan, sign_bit
@@ -119,7 +119,10 @@ _ALIASES = {
 def _classic(function: _Function, lhs: Any, rhs: Any) -> Value:
     (like,) = arrays_of([lhs if isinstance(lhs, Value) else rhs])
     a, b = (x if isinstance(x, Value) else p.scalar(x, like.dtype) for x in (lhs, rhs))
-    return p.cast(function.compute(a, rhs if function.takes_numbers else b), p.common_dtype(a, b))
+    if a.dtype is not b.dtype and active_trace().numpy:  # Built-in layers call these on `np` arrays too.
+        a, b = promoted(a, b)
+    second = rhs if function.takes_numbers and not isinstance(rhs, Value) else b
+    return p.cast(function.compute(a, second), p.common_dtype(a, b))
 
 
 def _numpy(function: _Function, x1: Any, x2: Any) -> Value:

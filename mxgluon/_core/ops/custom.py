@@ -99,6 +99,9 @@ def custom_p(*inputs: Value, runner: _Runner) -> list[Type]:
     return [*runner.outputs, *runner.inputs[runner.count :], Type((), int64)]
 
 
+custom_p.is_linear_in_head = False
+
+
 @custom_p.define
 def _(*inputs: Value, runner: _Runner) -> list[Value]:
     return p.host_call(runner.forward, inputs, custom_p.infer(runner=runner))

@@ -53,7 +53,9 @@ def BatchNorm(
     axis = p.axis_index(axis, data.ndim)
     for name, vector in dict(gamma=gamma, beta=beta, moving_mean=moving_mean, moving_var=moving_var).items():
         check_shape(f"{name} for axis {axis} of the data {data.shape}", vector, (data.shape[axis],))
-    scale = p.full(gamma.shape, 1, data.dtype.wide) if fix_gamma else _wide(gamma)
+    scale = _wide(gamma)
+    if fix_gamma:  # Its gradient is zero rather than absent, which a trainer would take for a mistake.
+        scale = p.custom_gradient(p.full(gamma.shape, 1, scale.dtype), [scale], lambda g, scale: [None])
     if active_trace().training and not use_global_stats:
         y, mean, variance = p.batch_norm(data, scale, _wide(beta), axis=axis, eps=eps)
         for moving, batch in (moving_mean, mean), (moving_var, variance):

@@ -30,6 +30,7 @@ class Primitive:
         self.name, self.infer, self.elementwise = name, infer, elementwise
         self.gradient: Callable[..., Any] | None = None
         self.definition: Callable[..., Any] | None = None
+        self.is_linear_in_head = True  # False where `gradient` runs users' rules, which may ignore `g`
         PRIMITIVES[name] = self
 
     def __call__(self, *inputs: Value, **attrs: Any) -> Any:

@@ -143,6 +143,8 @@ def _(
     return _spread(inputs, [*totals[: len(carried)], *per_row, *totals[len(carried) :]])
 
 
+cond_p.is_linear_in_head = scan_p.is_linear_in_head = False  # Their bodies may hold such rules.
+
 Body = Callable[[list[Value], list[Value]], tuple[Values, Values]]
 
 

@@ -10,6 +10,7 @@ from .base import Primitive, like_first
 # The first input is the value. `rule(g, *others)` gives the gradients of the other inputs.
 custom_gradient_p = Primitive("custom_gradient", like_first)
 custom_gradient_p.define_gradient(lambda g, y, value, *others, rule: (None, *rule(g, *others)))
+custom_gradient_p.is_linear_in_head = False
 stop_gradient = Primitive("stop_gradient", like_first)
 
 

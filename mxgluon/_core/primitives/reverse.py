@@ -46,8 +46,10 @@ def _is_zero(value: Value) -> bool:
 
 
 def _accumulate(total: Value | None, part: Value) -> Value:
-    if total is None:
+    if total is None or _is_zero(total):
         return part
+    if _is_zero(part):
+        return total
     # The gradients of slices and lookups are mostly zeros. Adding each where it lies keeps a loop over the
     # rows of an array linear.
     if (node := part.made_by(update_slice_p)) and _is_zero(node.inputs[0]):
@@ -80,7 +82,10 @@ def backpropagate(
         if all(g is None for g in gradients):
             continue
         with emitting(node.origin, phase):
-            for x, part in zip(node.inputs, _input_gradients(node, gradients), strict=True):
+            # Behind a blocked gradient all is zero, and need not be computed.
+            blocked = node.op.is_linear_in_head and all(g is None or _is_zero(g) for g in gradients)
+            parts = [None] * len(node.inputs) if blocked else _input_gradients(node, gradients)
+            for x, part in zip(node.inputs, parts, strict=True):
                 if x in varying:
                     part = zeros_like(x) if part is None else sum_to(part, x.shape)
                     totals[x] = _accumulate(totals.get(x), part)

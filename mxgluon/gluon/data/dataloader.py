@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from multiprocessing.reduction import ForkingPickler  # noqa: F401
 from typing import Any
 
 import numpy
 
 from ..._core.engine import REGISTRY, Array, Context, from_numpy
+from ._pooled import _MultiWorkerIter  # noqa: F401
 from .batchify import _stack, _to_array
 from .dataset import ArrayDataset
 from .sampler import BatchSampler, RandomSampler, SequentialSampler, _at_least
