@@ -215,7 +215,7 @@ CONTROL = {"cond": 2, "foreach": 1, "while_loop": 1}  # with their numbers of bo
 
 
 def _like(x, model, on):
-    return x.copy() if x.shape == model.shape else model + on.xp.sin(x.sum())
+    return x.copy() if x.shape == model.shape else model + on.xp.sin(x.sum() / (x.size + 1))
 
 
 def _control(on, step, pool, statistics):
@@ -231,7 +231,9 @@ def _control(on, step, pool, statistics):
     if step.name == "foreach":
 
         def per_row(row, state):
-            return on.xp.sin(row) + state.sum() / 8, on.xp.tanh(result(body, state, row, state.copy()))
+            return on.xp.sin(row) + state.sum() / (state.size + 1), on.xp.tanh(
+                result(body, state, row, state.copy())
+            )
 
         outputs, last = on.foreach(per_row, a.copy(), b.copy())
         return [outputs if a.shape[0] else a.copy(), last]
