@@ -3,6 +3,7 @@
 #   make demo    train a CNN on handwritten digits and export it
 #   make test    run the tests; ARGS goes to pytest
 #   make lint    check style, types and layers
+#   make ecosystem   run published packages built on MXNet, unmodified; needs Python 3.11
 #   make bench   race against the peers; ARGS goes to `python -m benchmarks`
 #
 #   make test-emulated   run the GPU's checks on the host, and compile every kernel with NVRTC
@@ -23,7 +24,7 @@ SETTINGS := onednn=$(MXGLUON_ONEDNN) werror=$(MXGLUON_WERROR)
 # ONNX Runtime would otherwise report its use to its makers.
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test lint bench test-emulated test-gpu bench-gpu build-gpu build clean always
+.PHONY: ecosystem demo test lint bench test-emulated test-gpu bench-gpu build-gpu build clean always
 .NOTPARALLEL:
 
 demo: $(VENV)/demo.extra
@@ -53,7 +54,7 @@ test-emulated: $(VENV)/test.extra
 # A copy of the package, built without oneDNN and without the network. PYTHONSAFEPATH lets it come first.
 GPU_SITE := $(abspath build/gpu/site)
 GPU_PYTHON = env PYTHONPATH="$(GPU_SITE):$(CURDIR)" PYTHONSAFEPATH=1 $(PYTHON)
-GPU_PYTEST = $(GPU_PYTHON) -m pytest -q -o pythonpath=
+GPU_PYTEST = $(GPU_PYTHON) -m pytest -q -p no:benchmark -o pythonpath=
 
 build-gpu:
 	MXGLUON_ONEDNN=off $(PYTHON) $(PIP) -q --no-index --no-deps --no-build-isolation --upgrade \
@@ -61,7 +62,7 @@ build-gpu:
 
 # The sanitizer checks our kernels, so the libraries are off for it.
 test-gpu: build-gpu
-	OMP_NUM_THREADS=1 $(GPU_PYTEST) -n auto --maxprocesses 16 --dist worksteal $(ON_GPU)/check_interop.py $(GPU_CHECKS) \
+	OMP_NUM_THREADS=1 $(GPU_PYTEST) -n logical --maxprocesses 16 --dist worksteal $(ON_GPU)/check_interop.py $(GPU_CHECKS) \
 	  $(ON_GPU)/../test_declarations.py $(ARGS)
 	MXGLUON_CUDA_LIBRARIES=0 MXGLUON_CUDA_AUTOTUNE=0 compute-sanitizer --error-exitcode 1 --report-api-errors no \
 	  --target-processes all $(GPU_PYTEST) $(ON_GPU)/check_kernels.py $(ON_GPU)/check_engine.py
@@ -69,10 +70,17 @@ test-gpu: build-gpu
 bench-gpu: build-gpu
 	$(GPU_PYTHON) -m benchmarks.gpu $(ARGS)
 
+# In an environment of its own, since these packages pin their NumPy.
+ecosystem:
+	$(MAKE) VENV=.venv-ecosystem .venv-ecosystem/built
+	.venv-ecosystem/bin/python $(PIP) -q pytest pytest-timeout
+	.venv-ecosystem/bin/python $(PIP) -q --no-deps -r tests/ecosystem/requirements.txt
+	.venv-ecosystem/bin/python -m pytest tests/ecosystem/check_*.py $(ARGS)
+
 build: $(VENV)/built
 
 clean:
-	rm -rf build $(VENV) .venv-peers .venv-mxnet
+	rm -rf build $(VENV) .venv-peers .venv-mxnet .venv-ecosystem
 
 # The build requirements live in the environment: an isolated build moves them, and so recompiles everything.
 $(VENV)/tools: pyproject.toml

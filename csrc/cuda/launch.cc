@@ -29,9 +29,14 @@ int64_t row_team(int64_t lines, int64_t steps, int64_t resident_threads) {
   return team;
 }
 
-// Sixteen lines side by side keep accesses coalesced. The rest of the block goes along them.
+// Lines side by side keep accesses coalesced, and the rest of the block goes along them. With few lines the
+// blocks are narrower, so that each line has fewer splits and more threads to add them up.
 int64_t column_team(int64_t lines, int64_t steps, int64_t resident_threads) {
-  int64_t team = std::min(kThreads / std::min<int64_t>(16, power_above(lines)), power_above(steps));
+  const int64_t side_by_side = std::min<int64_t>(lines >= 256  ? 32
+                                                 : lines >= 64 ? 16
+                                                               : 8,
+                                                 power_above(lines));
+  int64_t team = std::min(kThreads / side_by_side, power_above(steps));
   while (team > 1 && lines * team >= 2 * resident_threads && steps < 16 * team) team /= 2;
   return team;
 }
@@ -65,7 +70,8 @@ Launch::Launch(Gpu& gpu, const KernelSpec& spec, const std::string& prefix, int6
       rounds = steps / team > 8 ? steps / team : 0;
     }
     if (partial_bytes && grid.blocks > 0) {
-      grid.splits = splits ? splits : std::max<int64_t>(1, std::min(resident / grid.blocks, rounds / 4));
+      const int64_t enough = std::min<int64_t>(resident, 4 * gpu.multiprocessors);
+      grid.splits = splits ? splits : std::max<int64_t>(1, std::min(enough / grid.blocks, rounds / 4));
     }
     return grid;
   };

@@ -32,6 +32,7 @@ REDUCTIONS = {
 }
 # A warp of a transposing loop covers this many neighbours of the input, so that it uses whole memory sectors.
 _ACROSS = 8
+_LOADS_IN_FLIGHT = 4
 
 
 class _Axis(NamedTuple):
@@ -217,6 +218,28 @@ class _Loop:
         op, dtype, _ = self.code[i]
         return f"{computed(dtype)}({REDUCTIONS[op][1].format(computed(dtype))})"
 
+    def _sweep(
+        self, stores: dict[str, int], reductions: list[int], steady: list[int], place: str
+    ) -> list[str]:
+        """Goes along the line. Loads for several steps are issued first, since no load may pass a store."""
+        needed = self._needed([*stores.values(), *(self.code[i].args[0] for i in reductions)])
+        streams = [i for i in needed if i < self.first and i not in steady]
+        ahead = 1 if self.last_sweep else max(1, _LOADS_IN_FLIGHT // max(len(streams), 1))
+        each_step = f"EACH(u, kAhead) if (const i64 n = first + u * leap; u == 0 || n < end) {{ {place}"
+        return [
+            f"{{ constexpr int kAhead = V > 1 ? {ahead} : 1;",
+            "#pragma unroll 1",
+            "for (i64 first = begin; first < end; first += kAhead * leap) {",
+            *(f"decltype(load<V>(a.x{i})) ahead{i}[kAhead];" for i in streams),
+            each_step,
+            *(f"ahead{i}[u] = load<V>({self._place(f'x{i}')});" for i in streams),
+            "}",
+            each_step,
+            *(f"const auto& x{i} = ahead{i}[u];" for i in streams),
+            *self._body(stores, reductions, [*steady, *streams]),
+            "} } }",
+        ]
+
     def _merge_splits(self, count: str) -> list[str]:
         """Has the last block to finish go on with the totals of all."""
         lines = ["if (gridDim.y > 1) {"]
@@ -226,7 +249,7 @@ class _Loop:
             lines.append(f"if (active && team.member == 0) put(p{i} + blockIdx.y * {count}, r{i});")
         lines.append("if (!arrives_last(a.schedule)) return;")
         lines += [f"r{i} = repeat<W>({self._neutral(i)});" for i in self.reductions]
-        lines += ["#pragma unroll 4", "for (u32 s = team.member; s < gridDim.y; s += team.size) {"]
+        lines += ["#pragma unroll 8", "for (u32 s = team.member; s < gridDim.y; s += team.size) {"]
         lines += [f"accumulate(r{i}, p{i} + s * {count}, {self._combine(i)});" for i in self.reductions]
         return [*lines, "}", *(f"team.reduce(r{i}, {self._combine(i)});" for i in self.reductions), "}"]
 
@@ -253,9 +276,7 @@ class _Loop:
             reductions = [i for i in self.reductions if self.sweeps[i] == sweep + 1]
             stores = self.stores if sweep == self.last_sweep else {}
             lines += [f"auto s{i} = repeat<V>({self._neutral(i)});" for i in reductions]
-            lines.append(f"#pragma unroll {1 if stores or self.last_sweep else 4}")
-            lines += ["for (i64 n = begin; n < end; n += leap) {", place]
-            lines += [*self._body(stores, reductions, steady), "}"]
+            lines += self._sweep(stores, reductions, steady, place)
             for i in reductions:
                 lines.append(f"auto r{i} = " + (f"fold(s{i}, {self._combine(i)});" if along else f"s{i};"))
                 lines.append(f"team.reduce(r{i}, {self._combine(i)});")

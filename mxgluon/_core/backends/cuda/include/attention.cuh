@@ -7,17 +7,29 @@
 
 constexpr int kQueries = 16;
 
-// Copies rows from `first` on, and zeros for those that do not exist.
-template <int V, int kRows, int kQuads, class Row>
-__device__ void stage_rows(Pack<float, 4> (&tile)[kRows][kQuads], Row row, i64 first, i64 count) {
-  constexpr int quads = kQuads - 1;
-  EACH(round, (kRows * quads + kThreads - 1) / kThreads) {
-    const int item = round * kThreads + threadIdx.x, i = item / quads, quad = item % quads;
-    if (i >= kRows) break;
-    const auto* from = row(first + i) + quad * 4;
-    tile[i][quad] = first + i >= count ? repeat<4>(0.f) : V > 1 ? load<4>(from) : load<4>(from, 1);
+// A tile on its way to shared memory. Fetching a step ahead hides the wait for it.
+template <int V, int kRows, int kQuads>
+struct Rows {
+  static constexpr int kRounds = (kRows * kQuads + kThreads - 1) / kThreads;
+  Pack<float, 4> held[kRounds];
+
+  // Rows that do not exist repeat the last one here, and are zeros in the tile.
+  template <class Row>
+  __device__ void fetch(Row row, i64 first, i64 count) {
+    EACH(round, kRounds) {
+      const int item = round * kThreads + threadIdx.x;
+      const auto* from = row(op::minimum(first + item / kQuads, count - 1)) + item % kQuads * 4;
+      held[round] = V > 1 ? load<4>(from) : load<4>(from, 1);
+    }
   }
-}
+
+  __device__ void put(Pack<float, 4> (&tile)[kRows][kQuads + 1], i64 rows) const {
+    EACH(round, kRounds) {
+      const int item = round * kThreads + threadIdx.x, i = item / kQuads;
+      if (i < kRows) tile[i][item % kQuads] = i < rows ? held[round] : repeat<4>(0.f);
+    }
+  }
+};
 
 template <int kWidth, int V, class Q, class K, class Values, class Y, class Mask>
 __device__ void attend(i64 first_query, i64 queries, i64 keys, float scale, Q q, K k, Values v, Y y,
@@ -30,19 +42,30 @@ __device__ void attend(i64 first_query, i64 queries, i64 keys, float scale, Q q,
   const int lane = threadIdx.x % 32, mine = threadIdx.x / 32 * 2;
   float peak[2] = {-infinity(), -infinity()}, total[2] = {}, sums[2][kColumns] = {};
 
-  stage_rows<V>(query_tile, q, first_query, queries);
+  Rows<V, kQueries, kQuads> query_rows;
+  Rows<V, kKeys, kQuads> key_rows, value_rows;
+  query_rows.fetch(q, first_query, queries);
+  key_rows.fetch(k, 0, keys);
+  value_rows.fetch(v, 0, keys);
+  query_rows.put(query_tile, kQueries);
+#pragma unroll 1
   for (i64 first = 0; first < keys; first += kKeys) {
-    stage_rows<V>(key_tile, k, first, keys);
-    stage_rows<V>(value_tile, v, first, keys);
+    key_rows.put(key_tile, keys - first);
+    value_rows.put(value_tile, keys - first);
+    if (first + kKeys < keys) {
+      key_rows.fetch(k, first + kKeys, keys);
+      value_rows.fetch(v, first + kKeys, keys);
+    }
     __syncthreads();
     float scores[2][kEach] = {};
-    EACH(quad, kQuads) EACH(e, kEach) {
-      const Pack<float, 4> key = key_tile[e * 32 + lane][quad];
-      EACH(i, 2) {
-        const Pack<float, 4> query = query_tile[mine + i][quad];
-        EACH(c, 4) scores[i][e] = fma(query[c], key[c], scores[i][e]);
+#pragma unroll 4
+    for (int quad = 0; quad < kQuads; ++quad) EACH(e, kEach) {
+        const Pack<float, 4> key = key_tile[e * 32 + lane][quad];
+        EACH(i, 2) {
+          const Pack<float, 4> query = query_tile[mine + i][quad];
+          EACH(c, 4) scores[i][e] = fma(query[c], key[c], scores[i][e]);
+        }
       }
-    }
     EACH(i, 2) {
       const i64 query = op::minimum(first_query + mine + i, queries - 1);
       float highest = peak[i];
@@ -60,7 +83,8 @@ __device__ void attend(i64 first_query, i64 queries, i64 keys, float scale, Q q,
       EACH(e, kEach) total[i] += weights[mine + i][e * 8 + lane / 4][lane % 4] = exp(scores[i][e] - base);
     }
     __syncthreads();
-    EACH(quad, kKeys / 4) {
+#pragma unroll 4
+    for (int quad = 0; quad < kKeys / 4; ++quad) {
       const Pack<float, 4> weight[2] = {weights[mine][quad], weights[mine + 1][quad]};
       EACH(j, 4) EACH(c, kColumns) {
         const int column = op::minimum(c * 32 + lane, kWidth - 1);
