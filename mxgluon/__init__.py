@@ -1,12 +1,15 @@
 """MXNet's Gluon API on a native cached-op engine. Use as `import mxgluon as mx`."""
 
-import importlib as _importlib
 from typing import Any as _Any
 
-from . import _core, autograd, base, context, name, ndarray, numpy, numpy_extension, random, symbol, util
+from ._core import absent as _absent  # First, so that it sees every public module load.
+
+# isort: split
+from . import autograd, base, context, name, ndarray, numpy, numpy_extension, random, symbol, util
 from .attribute import AttrScope
 from .base import MXNetError
 from .context import Context, Device, cpu, cpu_pinned, current_context, current_device, gpu, num_gpus
+from .runtime import get_num_threads, set_num_threads
 from .util import (
     is_np_array,
     is_np_shape,
@@ -34,11 +37,6 @@ _SHORT_NAMES = {
 
 
 def __getattr__(attribute: str) -> _Any:
-    module = f"{__name__}.{_SHORT_NAMES.get(attribute, attribute)}"
-    if not attribute.startswith("_"):
-        try:
-            return globals().setdefault(attribute, _importlib.import_module(module))
-        except ModuleNotFoundError as error:
-            if error.name != module:
-                raise
-    raise AttributeError(f"module {__name__!r} has no attribute {attribute!r}")
+    return globals().setdefault(
+        attribute, _absent.submodule(__name__, _SHORT_NAMES.get(attribute, attribute))
+    )

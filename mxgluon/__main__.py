@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import argparse
 import platform
+import runpy
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -11,6 +13,7 @@ from typing import Any
 import numpy
 
 import mxgluon
+from mxgluon import compat
 from mxgluon.runtime import Features
 
 
@@ -61,6 +64,17 @@ def _convert(symbol: str, params: str, inputs: list[Any], output: str, opset: in
     print(mxgluon.onnx.export_model(graph, params, examples, dtypes, output, **options))
 
 
+def _run(module: bool, command: list[str]) -> None:
+    compat.install()
+    sys.argv = command
+    if module:
+        runpy.run_module(command[0], run_name="__main__", alter_sys=True)
+        return
+    # As under `python script.py`, the script's folder takes the place of the current one.
+    sys.path[: 0 if getattr(sys.flags, "safe_path", False) else 1] = [str(Path(command[0]).resolve().parent)]
+    runpy.run_path(command[0], run_name="__main__")
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
     """Runs the command that `arguments` name, by default those of the process."""
     parser = argparse.ArgumentParser(prog="python -m mxgluon")
@@ -82,8 +96,18 @@ def main(arguments: Sequence[str] | None = None) -> None:
     convert.add_argument("--opset", type=int, default=17)
     convert.add_argument("--verify", action="store_true", help="compare the result in ONNX Runtime")
     convert.set_defaults(run=_convert)
+    script = commands.add_parser(
+        "run", help="run a script that imports mxnet", usage="%(prog)s [-m] script [arguments ...]"
+    )
+    script.add_argument("-m", dest="module", action="store_true", help="the script is a module's name")
+    script.add_argument("command", nargs=argparse.REMAINDER, help="the script, and its own arguments")
+    script.set_defaults(run=_run)
     options = vars(parser.parse_args(arguments))
     run = options.pop("run")
+    if run is _run and not (
+        options["command"] and (options["module"] or Path(options["command"][0]).exists())
+    ):
+        script.error(f"expected a script that exists, but got {' '.join(options['command'][:1]) or 'none'}")
     try:
         run(**options)
     except (mxgluon.MXNetError, OSError, ValueError, ImportError) if run is _convert else () as error:

@@ -12,12 +12,15 @@ from __future__ import annotations
 
 import importlib
 import importlib.abc
+import importlib.util
 import sys
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
 from .context import Context
+
+from ._core.absent import refuse_import
 
 __all__ = ["install"]
 
@@ -28,20 +31,13 @@ def _ours(name: str) -> str:
     return _OURS + name.removeprefix(_THEIRS)
 
 
-def _lacking(name: str) -> str:
-    return f"{name} is not available: mxgluon stands in for MXNet here, and has no {_ours(name)}"
-
-
 class _Package(ModuleType):
     """`mxnet` itself. It reports another version, so it cannot be our package, and forwards to it instead."""
 
     def __getattr__(self, name: str) -> Any:
         if name == "__all__":
             return [name for name in dir(self) if not name.startswith("_")]
-        try:
-            return getattr(sys.modules[_OURS], name)
-        except AttributeError:
-            raise AttributeError(_lacking(f"{_THEIRS}.{name}")) from None
+        return getattr(sys.modules[_OURS], name)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name.startswith("__"):
@@ -65,13 +61,10 @@ class _Importer(importlib.abc.MetaPathFinder, importlib.abc.Loader):
     def find_spec(self, fullname: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         if fullname.partition(".")[0] != _THEIRS:
             return None
-        try:
-            module = importlib.import_module(_ours(fullname))
-        except ModuleNotFoundError as error:
-            if error.name != _ours(fullname):
-                raise
-            # Under their name, `from mxnet import x` would swallow this message.
-            raise ModuleNotFoundError(_lacking(fullname), name=error.name) from None
+        if _ours(fullname) not in sys.modules and importlib.util.find_spec(_ours(fullname)) is None:
+            refuse_import(fullname)
+            return None
+        module = importlib.import_module(_ours(fullname))
         origin = getattr(module, "__file__", None)
         return ModuleSpec(fullname, self, origin=origin, is_package=hasattr(module, "__path__"))
 

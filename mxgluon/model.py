@@ -6,14 +6,28 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from . import ndarray, symbol
 from ._core.formats.arrays import FormatError
 
-__all__ = ["load_checkpoint", "load_params", "save_checkpoint"]
+__all__ = ["BatchEndParam", "load_checkpoint", "load_params", "save_checkpoint"]
 
 _Prefix = str | os.PathLike[str]
+
+
+class BatchEndParam(NamedTuple):
+    """What a module's loops tell their callbacks. `locals` are the loop's variables."""
+
+    epoch: int
+    nbatch: int
+    eval_metric: Any
+    locals: Any
+
+
+def _write_params(path: _Prefix, arg_params: Mapping[str, Any], aux_params: Mapping[str, Any]) -> None:
+    kinds = {"arg": arg_params, "aux": aux_params}
+    ndarray.save(path, {f"{kind}:{name}": x for kind, arrays in kinds.items() for name, x in arrays.items()})
 
 
 def _params_path(prefix: _Prefix, epoch: int) -> str:
@@ -29,17 +43,17 @@ def save_checkpoint(
     remove_amp_cast: bool = True,
 ) -> None:
     """Writes the arguments and auxiliary states of an epoch, and the symbol unless it is None."""
-    arrays = {f"arg:{name}": x for name, x in arg_params.items()} | {
-        f"aux:{name}": x for name, x in aux_params.items()
-    }
-    ndarray.save(_params_path(prefix, epoch), arrays)
+    _write_params(_params_path(prefix, epoch), arg_params, aux_params)
     if symbol is not None:
         symbol.save(f"{os.fspath(prefix)}-symbol.json")
 
 
 def load_params(prefix: _Prefix, epoch: int) -> tuple[dict[str, Any], dict[str, Any]]:
     """The arguments and the auxiliary states of an epoch, each by name."""
-    path = _params_path(prefix, epoch)
+    return _read_params(_params_path(prefix, epoch))
+
+
+def _read_params(path: _Prefix) -> tuple[dict[str, Any], dict[str, Any]]:
     arrays = ndarray.load(path) or {}
     if not isinstance(arrays, dict) or not all(name.startswith(("arg:", "aux:")) for name in arrays):
         raise FormatError(

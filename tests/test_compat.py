@@ -73,4 +73,4 @@ def test_a_missing_name_says_that_we_lack_it(run):
             except (ImportError, AttributeError) as error:
                 print(error)
     """)
-    assert output.count("has no mxgluon.absent") == 3 and "has no mxgluon.gluon.absent" in output
+    assert output.count("mxgluon has no absent") == 3 and "mxgluon has no gluon.absent" in output

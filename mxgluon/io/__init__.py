@@ -2,6 +2,7 @@
 
 from ._arrays import CSVIter, NDArrayIter
 from ._base import DataBatch, DataDesc, DataIter, MXDataIter
+from ._images import ImageRecordIter
 from ._wrappers import PrefetchingIter, ResizeIter
 
 __all__ = [
@@ -9,6 +10,7 @@ __all__ = [
     "DataBatch",
     "DataDesc",
     "DataIter",
+    "ImageRecordIter",
     "MXDataIter",
     "NDArrayIter",
     "PrefetchingIter",

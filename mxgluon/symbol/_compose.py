@@ -10,6 +10,7 @@ from typing import Any
 
 from .. import attribute
 from .. import name as naming
+from .._core.absent import missing_name
 from .._core.engine import Array, Op, Tracer, current_tracing, map_leaves
 from .._core.engine.tracer import FLAVOURS
 from .._core.engine.tracing import swapped_in
@@ -117,7 +118,7 @@ def mirror(namespace: dict[str, Any], source: types.ModuleType, hidden: Sequence
 
     def __getattr__(name: str) -> Any:
         if name.startswith("__") or name in hidden or not hasattr(source, name):
-            raise AttributeError(f"module {namespace['__name__']!r} has no attribute {name!r}")
+            raise missing_name(namespace["__name__"], name)
         found = getattr(source, name)
         if isinstance(found, types.ModuleType):
             return namespace.setdefault(name, mirror_module(f"{namespace['__name__']}.{name}", found))

@@ -1,0 +1,82 @@
+"""What a name that no public module has leads to: its submodule of that name, or an error with a pointer."""
+
+from __future__ import annotations
+
+import dis
+import importlib
+import importlib.util
+import sys
+from importlib.machinery import ModuleSpec, SourceFileLoader
+from types import FrameType, ModuleType
+from typing import Any
+
+_PACKAGE = __name__.partition(".")[0]
+
+
+def _message(name: str) -> str:
+    return (
+        f"mxgluon has no {name.partition('.')[2]}. If MXNet has it, docs/migration.md says what to use "
+        "in its place."
+    )
+
+
+def _reader() -> FrameType:
+    """The frame that asked a module for an attribute."""
+    frame = sys._getframe()
+    while frame.f_back and (frame.f_globals is globals() or frame.f_code.co_name == "__getattr__"):
+        frame = frame.f_back
+    return frame
+
+
+def missing_name(module: str, name: str) -> Exception:
+    """The error for a module's `__getattr__` to raise."""
+    path = f"{module}.{name}"
+    if name.startswith("__"):
+        return AttributeError(f"module {module!r} has no attribute {name!r}")
+    # `from module import name` would replace an AttributeError by words of its own. It needs one, however, to
+    # find a submodule that is still being imported.
+    frame = _reader()
+    if frame.f_code.co_code[frame.f_lasti] == dis.opmap["IMPORT_FROM"] and path not in sys.modules:
+        return ImportError(_message(path), name=module)
+    return AttributeError(_message(path))
+
+
+def refuse_import(name: str) -> None:
+    """For a finder that lacks the module: raises in an import, and lets `importlib.util.find_spec` say None."""
+    asker = sys._getframe(3)  # past the finder, and the import system's loop over finders
+    if asker.f_globals is not vars(importlib.util):
+        raise ModuleNotFoundError(_message(name), name=name)
+
+
+def submodule(module: str, name: str) -> Any:
+    """The public submodule of this name, imported now. Without one, it raises `missing_name`."""
+    path, is_public = f"{module}.{name}", name.isidentifier() and not name.startswith("_")
+    if is_public and hasattr(sys.modules.get(module), "__path__") and importlib.util.find_spec(path):
+        return importlib.import_module(path)
+    raise missing_name(module, name)
+
+
+class _Loader(SourceFileLoader):
+    def create_module(self, spec: ModuleSpec) -> ModuleType:
+        module = ModuleType(spec.name)
+        vars(module)["__getattr__"] = lambda name: submodule(spec.name, name)
+        return module
+
+
+class _Finder:
+    """Gives each public module a `__getattr__`, which the module's own replaces."""
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        if not name.startswith(f"{_PACKAGE}.") or "._" in name:
+            return None
+        for finder in sys.meta_path:
+            if not isinstance(finder, _Finder) and hasattr(finder, "find_spec"):
+                if (spec := finder.find_spec(name, path, target)) is not None:
+                    if isinstance(spec.loader, SourceFileLoader):
+                        spec.loader = _Loader(name, spec.loader.path)
+                    return spec
+        refuse_import(name)
+        return None
+
+
+sys.meta_path.insert(0, _Finder())

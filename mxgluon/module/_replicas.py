@@ -1,0 +1,106 @@
+"""One executor on each device, each for its share of a batch."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from .. import ndarray
+from .._core.engine import Context
+from .._core.errors import ShapeError
+from ..gluon import Parameter
+from ..io import DataDesc
+
+
+def infer(symbol: Any, inputs: Sequence[DataDesc]) -> dict[str, tuple[Any, Any]]:
+    """The shape and dtype of each argument and auxiliary state."""
+    arguments, _, states = symbol.infer_shape(**dict(inputs))
+    if arguments is None:
+        raise ShapeError(f"cannot infer the shapes of all of {symbol.list_arguments()} from {dict(inputs)}")
+    argument_types, _, state_types = symbol.infer_type(**{x.name: x.dtype for x in inputs})
+    names = symbol.list_arguments() + symbol.list_auxiliary_states()
+    return dict(zip(names, zip(arguments + states, argument_types + state_types), strict=True))
+
+
+def batch_axis(described: DataDesc) -> int:
+    return DataDesc.get_batch_axis(described.layout)
+
+
+def resized(described: DataDesc, batch_size: int) -> DataDesc:
+    shape = tuple(batch_size if i == batch_axis(described) else n for i, n in enumerate(described.shape))
+    return DataDesc(described.name, shape, described.dtype, described.layout)
+
+
+class Replicas:
+    """Executors for inputs of these shapes. They have inputs of their own, and the `parameters`' arrays."""
+
+    def __init__(
+        self,
+        symbol: Any,
+        contexts: Sequence[Context],
+        loads: Sequence[float],
+        inputs: Sequence[DataDesc],
+        parameters: Mapping[str, Parameter],
+        requests: Mapping[str, str],
+    ) -> None:
+        self.input_axes = {x.name: batch_axis(x) for x in inputs}
+        sizes = [x.shape[batch_axis(x)] for x in inputs if 0 <= batch_axis(x) < len(x.shape)]
+        self.batch_size = sizes[0] if sizes else 1
+        if len(contexts) > 1 and (len(set(sizes)) != 1 or self.batch_size < len(contexts)):
+            raise ShapeError(
+                f"cannot share {dict(inputs)} among {len(contexts)} devices along one batch axis"
+            )
+        ends = [round(self.batch_size * load / sum(loads)) for load in itertools.accumulate(loads)]
+        self._shares = list(itertools.pairwise([0, *ends]))
+        self.executors = []
+        for context, (begin, end) in zip(contexts, self._shares, strict=True):
+            share = inputs if len(contexts) == 1 else [resized(x, end - begin) for x in inputs]
+            arrays, gradients = {}, {}
+            for name, (shape, dtype) in infer(symbol, share).items():
+                parameter = parameters.get(name)
+                arrays[name] = parameter.data(context) if parameter else ndarray.zeros(shape, context, dtype)
+                if arrays[name].shape != shape:
+                    raise ShapeError(
+                        f"{dict(inputs)} would change the shape of {name} from {arrays[name].shape} to {shape}"
+                    )
+                if requests.get(name, "null") != "null":
+                    gradients[name] = (
+                        parameter.grad(context) if parameter else ndarray.zeros_like(arrays[name])
+                    )
+            self.executors.append(symbol.bind(context, arrays, gradients, requests, arrays))
+        self.output_axes = [DataDesc.get_batch_axis(y.attr("__layout__")) for y in symbol]
+
+    def split(self, x: Any, axis: int) -> list[Any]:
+        if len(self._shares) == 1 or axis < 0:
+            return [x] * len(self._shares)
+        return [x[(slice(None),) * axis + (slice(*share),)] for share in self._shares]
+
+    def forward(self, inputs: Mapping[str, Any], is_train: bool) -> None:
+        shares = {name: self.split(x, self.input_axes[name]) for name, x in inputs.items()}
+        for i, executor in enumerate(self.executors):
+            executor.forward(is_train, **{name: parts[i] for name, parts in shares.items()})
+
+    def backward(self, out_grads: Sequence[Any]) -> None:
+        shares = [self.split(x, axis) for x, axis in zip(out_grads, self.output_axes)]
+        for i, executor in enumerate(self.executors):
+            executor.backward([parts[i].as_in_context(executor._ctx) for parts in shares])
+
+    def outputs(self, merge: bool) -> list[Any]:
+        return _gathered([executor.outputs for executor in self.executors], self.output_axes, merge)
+
+    def arrays(self, table: str, names: Sequence[str], merge: bool) -> list[Any]:
+        """The arrays of these names in each executor's `arg_dict` or `grad_dict`."""
+        by_device = [[getattr(executor, table)[name] for name in names] for executor in self.executors]
+        return _gathered(by_device, [self.input_axes.get(name, 0) for name in names], merge)
+
+
+def _gathered(by_device: Sequence[Sequence[Any]], axes: Sequence[int], merge: bool) -> list[Any]:
+    if not merge:
+        return [list(parts) for parts in zip(*by_device)]
+    return [
+        ndarray.concat(first, *(x.as_in_context(first.context) for x in rest), dim=axis)
+        if rest and axis >= 0 and first is not None
+        else first
+        for axis, first, *rest in zip(axes, *by_device)
+    ]
