@@ -6,7 +6,8 @@ import importlib
 from typing import Any
 
 # Where the extra that installs a package is not named after it.
-_EXTRAS = {"ml_dtypes": "bfloat16", "onnxruntime": "onnx"}
+_EXTRAS = {"PIL": "image", "huggingface_hub": "hub", "ml_dtypes": "bfloat16", "onnxruntime": "onnx"}
+_DISTRIBUTIONS = {"PIL": "pillow"}
 
 
 def require(module: str) -> Any:
@@ -17,8 +18,8 @@ def require(module: str) -> Any:
     except ModuleNotFoundError as error:
         if error.name != package:
             raise
-        extra = _EXTRAS.get(package, package)
+        extra, distribution = _EXTRAS.get(package, package), _DISTRIBUTIONS.get(package, package)
         raise ImportError(
-            f"this needs {package}, which is optional: run `pip install {package}`, "
+            f"this needs {package}, which is optional: run `pip install {distribution}`, "
             f"or install mxgluon with its `{extra}` extra"
         ) from error

@@ -13,8 +13,10 @@ from .._core import primitives as p
 from .._core.engine import Array, Context, Op
 from .._core.graph import Value
 from .._core.graph.dtype import float32, float64
+from ._download import _get_repo_file_url, _get_repo_url, check_sha1, download, replace_file  # noqa: F401
 
 __all__ = ["HookHandle", "clip_global_norm", "shape_is_known", "split_and_load", "split_data"]
+__all__ += ["check_sha1", "download", "replace_file"]
 
 
 def split_data(data: Any, num_slice: int, batch_axis: int = 0, even_split: bool = True) -> list[Any]:

@@ -1,6 +1,7 @@
 """Datasets, and the loading of batches from them."""
 
-from . import batchify, dataloader, dataset, sampler
+from . import batchify, dataloader, dataset, sampler, vision
+from ._records import RecordFileDataset
 from .dataloader import DataLoader
 from .dataset import ArrayDataset, Dataset, SimpleDataset
 from .sampler import BatchSampler, FilterSampler, IntervalSampler, RandomSampler, Sampler, SequentialSampler
@@ -13,8 +14,10 @@ __all__ = [
     "FilterSampler",
     "IntervalSampler",
     "RandomSampler",
+    "RecordFileDataset",
     "Sampler",
     "SequentialSampler",
     "SimpleDataset",
     "batchify",
+    "vision",
 ]

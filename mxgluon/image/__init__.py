@@ -1,0 +1,11 @@
+"""Reading, resizing and augmenting images of shape (height, width, channels). Files need Pillow.
+
+Sizes are (width, height). No function changes its input.
+"""
+
+from . import detection, image
+from .detection import *
+from .image import *
+from .image import _get_interp_method
+
+__all__ = image.__all__ + detection.__all__

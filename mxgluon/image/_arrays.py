@@ -1,0 +1,34 @@
+"""Between NumPy's arrays and the two kinds of ours."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy
+
+from .. import _native
+from .._core.engine import Array, Context
+from .._core.engine.array import from_numpy
+from ..ndarray import NDArray
+from ..numpy import ndarray
+
+
+def on_host(values: Any) -> Any:
+    """A NumPy array of `values`."""
+    return values.asnumpy() if isinstance(values, Array) else numpy.asarray(values)
+
+
+def loaded(values: Any) -> Any:
+    """A NumPy array as data on the CPU, of the kind that NumPy mode asks for."""
+    return from_numpy(ndarray if _native.is_np_array() else NDArray, values, Context("cpu"))
+
+
+def like(model: Any, values: Any) -> Any:
+    """`values` with the kind, dtype and device of `model`."""
+    kind = ndarray if model._numpy else NDArray
+    return from_numpy(kind, on_host(values).astype(model.dtype, copy=False), model.context)
+
+
+def as_float(image: Any) -> Any:
+    """An image of integers as float32, and any other as it is."""
+    return image if image._dtype.is_float else image.astype("float32")

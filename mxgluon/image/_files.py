@@ -1,0 +1,83 @@
+"""Images from files and buffers, and lists of images."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from typing import Any
+
+import numpy
+
+from .._core.errors import MXNetError, ShapeError
+from .._core.formats import images
+from .._core.formats.arrays import FormatError
+from .._core.formats.atomic import Path
+from ._arrays import loaded, on_host
+
+__all__ = ["imdecode", "imread"]
+
+
+def _decoded(data: bytes, flag: int, to_rgb: bool, out: Any, source: str) -> Any:
+    pixels = images.decode(data, flag, source)
+    image = loaded(pixels if to_rgb else images.swap_red_and_blue(pixels))
+    return image if out is None else written(image, out)
+
+
+def written(image: Any, out: Any) -> Any:
+    """`out`, after `image` is copied into it."""
+    if out.shape != image.shape:
+        raise ShapeError(f"expected `out` of the image's shape {image.shape}, but got {out.shape}")
+    out[:] = image
+    return out
+
+
+def imdecode(buf: Any, flag: int = 1, to_rgb: bool = True, out: Any = None) -> Any:
+    """The uint8 image in the bytes of a file: in colour, or for `flag` 0 with one grey channel.
+
+    Without `to_rgb` the channels are in OpenCV's order, BGR.
+    """
+    if getattr(buf, "dtype", None) == numpy.uint8:
+        buf = on_host(buf).tobytes()
+    if not isinstance(buf, (bytes, bytearray, memoryview)):
+        raise ValueError(f"expected bytes or a uint8 array to decode, but got a {type(buf).__name__}")
+    return _decoded(bytes(buf), flag, to_rgb, out, "the buffer")
+
+
+def imread(filename: Path, flag: int = 1, to_rgb: bool = True, out: Any = None) -> Any:
+    """`imdecode` of a file."""
+    try:
+        with open(filename, "rb") as file:
+            data = file.read()
+    except OSError as error:
+        raise MXNetError(f"cannot read the image {os.fspath(filename)}: {error.strerror}") from error
+    return _decoded(data, flag, to_rgb, out, os.fspath(filename))
+
+
+def read_list(path: Path) -> dict[int, tuple[Any, str]]:
+    """The labels and path by key, from a file whose lines are a key, labels and a path, between tabs."""
+    entries: dict[int, tuple[Any, str]] = {}
+    with open(path, encoding="utf-8") as lines:
+        for number, line in enumerate(lines, 1):
+            if line.isspace():
+                continue
+            try:
+                key, *labels, name = line.strip().split("\t")
+                entry = numpy.array(labels, numpy.float64), name
+                if entries.setdefault(int(key), entry) is not entry:
+                    raise ValueError
+            except ValueError:
+                raise FormatError(
+                    f"expected a new integer key, labels and a path, between tabs, on line {number} of "
+                    f"{os.fspath(path)}, but got {line[:80]!r}"
+                ) from None
+    return entries
+
+
+def index_list(rows: Iterable[Any]) -> dict[int, tuple[Any, str]]:
+    """The same from rows of labels and then a path."""
+    entries = {}
+    for key, row in enumerate(rows):
+        if not isinstance(row, (list, tuple)) or len(row) < 2 or not isinstance(row[-1], (str, os.PathLike)):
+            raise ValueError(f"expected labels and then a path in row {key} of the list, but got {row!r}")
+        entries[key] = numpy.hstack([on_host(x).ravel() for x in row[:-1]]).astype(float), os.fspath(row[-1])
+    return entries

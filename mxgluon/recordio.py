@@ -1,0 +1,262 @@
+"""RecordIO: many records of bytes in one file, in MXNet's format.
+
+A record is one or more parts. A part is a marker, a word with its kind (3 bits) and length (29 bits), and its
+bytes padded to a multiple of four. A record is cut wherever it holds the marker at a multiple of four.
+"""
+
+from __future__ import annotations
+
+import io
+import numbers
+import os
+import struct
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy
+
+from ._core.errors import MXNetError
+from ._core.formats import images
+from ._core.formats.arrays import FormatError
+from ._core.formats.atomic import Path
+
+__all__ = ["IRHeader", "MXIndexedRecordIO", "MXRecordIO", "pack", "pack_img", "unpack", "unpack_img"]
+
+_MARKER = struct.pack("<I", 0xCED7230A)
+_PART, _LABELS = struct.Struct("<4sI"), struct.Struct("<IfQQ")
+_WHOLE, _FIRST, _MIDDLE, _LAST = range(4)
+_LENGTH_BITS = 29
+
+
+def _framed(record: bytes) -> bytes:
+    words = numpy.frombuffer(record, "S4", len(record) // 4)
+    cuts = (4 * numpy.flatnonzero(words == _MARKER)).tolist()
+    parts = [record[after + 4 : end] for after, end in zip([-4, *cuts], [*cuts, len(record)])]
+    kinds = [_FIRST, *[_MIDDLE] * (len(cuts) - 1), _LAST] if cuts else [_WHOLE]
+    framed = (_PART.pack(_MARKER, kind << _LENGTH_BITS | len(x)) + x for kind, x in zip(kinds, parts))
+    return b"".join(framed) + bytes(-len(record) % 4)
+
+
+def _write_all(file: io.FileIO, data: bytes) -> None:
+    rest = memoryview(data)
+    while rest:
+        rest = rest[file.write(rest) :]
+
+
+class MXRecordIO:
+    """Reads (`flag` "r") or writes ("w") the records of the file `uri`, in order.
+
+    A reader can be pickled, or inherited by a forked process, and each copy keeps its own position.
+    """
+
+    # Never buffered nor seeked: forked processes would repeat the buffer, and share the position.
+    _file: io.FileIO | None = None
+
+    def __init__(self, uri: Path, flag: str) -> None:
+        if flag not in ("r", "w"):
+            raise ValueError(f"expected the flag 'r' or 'w', but got {flag!r}")
+        self.uri, self.flag, self.writable = os.fspath(uri), flag, flag == "w"
+        self.open()
+
+    @property
+    def is_open(self) -> bool:
+        """Whether the file is open."""
+        return self._file is not None
+
+    def open(self) -> None:
+        """Opens the file at its start. A writer empties it."""
+        self.close()
+        self._file, self._position, self._owner = io.FileIO(self.uri, self.flag), 0, os.getpid()
+
+    def close(self) -> None:
+        """Closes the file."""
+        if self._file is not None:
+            self._file.close()
+            self._file = None
+
+    def reset(self) -> None:
+        """Goes back to the first record. A writer empties the file."""
+        self.open()
+
+    def tell(self) -> int:
+        """The offset in bytes of the next record."""
+        return self._position
+
+    def _opened(self, flag: str) -> io.FileIO:
+        if self._file is None or self.flag != flag:
+            state = "closed" if self._file is None else f"open with {self.flag!r}"
+            raise MXNetError(f"expected {self.uri} to be open with the flag {flag!r}, but it is {state}")
+        if self.writable and os.getpid() != self._owner:
+            raise MXNetError(f"only the process that opened {self.uri} can write to it")
+        return self._file
+
+    def write(self, buf: bytes) -> None:
+        """Appends a record."""
+        file, view = self._opened("w"), memoryview(buf)
+        if view.nbytes >> _LENGTH_BITS:
+            raise ValueError(f"expected a record of under 512 MiB, but got {view.nbytes} bytes")
+        _write_all(file, framed := _framed(view.tobytes()))
+        self._position += len(framed)
+
+    def read(self) -> bytes | None:
+        """The next record, or None at the end of the file."""
+        record, self._position = self._read_at(self._position)
+        return record
+
+    def _read_at(self, offset: int) -> tuple[bytes | None, int]:
+        """The record there, and the offset of the next."""
+        descriptor = self._opened("r").fileno()
+        size = os.fstat(descriptor).st_size
+        if offset == size:
+            return None, offset
+        parts: list[bytes] = []
+        while True:
+            head = os.pread(descriptor, _PART.size, offset) if 0 <= offset < size else b""
+            if len(head) < _PART.size:
+                raise self._corrupt(offset, f"expected a record, but the file has {size} bytes")
+            marker, word = _PART.unpack(head)
+            kind, length = divmod(word, 1 << _LENGTH_BITS)
+            if marker != _MARKER or kind not in ((_MIDDLE, _LAST) if parts else (_WHOLE, _FIRST)):
+                raise self._corrupt(offset, f"expected the header of a record, but got {head.hex()}")
+            start, padded = offset + _PART.size, length + -length % 4
+            if start + padded > size:
+                raise self._corrupt(offset, f"a record claims {length} bytes, but {size - start} remain")
+            parts.append(os.pread(descriptor, length, start))
+            offset = start + padded
+            if kind in (_WHOLE, _LAST):
+                return _MARKER.join(parts), offset
+
+    def _corrupt(self, offset: int, problem: str) -> FormatError:
+        return FormatError(f"{self.uri} is damaged, or is not RecordIO: at byte {offset}, {problem}")
+
+    def __getstate__(self) -> dict[str, Any]:
+        if self.writable and self.is_open:
+            raise TypeError(f"cannot copy the open writer of {self.uri}: the two would overwrite each other")
+        return {**vars(self), "_file": self.is_open}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _file=io.FileIO(state["uri"]) if state["_file"] else None)
+
+    def __enter__(self) -> Any:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __del__(self) -> None:
+        self.close()
+
+
+class MXIndexedRecordIO(MXRecordIO):
+    """RecordIO with access by key. Each line of the file `idx_path` is a key, a tab and an offset.
+
+    `keys` lists the keys in order, and `idx` maps them to offsets. Threads may share `read_idx`.
+    """
+
+    _index_file: io.FileIO | None = None
+
+    def __init__(self, idx_path: Path, uri: Path, flag: str, key_type: Callable[[Any], Any] = int) -> None:
+        self.idx_path, self.key_type = os.fspath(idx_path), key_type
+        super().__init__(uri, flag)
+
+    def open(self) -> None:
+        """Opens both files at their start. A writer empties them."""
+        super().open()
+        self.idx: dict[Any, int] = {}
+        self.keys: list[Any] = []
+        if self.writable:
+            self._index_file = io.FileIO(self.idx_path, "w")
+            return
+        with open(self.idx_path, "rb") as lines:
+            for number, line in enumerate(lines, 1):
+                if line.isspace():
+                    continue
+                try:
+                    key, offset = line.decode().split("\t")[:2]
+                    self._list(self.key_type(key), int(offset))
+                except ValueError:
+                    raise FormatError(
+                        f"expected a key, a tab and an offset on line {number} of {self.idx_path}, "
+                        f"but got {line[:60]!r}"
+                    ) from None
+
+    def _list(self, key: Any, offset: int) -> None:
+        self.idx[key] = offset
+        self.keys.append(key)
+
+    def close(self) -> None:
+        """Closes both files."""
+        super().close()
+        if self._index_file is not None:
+            self._index_file.close()
+            self._index_file = None
+
+    def seek(self, idx: Any) -> None:
+        """Makes the record with this key the next that `read` gives."""
+        self._opened("r")
+        self._position = self.idx[idx]
+
+    def read_idx(self, idx: Any) -> bytes:
+        """The record with this key."""
+        record, self._position = self._read_at(offset := self.idx[idx])
+        if record is None:
+            raise self._corrupt(offset, f"the file ends, but {self.idx_path} lists a record there")
+        return record
+
+    def write_idx(self, idx: Any, buf: bytes) -> None:
+        """Appends a record with this key."""
+        key, offset = self.key_type(idx), self._position
+        if set(str(key)) & set("\t\r\n"):
+            raise ValueError(f"expected a key without tabs or line breaks, but got {key!r}")
+        self.write(buf)
+        assert self._index_file is not None
+        _write_all(self._index_file, f"{key}\t{offset}\n".encode())
+        self._list(key, offset)
+
+
+class IRHeader(NamedTuple):
+    """What precedes an image in a record. `flag` counts the labels of a vector, and is 0 for a number."""
+
+    flag: int
+    label: Any
+    id: int
+    id2: int
+
+
+def pack(header: IRHeader | tuple[Any, ...], s: bytes) -> bytes:
+    """A record of a header, whose `flag` follows from its label, and the bytes `s`."""
+    _, label, *ids = IRHeader(*header)
+    if isinstance(label, numbers.Real):
+        return _LABELS.pack(0, label, *ids) + s
+    labels = numpy.asarray(label.asnumpy() if hasattr(label, "asnumpy") else label, "<f4")
+    return _LABELS.pack(labels.size, 0, *ids) + labels.tobytes() + s
+
+
+def unpack(s: bytes) -> tuple[IRHeader, bytes]:
+    """The header and the bytes that `pack` joined."""
+    if len(s) < _LABELS.size:
+        raise FormatError(f"expected a record with a header of {_LABELS.size} bytes, but it has {len(s)}")
+    header = IRHeader(*_LABELS.unpack_from(s))
+    end = _LABELS.size + 4 * header.flag
+    if end > len(s):
+        raise FormatError(f"the header of a record of {len(s)} bytes claims {header.flag} labels")
+    if header.flag:
+        header = header._replace(label=numpy.frombuffer(s, "<f4", header.flag, _LABELS.size).copy())
+    return header, s[end:]
+
+
+def pack_img(header: IRHeader | tuple[Any, ...], img: Any, quality: int = 95, img_fmt: str = ".jpg") -> bytes:
+    """A record of a header and an image, whose channels are in OpenCV's order, BGR.
+
+    For ".png", `quality` is the level of compression, up to 9.
+    """
+    pixels = img.asnumpy() if hasattr(img, "asnumpy") else numpy.asarray(img)
+    pixels = pixels[:, :, None] if pixels.ndim == 2 else images.swap_red_and_blue(pixels)
+    return pack(header, images.encode(pixels, img_fmt, quality))
+
+
+def unpack_img(s: bytes, iscolor: int = -1) -> tuple[IRHeader, Any]:
+    """The header, and the image as a NumPy array: BGR for `iscolor` 1, 2-D grey for 0, as stored for -1."""
+    header, data = unpack(s)
+    pixels = images.decode(bytes(data), iscolor, f"record {header.id}")
+    return header, pixels[:, :, 0].copy() if pixels.shape[2] == 1 else images.swap_red_and_blue(pixels)

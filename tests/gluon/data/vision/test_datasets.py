@@ -1,0 +1,121 @@
+import gzip
+import hashlib
+import io
+import pickle
+import struct
+import tarfile
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import mxgluon as mx
+from mxgluon.gluon.data import DataLoader, vision
+from tests.support.file_server import repository
+from tests.support.recorded_images import pixels
+
+DIGITS = np.random.RandomState(0).randint(0, 256, (4, 28, 28)).astype(np.uint8)
+
+
+def idx(values):
+    return gzip.compress(
+        struct.pack(f">{1 + values.ndim}I", 0x800 + values.ndim, *values.shape) + values.tobytes()
+    )
+
+
+FILES = {"t10k-images-idx3-ubyte.gz": idx(DIGITS), "t10k-labels-idx1-ubyte.gz": idx(np.uint8([3, 1, 4, 1]))}
+
+
+@pytest.fixture(autouse=True)
+def server(tmp_path):
+    with repository(tmp_path / "home") as server:
+        yield server
+
+
+@pytest.fixture
+def digits(tmp_path):
+    for name, data in FILES.items():
+        (tmp_path / name).write_bytes(data)
+    return tmp_path
+
+
+@pytest.mark.parametrize("numpy_mode", [False, True])
+def test_mnist_reads_the_files_that_are_there(digits, server, numpy_mode):
+    def check():
+        dataset = vision.MNIST(digits, train=False)
+        assert (len(dataset), dataset[:3][0].shape, dataset[2][1]) == (4, (3, 28, 28, 1), 4)
+        loader = DataLoader(dataset.transform_first(vision.transforms.ToTensor()), 4, num_workers=1)
+        [(x, y)] = loader
+        assert isinstance(x, mx.np.ndarray) == numpy_mode and not server.requests
+        np.testing.assert_allclose(x.asnumpy()[:, 0], DIGITS / 255, rtol=1e-6)
+        assert (y.asnumpy().tolist(), y.dtype) == ([3, 1, 4, 1], np.int32)
+
+    (mx.use_np(check) if numpy_mode else check)()
+
+
+def test_missing_files_are_downloaded_once_into_the_cache(server, tmp_path, monkeypatch):
+    server.files.update({f"/gluon/dataset/fashion-mnist/{name}": data for name, data in FILES.items()})
+    monkeypatch.setitem(
+        vision.FashionMNIST._hashes, "t10k", [hashlib.sha1(x).hexdigest() for x in FILES.values()]
+    )
+    for _ in range(2):
+        assert vision.FashionMNIST(train=False, transform=lambda x, y: y + 1)[0] == 4
+    assert len(server.requests) == len(list((tmp_path / "home/datasets/fashion-mnist").iterdir())) == 2
+    with pytest.raises(mx.MXNetError, match="MXNET_GLUON_REPO"):
+        vision.MNIST()
+
+
+@pytest.mark.parametrize("content", [b"text", idx(DIGITS)[:99], idx(DIGITS[0]), idx(DIGITS[:3])])
+def test_damaged_digits_are_reported(digits, content):
+    (digits / "t10k-images-idx3-ubyte.gz").write_bytes(content)
+    with pytest.raises(mx.MXNetError, match="t10k"):
+        vision.MNIST(digits, train=False)
+
+
+def cifar_rows(*labels):
+    return bytes(labels) + pixels(32, 32).transpose(2, 0, 1).tobytes()
+
+
+def test_cifar10_takes_only_its_own_files_from_the_archive(tmp_path):
+    (root := tmp_path / "root").mkdir()
+    with tarfile.open(root / "cifar-10-binary.tar.gz", "w:gz") as archive:
+        for label, name in enumerate(["../stray", *(f"folder/data_batch_{i}.bin" for i in range(1, 6))]):
+            member = tarfile.TarInfo(name)
+            member.size = len(data := cifar_rows(label))
+            archive.addfile(member, io.BytesIO(data))
+    dataset = vision.CIFAR10(root)
+    assert [label for _, label in dataset] == [1, 2, 3, 4, 5] and not list(tmp_path.rglob("stray"))
+    np.testing.assert_array_equal(dataset[4][0].asnumpy(), pixels(32, 32))
+    with pytest.raises(mx.MXNetError, match="test_batch.bin"):
+        vision.CIFAR10(root, train=False)
+
+
+def test_cifar100_has_coarse_and_fine_labels(tmp_path):
+    (tmp_path / "train.bin").write_bytes(cifar_rows(7, 77))
+    assert [vision.CIFAR100(tmp_path, fine)[0][1] for fine in (False, True)] == [7, 77]
+
+
+def test_folders_are_classes_and_lists_give_vectors(tmp_path):
+    for name in ("dog/b.png", "dog/a.PNG", "cat/c.png"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        Image.fromarray(pixels()).save(tmp_path / name)
+    (tmp_path / "a.lst").write_text("5\t1\t2\tcat/c.png\n")
+    with pytest.warns(UserWarning, match="a.lst"):
+        folders = vision.ImageFolderDataset(tmp_path, flag=0)
+    assert folders.synsets == ["cat", "dog"]
+    assert [(x.shape, y) for x, y in folders] == [((12, 16, 1), y) for y in (0, 1, 1)]
+    for listed in ("a.lst", [[1, 2, "cat/c.png"]], [[[1, 2], "cat/c.png"]]):
+        [(image, label)] = vision.ImageListDataset(tmp_path, listed)
+        np.testing.assert_array_equal(image.asnumpy(), pixels())
+        assert label.asnumpy().tolist() == [1, 2]
+
+
+def test_image_records_can_be_pickled_and_name_a_bad_one(tmp_path):
+    with mx.recordio.MXIndexedRecordIO(tmp_path / "a.idx", tmp_path / "a.rec", "w") as writer:
+        writer.write_idx(9, mx.recordio.pack_img((0, 4, 9, 0), pixels()[..., ::-1], img_fmt=".png"))
+        writer.write_idx(3, mx.recordio.pack((0, 4, 3, 0), b"text"))
+    dataset = pickle.loads(pickle.dumps(vision.ImageRecordDataset(tmp_path / "a.rec")))
+    np.testing.assert_array_equal(dataset[0][0].asnumpy(), pixels())
+    assert dataset[0][1] == 4
+    with pytest.raises(mx.MXNetError, match="record 1 of .*a.rec"):
+        dataset[1]
