@@ -62,7 +62,7 @@ build-gpu:
 
 # The sanitizer checks our kernels, so the libraries are off for it.
 test-gpu: build-gpu
-	OMP_NUM_THREADS=1 $(GPU_PYTEST) -n logical --maxprocesses 16 --dist worksteal $(ON_GPU)/check_interop.py $(GPU_CHECKS) \
+	OMP_NUM_THREADS=1 $(GPU_PYTEST) -n logical --maxprocesses 16 --dist worksteal $(ON_GPU)/check_hardware.py $(GPU_CHECKS) \
 	  $(ON_GPU)/../test_declarations.py $(ARGS)
 	MXGLUON_CUDA_LIBRARIES=0 MXGLUON_CUDA_AUTOTUNE=0 compute-sanitizer --error-exitcode 1 --report-api-errors no \
 	  --target-processes all $(GPU_PYTEST) $(ON_GPU)/check_kernels.py $(ON_GPU)/check_engine.py
