@@ -194,10 +194,19 @@ def trace(
             return tracing.real(position, int(leaf) if hasattr(leaf, "__index__") else float(leaf))
         return tracing.dim((-1, position), int(leaf)) if kind == "size" else leaf
 
+    def returned(leaf: Any) -> Any:
+        if isinstance(leaf, (Array, Tracer)):
+            return tracing.tracer(leaf)
+        if any(isinstance(x, Tracer) for x in leaves(dict(getattr(leaf, "__dict__", {})))):
+            raise TracingError(
+                f"expected arrays alone, or in lists, tuples and dicts, as results, but got a {type(leaf).__name__}"
+            )
+        return leaf
+
     positional, named = map_leaves(stand_in, (args, kwargs))
     with tracing_as(tracing):
         result = function(*positional, **named)
-        result = map_leaves(lambda x: tracing.tracer(x) if isinstance(x, (Array, Tracer)) else x, result)
+        result = map_leaves(returned, result)
     if unused := [i for i, size in enumerate(tracing.opened) if isinstance(size, Dim) and size.op == "open"]:
         return trace(function, args, kwargs, roles, observer, {*empty, *unused})
     tracing.use_context(None)

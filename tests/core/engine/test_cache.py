@@ -2,6 +2,7 @@
 
 import collections
 import gc
+import types
 import weakref
 
 import numpy as np
@@ -182,3 +183,8 @@ def test_a_dropped_block_frees_what_its_traces_read():
     del net, table
     gc.collect()
     assert alive() is None
+
+
+def test_an_object_that_holds_arrays_is_refused_as_a_result():
+    with pytest.raises(mx.MXNetError, match="but got a SimpleNamespace"):
+        CachedFunction(lambda x: types.SimpleNamespace(y=x + 1))(mx.nd.ones(2))
