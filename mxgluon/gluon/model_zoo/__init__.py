@@ -1,3 +1,3 @@
 """Well-known models."""
 
-from . import vision
+from . import model_store, vision

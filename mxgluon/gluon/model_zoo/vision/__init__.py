@@ -5,12 +5,21 @@ from __future__ import annotations
 from typing import Any
 
 from ._catalogue import MODELS as _MODELS
+from .alexnet import *
+from .densenet import *
+from .inception import *
 from .mobilenet import *
 from .resnet import *
+from .squeezenet import *
+from .vgg import *
 
 
 def get_model(name: str, **kwargs: Any) -> Any:
-    """The model of this name, such as "resnet18_v1". `classes` sets the number of outputs."""
+    """The model of this name, such as "resnet18_v1". `classes` sets the number of outputs.
+
+    `pretrained` is True for MXNet's weights, or the name of a repository on Hugging Face. They are cached in
+    the folder `root`, and loaded onto `ctx`.
+    """
     if name.lower() not in _MODELS:
         raise ValueError(f"expected one of the models {', '.join(sorted(_MODELS))}, but got {name!r}")
     return _MODELS[name.lower()](**kwargs)

@@ -5,7 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from ... import nn
-from ._catalogue import finished, model
+from ._catalogue import model
+from ._parts import Classifier
+from ._pretrained import finished
 
 __all__ = [
     "MobileNet",
@@ -64,7 +66,7 @@ class LinearBottleneck(nn.HybridBlock):
         return self.out(x) + x if self.use_shortcut else self.out(x)
 
 
-class MobileNet(nn.HybridBlock):
+class MobileNet(Classifier):
     """The network of "MobileNets: Efficient Convolutional Neural Networks for Mobile Vision Applications"."""
 
     def __init__(self, multiplier: float = 1.0, classes: int = 1000, **kwargs: Any) -> None:
@@ -78,11 +80,8 @@ class MobileNet(nn.HybridBlock):
             features.add(nn.GlobalAvgPool2D(), nn.Flatten())
             self.output = nn.Dense(classes)
 
-    def hybrid_forward(self, F: Any, x: Any) -> Any:
-        return self.output(self.features(x))
 
-
-class MobileNetV2(nn.HybridBlock):
+class MobileNetV2(Classifier):
     """The network of "MobileNetV2: Inverted Residuals and Linear Bottlenecks"."""
 
     def __init__(self, multiplier: float = 1.0, classes: int = 1000, **kwargs: Any) -> None:
@@ -97,9 +96,6 @@ class MobileNetV2(nn.HybridBlock):
             features.add(*_normed(int(1280 * max(multiplier, 1))), RELU6(), nn.GlobalAvgPool2D())
         with self.output.name_scope():
             self.output.add(nn.Conv2D(classes, 1, use_bias=False, prefix="pred_"), nn.Flatten())
-
-    def hybrid_forward(self, F: Any, x: Any) -> Any:
-        return self.output(self.features(x))
 
 
 def get_mobilenet(

@@ -6,12 +6,15 @@ from collections.abc import Sequence
 from typing import Any
 
 from ... import nn
-from ._catalogue import finished, model
+from ._catalogue import MODELS, model
+from ._parts import Classifier, chain
+from ._pretrained import finished
 
 __all__ = [
     "BasicBlockV1",
     "BasicBlockV2",
     "BottleneckV1",
+    "BottleneckV1b",
     "BottleneckV2",
     "ResNetV1",
     "ResNetV2",
@@ -21,6 +24,7 @@ __all__ = [
     "resnet34_v1",
     "resnet34_v2",
     "resnet50_v1",
+    "resnet50_v1b",
     "resnet50_v2",
     "resnet101_v1",
     "resnet101_v2",
@@ -44,12 +48,6 @@ def _conv(
     return nn.Conv2D(channels, size, stride, size // 2, use_bias=use_bias, in_channels=in_channels)
 
 
-def _chain(*layers: nn.HybridBlock, prefix: str = "") -> nn.HybridSequential:
-    chain = nn.HybridSequential(prefix=prefix)
-    chain.add(*layers)
-    return chain
-
-
 class _UnitV1(nn.HybridBlock):
     def __init__(
         self, channels: int, stride: int, downsample: bool = False, in_channels: int = 0, **kwargs: Any
@@ -61,9 +59,9 @@ class _UnitV1(nn.HybridBlock):
             for i, conv in enumerate(self._convolutions(channels, stride, in_channels))
             for layer in (*([nn.Activation("relu")] if i else []), conv, nn.BatchNorm())
         ]
-        self.body = _chain(*layers)
+        self.body = chain(*layers)
         self.downsample = (
-            _chain(_conv(channels, 1, stride, in_channels), nn.BatchNorm()) if downsample else None
+            chain(_conv(channels, 1, stride, in_channels), nn.BatchNorm()) if downsample else None
         )
 
     def _convolutions(self, channels: int, stride: int, in_channels: int) -> list[nn.Conv2D]:
@@ -92,6 +90,14 @@ class BottleneckV1(_UnitV1):
             _conv(narrow, 3, 1, narrow),
             _conv(channels, 1, use_bias=True),
         ]
+
+
+class BottleneckV1b(_UnitV1):
+    """`BottleneckV1` as PyTorch has it: the 3x3 convolution strides, and none has a bias."""
+
+    def _convolutions(self, channels: int, stride: int, in_channels: int) -> list[nn.Conv2D]:
+        narrow = channels // 4
+        return [_conv(narrow, 1), _conv(narrow, 3, stride, narrow), _conv(channels, 1)]
 
 
 class _UnitV2(nn.HybridBlock):
@@ -135,7 +141,7 @@ class BottleneckV2(_UnitV2):
         return [_conv(narrow, 1), _conv(narrow, 3, stride, narrow), _conv(channels, 1)]
 
 
-class _ResNet(nn.HybridBlock):
+class _ResNet(Classifier):
     _activates_first: bool
 
     def __init__(
@@ -158,7 +164,7 @@ class _ResNet(nn.HybridBlock):
             )
         super().__init__(**kwargs)
         with self.name_scope():
-            self.features = features = _chain()
+            self.features = features = chain()
             if self._activates_first:
                 features.add(nn.BatchNorm(scale=False, center=False))
             if thumbnail:
@@ -168,7 +174,7 @@ class _ResNet(nn.HybridBlock):
                     _conv(channels[0], 7, 2), nn.BatchNorm(), nn.Activation("relu"), nn.MaxPool2D(3, 2, 1)
                 )
             for number, (units, before, width) in enumerate(zip(layers, channels, channels[1:]), 1):
-                stage, stride = _chain(prefix=f"stage{number}_"), min(number, 2)
+                stage, stride = chain(prefix=f"stage{number}_"), min(number, 2)
                 with stage.name_scope():
                     stage.add(
                         block(width, stride, width != before or stride > 1, in_channels=before, prefix="")
@@ -182,9 +188,6 @@ class _ResNet(nn.HybridBlock):
             else:
                 features.add(nn.GlobalAvgPool2D())
             self.output = nn.Dense(classes, in_units=channels[-1])
-
-    def hybrid_forward(self, F: Any, x: Any) -> Any:
-        return self.output(self.features(x))
 
 
 class ResNetV1(_ResNet):
@@ -221,9 +224,16 @@ def get_resnet(
     return finished(net, f"resnet{num_layers}_v{version}", pretrained, ctx, root)
 
 
+def resnet50_v1b(pretrained: bool | str = False, ctx: Any = None, root: Any = None, **kwargs: Any) -> Any:
+    """The ResNet-50 of PyTorch and timm, for `pretrained="timm/resnet50.a1_in1k"`. See `BottleneckV1b`."""
+    net = ResNetV1(BottleneckV1b, _DEPTHS[50][1], (64, 256, 512, 1024, 2048), **kwargs)
+    return finished(net, "resnet50_v1b", pretrained, ctx, root)
+
+
 def _listed(version: int) -> list[Any]:
     return [model(name := f"resnet{depth}_v{version}", name, get_resnet, version, depth) for depth in _DEPTHS]
 
 
 resnet18_v1, resnet34_v1, resnet50_v1, resnet101_v1, resnet152_v1 = _listed(1)
 resnet18_v2, resnet34_v2, resnet50_v2, resnet101_v2, resnet152_v2 = _listed(2)
+MODELS["resnet50_v1b"] = resnet50_v1b
