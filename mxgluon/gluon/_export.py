@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import warnings
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from .. import autograd
@@ -24,13 +25,13 @@ if TYPE_CHECKING:
 SCALAR, BOOL = "__scalar__", "__bool__"
 
 
-def _variables(block: HybridBlock, traced: Traced, writer: Writer) -> dict[str, Any]:
+def _variables(block: HybridBlock, traced: Traced, writer: Writer, names: Sequence[str]) -> dict[str, Any]:
     """Names the trace's inputs, and gives the values of all but its arguments."""
     parameters = {id(x): (name, p) for name, p in block.collect_params().items() for x in p._data or ()}
     arrays = {}
     for i, (array, value) in enumerate(zip(traced.tracing.arrays, traced.tracing.inputs, strict=True)):
         if i < traced.arguments:
-            output = variable(writer.unique("data" if traced.arguments == 1 else f"data{i}"))
+            output = variable(writer.unique(names[i]))
         else:
             name, parameter = parameters.get(id(array), (value.name or "constant", None))
             annotations = dict(parameter.var()._outputs[0].node.annotations) if parameter else {}
@@ -42,8 +43,13 @@ def _variables(block: HybridBlock, traced: Traced, writer: Writer) -> dict[str, 
     return arrays
 
 
-def named_graph(block: HybridBlock, call: Any) -> tuple[list[Output], dict[str, Any]]:
-    """The graph of a call in predict mode, and its variables' values as NumPy arrays."""
+def named_graph(
+    block: HybridBlock, call: Any, names: Sequence[str] = ()
+) -> tuple[list[Output], dict[str, Any]]:
+    """The graph of a call in predict mode, and its variables' values as NumPy arrays.
+
+    `names` are those of the inputs.
+    """
     writer = Writer(lambda name, hint: naming.current().get(name, hint))
     args, kwargs = map_leaves(lambda x: x.zeros() if isinstance(x, Example) else x, call)
     with autograd.pause(train_mode=False):
@@ -55,7 +61,8 @@ def named_graph(block: HybridBlock, call: Any) -> tuple[list[Output], dict[str, 
         warnings.warn(
             "the block writes to an input or a parameter, which the exported graph will not do", stacklevel=3
         )
-    arrays = _variables(block, traced, writer)
+    names = names or (["data"] if traced.arguments == 1 else [f"data{i}" for i in range(traced.arguments)])
+    arrays = _variables(block, traced, writer, names)
     values = [x._read() for x in leaves(traced.result) if isinstance(x, Tracer)]
     with tracing:
         outputs = writer.write(values)
@@ -63,10 +70,7 @@ def named_graph(block: HybridBlock, call: Any) -> tuple[list[Output], dict[str, 
             if flags := [SCALAR] * (value.ndim == 0) + [BOOL] * (value.dtype is boolean):
                 outputs[i] = writer("_copy", outputs[i])
                 outputs[i].node.annotations.update(dict.fromkeys(flags, "1"))
-    ranks = {
-        "data" if traced.arguments == 1 else f"data{i}": x.ndim
-        for i, x in enumerate(tracing.inputs[: traced.arguments])
-    }
+    ranks = {name: x.ndim for name, x in zip(names, tracing.inputs)}
     first = next((node for node in walk(outputs) if node.op is None and node.name in ranks), None)
     if first and (tracing.symbols.guards or writer.assumes_ranks):
         first.annotations[guards.KEY] = guards.encode(

@@ -129,6 +129,21 @@ def _window(attrs: dict[str, Any]) -> dict[str, Any]:
     return {"stride": attrs["strides"], "pad": attrs["pads_begin"]}
 
 
+def _evenly_padded(rule: Rule) -> Rule:
+    """Pads the data beforehand, where the two sides differ and that comes to the same."""
+
+    def padding_first(write: Writer, node: Node) -> Output:
+        (x, *rest), attrs = node.inputs, node.attrs
+        before, after, kind = attrs["pads_begin"], attrs["pads_end"], attrs.get("kind")
+        if before == after or (kind == "avg" and not attrs["count_pad"]):
+            return rule(write, node)
+        x = p.pad(x, (0, 0, *before), (0, 0, *after), float("-inf") if kind == "max" else 0)
+        unpadded = dict.fromkeys(("pads_begin", "pads_end"), (0,) * len(before))
+        return write.get(Node(node.op, [x, *rest], attrs | unpadded, node.outputs).outputs[0])
+
+    return padding_first
+
+
 def _conv(write: Writer, node: Node) -> Output:
     attrs, (x, w), y = node.attrs, node.inputs, node.outputs[0]
     settings = {**_window(attrs), "dilate": attrs["dilations"], "num_group": attrs["groups"], "no_bias": True}
@@ -280,9 +295,9 @@ RULES: dict[p.Primitive, Rule] = {
     ),
     p.cumsum_p: _with("cumsum", dict),
     p.matmul: _matmul,
-    p.conv: _conv,
+    p.conv: _evenly_padded(_conv),
     p.conv_grad_data: _conv,
-    p.pool: _with("Pooling", _pool_settings),
+    p.pool: _evenly_padded(_with("Pooling", _pool_settings)),
     p.softmax_p: lambda write, node: write(
         "log_softmax" if node.attrs["log"] else "softmax", write.get(node.inputs[0]), axis=node.attrs["axis"]
     ),

@@ -1,0 +1,92 @@
+"""Rules for boxes, and for sampling images at given points."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import operator
+
+from ... import primitives as p
+from ...graph import Size, Value, product
+from ...graph.dtype import boolean, int64
+from ...ops.arguments import choice
+from ...ops.boxes import converted, halves, survivors, take_rows
+from .resize import cubic_weight
+from .rules import rule
+from .sizes import reals
+
+
+@rule("NonMaxSuppression", settings=[3, 4])
+def _(
+    boxes: Value,
+    scores: Value,
+    limit: Value | None = None,
+    overlap: Value | None = None,
+    lowest: Value | None = None,
+    center_point_box: int = 0,
+) -> Value:
+    batch, classes, count = scores.shape
+    ends = halves(converted(boxes, "center" if center_point_box else "corner", "corner"))
+    corners = p.reshape(p.concat([p.minimum(*ends), p.maximum(*ends)], -1), (batch, 1, count, 4))
+    corners = p.reshape(p.broadcast(corners, (*scores.shape, 4)), (batch * classes, count, 4))
+    scores = p.reshape(scores, (batch * classes, count))
+    order = p.argsort(scores, 1, descending=True)
+    entered = (
+        p.full(scores.shape, 1, boolean) if lowest is None else p.gather_along(scores, order, 1) > lowest
+    )
+    kept = survivors(take_rows(corners, order), None, entered, 0 if overlap is None else reals(overlap)[0])
+    found = p.nonzero(kept & (p.cumsum(p.cast(kept, int64), 1) <= (0 if limit is None else limit)))
+    columns = (
+        found / (classes * count),
+        found / count % classes,
+        p.gather(p.reshape(order, (order.size,)), found),
+    )
+    return p.concat([p.along(column, 0, 2) for column in columns], 1)
+
+
+def _taps(place: Value, size: Size, mode: str, padding: str, corners: int) -> list[tuple[Value, Value]]:
+    """The pixels around places from -1 to 1 on one axis, and their weights."""
+    span = size - corners
+
+    def inside(at: Value) -> Value:
+        if padding == "reflection":
+            margin, period = 0.5 * (1 - corners), p.maximum(p.scalar(2 * span, at.dtype), 1)
+            folded = (at + margin) % period
+            at = p.minimum(folded, period - folded) - margin
+        return p.clamp(at, 0, size - 1)
+
+    at = (place + 1) * span / 2 - 0.5 * (1 - corners)
+    if mode != "cubic" and padding != "zeros":
+        at = inside(at)
+    low = p.floor(at)
+    if mode == "nearest":
+        taps = [(p.round_even(at), p.scalar(1, at.dtype))]
+    elif mode == "linear":
+        taps = [(low, 1 - (at - low)), (low + 1, at - low)]
+    else:
+        taps = [(low + i, cubic_weight(abs(low + i - at), -0.75)) for i in range(-1, 3)]
+    if padding == "zeros":
+        taps = [(pixel, p.where((pixel >= 0) & (pixel < size), weight, 0)) for pixel, weight in taps]
+    return [(p.clamp(p.cast(inside(pixel), int64), 0, size - 1), weight) for pixel, weight in taps]
+
+
+@rule("GridSample")
+def _(
+    x: Value, grid: Value, align_corners: int = 0, mode: str = "linear", padding_mode: str = "zeros"
+) -> Value:
+    mode = choice("mode", mode.removeprefix("bi"), ("nearest", "linear", "cubic"))
+    choice("padding_mode", padding_mode, ("zeros", "border", "reflection"))
+    grid, spatial = p.cast(grid, grid.dtype.wide), x.shape[2:]
+    rows = p.reshape(p.move_axis(p.cast(x, grid.dtype), 1, -1), (x.shape[0] * product(spatial), x.shape[1]))
+    axes = [
+        _taps(p.narrow(grid, -1, len(spatial) - 1 - i, 1), size, mode, padding_mode, align_corners)
+        for i, size in enumerate(spatial)
+    ]
+    terms = []
+    for taps in itertools.product(*axes):
+        row = p.along(p.iota(x.shape[0]), 0, grid.ndim)
+        for (pixel, _), size in zip(taps, spatial):
+            row = row * size + pixel
+        weight = functools.reduce(operator.mul, (weight for _, weight in taps))
+        terms.append(p.gather(rows, p.reshape(row, grid.shape[:-1])) * weight)
+    return p.cast(p.move_axis(p.total(terms), -1, 1), x.dtype)

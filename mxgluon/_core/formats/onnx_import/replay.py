@@ -1,0 +1,107 @@
+"""Runs a model's nodes through their rules, inside a trace."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ... import primitives as p
+from ...errors import DTypeError, MXNetError, ShapeError
+from ...extras import require
+from ...graph import Value, example
+from .model import Body, Input, Model, Reader, Step, UnsupportedError, standard_opset
+from .patterns import recognize
+from .rules import DTYPES, OPERATORS
+from .sizes import tensor
+
+_CODES = {dtype: code for code, dtype in DTYPES.items()}
+
+
+def _definition(step: Step, inputs: Sequence[Value | None], opset: int) -> Body:
+    """ONNX's own definition of an operator, for these attributes and dtypes."""
+    onnx = require("onnx")
+    if not onnx.defs.has(step.op, opset):
+        raise UnsupportedError(f"onnx {onnx.__version__} does not define it for opset {opset}")
+    schema = onnx.defs.get_schema(step.op, opset)
+    if schema.has_context_dependent_function:
+        node = onnx.helper.make_node(step.op, step.inputs, step.outputs, **step.attributes)
+        types = [
+            onnx.TypeProto()
+            if x is None
+            else onnx.helper.make_tensor_type_proto(_CODES[x.dtype], [None] * x.ndim)
+            for x in inputs
+        ]
+        function = onnx.FunctionProto.FromString(
+            schema.get_context_dependent_function(
+                node.SerializeToString(), [x.SerializeToString() for x in types]
+            )
+        )
+    else:
+        function = schema.function_body
+    if not function.node:
+        raise MXNetError(f"ONNX does not define it for {list(inputs)} and {step.attributes}")
+    defaults = {
+        key: onnx.helper.get_attribute_value(x.default_value)
+        for key, x in schema.attributes.items()
+        if x.default_value.type
+    }
+    version = standard_opset(function) or opset
+    reader = Reader(version)
+    steps = reader.steps(function.node, defaults | step.attributes)
+    reader.finish("its definition")
+    wanted = [name if given else "" for name, given in zip(function.output, step.outputs)]
+    return Body(list(function.input), wanted, steps, {}, version)
+
+
+def _apply(step: Step, scope: Mapping[str, Any], opset: int) -> Sequence[Any]:
+    inputs, rule = [scope[name] for name in step.inputs], OPERATORS[step.op]
+    if rule is None:
+        body = _definition(step, inputs, opset)
+        return _run(body, inputs + [None] * (len(body.inputs) - len(inputs)), {})
+    while inputs and inputs[-1] is None:
+        inputs.pop()
+    count = max(i + 1 for i, name in enumerate(step.outputs) if name or i == 0)
+    offered = {"opset": opset, "outputs": count, "run": lambda body, values: _run(body, values, scope)}
+    results = rule.function(
+        *inputs, **step.attributes, **{key: x for key, x in offered.items() if key in rule.parameters}
+    )
+    results = [recognize(results)] if isinstance(results, Value) else results
+    if len(results) < count:
+        raise UnsupportedError(f"expected at most {len(results)} outputs, but the node has {count}")
+    return results
+
+
+def _run(body: Body, inputs: Sequence[Value | None], outer: Mapping[str, Any]) -> list[Value]:
+    scope = {**outer, **{name: tensor(array) for name, array in body.constants.items()}, "": None}
+    scope.update(zip(body.inputs, inputs, strict=True))
+    for step in body.steps:
+        try:
+            results = _apply(step, scope, body.opset)
+        except (MXNetError, TypeError, ValueError, IndexError) as error:
+            if len(error.args) == 1:
+                error.args = (f"{step.op} {step.name or step.outputs[0]!r}: {error.args[0]}",)
+            raise
+        scope.update((name, y) for name, y in zip(step.outputs, results) if name)
+    return [scope[name] for name in body.outputs]
+
+
+def _checked(x: Value, declared: Input) -> Value:
+    name, dtype, shape = declared
+    # MXNet's programs hold indices and masks in float32, so an integer input takes any dtype.
+    if dtype.is_float and x.dtype is not dtype:
+        raise DTypeError(f"expected {dtype} for the input {name!r}, but got {x.dtype}")
+    if shape == () and x.ndim == 1 and x.size == 1:  # Classic arrays are never 0-d.
+        x = p.reshape(x, ())
+    if shape is not None and (
+        x.ndim != len(shape) or any(isinstance(n, int) and size != n for size, n in zip(x.shape, shape))
+    ):
+        raise ShapeError(
+            f"expected the shape {shape} for the input {name!r}, but got {tuple(map(example, x.shape))}"
+        )
+    return p.cast(x, dtype)
+
+
+def run_model(model: Model, inputs: Sequence[Value], weights: Sequence[Value]) -> list[Value]:
+    """The model's outputs. `weights` are in the order of `model.weights`."""
+    checked = [_checked(x, declared) for x, declared in zip(inputs, model.inputs, strict=True)]
+    return _run(model.body, checked, dict(zip(model.weights, weights, strict=True)))

@@ -1,0 +1,88 @@
+"""ONNX models as blocks, and as symbols."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+import numpy
+
+from .. import symbol
+from .._core.engine import Array, Context, Op, Tracer, from_numpy
+from .._core.formats.onnx_import import Model, read_model, run_model
+from ..gluon import HybridBlock, Parameter, ParameterDict
+from ..gluon._export import named_graph
+from ..gluon._parameter import Contexts
+from ..ndarray import NDArray
+from ..symbol._compose import from_outputs
+
+
+class ONNXBlock(HybridBlock):
+    """An imported model.
+
+    It takes the inputs in the file's order, or by name, and is hybridized from the start.
+    """
+
+    def __init__(self, model: Model, weights: dict[str, Any], ctx: Contexts) -> None:
+        super().__init__(prefix="")
+        self._model, self._params = model, ParameterDict("")
+        for name in model.weights:
+            values = weights.pop(name)
+            parameter = Parameter(
+                name, shape=values.shape, dtype=values.dtype.type, differentiable=name not in model.statistics
+            )
+            parameter._load_init(values, ctx)
+            self._params[name] = self._reg_params[name] = parameter
+        self.hybridize()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: x for key, x in super().__getstate__().items() if key != "_operator"}
+
+    def forward(self, /, *args: Any, **kwargs: Any) -> Any:
+        """The model's output, or a list of them if it has several."""
+        model = self._model
+        names = [x.name for x in model.inputs]
+        if len(args) > len(names) or kwargs.keys() != set(names[len(args) :]):
+            raise TypeError(
+                f"expected the inputs {names}, but got {len(args)} by position and {list(kwargs)}"
+            )
+        inputs = [*args, *(kwargs[name] for name in names[len(args) :])]
+        for name, x in zip(names, inputs):
+            if not isinstance(x, (Array, Tracer)):
+                raise TypeError(
+                    f"expected an mxgluon array for the input {name!r}, but got {type(x).__name__}"
+                )
+        if "_operator" not in vars(self):
+            vars(self)["_operator"] = Op(lambda inputs, weights: run_model(model, inputs, weights), "onnx")
+        outputs = vars(self)["_operator"](inputs, [self._reg_params[name].data() for name in model.weights])
+        return outputs[0] if len(outputs) == 1 else outputs
+
+
+def import_to_gluon(path: str | os.PathLike[str], ctx: Contexts = None) -> HybridBlock:
+    """The ONNX model in a file, as a hybridized block on `ctx` that can be trained and exported again.
+
+    The block takes the model's inputs in order or by name, and returns its output, or a list of several. Its
+    parameters are the floating-point initializers, under their own names. One error lists everything in the
+    model that is not supported.
+    """
+    return ONNXBlock(*read_model(path), ctx)
+
+
+def import_model(model_file: str | os.PathLike[str]) -> tuple[symbol.Symbol, dict[str, Any], dict[str, Any]]:
+    """The ONNX model in a file, as (sym, arg_params, aux_params). Inputs and weights keep their names."""
+    model, weights = read_model(model_file)
+    cpu = Context("cpu")
+    examples = []
+    for name, dtype, shape in model.inputs:
+        if shape is None:
+            raise ValueError(f"a Symbol needs the rank of the input {name!r}; import_to_gluon does not")
+        # A batch may be small, but the other axes must outlast the model's strides.
+        sizes = [size if isinstance(size, int) else 64 if axis else 2 for axis, size in enumerate(shape)]
+        examples.append(from_numpy(NDArray, numpy.ones(sizes, dtype.numpy), cpu))
+    outputs, arrays = named_graph(ONNXBlock(model, weights, cpu), (examples, {}), model.body.inputs)
+    graph = from_outputs(outputs)
+    arguments, states = (
+        {name: from_numpy(NDArray, arrays[name], cpu) for name in names if name in arrays}
+        for names in (graph.list_arguments(), graph.list_auxiliary_states())
+    )
+    return graph, arguments, states
