@@ -1,9 +1,8 @@
 """Datasets, and the loading of batches from them."""
 
 from . import batchify, dataloader, dataset, sampler, vision
-from ._records import RecordFileDataset
 from .dataloader import DataLoader
-from .dataset import ArrayDataset, Dataset, SimpleDataset
+from .dataset import ArrayDataset, Dataset, RecordFileDataset, SimpleDataset
 from .sampler import BatchSampler, FilterSampler, IntervalSampler, RandomSampler, Sampler, SequentialSampler
 
 __all__ = [

@@ -3,4 +3,4 @@
 from . import datasets, transforms
 from .datasets import *
 
-__all__ = [*datasets.__all__, "transforms"]
+__all__ = datasets.__all__ + ["transforms"]

@@ -24,8 +24,7 @@ from ...._core.formats.atomic import Path
 from ....image._arrays import loaded
 from ....image._files import imdecode, imread, index_list, read_list
 from ..._download import _get_repo_file_url, cache_folder, download, save_checked
-from .._records import RecordFileDataset
-from ..dataset import Dataset
+from ..dataset import Dataset, RecordFileDataset
 
 __all__ = [
     "CIFAR10",

@@ -1,7 +1,7 @@
 """Blocks that change an image, for `Dataset.transform_first`.
 
 Images are (height, width, channels), with values from 0 to 255, until `ToTensor`. A size is (width, height),
-or one number for both. Interpolations are numbered as in `mx.image.imresize`.
+or one number for both. Interpolations are numbered from 0 to 4, as in `mx.image.imresize`.
 """
 
 from __future__ import annotations
