@@ -110,7 +110,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
         script.error(f"expected a script that exists, but got {' '.join(options['command'][:1]) or 'none'}")
     try:
         run(**options)
-    except (mxgluon.MXNetError, OSError, ValueError, ImportError) if run is _convert else () as error:
+    except (mxgluon.MXNetError, OSError, ValueError, ImportError) as error:
+        if run is not _convert:
+            raise
         parser.exit(1, f"error: {error}\n")
 
 

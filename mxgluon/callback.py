@@ -42,7 +42,7 @@ def module_checkpoint(
 
 
 def log_train_metric(period: int, auto_reset: bool = False) -> Callable[[BatchEndParam], None]:
-    """A `batch_end_callback` that logs the scores every `period` batches; with `auto_reset`, of those alone."""
+    """A callback that logs the scores every `period` batches; with `auto_reset`, of those alone."""
 
     def after_batch(param: BatchEndParam) -> None:
         if param.nbatch % period == 0 and param.eval_metric is not None:
@@ -55,7 +55,7 @@ def log_train_metric(period: int, auto_reset: bool = False) -> Callable[[BatchEn
 
 
 class Speedometer:
-    """Logs the samples per second and the scores every `frequent` batches; with `auto_reset`, of those alone."""
+    """Logs the speed and the scores every `frequent` batches; with `auto_reset`, of those alone."""
 
     def __init__(self, batch_size: int, frequent: int = 50, auto_reset: bool = True) -> None:
         self.batch_size, self.frequent, self.auto_reset = batch_size, frequent, auto_reset

@@ -18,9 +18,8 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
+from ._core.absent import missing_name, refuse_import
 from .context import Context
-
-from ._core.absent import refuse_import
 
 __all__ = ["install"]
 
@@ -37,6 +36,8 @@ class _Package(ModuleType):
     def __getattr__(self, name: str) -> Any:
         if name == "__all__":
             return [name for name in dir(self) if not name.startswith("_")]
+        if not hasattr(sys.modules[_OURS], name):
+            raise missing_name(_OURS, name)
         return getattr(sys.modules[_OURS], name)
 
     def __setattr__(self, name: str, value: Any) -> None:

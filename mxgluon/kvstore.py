@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from . import autograd, ndarray
+from . import autograd
 from . import optimizer as optimizers
-from ._core.engine import Array
+from ._core.engine import REGISTRY, Array
 from ._core.errors import MXNetError, ShapeError
 from ._core.formats.atomic import Path, atomic_write
 
@@ -78,7 +78,7 @@ class KVStore:
         """Sums each key's values. The sum replaces what is stored, or with an optimizer is its gradient."""
         with autograd.pause():
             for one, stored, arrays in self._entries(key, value):
-                total = ndarray.add_n(*(x.as_in_context(stored.context).as_nd_ndarray() for x in arrays))
+                total = REGISTRY["add_n"](*(x.as_in_context(stored.context).as_nd_ndarray() for x in arrays))
                 if self._updater is None:
                     total.copyto(stored)
                 else:
@@ -131,7 +131,7 @@ def create(name: str = "local") -> KVStore:
         raise TypeError(f"expected the name of a kind of store, but got {name!r}")
     if name.lower().startswith(("dist", "horovod", "byteps")):
         raise NotImplementedError(
-            f'mxgluon has no distributed store such as {name!r}, only "local" and "device"; see docs/migration.md'
+            f"mxgluon has no distributed store such as {name!r}, only local ones; see docs/migration.md"
         )
     if name.lower() not in _KINDS:
         raise MXNetError(f"expected one of the stores {', '.join(_KINDS)}, but got {name!r}")

@@ -21,7 +21,7 @@ def test_info_reports_what_the_process_really_uses():
     assert rows["CUDA"] == features.cuda
 
 
-@pytest.mark.parametrize("arguments", [[], ["dance"]])
+@pytest.mark.parametrize("arguments", [[], ["dance"], ["run"], ["run", "nowhere.py"]])
 def test_a_missing_or_unknown_command_shows_the_usage(arguments, capsys):
     with pytest.raises(SystemExit) as stopped:
         main(arguments)
@@ -40,3 +40,18 @@ def test_convert_writes_a_model_with_a_free_batch_size(tmp_path, capsys):
     with pytest.raises(SystemExit):
         main(["convert", *files, "--input", "image:N,3", "-o", path])
     assert "its inputs are data" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("command", [["folder/train.py"], ["-m", "folder.train"]])
+def test_run_gives_a_script_mxnet_its_arguments_and_its_exit_status(tmp_path, command):
+    (tmp_path / "folder").mkdir()
+    (tmp_path / ("." if "-m" in command else "folder") / "beside.py").write_text("SIZE = 3")
+    (tmp_path / "folder" / "train.py").write_text(
+        "import sys, beside, mxnet as mx\n"
+        "print(__name__, *sys.argv[1:], mx.nd.ones(beside.SIZE).sum().asscalar())\n"
+        "sys.exit(7)"
+    )
+    environment = {**os.environ, "PYTHONPATH": os.path.dirname(mx.__path__[0])}
+    line = [sys.executable, "-m", "mxgluon", "run", *command, "--help", "-m", "x"]
+    done = subprocess.run(line, cwd=tmp_path, env=environment, capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (7, "__main__ --help -m x 3.0\n"), done.stderr

@@ -23,9 +23,9 @@ def _message(name: str) -> str:
 def _reader() -> FrameType:
     """The frame that asked a module for an attribute."""
     frame = sys._getframe()
-    while frame.f_back and (frame.f_globals is globals() or frame.f_code.co_name == "__getattr__"):
+    while frame.f_back and frame.f_code.co_name != "__getattr__":
         frame = frame.f_back
-    return frame
+    return frame.f_back or frame
 
 
 def missing_name(module: str, name: str) -> Exception:
@@ -42,7 +42,7 @@ def missing_name(module: str, name: str) -> Exception:
 
 
 def refuse_import(name: str) -> None:
-    """For a finder that lacks the module: raises in an import, and lets `importlib.util.find_spec` say None."""
+    """For a finder that lacks the module. It raises, unless `importlib.util.find_spec` is only asking."""
     asker = sys._getframe(3)  # past the finder, and the import system's loop over finders
     if asker.f_globals is not vars(importlib.util):
         raise ModuleNotFoundError(_message(name), name=name)
@@ -58,8 +58,11 @@ def submodule(module: str, name: str) -> Any:
 
 class _Loader(SourceFileLoader):
     def create_module(self, spec: ModuleSpec) -> ModuleType:
+        def __getattr__(name: str) -> Any:
+            return submodule(spec.name, name)
+
         module = ModuleType(spec.name)
-        vars(module)["__getattr__"] = lambda name: submodule(spec.name, name)
+        vars(module)["__getattr__"] = __getattr__
         return module
 
 

@@ -200,5 +200,5 @@ _REVISED: dict[type, type] = {
 
 
 def create(metric: Any, *args: Any, **kwargs: Any) -> EvalMetric:
-    """A metric from its name or configuration, from a function of a label and a prediction, or from a list."""
+    """A metric from its name or configuration, a function of a label and a prediction, or a list."""
     return create_revised(_REVISED, metric, args, kwargs)

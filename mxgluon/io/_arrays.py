@@ -11,7 +11,7 @@ from typing import Any
 import numpy
 
 from .. import ndarray
-from .._core.engine import Array
+from .._core.engine import REGISTRY, Array
 from ._base import DataBatch, DataDesc, MXDataIter, WholeBatchIter
 
 
@@ -33,9 +33,13 @@ def _named(source: Any, default_name: str) -> list[tuple[str, Any]]:
     return items
 
 
+def _is_ours(source: Any) -> bool:
+    return isinstance(source, Array)
+
+
 def _rows(source: Any, positions: numpy.ndarray) -> Any:
-    if isinstance(source, Array):
-        return ndarray.take(source.as_nd_ndarray(), ndarray.array(positions, source.context, "int64"))
+    if _is_ours(source):
+        return REGISTRY["take"](source.as_nd_ndarray(), ndarray.array(positions, source.context, "int64"))
     # A data set on disk, such as h5py's, wants its indices distinct and in order.
     distinct, inverse = numpy.unique(positions, return_inverse=True)
     return ndarray.array(numpy.asarray(source[distinct])[inverse], dtype="float32")
@@ -81,7 +85,7 @@ class NDArrayIter(WholeBatchIter):
             DataDesc(
                 name,
                 (self.batch_size, *x.shape[1:]),
-                x.dtype if isinstance(x, Array) else numpy.float32,
+                x.dtype if _is_ours(x) else numpy.float32,
                 layout,
             )
             for name, x in arrays
@@ -121,7 +125,8 @@ class NDArrayIter(WholeBatchIter):
         return DataBatch(data, label, pad)
 
 
-def _read_csv(path: str | os.PathLike[str], shape: Sequence[int], dtype: Any) -> Any:
+def _read_csv(path: str | os.PathLike[str], shape: Any, dtype: Any) -> Any:
+    shape = numpy.atleast_1d(shape).tolist()
     files = sorted(Path(path).iterdir()) if Path(path).is_dir() else [Path(path)]
     kind = numpy.dtype(dtype)
     table = numpy.concatenate([numpy.loadtxt(file, kind, delimiter=",", ndmin=2) for file in files])
@@ -153,12 +158,12 @@ class CSVIter(MXDataIter):
         ctx: Any = None,
     ) -> None:
         super().__init__(batch_size)
-        data_shape, label_shape = (numpy.atleast_1d(x).tolist() for x in (data_shape, label_shape))
-        data = _read_csv(data_csv, data_shape, dtype or "float32")  # type: ignore[arg-type]
+        data = _read_csv(data_csv, data_shape, dtype or "float32")
         if label_csv is None:
             label = ndarray.zeros((len(data), 1), dtype=data.dtype)
         else:
-            label = _read_csv(label_csv, label_shape, data.dtype)  # type: ignore[arg-type]
+            label = _read_csv(label_csv, label_shape, data.dtype)
+        label = label.reshape(-1) if label.size == len(label) else label
         self._rows = NDArrayIter({data_name: data}, {label_name: label}, batch_size)
         self.provide_data, self.provide_label = self._rows.provide_data, self._rows.provide_label
         self._round_batch, self._taken_early = round_batch, 0

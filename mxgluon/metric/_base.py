@@ -160,7 +160,7 @@ def create_revised(revised: Mapping[type, type], metric: Any, args: Any, kwargs:
 
 
 def create(metric: Any, *args: Any, **kwargs: Any) -> EvalMetric:
-    """A metric from its name or configuration, from a function of a label and a prediction, or from a list."""
+    """A metric from its name or configuration, a function of a label and a prediction, or a list."""
     return create_revised({}, metric, args, kwargs)
 
 
@@ -185,6 +185,8 @@ class Mean(EvalMetric):
 class Pooled(EvalMetric):
     """A metric that is no mean: its `_score` is a function of `_statistics` that add up over batches."""
 
+    _local: Any
+    _global: Any
     _by_batch = False  # Whether the scores of the batches are averaged instead.
 
     def __init__(
@@ -221,8 +223,7 @@ class Pooled(EvalMetric):
     def reset(self) -> None:
         """Forgets all batches."""
         super().reset()
-        self._local: Any = None
-        self._global: Any = None
+        self._local = self._global = None
 
     def reset_local(self) -> None:
         """Forgets all batches for `get`, but not for `get_global`."""

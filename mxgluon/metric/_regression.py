@@ -14,7 +14,8 @@ Host = numpy.ndarray
 
 def errors(label: Host, pred: Host) -> Host:
     """The differences, a row for each sample. A vector counts as a column."""
-    label, pred = check_label_shapes(*(x.reshape(-1, 1) if x.ndim < 2 else x for x in (label, pred)))
+    label, pred = (x.reshape(-1, 1) if x.ndim < 2 else x for x in (label, pred))
+    check_label_shapes(label, pred)
     difference = label.astype(float) - pred
     return difference.reshape(len(difference), math.prod(difference.shape[1:]))
 
@@ -80,7 +81,8 @@ class MeanCosineSimilarity(Mean):
         super().__init__(name, output_names, label_names, eps=eps)
 
     def _measure(self, label: Host, pred: Host) -> tuple[Any, int]:
-        a, b = check_label_shapes(*numpy.atleast_2d(label.astype(float), pred.astype(float)), shape=True)
+        a, b = numpy.atleast_2d(label.astype(float), pred.astype(float))
+        check_label_shapes(a, b, shape=True)
         lengths = numpy.linalg.norm(a, axis=-1) * numpy.linalg.norm(b, axis=-1)
         return ((a * b).sum(-1) / numpy.maximum(lengths, self.eps)).sum(), lengths.size
 

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy
 
-from .. import metric, ndarray
-from .._core.engine import Array
+from .. import metric
+from .._core.engine import REGISTRY, Array
 from .._core.errors import MXNetError
 from .._core.formats.atomic import Path
 from ..initializer import Uniform
@@ -131,7 +131,7 @@ class BaseModule:
         batches = [outputs for outputs, _, _ in self.iter_predict(eval_data, num_batch, reset)]
         if not merge_batches:
             return batches
-        merged = [ndarray.concat(*parts, dim=0) for parts in zip(*batches)]
+        merged = [REGISTRY["Concat"](*parts, dim=0) for parts in zip(*batches)]
         return merged[0] if len(merged) == 1 and not always_output_list else merged
 
     def fit(

@@ -7,9 +7,9 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from .. import autograd, model, ndarray
+from .. import autograd, model
 from .. import optimizer as optimizers
-from .._core.engine import Array, Context
+from .._core.engine import REGISTRY, Array, Context
 from .._core.errors import MXNetError, ShapeError
 from .._core.formats.atomic import Path
 from ..context import cpu
@@ -166,7 +166,7 @@ class Module(BaseModule):
             if shared_module.optimizer_initialized:
                 self.borrow_optimizer(shared_module)
         elif self._loaded is not None:
-            self._fill(None, *self._loaded, allow_missing=True)
+            self._fill(None, *self.get_params(), allow_missing=True)
         self._loaded = None
 
     def _new_parameter(self, name: str, shape: Any, dtype: Any) -> Parameter:
@@ -177,9 +177,11 @@ class Module(BaseModule):
     def _rebind(self, data: list[DataDesc], labels: list[DataDesc]) -> None:
         inputs = self._inputs(data, labels)
         key = tuple((x.name, tuple(x.shape), x.dtype, x.layout) for x in inputs)
-        self._replicas = self._by_shapes[key] = self._by_shapes.pop(key, None) or Replicas(
-            self._symbol, self._context, self._loads, inputs, self._parameters, self._requests
-        )
+        if key not in self._by_shapes:
+            self._by_shapes[key] = Replicas(
+                self._symbol, self._context, self._loads, inputs, self._parameters, self._requests
+            )
+        self._replicas = self._by_shapes[key] = self._by_shapes.pop(key)  # The newest is last.
         if len(self._by_shapes) > _SHAPES_KEPT:
             del self._by_shapes[next(iter(self._by_shapes))]
         self._data_shapes, self._label_shapes = data, labels
@@ -391,7 +393,7 @@ class Module(BaseModule):
         """
         if pre_sliced and labels:
             labels = [
-                ndarray.concat(*(x.as_in_context(cpu()) for x in parts), dim=0) for parts in zip(*labels)
+                REGISTRY["Concat"](*(x.as_in_context(cpu()) for x in parts), dim=0) for parts in zip(*labels)
             ]
         names = [x.name for x in self._label_shapes] or self.label_names
         eval_metric.update_dict(

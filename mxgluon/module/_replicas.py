@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from .. import ndarray
-from .._core.engine import Context
+from .._core.engine import REGISTRY, Context
 from .._core.errors import ShapeError
 from ..gluon import Parameter
 from ..io import DataDesc
@@ -62,11 +62,11 @@ class Replicas:
                 arrays[name] = parameter.data(context) if parameter else ndarray.zeros(shape, context, dtype)
                 if arrays[name].shape != shape:
                     raise ShapeError(
-                        f"{dict(inputs)} would change the shape of {name} from {arrays[name].shape} to {shape}"
+                        f"{dict(inputs)} would reshape {name} from {arrays[name].shape} to {shape}"
                     )
                 if requests.get(name, "null") != "null":
                     gradients[name] = (
-                        parameter.grad(context) if parameter else ndarray.zeros_like(arrays[name])
+                        parameter.grad(context) if parameter else ndarray.zeros(shape, context, dtype)
                     )
             self.executors.append(symbol.bind(context, arrays, gradients, requests, arrays))
         self.output_axes = [DataDesc.get_batch_axis(y.attr("__layout__")) for y in symbol]
@@ -99,7 +99,7 @@ def _gathered(by_device: Sequence[Sequence[Any]], axes: Sequence[int], merge: bo
     if not merge:
         return [list(parts) for parts in zip(*by_device)]
     return [
-        ndarray.concat(first, *(x.as_in_context(first.context) for x in rest), dim=axis)
+        REGISTRY["Concat"](first, *(x.as_in_context(first.context) for x in rest), dim=axis)
         if rest and axis >= 0 and first is not None
         else first
         for axis, first, *rest in zip(axes, *by_device)

@@ -40,7 +40,7 @@ def _expect(what: str, given: Any, kind: type) -> Any:
     return given
 
 
-def _completed(given: Any, defaults: dict[Any, EventHandler | None]) -> list[Any]:
+def _completed(given: Any, defaults: dict[Any, Any]) -> list[Any]:
     """The given handlers and each default for which none stands in, in the order in which they are called."""
     handlers = listed(given, EventHandler)
     handlers += [x for kind, x in defaults.items() if x and not any(isinstance(h, kind) for h in handlers)]

@@ -90,7 +90,7 @@ class GradientUpdateHandler(BatchEnd):
 
 
 class MetricHandler(EpochBegin, BatchEnd):
-    """Resets `metrics` before each epoch and updates them after each batch: a `metric.Loss` with the losses."""
+    """Resets `metrics` for each epoch and updates them after each batch: a `metric.Loss` from the loss."""
 
     def __init__(self, metrics: Any, priority: float = -1000) -> None:
         self.metrics, self.priority = single_metrics(metrics), priority
@@ -143,7 +143,7 @@ class ValidationHandler(TrainBegin, BatchEnd, EpochEnd):
 
 
 class LoggingHandler(TrainBegin, TrainEnd, EpochBegin, EpochEnd, BatchBegin, BatchEnd):
-    """Logs times and `metrics` to the estimator's logger after each epoch, and every `log_interval` batches."""
+    """Logs times and `metrics` after each epoch, and every `log_interval` batches."""
 
     def __init__(
         self, log_interval: int | str = "epoch", metrics: Any = None, priority: float = math.inf
