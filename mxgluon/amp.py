@@ -10,8 +10,8 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
-from . import autograd, ndarray
-from ._core.engine import CachedFunction
+from . import autograd
+from ._core.engine import REGISTRY, CachedFunction
 from ._core.errors import MXNetError
 from ._core.graph import DType
 
@@ -32,7 +32,7 @@ class LossScaler:
     def has_overflow(self, params: Any) -> bool:
         """Whether a gradient is not finite, in which case the step must be skipped. Adjusts the scale."""
         gradients = [x.list_grad()[0] for x in params if x.grad_req != "null"]
-        overflow = bool(gradients) and not ndarray.multi_all_finite(*gradients, num_arrays=len(gradients))
+        overflow = bool(gradients) and not REGISTRY["multi_all_finite"](*gradients, num_arrays=len(gradients))
         self._good_steps = 0 if overflow else self._good_steps + 1
         if overflow:
             self.loss_scale /= 2

@@ -25,9 +25,9 @@ def test_a_copy_task_trains_and_translates(mx, tmp_path, monkeypatch):
     run(
         sockeye.train,
         "-s train -t train -vs test -vt test -o model --use-cpu --num-layers 1 --transformer-model-size 32 "
-        "--num-embed 32 --transformer-attention-heads 2 --transformer-feed-forward-num-hidden 64 --batch-size 32 "
+        "--num-embed 32 --transformer-attention-heads 2 --transformer-feed-forward-num-hidden 64 "
         "--batch-type sentence --max-updates 400 --checkpoint-interval 400 --initial-learning-rate 0.005 "
-        "--decode-and-evaluate 0 --max-seq-len 6 --no-bucketing --quiet",
+        "--batch-size 32 --decode-and-evaluate 0 --max-seq-len 6 --no-bucketing --quiet",
     )
     run(sockeye.translate, "-m model -i test -o translated --use-cpu --beam-size 2 --quiet")
     translated = (tmp_path / "translated").read_text().splitlines()

@@ -187,4 +187,4 @@ def test_a_dropped_block_frees_what_its_traces_read():
 
 def test_an_object_that_holds_arrays_is_refused_as_a_result():
     with pytest.raises(mx.MXNetError, match="but got a SimpleNamespace"):
-        CachedFunction(lambda x: types.SimpleNamespace(y=x + 1))(mx.nd.ones(2))
+        mx._core.engine.CachedFunction(lambda x: types.SimpleNamespace(y=x + 1))(mx.nd.ones(2))
