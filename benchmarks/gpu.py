@@ -29,7 +29,7 @@ class Worker:
     def __init__(self, engine: str, case: tuple[str, str], folder: Path, stack: ExitStack) -> None:
         self.outputs = folder / f"{'-'.join(case)}-{engine}.npy"
         self.samples: list[float] = []
-        self.failure = ""
+        self.failed, self.agrees = False, True
         self._log = stack.enter_context(tempfile.TemporaryFile("w+", errors="replace"))
         command = [sys.executable, "-m", "benchmarks.gpu_worker", engine, *case, folder]
         environment = {"TORCHINDUCTOR_COMPILE_THREADS": "4", "OMP_NUM_THREADS": "1", **os.environ}
@@ -42,17 +42,16 @@ class Worker:
             return json.loads(line)
         self._log.seek(0)
         print(self._log.read()[-3000:])
-        self.failure = "failed"
+        self.failed = True
         return {}
 
     def burst(self, seconds: float) -> None:
-        if not self.failure:
+        if not self.failed:
             self._process.stdin.write(f"{seconds}\n".encode())
             self.samples += self.receive().get("samples", [])
 
     def check(self, reference: Worker, precision: str) -> None:
-        """Keeps an engine that computes something else out of the race."""
-        if self.failure or reference.failure:
+        if self.failed or reference.failed:
             return
         got, want = np.load(self.outputs), np.load(reference.outputs)
         errors = [np.abs(got[0] - want[0]).max() / np.abs(want[0]).max()]
@@ -61,12 +60,15 @@ class Worker:
             errors.append(np.linalg.norm(got[-1] - got[0] - change) / np.linalg.norm(change))
         print(f"{self.outputs.stem} differs by", ", ".join(f"{error:.1e}" for error in errors))
         if not all(error <= allowed for error, allowed in zip(errors, TOLERANCES[precision])):
-            self.failure = "disagrees"
+            self.agrees = False
 
 
 def row(case: tuple[str, str], workers: dict[str, Worker]) -> str:
-    times = {name: statistics.median(w.samples) * 1e3 for name, w in workers.items() if not w.failure}
-    cells = [f"{times[name]:.3g}" if name in times else workers[name].failure for name in workers]
+    times = {name: statistics.median(w.samples) * 1e3 for name, w in workers.items() if not w.failed}
+    cells = [
+        "failed" if w.failed else f"{times[name]:.3g}" + ("" if w.agrees else ", but disagrees")
+        for name, w in workers.items()
+    ]
     for peer in list(workers)[1:]:
         cells.append(f"{times[peer] / times['mxgluon']:.2f}×" if {peer, "mxgluon"} <= set(times) else "")
     return f"| {' | '.join([*case, *cells])} |"
@@ -100,7 +102,7 @@ def main() -> int:
     print("| workload | precision | mxgluon | eager | compiled | against eager | against compiled |")
     print("|---|---|---|---|---|---|---|")
     print("\n".join(row(case, workers) for case, workers in races.items()))
-    return any(worker.failure for worker in everyone)
+    return any(worker.failed or not worker.agrees for worker in everyone)
 
 
 if __name__ == "__main__":

@@ -222,9 +222,8 @@ bool is_allowed(const Gpu& gpu, const Descriptor& engine, DType dtype) {
     return engine.notes(CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE, note);
   };
   // An engine that compiles its kernel takes about a second to try.
-  static const bool jit = getenv("X_JIT");
-  const bool compiles = !jit && engine.notes(CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE, CUDNN_TYPE_BEHAVIOR_NOTE,
-                                             CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION);
+  const bool compiles = engine.notes(CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE, CUDNN_TYPE_BEHAVIOR_NOTE,
+                                     CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION);
   return !compiles && !has(CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS) &&
          !has(CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION) &&
          !(dtype == DType::f32 && !gpu.settings.tf32 && has(CUDNN_NUMERICAL_NOTE_TENSOR_CORE)) &&

@@ -124,9 +124,7 @@ void Launch::enqueue(const KernelArgs& args, Stream stream) const {
   // See `await_inputs` in machine.cuh.
   CUlaunchAttribute early{CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, {1}};
   const auto blocks = static_cast<unsigned>(grid.blocks), splits = static_cast<unsigned>(grid.splits);
-  static const bool pdl = !getenv("X_NO_PDL");
-  const CUlaunchConfig config{blocks, splits, 1,      kThreads, 1,
-                              1,      0,      stream, &early,   pdl && gpu_.architecture >= 90};
+  const CUlaunchConfig config{blocks, splits, 1, kThreads, 1, 1, 0, stream, &early, gpu_.architecture >= 90};
   void* parameters[] = {words.data()};
   for (int64_t pass = 0; pass < passes_; ++pass) {
     words[kPass] = pass;

@@ -197,18 +197,7 @@ class Chooser {
         cu.cuEventElapsedTime(&milliseconds, start, stop);
         time = std::min(time, milliseconds);
       }
-      if (getenv("X_LOG"))
-        fprintf(stderr, "  %s: %.1f us\n", kernel->implementation.c_str(), time * 1000 / repeats);
       if (time < best_time) best = &candidate, best_time = time;
-    }
-    if (getenv("X_LOG")) {
-      fprintf(stderr, "BEST %s", spec_.name.c_str());
-      for (auto& o : operands_) {
-        fprintf(stderr, " ");
-        for (auto n : o.shape) fprintf(stderr, "%ldx", n);
-      }
-      fprintf(stderr, " %s: %s %.1f us\n", spec_.text("activation").c_str(),
-              build(*best)->implementation.c_str(), best_time * 1000 / repeats);
     }
     return *best;
   }

@@ -59,8 +59,7 @@ class Dependencies {
     Step step{std::move(accesses), {}, {}};
     std::vector<void*> awaited;
     for (size_t i = steps_.size(); i-- > 0;) {
-      static const bool chain = getenv("X_CHAIN");
-      if (step.ancestors[i] || !(chain || conflict(step.accesses, steps_[i].accesses))) continue;
+      if (step.ancestors[i] || !conflict(step.accesses, steps_[i].accesses)) continue;
       (step.ancestors |= steps_[i].ancestors).set(i);
       merge(awaited, steps_[i].ends);
     }

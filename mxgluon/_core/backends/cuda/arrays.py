@@ -103,13 +103,14 @@ def _argsort(lowering: Lowering, node: Node) -> Operand:
 def _cumsum(lowering: Lowering, node: Node) -> Operand:
     x, axis, y = node.inputs[0], node.attrs["axis"], lowering.new(*node.outputs[0].type)
     outer, length, inner = shape = around(x.shape, axis)
-    along = axis == x.ndim - 1
+    along, total = axis == x.ndim - 1, "double" if x.dtype.is_float else "u64"
     k = Source("cumsum", {"x": lowering.shaped(x, shape)}, {"y": as_shape(y, shape)})
     body = f"""const Team team(a.schedule, {int(along)});
         {k.unravel("team.line", ["slab", "column"], (outer, inner))}
-        const i64 inner = {k.size(inner)}, length = team.line < {k.size(outer * inner)} ? {k.size(length)} : 0;
+        const i64 inner = {k.size(inner)};
+        const i64 length = team.line < {k.size(outer * inner)} ? {k.size(length)} : 0;
         const i64 line = slab * length * inner + column;
-        running_sum<{"double" if x.dtype.is_float else "u64"}>(team, a.x + line, a.y + line, length, inner);"""
+        running_sum<{total}>(team, a.x + line, a.y + line, length, inner);"""
     k.emit(lowering, body, "rows" if along else "columns", [outer * inner, length], reuses=[(0, 0)])
     return y
 

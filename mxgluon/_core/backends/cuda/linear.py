@@ -163,8 +163,9 @@ def _data_gradient(k: Source, attrs: dict[str, Any]) -> _Product:
     left = k.unravel("i", ["image", *_names("i", x)], (x[0], *x[2:]))
     left += k.unravel("k", [*_names("r", w), "channel"], (*w[2:], filters))
     for i, size in enumerate(g.shape[2:]):
-        left += f"""i64 o{i} = i{i} + {k.size(attrs["pads_begin"][i])} - r{i} * {k.size(attrs["dilations"][i])};
-            if (o{i} < 0 || {k.divisor(attrs["strides"][i])}.take(o{i}) || o{i} >= {k.size(size)}) return nullptr;"""
+        pad, dilation, stride = (attrs[key][i] for key in ("pads_begin", "dilations", "strides"))
+        left += f"""i64 o{i} = i{i} + {k.size(pad)} - r{i} * {k.size(dilation)};
+            if (o{i} < 0 || {k.divisor(stride)}.take(o{i}) || o{i} >= {k.size(size)}) return nullptr;"""
     left += f"channel += batch * {k.size(filters)}; return a.x + {pixel_offset(k, g, 'o')};"
     right = f"""{k.unravel("k", ["tap", "filter"], (taps, filters))}
         return a.w + ((batch * {k.size(filters)} + filter) * {k.size(taps)} + tap) * {k.size(w[1])} + i;"""

@@ -37,7 +37,7 @@ def _geometry(k: Source, attrs: dict[str, Any], size: Shape) -> str:
 
 
 def _reach(attrs: dict[str, Any]) -> str:
-    """Declares where the window at `o` starts, the part of it that meets the data, and an average's divisor."""
+    """Declares where the window at `o` starts, its part within the data, and an average's divisor."""
     text, factors = "", []
     for i in range(len(attrs["window"])):
         text += f"""const i64 start{i} = o{i} * stride{i} - pad{i};
@@ -92,7 +92,8 @@ def _pool_grad(lowering: Lowering, node: Node) -> Operand:
     if attrs["kind"] == "max":
         inputs["taps"] = lowering.new(g.shape, int32, order)
         _emit_windows(lowering, attrs, lowering.dense(node.inputs[0], order), inputs["taps"], "tap")
-        visit = f"const auto taps = load<V>(a.taps + at); EACH(v, V) if (taps[v] == {_tap(rank)}) total[v] += g[v];"
+        visit = f"""const auto taps = load<V>(a.taps + at);
+            EACH(v, V) if (taps[v] == {_tap(rank)}) total[v] += g[v];"""
     k = Source("pool_grad", inputs, {"y": y})
     bounds = loops = ""
     for i in range(rank):

@@ -106,7 +106,12 @@ class Source:
             text += f"{{ await_inputs(); run<{width}>(a); }}\n"
         key = hashlib.sha256(text.encode()).hexdigest()[:24]
         lowering.sources[key] = text
-        attrs = {"module": key, "entry": f"mx_{self.name}", "schedule": schedule, "extents": tuple(extents)}
+        attrs: dict[str, Any] = {
+            "module": key,
+            "entry": f"mx_{self.name}",
+            "schedule": schedule,
+            "extents": tuple(extents),
+        }
         attrs.update(sizes=tuple(self._sizes), divisors=tuple(self._divisors), **more)
         if wide:
             aligned = [i for i, name in enumerate((*self.inputs, *self.outputs)) if name in wide.operands]

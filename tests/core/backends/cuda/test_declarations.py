@@ -37,7 +37,8 @@ constexpr bool alike() {
   if constexpr (std::is_pointer_v<Ours> && !std::is_void_v<Target>) {
     return std::is_pointer_v<Theirs> && alike<Target, std::remove_cv_t<std::remove_pointer_t<Theirs>>>();
   } else {
-    return sizeof(Ours) == sizeof(Theirs) && std::is_floating_point_v<Ours> == std::is_floating_point_v<Theirs>;
+    return sizeof(Ours) == sizeof(Theirs) &&
+           std::is_floating_point_v<Ours> == std::is_floating_point_v<Theirs>;
   }
 }
 template <class... Ours, class Status, class... Theirs>

@@ -1,4 +1,4 @@
-"""Sharing memory with CuPy and PyTorch. These need a real GPU."""
+"""What only a real GPU can show: sharing with CuPy and PyTorch, the libraries, and very large arrays."""
 
 import os
 import subprocess
@@ -12,6 +12,7 @@ import torch
 import mxgluon as mx
 from mxgluon import np
 from mxgluon._core.engine import CachedFunction
+from tests.support.on_gpu import assert_agrees, values
 
 
 def slowly_three():
@@ -92,3 +93,22 @@ def test_float32_products_do_not_round_to_tf32_unasked():
     )
     for y in products(x, w):
         numpy.testing.assert_allclose(y.asnumpy(), 1 + 2**-12, rtol=2e-5)
+
+
+def test_positions_beyond_32_bits_are_reached():
+    x = np.ones((2**16 + 2, 2**15), dtype="int8", ctx=mx.gpu())
+    x[-1] = 5
+    assert (x + x[0]).sum().item() == 2 * x.size + 4 * 2**15
+    assert x.T.max(1).min().item() == 5
+
+
+@pytest.mark.parametrize("dtype, tolerance", [("float32", 2e-5), ("float16", 4e-3), ("bfloat16", 3e-2)])
+def test_whichever_convolution_is_fastest_is_right(dtype, tolerance):
+    def layers(x, w, b):
+        attrs = dict(kernel=(3, 3), num_filter=32)
+        y = mx.npx.convolution(x, w, b, stride=(2, 2), pad=(1, 1), **attrs)
+        z = mx.npx.deconvolution(x, w, stride=(2, 2), adj=(1, 1), no_bias=True, **attrs)
+        return y, z, mx.npx.convolution(x, w[:, :8], dilate=(2, 2), num_group=4, no_bias=True, **attrs)
+
+    arrays = (values(*shape, dtype=dtype) for shape in [(8, 32, 30, 28), (32, 32, 3, 3), (32,)])
+    assert_agrees(layers, *arrays, gradients=True, tolerance=tolerance)
