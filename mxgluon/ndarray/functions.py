@@ -139,7 +139,11 @@ def onehot_encode(indices: Any, out: Any) -> Any:
 def _on_numbers_too(name: str, on_numbers: Callable[[Any, Any], Any]) -> Callable[..., Any]:
     on_arrays = REGISTRY[f"broadcast_{name}"]
 
-    def function(lhs: Any, rhs: Any, **common: Any) -> Any:
+    def function(lhs: Any = None, rhs: Any = None, **common: Any) -> Any:
+        if lhs is None or rhs is None:  # MXNet's `sym` calls them `left` and `right`.
+            lhs, rhs = common.pop("left", lhs), common.pop("right", rhs)
+            if lhs is None or rhs is None:
+                raise TypeError(f"{name} needs two operands")
         if isinstance(lhs, Methods) or number(lhs) is None or number(rhs) is None:
             return on_arrays(lhs, rhs, **common)
         result = on_numbers(lhs, rhs)

@@ -21,6 +21,7 @@ from numpy import (
     uint8,
 )
 
+from .._core.engine import REGISTRY as _REGISTRY
 from .._core.ops.namespaces import expose as _expose
 from .._core.ops.namespaces import submodule as _submodule
 from . import functions, random
@@ -29,12 +30,17 @@ from .multiarray import array, asarray, from_dlpack, ndarray
 
 linalg = _submodule(f"{__name__}.linalg", "np.linalg")
 bool = bool_
+# The names that the array API standard, and so MXNet 2.0, has beside NumPy's own.
+_STANDARD = {f"a{name}": f"arc{name}" for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")}
+_STANDARD |= {"bitwise_invert": "invert", "concat": "concatenate", "permute_dims": "transpose"}
+globals().update({new: _REGISTRY[f"_np_{old}"] for new, old in _STANDARD.items()})
+pow = _REGISTRY["_np_power"]
 NAN = NaN = nan
 PINF, NINF, PZERO, NZERO = inf, -inf, 0.0, -0.0
 
 __all__ = [
     name
     for name in dir()
-    if not name.startswith("_") and name not in ("bool", "functions", "methods", "multiarray")
+    if not name.startswith("_") and name not in ("bool", "pow", "functions", "methods", "multiarray")
 ]
 _expose(globals(), "np")

@@ -14,6 +14,7 @@ from .._core.engine import Array, Context, Op, Tracer, dlpack, leaves, map_leave
 from .._core.errors import MXNetError
 from .._core.graph import DType
 from .._core.graph.dtype import float32
+from ..ndarray import interop
 from ..ndarray.ndarray import NDArray, converted, on_host
 from .methods import NumpyMethods
 
@@ -99,3 +100,8 @@ def asarray(
 def from_dlpack(x: Any) -> ndarray:
     """An array on the memory of an object that has `__dlpack__`, or of a DLPack capsule."""
     return dlpack.from_dlpack(ndarray, x)
+
+
+def from_numpy(ndarray: Any, zero_copy: bool = True) -> Any:
+    """An array on the memory of a contiguous NumPy array. Without `zero_copy`, a copy of any."""
+    return interop.from_numpy(ndarray, zero_copy).as_np_ndarray()

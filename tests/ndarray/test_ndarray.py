@@ -161,3 +161,16 @@ X = numpy.ones((2, 3), "float32")
 def test_errors_say_what_was_expected(call, message):
     with pytest.raises(mx.MXNetError, match=message):
         call(nd.array(X))
+
+
+def test_operands_may_be_named_left_and_right():
+    graph = mx.sym.maximum(mx.sym.var("x"), right=2)
+    assert graph.eval(x=nd.minimum(left=nd.arange(5), right=3))[0].tolist() == [2, 2, 2, 3, 3]
+
+
+def test_the_default_context_can_be_read_and_assigned():
+    with mx.cpu(1):
+        assert mx.Context.default_ctx == mx.cpu(1)
+        mx.Context.default_ctx = mx.cpu(2)
+        assert nd.ones(1).context == mx.cpu(2)
+    assert mx.Context.default_ctx == mx.cpu()

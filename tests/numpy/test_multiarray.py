@@ -109,3 +109,40 @@ def test_repr_names_what_is_not_the_default():
 def test_einsum_refuses_subscripts_that_do_not_fit(subscripts):
     with pytest.raises(ValueError, match="einsum"):
         np.einsum(subscripts, np.ones((2, 3)), np.ones((3, 4)))
+
+
+@both_ways
+def test_out_and_what_follows_it_may_be_given_by_position(compiled):
+    def function(x):
+        out = np.zeros_like(x)
+        np.add(x, x, out)
+        return out, np.var(x, 0, None, None, 1, True)
+
+    x = numpy.arange(6, dtype="float32").reshape(2, 3)
+    doubled, variance = compiled(function)(np.array(x))
+    assert_array_equal(doubled.asnumpy(), 2 * x)
+    assert_array_equal(variance.asnumpy(), x.var(0, ddof=1, keepdims=True))
+
+
+def test_a_device_may_be_given_by_position():
+    assert [np.zeros(2, "int32", "C", mx.cpu(i)).device for i in (1, 2)] == [mx.cpu(1), mx.cpu(2)]
+
+
+@both_ways
+def test_the_names_and_keywords_of_version_2_work(compiled):
+    def function(x):
+        ones = np.ones(2)
+        y = mx.npx.batch_norm(x=x, gamma=ones, beta=ones, running_mean=ones, running_var=ones, eps=0)
+        return np.concat([mx.npx.fully_connected(x=y, weight=x, no_bias=True), np.pow(np.permute_dims(x), 2)])
+
+    assert compiled(function)(np.array([[1, 2], [3, 4]])).tolist() == [[5, 11], [11, 25], [1, 9], [4, 16]]
+    with pytest.raises(TypeError, match="twice"):
+        np.var(np.ones(2), ddof=1, correction=1)
+
+
+def test_npx_shares_memory_with_numpy():
+    source = numpy.zeros(2)
+    shared = mx.npx.from_numpy(source)
+    mx.npx.from_dlpack(mx.npx.to_dlpack_for_write(shared))[0] = 3
+    assert isinstance(shared, np.ndarray)
+    assert source.tolist() == [3, 0]

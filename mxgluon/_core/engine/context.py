@@ -18,7 +18,20 @@ class _Scopes(threading.local):
 _scopes = _Scopes()
 
 
-class Context:
+class _WithDefault(type):
+    @property
+    def default_ctx(cls) -> Context:
+        """`current_context()`. Assigning to it changes this thread's default."""
+        return current_context()
+
+    @default_ctx.setter
+    def default_ctx(cls, context: Context) -> None:
+        context = Context(context)
+        del _scopes.stack[-1:]
+        context.__enter__()
+
+
+class Context(metaclass=_WithDefault):
     """Where an array lives: `Context("cpu", 0)`, or `mx.cpu()`.
 
     As a `with` block it sets the thread's default.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, overload
 
 from numpy import ndarray
@@ -15,6 +15,7 @@ from ..errors import DTypeError, MXNetError, ShapeError
 from ..graph import Value, emitting
 from .array import Array, from_numpy
 from .cached import CachedFunction
+from .context import Context
 from .tracer import FLAVOURS, Pending, Tracer, packed_offset
 from .tracing import Tracing, current_tracing, stale_tracer
 from .tree import leaves, map_leaves
@@ -42,19 +43,42 @@ class Op(CachedFunction):
         scalars: Sequence[str] = (),
         sizes: Sequence[str] = (),
         weights: Callable[..., dict[str, Any]] | None = None,
+        synonyms: Mapping[str, str] | None = None,
     ) -> None:
         self.signature = inspect.signature(body)
         super().__init__(self._expand, ints=_int_roles(self.signature, scalars, sizes))
         functools.update_wrapper(self, body)
         self.body, self.name, self.numpy, self.view, self.weights = body, name, numpy, view, weights
         self._options: dict[str, Any] = {"view": view, "scalars": scalars, "sizes": sizes, "weights": weights}
+        self._options["synonyms"] = self._synonyms = synonyms or {}
 
     @functools.cached_property
     def as_numpy(self) -> Op:
         """The same operator, returning NumPy-style arrays whatever it is given."""
         return self if self.numpy else Op(self.body, self.name, numpy=True, **self._options)
 
+    def _as_body_takes(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+        """Resolves synonyms, and NumPy's further positions: `out` or the device, and then the keywords."""
+        named = [(self._synonyms.get(key, key), x) for key, x in kwargs.items()]
+        count = self._numpy_positions
+        if count is not None and len(args) > count:
+            later = ["ctx" if isinstance(args[count], Context) else "out"]
+            later += [key for key, x in self.signature.parameters.items() if x.kind is x.KEYWORD_ONLY]
+            if len(args) <= count + len(later):
+                args, named = args[:count], [*zip(later, args[count:]), *named]
+        if len(keywords := dict(named)) < len(named):
+            raise TypeError(f"{self.name} got an argument twice, among {[key for key, _ in named]}")
+        return args, keywords
+
+    @functools.cached_property
+    def _numpy_positions(self) -> int | None:
+        kinds = [x.kind for x in self.signature.parameters.values()]
+        if not self.name.startswith(("_np_", "_npi_")) or inspect.Parameter.VAR_POSITIONAL in kinds:
+            return None
+        return kinds.count(inspect.Parameter.POSITIONAL_OR_KEYWORD)
+
     def _divert(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        args, kwargs = self._as_body_takes(args, kwargs)
         given = leaves((args, kwargs))
         if any(isinstance(x, Pending) for x in given):
             return self._resolve_and_call(args, kwargs)
@@ -100,6 +124,7 @@ class Op(CachedFunction):
         tracing = current_tracing()
         if tracing is None:
             raise stale_tracer()
+        args, kwargs = self._as_body_takes(args, kwargs)
         origin = tracing.place._replace(op=self.name)
         try:
             with emitting(origin):
@@ -227,6 +252,7 @@ def op(body: Any = None, /, *, name: str | None = None, aliases: Sequence[str] =
     - `sizes`: parameters whose ints, also inside tuples and slices, arrive as `Dim`s, for the same reason.
     - `weights`: a function that takes the body's arguments by keyword, and gives the shapes of the weights
       among them, by parameter name, from the shape of the data.
+    - `synonyms`: other keywords for its parameters, such as `{"x": "data"}`.
     """
 
     def register(body: Callable[..., Any]) -> Op:

@@ -192,7 +192,7 @@ def _npi_around(x: Value, decimals: int = 0) -> Value:
     return p.cast(rounded if decimals else p.round_even(real), x.dtype)
 
 
-@numpy_op
+@numpy_op(synonyms={"x": "data"})
 def _npi_nan_to_num(
     data: Value, copy: bool = True, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None
 ) -> Value:
@@ -261,6 +261,19 @@ def _copy(data: Value) -> Value:
     return data
 
 
+@op
+def _identity_with_attr_like_rhs(lhs: Value, rhs: Value) -> Value:
+    """A copy of `lhs`."""
+    return lhs
+
+
+@op
+def reset_arrays(*data: Value, num_arrays: int | None = None) -> None:
+    """Sets the arrays to zero, in place."""
+    for array in arrays_of(data):
+        p.assign(array, p.zeros_like(array))
+
+
 @numpy_op
 def _np_copy(a: Value) -> Value:
     """A copy."""
@@ -270,7 +283,9 @@ def _np_copy(a: Value) -> Value:
 @op(aliases=["stop_gradient"])
 def BlockGrad(data: Value) -> Value:
     """A copy, through which no gradient flows."""
-    return p.custom_gradient(data, [data], lambda g, x: [p.zeros_like(x)]) if data.dtype.is_float else data
+    return (
+        p.custom_gradient(data, [data], lambda g, x: [p.zeros_like(x)]) if data.dtype is not boolean else data
+    )
 
 
 @op

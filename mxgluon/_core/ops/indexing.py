@@ -66,7 +66,7 @@ def _np_take_along_axis(arr: Value, indices: Value, axis: int | None = -1) -> Va
     return p.gather_along(p.broadcast(arr, p.replaced(shape, axis, arr.shape[axis])), at, axis)
 
 
-@op(sizes=["depth"])
+@op(sizes=["depth"], synonyms={"data": "indices"})
 def one_hot(
     indices: Value, depth: int, on_value: float = 1.0, off_value: float = 0.0, dtype: Any = "float32"
 ) -> Value:
@@ -198,7 +198,7 @@ def diag(data: Value, k: int = 0, axis1: int = 0, axis2: int = 1) -> Value:
     return _np_diagflat.body(data, k) if data.ndim == 1 else _np_diagonal.body(data, k, axis1, axis2)
 
 
-@numpy_op
+@numpy_op(synonyms={"array": "v"})
 def _np_diag(v: Value, k: int = 0) -> Value:
     """The diagonal `k` above the main one; or, from a vector, a matrix with that diagonal."""
     if (v := as_value(v)).ndim not in (1, 2):

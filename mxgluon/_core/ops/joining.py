@@ -8,7 +8,7 @@ from typing import Any
 from .. import primitives as p
 from ..engine import op
 from ..errors import ShapeError
-from ..graph import Size, Value, same
+from ..graph import Size, Value, active_trace, same
 from ..graph.dtype import int64
 from .arguments import arrays_of, as_tuple, as_value, choice, numpy_op, positions, promoted, require, shape_of
 from .reductions import flattened
@@ -17,9 +17,9 @@ from .subscripts import window
 
 
 @op(aliases=["concat", "_rnn_param_concat", "_npi_rnn_param_concat"])
-def Concat(*data: Value, dim: int = 1, num_args: int | None = None) -> Value:
-    """Joins arrays along the axis `dim`."""
-    return p.concat(arrays_of(data), dim)
+def Concat(*data: Value, dim: int | None = 1, num_args: int | None = None) -> Value:
+    """Joins arrays along the axis `dim`; for None, flattened."""
+    return _np_concatenate.body(data, None) if dim is None else p.concat(arrays_of(data), dim)
 
 
 @op(aliases=["_npi_stack"])
@@ -148,7 +148,8 @@ def _split_v2(
     data: Value, indices: Any = (), axis: int = 1, squeeze_axis: bool = False, sections: int = 0
 ) -> Any:
     """Splits an axis into `sections` equal parts, or into parts that start at `indices`, 0 first."""
-    pieces = _pieces(data, axis, sections or as_tuple(indices)[1:], squeeze_axis)
+    even = not active_trace().numpy  # MXNet stores `np.array_split` as this operator too.
+    pieces = _pieces(data, axis, sections or as_tuple(indices)[1:], squeeze_axis, even)
     return pieces if len(pieces) > 1 else pieces[0]
 
 
@@ -219,7 +220,7 @@ def Pad(data: Value, mode: str, pad_width: Any, constant_value: float = 0.0) -> 
     return _padded(data, widths[::2], widths[1::2], mode, constant_value)
 
 
-@numpy_op
+@numpy_op(synonyms={"x": "array"})
 def _npi_pad(
     array: Value,
     pad_width: Any,

@@ -40,7 +40,7 @@ def _dense_weights(data: Any, num_hidden: int, no_bias: bool, flatten: bool, **_
     return _with_bias((num_hidden, units), num_hidden, no_bias)
 
 
-@op(weights=_dense_weights)
+@op(weights=_dense_weights, synonyms={"x": "data"})
 def FullyConnected(
     data: Value,
     weight: Value,

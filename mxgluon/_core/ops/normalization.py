@@ -27,7 +27,11 @@ def _per_channel(*names: str) -> Any:
 _batch_norm_weights = _per_channel("gamma", "beta", "moving_mean", "moving_var")
 
 
-@op(aliases=["BatchNorm_v1", "CuDNNBatchNorm"], weights=_batch_norm_weights)
+@op(
+    aliases=["BatchNorm_v1", "CuDNNBatchNorm"],
+    weights=_batch_norm_weights,
+    synonyms={"x": "data", "running_mean": "moving_mean", "running_var": "moving_var"},
+)
 def BatchNorm(
     data: Value,
     gamma: Value,

@@ -48,7 +48,7 @@ def dot(
     )
 
 
-@op
+@op(synonyms={"a": "lhs", "b": "rhs"})
 def batch_dot(
     lhs: Value, rhs: Value, transpose_a: bool = False, transpose_b: bool = False, forward_stype: Any = None
 ) -> Value:

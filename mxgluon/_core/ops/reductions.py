@@ -112,7 +112,7 @@ def _npi_mean(a: Value, axis: Any = None, dtype: Any = None, *, keepdims: bool =
     return _mean(a := _floating(a, dtype), numpy_axes(axis, a), keepdims)
 
 
-@numpy_op
+@numpy_op(synonyms={"correction": "ddof"})
 def _npi_var(
     a: Value, axis: Any = None, dtype: Any = None, *, ddof: int = 0, keepdims: bool = False
 ) -> Value:
@@ -124,7 +124,7 @@ def _npi_var(
     return p.cast(p.reduce(centred * centred, "sum", axes, keepdims) / (count - ddof), a.dtype)
 
 
-@numpy_op
+@numpy_op(synonyms={"correction": "ddof"})
 def _npi_std(
     a: Value, axis: Any = None, dtype: Any = None, *, ddof: int = 0, keepdims: bool = False
 ) -> Value:
@@ -155,13 +155,13 @@ def _np_average(a: Value, axis: Any = None, weights: Value | None = None, return
     return (average, total) if returned else average
 
 
-@numpy_op(aliases=["_np_sometrue"])
+@numpy_op(aliases=["_np_sometrue"], synonyms={"a": "data"})
 def _np_any(data: Value, axis: Any = None, *, keepdims: bool = False) -> Value:
     """Whether any element along `axis`, by default all, is not zero."""
     return any_of(data := as_value(data), numpy_axes(axis, data), keepdims)
 
 
-@numpy_op(aliases=["_np_alltrue"])
+@numpy_op(aliases=["_np_alltrue"], synonyms={"a": "data"})
 def _np_all(data: Value, axis: Any = None, *, keepdims: bool = False) -> Value:
     """Whether no element along `axis`, by default all, is zero."""
     return all_of(data := as_value(data), numpy_axes(axis, data), keepdims)

@@ -120,7 +120,7 @@ def Flatten(data: Value) -> Value:
     return p.reshape(data, (product(data.shape[:1]), product(data.shape[1:])))
 
 
-@numpy_op
+@numpy_op(synonyms={"x": "a"})
 def _np_ravel(a: Value, order: str = "C") -> Value:
     """The elements as a vector."""
     return _np_reshape.body(a, (as_value(a).size,), order)
@@ -270,7 +270,7 @@ def broadcast_axis(data: Value, axis: Any = (), size: Any = ()) -> Value:
     return _stretched(data, dict(zip(axes, sizes)))
 
 
-@op
+@op(synonyms={"other": "rhs"})
 def broadcast_like(lhs: Value, rhs: Value, lhs_axes: Any = None, rhs_axes: Any = None) -> Value:
     """Repeats `lhs` to the shape of `rhs`, or only `lhs_axes` to the sizes of `rhs_axes`."""
     if lhs_axes is None and rhs_axes is None:

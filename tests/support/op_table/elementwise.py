@@ -93,6 +93,8 @@ CASES = [
         wrt=[0],
     ),
     Case("_copy", [X], reference=lambda x: x),
+    Case("_identity_with_attr_like_rhs", [X, X + 1], reference=lambda a, b: a),
+    Case("reset_arrays", [X, X + 1], reference=lambda a, b: [0 * a, 0 * b], wrt=[], writes=[0, 1]),
     Case("BlockGrad", [X], reference=lambda x: x, gradient=lambda heads, x: [0 * x]),
     Case(
         "_contrib_gradientmultiplier",
