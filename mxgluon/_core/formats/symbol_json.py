@@ -15,6 +15,7 @@ from ..ops.namespaces import find
 from .arrays import FormatError
 from .attributes import parse, spell
 from .mxnet_operators import count_of_inputs, stored_form
+from .respelling import our_name, our_settings
 
 # Annotations that old files hold without their underscores, perhaps after the name of an input.
 BARE_ANNOTATIONS = ("ctx_group", "lr_mult", "wd_mult", "force_mirroring", "mirror_stage", "profiler_scope")
@@ -36,19 +37,20 @@ def annotation_key(key: str) -> str:
 
 
 def _read_call(entry: dict[str, Any], op: Op, inputs: list[Output]) -> NamedNode:
-    op_name, parameters = entry["op"], op.signature.parameters
+    op_name, parameters = our_name(entry["op"]), op.signature.parameters
     # In 0.8, "param" held the settings and "attr" the annotations. Later files mix them.
     annotations = _texts(entry, "attr") if "param" in entry else {}
     settings: dict[str, Any] = {}
     extras = next((key for key, x in parameters.items() if x.kind is x.VAR_KEYWORD), None)
-    for key, text in _texts(entry, *(("param",) if "param" in entry else ("attr", "attrs"))).items():
+    texts = _texts(entry, *(("param",) if "param" in entry else ("attr", "attrs")))
+    for key, text in our_settings(entry["op"], texts).items():
         if key in parameters:
             settings[key] = parse(text, str(parameters[key].annotation), inputs)
         elif key.startswith("__") or key.endswith(BARE_ANNOTATIONS):
             annotations[key] = text
         elif extras:
             settings.setdefault(extras, {})[key] = parse(text, str(parameters[extras].annotation))
-        elif key not in _UNUSED:
+        elif key not in _UNUSED and text != "None":  # 2.0 also writes the settings that were not given.
             raise MXNetError(f"{op_name} has no attribute {key}")
     if in_order := not annotations.pop("__inputs_in_attrs__", None):
         settings.update(place_inputs(op, settings, inputs))
@@ -67,6 +69,8 @@ def _read_graph(graph: dict[str, Any]) -> list[Output]:
 
     def output(reference: Sequence[int]) -> Output:
         position, index = reference[:2]
+        if type(position) is not int or type(index) is not int:
+            raise MXNetError(f"expected whole numbers for a node and its output, but got {reference}")
         if not (0 <= position < len(nodes) and 0 <= index < len(nodes[position].outputs)):
             raise MXNetError(
                 f"it refers to output {index} of node {position}, which is not there or comes later"
@@ -80,7 +84,7 @@ def _read_graph(graph: dict[str, Any]) -> list[Output]:
             if op_name == "null":
                 annotations = _texts(entry, "attr", "attrs")
                 nodes.append(variable(name, {annotation_key(k): v for k, v in annotations.items()}).node)
-            elif op := find(op_name):
+            elif op := find(our_name(op_name)):
                 nodes.append(_read_call(entry, op, inputs))
             else:
                 stored = {key: parse(text) for key, text in _texts(entry, "attrs").items()}
@@ -95,7 +99,7 @@ def _operators(graph: dict[str, Any], depth: int = 0) -> set[str]:
     if depth > _MAX_DEPTH:
         raise MXNetError(f"its subgraphs are nested more than {_MAX_DEPTH} deep")
     nested = (_operators(body, depth + 1) for entry in graph["nodes"] for body in entry.get("subgraphs", ()))
-    return {entry["op"] for entry in graph["nodes"]}.union(*nested)
+    return {our_name(entry["op"]) for entry in graph["nodes"]}.union(*nested)
 
 
 def from_json(text: str | bytes, source: str = "the text") -> list[Output]:

@@ -177,8 +177,9 @@ class _Solver:
                 return
         for key, shape in shapes.items():
             given = node.arguments.get(key)
-            # A label may come in several shapes, so the rule's is only the default.
-            if isinstance(given, Output) and not (key == "label" and _is_whole(self.shapes.get(given))):
+            # These may come in several shapes, so the rule's is only the default.
+            is_default = key == "label" or node.op.name == "GroupNorm"
+            if isinstance(given, Output) and not (is_default and _is_whole(self.shapes.get(given))):
                 self.learn(given, _partial(shape))
             elif isinstance(given, tuple):
                 for x, one in zip(given, shape, strict=False):

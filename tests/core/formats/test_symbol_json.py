@@ -81,3 +81,53 @@ def test_an_index_with_slices_and_arrays_round_trips():
     graph = sym.load_json(sym.var("x")[sym.var("rows"), ..., ::-2].tojson())
     x = numpy.arange(12.0).reshape(3, 4)
     assert graph.eval(x=nd.array(x), rows=nd.array([2, 0]))[0].asnumpy().tolist() == x[[2, 0], ::-2].tolist()
+
+
+X = numpy.arange(1, 13, dtype="float32").reshape(3, 4) / 7
+TYPED_RANGE = {f"{end}_{kind}": "0" for end in ("start", "stop") for kind in ("int", "uint", "double")}
+# Nodes as MXNet writes them in NumPy mode: the operator, its number of inputs, its settings and the result.
+NUMPY_NODES = [
+    ("_npi_mean", 1, {"axis": "[1]", "dtype": "float32", "initial": "None", "keepdims": "0"}, X.mean(1)),
+    ("_npi_norm", 1, {"axis": "None", "flag": "-2", "ord": "2"}, numpy.linalg.norm(X)),
+    ("_npi_norm", 1, {"axis": "None", "flag": "-1", "ord": "1"}, numpy.linalg.norm(X, 1)),
+    ("_npi_norm", 1, {"axis": "[1]", "flag": "1", "ord": "2"}, numpy.linalg.norm(X, axis=1)),
+    (
+        "_npi_pad",
+        1,
+        {"constant_value": "2", "pad_width": "((1, 1), (1, 1))"},
+        numpy.pad(X, 1, constant_values=2),
+    ),
+    ("_npi_around", 1, {"decimal": "1"}, X.round(1)),
+    ("_npi_moveaxis", 1, {"source": "[0]", "destination": "[1]"}, X.T),
+    ("_npi_hsplit", 1, {"axis": "0", "indices": "[0,1]", "sections": "0"}, X[:, :1]),
+    ("_npi_average", 2, {"axis": "[1]", "weighted": "1"}, numpy.average(X, 1, X)),
+    ("_npi_uniform", 2, {"low": "None", "high": "None", "size": "None"}, X),
+    ("_npi_normal", 1, {"loc": "None", "scale": "1e-09", "size": "None"}, X),
+    ("_npi_arange", 0, {"start": "0", "stop": "3", "repeat": "1", "infer_range": "0"}, numpy.arange(3)),
+    ("_npi_identity", 0, {"shape": "[2,2]", "dtype": "float32"}, numpy.eye(2)),
+    ("_npi_linspace", 0, {**TYPED_RANGE, "stop_int": "1", "value_type": "0", "num": "3"}, [0, 0.5, 1]),
+    ("_split_v2", 1, {"axis": "1", "indices": "[]", "sections": "3"}, X[:, :2]),
+    ("sort", 1, {"axis": "-1", "is_ascend_s": "0"}, X[:, ::-1]),
+    ("Concat", 2, {"dim": "None", "num_args": "2"}, numpy.concatenate([X, X], None)),
+]
+
+
+@pytest.mark.parametrize(("op", "count", "attrs", "expected"), NUMPY_NODES)
+def test_nodes_are_read_as_numpy_mode_spells_them(op, count, attrs, expected):
+    text = document(variable("x"), node("_np_copy", 0), node(op, *[1] * count, attrs=attrs))
+    graph = sym.load_json(sym.load_json(text).tojson())
+    block = mx.gluon.SymbolBlock(graph, [sym.var("x")] * bool(count))
+    numpy.testing.assert_allclose(block(*[mx.np.array(X)] * bool(count)).asnumpy(), expected, rtol=1e-5)
+
+
+def test_a_setting_that_we_lack_is_refused_unless_it_is_idle():
+    with pytest.raises(mx.MXNetError, match="no attribute repeat"):
+        sym.load_json(document(node("_npi_arange", attrs={"start": "3", "repeat": "2"})))
+
+
+def test_a_group_norm_may_have_a_gain_for_each_channel():
+    gains = [variable(name, attrs={"__shape__": "(4,)"}) for name in ("gamma", "beta")]
+    graph = sym.load_json(
+        document(variable("x"), *gains, node("GroupNorm", 0, 1, 2, attrs={"num_groups": "2"}))
+    )
+    assert graph.infer_shape_partial()[0][1:] == [(4,), (4,)]
