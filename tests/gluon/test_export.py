@@ -181,3 +181,36 @@ def test_a_deferred_weight_learns_its_shape_through_another_operator(active):
     block.initialize()
     block.hybridize(active)
     assert (block(nd.ones((3, 3, 10, 10))).shape, block.weight.shape) == ((3, 1, 9, 9), (1, 3, 2, 2))
+
+
+def stored_nodes(graph):
+    return [
+        x for node in graph["nodes"] for x in (node, *sum(map(stored_nodes, node.get("subgraphs", ())), []))
+    ]
+
+
+def assigned(F, x):
+    y = x * 2
+    y[1:, ::-2] = x[:-1, :2]
+    y[0, 1:3] = 5
+    return y
+
+
+def doubled_while_small(F, x):
+    return F.contrib.while_loop(lambda y: y.sum() < 90, lambda y: (y, [y * 2]), [x * x], max_iterations=5)[1][
+        0
+    ]
+
+
+@pytest.mark.parametrize("function", [assigned, doubled_while_small])
+def test_writes_and_loops_avoid_what_mxnet_cannot_import(function, tmp_path):
+    net, x = nn.HybridLambda(function), nd.array(floats(3, 4))
+    net.hybridize()
+    expected = net(x).asnumpy()
+    files = net.export(tmp_path / "net")
+    nodes = stored_nodes(json.loads((tmp_path / "net-symbol.json").read_text()))
+    assert not {"_slice_assign", "_cond"} & {node["op"] for node in nodes}
+    assert all(node["attrs"]["lhs_end"] != "0" for node in nodes if node["op"] == "reshape_like")
+    numpy.testing.assert_allclose(
+        gluon.SymbolBlock.imports(files[0], "data", files[1])(x).asnumpy(), expected
+    )

@@ -167,9 +167,12 @@ def _enclose(
     results = [_call("_copy", f"{name}_result{i}", data=inside(x)) for i, x in enumerate(outputs)]
     used = set(walk(results))
     for i, unused in enumerate(x for x in parameters if uses_all and x.node not in used):
-        # This reads only the shape of `unused`, and gives `results[0]` back.
-        ranges = {"lhs_begin": 0, "lhs_end": 0, "rhs_begin": 0, "rhs_end": 0}
-        results[0] = _call("reshape_like", f"{name}_reads{i}", lhs=results[0], rhs=unused, **ranges)
+        # This gives a new first axis the size 1 of `size_array`, and so `results[0]` back.
+        first_axes = {"lhs_begin": 0, "lhs_end": 1, "rhs_begin": 0, "rhs_end": 1}
+        size = _call("size_array", f"{name}_size{i}", data=unused)
+        row = _call("expand_dims", f"{name}_row{i}", data=results[0], axis=0)
+        row = _call("reshape_like", f"{name}_reads{i}", lhs=row, rhs=size, **first_axes)
+        results[0] = _call("squeeze", f"{name}_same{i}", data=row, axis=0)
     return Subgraph(tuple(results), tuple(sources[x] for x in walk(results) if x.op is None))
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from ... import primitives as p
 from ...errors import MXNetError
-from ...graph import Dim, Node, Value, known, next_serial, same
+from ...graph import Dim, Node, Value, emitting, known, next_serial, same
 from ...graph.dtype import boolean, float32, int32
 from ...named import Output, control, variable
 from .sizes import bounds, broadcasted, counting, number, reshaped, stored_dtype
@@ -95,11 +95,21 @@ def _slice(write: Writer, node: Node) -> Output:
 
 
 def _update_slice(write: Writer, node: Node) -> Output:
+    # MXNet's `_slice_assign` has no gradient, and its SymbolBlock refuses a graph with such an operator.
     x, update = node.inputs
-    if not x.ndim:
-        return write.get(update)
-    place = bounds(x.shape, node.attrs["starts"], update.shape, node.attrs["steps"])
-    return write("_slice_assign", write.get(x), write.get(update), **place)
+    if same(update.size, 0):
+        return write.get(x)
+    placed = zip(x.shape, node.attrs["starts"], update.shape, node.attrs["steps"], strict=True)
+    inside = None
+    with emitting(node.origin):
+        for axis, (extent, start, size, step) in enumerate(placed):
+            if step == 1 and same(size, extent):
+                continue
+            offset = (p.iota(extent) - start) * (1 if step > 0 else -1)
+            source = p.minimum(p.maximum(offset / abs(step), 0), size - 1)
+            hit = p.along(p.eq(source * abs(step), offset), axis, x.ndim)
+            update, inside = p.gather(update, source, axis), hit if inside is None else inside & hit
+        return write.get(update if inside is None else p.where(inside, update, x))
 
 
 def _gather(write: Writer, node: Node) -> Output:
@@ -182,6 +192,12 @@ def _random_uniform(write: Writer, node: Node) -> Output:
 
 def _cond(write: Writer, node: Node) -> list[Output]:
     flag, *operands = map(write.get, node.inputs)
+    if write.loops:  # MXNet infers no shapes through `_cond`, and its `_foreach` needs them.
+        branches = (write.body(x, operands) for x in node.attrs["branches"])
+        return [
+            write("where", broadcasted(write, flag, (), y.shape), if_true, if_false)
+            for y, if_true, if_false in zip(node.outputs, *branches, strict=True)
+        ]
     since = next_serial()
     return control.cond(
         write.name_for("cond"), since, flag, *(write.body(x, operands) for x in node.attrs["branches"])
@@ -203,7 +219,7 @@ def _scan(write: Writer, node: Node) -> list[Output]:
     since = next_serial()
     parameters = [variable(f"{name}_step{i}") for i in range(len(sequences) + states)]
     rows, current = parameters[: end - states], parameters[len(sequences) :]
-    results = write.body(body, [*current, *rows, *given[end:]])
+    results = write.body(body, [*current, *rows, *given[end:]], is_loop=True)
     stacked = control.foreach(
         name,
         since,

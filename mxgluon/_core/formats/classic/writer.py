@@ -52,6 +52,7 @@ class Writer:
         self._scope = ""
         self.tables: dict[str, Any] = {}  # NumPy arrays that must be stored beside the parameters
         self.assumes_ranks = False
+        self.loops = 0  # how many enclose what is being written
 
     def observe(self, op: Op, args: Any, kwargs: Any, name: str | None, results: Any) -> Any:
         """Notes a call.
@@ -105,16 +106,18 @@ class Writer:
         self._scope = "output"
         return [self.get(y) for y in outputs]
 
-    def body(self, graph: Graph, inputs: Sequence[Output]) -> list[Output]:
+    def body(self, graph: Graph, inputs: Sequence[Output], is_loop: bool = False) -> list[Output]:
         """Writes the body of a branch or a loop."""
         outer, self._written = (self._written, self._sizes), {}
         self._sizes = dict(self._sizes)
+        self.loops += is_loop
         try:
             for value, output in zip(graph.inputs, inputs, strict=True):
                 self.know(value, output)
             return [self.get(y) for y in graph.outputs]
         finally:
             self._written, self._sizes = outer
+            self.loops -= is_loop
 
     def get(self, value: Value) -> Output:
         if value in self._calls and value not in self._written:
