@@ -144,6 +144,9 @@ def backward(heads: Any, head_grads: Any = None, retain_graph: bool = False, tra
 
     `head_grads` are the gradients of the heads themselves, by default ones. Without `retain_graph` the
     recording is freed. `train_mode` has no effect: operators are differentiated in the mode they ran in.
+
+    An integer variable gets integer gradients, but none through a hybridized loop or branch, or back from
+    floats to integers.
     """
     _native.backward(*_heads(heads, head_grads), bool(retain_graph))
 
@@ -161,15 +164,24 @@ def grad(
     With `create_graph` the gradients are recorded in turn, so that they can be differentiated.
     """
     retain = bool(create_graph if retain_graph is None else retain_graph)
-    gradients = _native.grad(
-        *_heads(heads, head_grads), _arrays(variables, "variables"), retain, bool(create_graph)
-    )
+    variables = _arrays(variables, "variables")
+    gradients = _native.grad(*_heads(heads, head_grads), variables, retain, bool(create_graph))
     for position, gradient in enumerate(gradients):
         if gradient is None:
             raise MXNetError(
                 f"the heads were not recorded from variable {position}; call attach_grad() before record()"
             )
-    return gradients
+    return list(map(_with_history, gradients, variables)) if create_graph else gradients
+
+
+def _with_history(gradient: Any, variable: Any) -> Any:
+    """The gradient of a linear function depends on nothing, but can still be differentiated: to zeros."""
+    if not gradient._requires_grad:
+        gradient = gradient._alias(type(gradient), True)
+        _native.record_function(
+            lambda head: [head._alias(type(variable), True).zeros_like()], [variable], [gradient]
+        )
+    return gradient
 
 
 class Function:

@@ -143,3 +143,31 @@ def test_function_that_gives_too_few_gradients_is_refused():
         y, _ = Forgetful()(variable(), variable())
     with pytest.raises(ValueError, match="1 gradients for 2 inputs"):
         y.backward()
+
+
+@both_ways
+def test_an_integer_variable_gets_gradients(compiled):
+    x = nd.array([1, 2, 3], dtype="int32")
+    x.attach_grad()
+    with autograd.record():
+        y = compiled(lambda x: x * x[::-1] + x**2 + x % 2 + x.topk(k=1, ret_typ="value"))(x)
+    y.backward()
+    assert x.grad.dtype == numpy.int32
+    assert x.grad.tolist() == [6 + 2 + 1, 4 + 4 + 1, 2 + 6 + 1 + 3]
+
+
+def test_integers_made_from_floats_are_not_recorded():
+    x = variable()
+    with autograd.record():
+        positions = x.astype("int32") + 1
+    with pytest.raises(mx.MXNetError, match="cannot differentiate"):
+        positions.backward()
+
+
+def test_the_second_derivative_of_a_linear_function_is_zero():
+    x = variable()
+    x.grad[:] = 7
+    with autograd.record():
+        (slope,) = autograd.grad(x * 3, [x], create_graph=True)
+    slope.backward()
+    assert (slope.tolist(), x.grad.tolist()) == ([3, 3, 3], [0, 0, 0])

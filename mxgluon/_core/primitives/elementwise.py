@@ -8,7 +8,7 @@ from typing import Any
 
 from ..errors import DTypeError
 from ..graph import DType, Type, Value
-from ..graph.dtype import boolean
+from ..graph.dtype import boolean, float64
 from .base import Primitive, broadcast_shapes, common_dtype, primitive
 from .sources import scalar
 
@@ -61,7 +61,9 @@ def _choice(first_wins: Value, g: Value) -> tuple[Value, Value]:
 
 def _pow_gradient(g: Value, y: Value, a: Value, b: Value) -> tuple[Value, Value]:
     # The limits at b = 0 and at a = 0 are finite, though the formulas give 0 * inf there.
-    return g * b * a ** where(eq(b, 0), 1, b - 1), g * y * log(where(eq(a, 0), 1, a))
+    real = a.dtype if a.dtype.is_float else float64
+    by_exponent = cast(g * y, real) * log(cast(where(eq(a, 0), 1, a), real))
+    return g * b * a ** where(eq(b, 0), 1, b - 1), cast(by_exponent, a.dtype)
 
 
 def _trigamma(x: Value) -> Value:
@@ -113,7 +115,9 @@ mul = Elementwise("mul", "numeric", lambda g, y, a, b: (g * b, g * a))
 # Integers truncate towards zero, and division by zero gives zero.
 div = Elementwise("div", "numeric", lambda g, y, a, b: (g / b, -(g / b) * (a / b)))
 # The result has the sign of the divisor.
-mod = Elementwise("mod", "numeric", lambda g, y, a, b: (g, -g * floor(a / b)))
+mod = Elementwise(
+    "mod", "numeric", lambda g, y, a, b: (g, -g * (floor(a / b) if a.dtype.is_float else (a - y) / b))
+)
 power = Elementwise("pow", "numeric", _pow_gradient)
 atan2 = _smooth("atan2", lambda g, y, a, b: (g * b / (a * a + b * b), -g * a / (a * a + b * b)))
 # NaN propagates. On a tie the first operand takes the gradient.

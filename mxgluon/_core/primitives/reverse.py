@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from ..graph import Graph, Node, Phase, Value, emitting, rewrite
+from ..graph.dtype import boolean
 from .indexing import scatter_p
 from .layout import broadcast_p, slice_, update_slice, update_slice_p, zeros_like
 from .reduction import sum_to
@@ -32,11 +33,15 @@ def differentiable(graph: Graph) -> Graph:
 
 
 def varying_values(graph: Graph, sources: Collection[Value]) -> set[Value]:
-    """The values of a `differentiable` graph that gradients pass through on their way to `sources`."""
-    varying = {x for x in sources if x.dtype.is_float}
+    """The values of a `differentiable` graph that gradients pass through on their way to `sources`.
+
+    Integers vary only with integer sources, so that indices computed from floats cost nothing.
+    """
+    varying = {x for x in sources if x.dtype is not boolean}
     for node in graph.nodes:
         if node.op.gradient is not None and not varying.isdisjoint(node.inputs):
-            varying.update(y for y in node.outputs if y.dtype.is_float)
+            integers = any(x.dtype.is_integer and x in varying for x in node.inputs)
+            varying.update(y for y in node.outputs if y.dtype.is_float or (integers and y.dtype.is_integer))
     return varying
 
 
