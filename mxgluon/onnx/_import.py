@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 import os
+import warnings
 from typing import Any
 
 import numpy
 
 from .. import symbol
 from .._core.engine import Array, Context, Op, Tracer, from_numpy
-from .._core.formats.onnx_import import Model, read_model, run_model
+from .._core.errors import ShapeError
+from .._core.formats.onnx_import import Input, Model, UnsupportedError, read_model, run_model
 from ..gluon import HybridBlock, Parameter, ParameterDict
 from ..gluon._export import named_graph
 from ..gluon._parameter import Contexts
 from ..ndarray import NDArray
 from ..symbol._compose import from_outputs
+
+# A symbol is traced on examples. Their dynamic axes must outlast the model's strides and fit its tables.
+_EXAMPLE_SIZES = (64, 224, 8)
 
 
 class ONNXBlock(HybridBlock):
@@ -68,18 +73,31 @@ def import_to_gluon(path: str | os.PathLike[str], ctx: Contexts = None) -> Hybri
     return ONNXBlock(*read_model(path), ctx)
 
 
+def _example(declared: Input, size: int) -> Any:
+    if declared.shape is None:
+        raise UnsupportedError(f"a Symbol needs the rank of the input {declared.name!r}; use import_to_gluon")
+    shape = [n if isinstance(n, int) else size if axis else 2 for axis, n in enumerate(declared.shape)]
+    return numpy.ones(shape, declared.dtype.numpy)
+
+
 def import_model(model_file: str | os.PathLike[str]) -> tuple[symbol.Symbol, dict[str, Any], dict[str, Any]]:
     """The ONNX model in a file, as (sym, arg_params, aux_params). Inputs and weights keep their names."""
     model, weights = read_model(model_file)
     cpu = Context("cpu")
-    examples = []
-    for name, dtype, shape in model.inputs:
-        if shape is None:
-            raise ValueError(f"a Symbol needs the rank of the input {name!r}; import_to_gluon does not")
-        # A batch may be small, but the other axes must outlast the model's strides.
-        sizes = [size if isinstance(size, int) else 64 if axis else 2 for axis, size in enumerate(shape)]
-        examples.append(from_numpy(NDArray, numpy.ones(sizes, dtype.numpy), cpu))
-    outputs, arrays = named_graph(ONNXBlock(model, weights, cpu), (examples, {}), model.body.inputs)
+    block = ONNXBlock(model, weights, cpu)
+    for size in _EXAMPLE_SIZES:
+        examples = [from_numpy(NDArray, _example(x, size), cpu) for x in model.inputs]
+        try:
+            with warnings.catch_warnings():
+                warnings.filterwarnings("error", "the node .* needs")
+                outputs, arrays = named_graph(block, (examples, {}), model.body.inputs)
+            break
+        except ShapeError:
+            if size == _EXAMPLE_SIZES[-1]:
+                raise
+        except UserWarning as warning:
+            reason = str(warning).partition(") ")[2].partition(", so only")[0]
+            raise UnsupportedError(f"as a Symbol, the model {reason}; use import_to_gluon") from None
     graph = from_outputs(outputs)
     arguments, states = (
         {name: from_numpy(NDArray, arrays[name], cpu) for name in names if name in arrays}

@@ -1,8 +1,8 @@
 """Reads ONNX models, and replays them as primitives. Each family of operators has a file of rules."""
 
 from . import control, detection, elementwise, indexing, network, recurrent, reductions, resize, structure
-from .model import Model, UnsupportedError, read_model
+from .model import Input, Model, UnsupportedError, read_model
 from .replay import run_model
 from .rules import OPERATORS
 
-__all__ = ["OPERATORS", "Model", "UnsupportedError", "read_model", "run_model"]
+__all__ = ["OPERATORS", "Input", "Model", "UnsupportedError", "read_model", "run_model"]

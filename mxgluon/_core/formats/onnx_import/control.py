@@ -7,7 +7,7 @@ from typing import Any
 
 from ... import primitives as p
 from ...errors import ShapeError, TracingError
-from ...graph import Size, Value, larger
+from ...graph import Size, Value, larger, smaller
 from ...graph.dtype import boolean, int64
 from ...ops.arguments import require
 from .model import Body
@@ -43,7 +43,9 @@ def _(
         steps = count
         if flag is not None and not (literal(flag) and literal(step(start)[0][1])):
             # The number of steps is a size that depends on data, so a first run counts them.
-            last, _ = p.while_loop(lambda state: state[1], lambda state: (step(state)[0], []), start, count)
+            last, _ = p.while_loop(
+                lambda state: state[1], lambda state: (step(state)[0], []), start, smaller(count, _UNBOUNDED)
+            )
             steps = p.read_size(last[0])
         last, outputs = p.scan(step, start, length=steps)
     except (ShapeError, TracingError):  # Shapes may change from step to step, which only unrolling follows.

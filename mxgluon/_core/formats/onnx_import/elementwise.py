@@ -209,6 +209,14 @@ def _(x: Value, ratio: Any = None, training: Value | None = None, seed: int = 0)
     return [p.where(kept, x * p.cast(1 / (1 - ratio), x.dtype), 0), kept]
 
 
+@rule("Bernoulli")
+def _(x: Value, dtype: int = 0, seed: float = 0) -> Value:
+    # Not through ONNX's definition, which gives 1 with the opposite probability.
+    return p.cast(
+        uniform(x.shape, x.dtype.wide) < p.cast(x, x.dtype.wide), element_type(dtype) if dtype else x.dtype
+    )
+
+
 @rule("RandomUniform")
 def _(shape: Any, dtype: int = 1, low: float = 0.0, high: float = 1.0, seed: float = 0) -> Value:
     return uniform(tuple(shape), element_type(dtype)) * (high - low) + low

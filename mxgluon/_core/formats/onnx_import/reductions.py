@@ -11,7 +11,7 @@ import numpy
 from ... import primitives as p
 from ...engine import REGISTRY
 from ...graph import Value, product
-from ...graph.dtype import boolean, float64, int32, int64
+from ...graph.dtype import float64, int32, int64
 from ...ops.arguments import axes_of
 from .rules import rule
 from .sizes import integers, sizes
@@ -81,6 +81,27 @@ rule("ArgMin")(_position(False))
 def _(x: Value, k: Any, axis: int = -1, largest: int = 1, sorted: int = 1) -> list[Value]:
     best = p.narrow(p.argsort(x, axis, bool(largest)), axis, 0, sizes(k)[0])
     return [p.gather_along(x, best, axis), best]
+
+
+@rule("Unique")
+def _(x: Value, axis: int | None = None, sorted: int = 1) -> list[Value]:
+    x, axis = (p.reshape(x, (x.size,)), 0) if axis is None else (x, p.axis_index(axis, x.ndim))
+    count, items = x.shape[axis], p.move_axis(x, axis, 0)
+    rows, order = p.reshape(items, (count, product(items.shape[1:]))), p.iota(count)
+    for column in reversed(range(rows.shape[1])):
+        keys = p.reshape(p.narrow(rows, 1, column, 1), (count,))
+        order = p.gather(order, p.argsort(p.gather(keys, order), 0))
+    previous = p.gather(order, p.maximum(p.iota(count) - 1, 0))
+    begins = p.reduce(p.ne(p.gather(rows, order), p.gather(rows, previous)), "max", [1]) | p.eq(
+        p.iota(count), 0
+    )
+    first = p.gather(order, p.nonzero(begins))
+    groups = p.scatter(p.zeros_like(order), order, p.cumsum(p.cast(begins, int64), 0) - 1)
+    if not sorted:
+        as_met = p.argsort(first, 0)
+        first, groups = p.gather(first, as_met), p.gather(p.argsort(as_met, 0), groups)
+    counts = p.scatter(p.zeros_like(first), groups, p.full((count,), 1, int64), add=True)
+    return [p.gather(x, first, axis), first, groups, counts]
 
 
 @rule("CumSum")

@@ -72,7 +72,11 @@ def _apply(step: Step, scope: Mapping[str, Any], opset: int) -> Sequence[Any]:
 
 
 def _run(body: Body, inputs: Sequence[Value | None], outer: Mapping[str, Any]) -> list[Value]:
-    scope = {**outer, **{name: tensor(array) for name, array in body.constants.items()}, "": None}
+    scope: dict[str, Any] = {
+        **outer,
+        **{name: tensor(array) for name, array in body.constants.items()},
+        "": None,
+    }
     scope.update(zip(body.inputs, inputs, strict=True))
     for step in body.steps:
         try:

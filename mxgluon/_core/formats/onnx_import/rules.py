@@ -32,7 +32,7 @@ class Rule(NamedTuple):
 # None stands for an operator that is read through ONNX's own definition of it in simpler ones.
 OPERATORS: dict[str, Rule | None] = dict.fromkeys(
     """
-    AffineGrid Attention Bernoulli BlackmanWindow CenterCropPad DynamicQuantizeLinear HammingWindow HannWindow
+    AffineGrid Attention BlackmanWindow CenterCropPad DynamicQuantizeLinear HammingWindow HannWindow
     NegativeLogLikelihoodLoss RotaryEmbedding SoftmaxCrossEntropyLoss
     """.split()
 )

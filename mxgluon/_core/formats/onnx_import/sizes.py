@@ -16,7 +16,7 @@ import numpy
 
 from ... import primitives as p
 from ...errors import BoundsError
-from ...graph import Dim, DType, Expression, Graph, Node, Real, Size, Value, known, larger, smaller
+from ...graph import Dim, DType, Expression, Graph, Node, Real, Size, Value, example, known, larger, smaller
 from ...graph.dtype import boolean, float64, int64
 
 _LARGEST = 1024  # elements: more than any setting has
@@ -95,6 +95,7 @@ _SCALARS: dict[Any, Callable[..., Any]] = {
     p.ne: operator.ne,
     p.lt: operator.lt,
     p.le: operator.le,
+    p.invert: operator.invert,
     p.bit_and: operator.and_,
     p.bit_or: operator.or_,
     p.bit_xor: operator.xor,
@@ -147,6 +148,8 @@ def _evaluate(node: Node, inputs: Sequence[Any]) -> Any:
     dtype = node.outputs[0].dtype
     if node.op in _ARRAYS:
         result = _ARRAYS[node.op](*inputs, **node.attrs)
+    elif node.op is p.invert and dtype is boolean:
+        result = 1 - inputs[0]
     else:
         function = _quotient if node.op is p.div and not dtype.is_float else _SCALARS[node.op]
         result = numpy.frompyfunc(function, len(inputs), 1)(*inputs)
@@ -155,7 +158,7 @@ def _evaluate(node: Node, inputs: Sequence[Any]) -> Any:
 
 def _is_data(x: Value) -> bool:
     follows = x.node is not None and (x.node.op in _ARRAYS or x.node.op in _SCALARS)
-    return not follows or math.prod(getattr(size, "value", size) for size in x.shape) > _LARGEST
+    return not follows or math.prod(map(example, x.shape)) > _LARGEST
 
 
 def foreseen(x: Value) -> list[Any] | None:

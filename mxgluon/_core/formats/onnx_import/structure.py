@@ -10,7 +10,7 @@ import numpy
 
 from ... import primitives as p
 from ...errors import ShapeError
-from ...graph import Size, Value, known, larger, product, same, smaller
+from ...graph import Size, Value, example, known, larger, product, same, smaller
 from ...graph.dtype import float32, int64
 from ...ops.arguments import axes_of, choice, require
 from .rules import element_type, rule
@@ -103,7 +103,7 @@ def _(x: Value, shape: Value, allowzero: int = 0) -> Value:
     open_axes = [i for i, size in enumerate(wanted) if _is_negative(size)]
     if open_axes:
         rest = product(size for i, size in enumerate(wanted) if i not in open_axes)
-        if len(open_axes) > 1 or getattr(rest, "value", rest) == 0:
+        if len(open_axes) > 1 or example(rest) == 0:
             raise ShapeError(f"cannot reshape {x.shape} to {tuple(wanted)}")
         wanted[open_axes[0]] = known(x.size) // rest
     return p.reshape(x, wanted)
@@ -144,6 +144,10 @@ def _bound(position: Size, size: Size, low: int, high: Size) -> Size:
         return high if position > 0 else low
     if _is_negative(position):
         return larger(position + size, low)
+    if (
+        type(known(high)) is int and position <= high
+    ):  # A table cut to an input's length has just that length.
+        return position
     return 0 if same(position, 0) and high is size else smaller(position, high)
 
 
