@@ -26,6 +26,7 @@ Partial = tuple[int | None, ...]
 # MXNet's numbers for the dtypes, in the order of `ALL`.
 DTYPE_FLAGS = dict(zip(ALL, (0, 1, 2, 12, 5, 3, 4, 6, 7), strict=True))
 _FAILURES = (MXNetError, ValueError, TypeError, IndexError, ZeroDivisionError)
+_BROADCASTING = ("broadcast_", "_npi_")
 _EXAMPLE = 5040  # for an unknown size: large, and with many divisors
 # These keep their statistics, scales and shifts in float32 beside half-precision data.
 _WIDE_WEIGHTS = ("BatchNorm", "_contrib_SyncBatchNorm")
@@ -156,13 +157,24 @@ class _Solver:
             return
 
     def _keeps_shape(self, node: NamedNode, rank: int) -> bool:
-        try:
-            probes = tuple(range(2, rank + 2)), tuple(range(rank + 9, 9, -1))
-            return all(
-                self._expand(node, dict.fromkeys(node.inputs, shape))[1][0].shape == shape for shape in probes
-            )
-        except _FAILURES:
+        """Whether the inputs and the result must all have one shape, judged by trying some."""
+        inputs = set(node.inputs)
+
+        def result(shapes: Mapping[Output, Partial]) -> Any:
+            try:
+                return self._expand(node, shapes)[1][0].shape
+            except _FAILURES:
+                return None
+
+        first, second = tuple(range(2, rank + 2)), tuple(range(rank + 9, 9, -1))
+        if any(result(dict.fromkeys(inputs, shape)) != shape for shape in (first, second)):
             return False
+        if len(inputs) == 1 or (node.overloaded and node.op_name.startswith(_BROADCASTING)):
+            return True
+        uneven = (
+            {**dict.fromkeys(inputs, first), x: other} for x in inputs for other in (second, (1,) * rank)
+        )
+        return all(result(shapes) is None for shapes in uneven)
 
     def _weights(self, node: NamedNode) -> None:
         assert node.op is not None and node.op.weights is not None
@@ -235,7 +247,7 @@ class _Solver:
     def backwards(self, node: NamedNode, assume: bool) -> None:
         """With `assume`, also takes the operands of `a + b` to have one shape."""
         inputs = node.inputs
-        broadcasts = len(set(inputs)) > 1 and node.op_name.startswith(("broadcast_", "_npi_"))
+        broadcasts = len(set(inputs)) > 1 and node.op_name.startswith(_BROADCASTING)
         if (broadcasts and not (assume and node.overloaded)) or all(
             _is_whole(self.shapes.get(x)) for x in inputs
         ):
