@@ -20,6 +20,13 @@ from .._core.formats.symbol_json import BARE_ANNOTATIONS, annotation_key
 from .._core.named import Output, apply
 
 _NAMESPACE_PREFIXES = ("_contrib_", "_linalg_", "_image_")
+_METHOD_HINTS = {
+    "SliceChannel": "split",
+    "SwapAxis": "swapaxes",
+    "broadcast_axis": "broadcast_axes",
+    "negative": "_mulscalar",
+    "reverse": "flip",
+}
 
 
 def from_outputs(outputs: Sequence[Output], numpy: bool = False) -> Any:
@@ -48,10 +55,12 @@ def annotations_from(attr: Mapping[str, Any] | None) -> dict[str, str]:
 
 def _hint(op: Op) -> str:
     """The start of the name that MXNet gives a node that a method or an arithmetic sign made."""
+    if op.name in _METHOD_HINTS:
+        return _METHOD_HINTS[op.name]
     if stem := stem_of(op):
         return f"_{stem}"
     arithmetic = op.name.lstrip("_").removeprefix("r").startswith(("plus_", "minus_", "mul_", "div_", "mod_"))
-    if arithmetic or op.name == "_power_scalar":
+    if arithmetic or op.name in ("_power_scalar", "_maximum_scalar", "_minimum_scalar"):
         return op.name.replace("_scalar", "scalar")
     return functools.reduce(str.removeprefix, _NAMESPACE_PREFIXES, op.name).lower()
 

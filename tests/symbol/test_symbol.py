@@ -222,3 +222,17 @@ def test_a_long_chain_needs_no_recursion():
     for _ in range(3000):
         y = y + 1
     assert sym.load_json(y.tojson()).eval(x=nd.zeros(1))[0].asscalar() == 3000
+
+
+def test_a_method_names_its_node_after_itself():
+    x = sym.var("x")
+    with mx.name.NameManager():
+        made = [x.flip(axis=0), x.swapaxes(0, 1), x.split(1), -x, x * 2, sym.maximum(x, 0)]
+    assert [y.name for y in made] == [
+        "flip0",
+        "swapaxes0",
+        "split0",
+        "_mulscalar0",
+        "_mulscalar1",
+        "_maximumscalar0",
+    ]

@@ -1,4 +1,4 @@
-"""Where MXNet's files spell an operator or its settings unlike our signatures, mostly in NumPy mode and 2.0."""
+"""Where MXNet's files, mostly of NumPy mode and 2.0, spell an operator unlike our signatures."""
 
 from __future__ import annotations
 
