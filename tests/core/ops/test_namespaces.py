@@ -41,7 +41,7 @@ def test_the_names_in_files_find_their_operators(stored, name, numpy):
 def test_unknown_names_are_not_found():
     assert find("_npx_nothing") is find("nothing") is None
     assert not hasattr(mx.np, "add_scalar")
-    with pytest.raises(AttributeError, match="'mxgluon.ndarray' has no attribute 'nothing'"):
+    with pytest.raises(AttributeError, match=r"has no ndarray\.nothing"):
         _ = mx.nd.nothing
 
 
