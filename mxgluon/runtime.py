@@ -5,12 +5,14 @@ from __future__ import annotations
 import platform
 from collections import OrderedDict
 from dataclasses import dataclass
+from numbers import Integral
 from types import ModuleType
 
 from . import _native
 
-__all__ = ["Feature", "Features", "feature_list"]
+__all__ = ["Feature", "Features", "feature_list", "get_num_threads", "set_num_threads"]
 
+_MOST_THREADS = 4096  # as in csrc/runtime/threads.cc
 # MXNet's scripts ask for these by name, so they are known, though never on.
 _ABSENT = (
     "NCCL TENSORRT CPU_SSE4A SSE JEMALLOC BLAS_OPEN BLAS_ATLAS BLAS_MKL BLAS_APPLE LAPACK OPENCV CAFFE "
@@ -27,6 +29,26 @@ class Feature:
 
     def __repr__(self) -> str:
         return f"{'✔' if self.enabled else '✖'} {self.name}"
+
+
+def get_num_threads() -> int:
+    """How many threads the CPU kernels use.
+
+    At first that is `OMP_NUM_THREADS`, or else the cores that the affinity mask and cgroup quota allow.
+    """
+    return _native.num_threads()
+
+
+def set_num_threads(count: int) -> None:
+    """Makes the CPU kernels use `count` threads from the next call on, whichever thread calls them.
+
+    Results repeat bit for bit at one count, and may differ by rounding between counts.
+    """
+    if isinstance(count, bool) or not isinstance(count, Integral):
+        raise TypeError(f"expected a whole number of threads, but got {count!r}")
+    if not 1 <= int(count) <= _MOST_THREADS:
+        raise ValueError(f"expected from 1 to {_MOST_THREADS} threads, but got {count}")
+    _native.set_num_threads(int(count))
 
 
 def _cuda() -> ModuleType:
