@@ -143,7 +143,7 @@ void Executable::share_packed(Plan& plan) {
   std::erase_if(packed_, [](const auto& entry) { return entry.second.expired(); });
   for (size_t i = 0; i < plan.steps.size(); ++i) {
     Plan::Step& step = plan.steps[i];
-    if (!step.kernel || step.kernel->packed_bytes == 0) continue;
+    if (!step.kernel || step.kernel->packed_bytes == 0 || step.loop_begin >= 0) continue;
     std::weak_ptr<Packed>& known = packed_[{i, step.kernel->packed_format}];
     step.packed = known.lock();
     if (!step.packed)

@@ -26,7 +26,7 @@ struct TensorDesc {
   // In elements. Zero broadcasts and a negative stride runs backwards. On an axis of size one the stride
   // means nothing.
   Ints strides;
-  // The contents stay the same from call to call, so a kernel may ask for them to be packed.
+  // The contents stay the same from call to call, or throughout a loop, so a kernel may ask to pack them.
   bool constant = false;
 
   int64_t rank() const { return static_cast<int64_t>(shape.size()); }

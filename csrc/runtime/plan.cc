@@ -1,9 +1,15 @@
 #include "runtime/plan.h"
 
 #include <algorithm>
+#include <set>
 
 namespace mxgluon {
 namespace {
+
+// Packing costs about as much as two small products.
+constexpr int64_t kFewestRoundsToPack = 4;
+
+int64_t aligned(int64_t bytes) { return (bytes + kAlignment - 1) / kAlignment * kAlignment; }
 
 Ints read(const Program::Registers& wanted, const Ints& registers) {
   Ints values(wanted.size());
@@ -33,8 +39,11 @@ bool is_empty(const TensorDesc& output) {
 
 KernelArgs arguments(const Plan::Step& step, std::span<void* const> pointers) {
   const size_t inputs = step.source->inputs.size();
-  return {pointers.first(inputs), pointers.subspan(inputs, step.source->outputs.size()),
-          pointers[step.operands()], step.packed ? step.packed->storage.data() : nullptr};
+  auto* scratch = static_cast<std::byte*>(pointers[step.operands()]);
+  std::byte* packed = step.packed            ? step.packed->storage.data()
+                      : step.loop_begin >= 0 ? scratch + aligned(step.kernel->scratch_bytes)
+                                             : nullptr;
+  return {pointers.first(inputs), pointers.subspan(inputs, step.source->outputs.size()), scratch, packed};
 }
 
 void resolve(std::span<const Plan::Address> addresses, std::span<std::byte* const> bases, void** pointers) {
@@ -60,33 +69,71 @@ Plan::Plan(std::shared_ptr<const Program> source, Ints values, bool preparing)
       rethrow_from(step);
     }
   }
+  // Outer loops end later, and so come first.
+  for (int last = static_cast<int>(steps.size()); !straight && last-- > 0;) {
+    if (steps[last].target < 0 || steps[last].target > last) continue;
+    if (describe(*steps[last].source).integer("rounds") >= kFewestRoundsToPack)
+      pack_in_loop(steps[last].target - 1, last);
+  }
   assign_addresses(preparing);
+}
+
+KernelSpec Plan::describe(const Program::Step& source) const {
+  KernelSpec spec{source.kernel, {}, {}, source.fixed_attrs};
+  for (const auto& [name, wanted] : source.size_attrs) spec.attrs.emplace(name, read(wanted, registers));
+  const auto tensor = [&](const Program::Operand& operand) {
+    const Program::Buffer& buffer = program->buffers[operand.buffer];
+    return TensorDesc{buffer.dtype, read(operand.shape, registers), read(operand.strides, registers),
+                      buffer.constant && source.phase != Phase::prepare};
+  };
+  std::ranges::transform(source.inputs, std::back_inserter(spec.inputs), tensor);
+  std::ranges::transform(source.outputs, std::back_inserter(spec.outputs), tensor);
+  return spec;
 }
 
 void Plan::make_kernel(size_t index) {
   Step& step = steps[index];
   const Program::Step& source = *step.source;
-  KernelSpec spec{source.kernel, {}, {}, source.fixed_attrs};
-  for (const auto& [name, wanted] : source.size_attrs) spec.attrs.emplace(name, read(wanted, registers));
+  const KernelSpec spec = describe(source);
   if (source.kernel == "jump") {
     step.target = static_cast<int>(spec.integer("target"));
     straight = false;
     return;
   }
-  const auto describe = [&](const Program::Operand& operand) {
-    const Program::Buffer& buffer = program->buffers[operand.buffer];
-    TensorDesc desc{buffer.dtype, read(operand.shape, registers), read(operand.strides, registers),
-                    buffer.constant && source.phase != Phase::prepare};
-    int64_t& touched = touched_bytes[static_cast<size_t>(source.phase)];
-    touched += std::min(ArrayType(desc.shape, desc.dtype).bytes, INT64_MAX / 2 - touched);
-    return desc;
-  };
-  std::ranges::transform(source.inputs, std::back_inserter(spec.inputs), describe);
-  std::ranges::transform(source.outputs, std::back_inserter(spec.outputs), describe);
+  int64_t& touched = touched_bytes[static_cast<size_t>(source.phase)];
+  for (const auto* operands : {&spec.inputs, &spec.outputs}) {
+    for (const TensorDesc& x : *operands)
+      touched += std::min(ArrayType(x.shape, x.dtype).bytes, INT64_MAX / 2 - touched);
+  }
   if (std::ranges::all_of(spec.outputs, is_empty)) return;
   step.kernel =
       source.callback ? source.callback(spec, *program->device) : program->device->make_kernel(spec);
   if (source.callback) calls_back = true, straight = false;
+}
+
+// What a loop reads and never writes is constant while it runs, as a recurrent layer's weight is in training.
+void Plan::pack_in_loop(int first, int last) {
+  const auto body = std::span(steps).subspan(first, last - first);
+  std::set<int> written;
+  for (const Step& step : body) {
+    for (const Program::Operand& output : step.source->outputs) written.insert(output.buffer);
+  }
+  for (Step& step : body) {
+    if (!step.kernel || step.kernel->packed_bytes > 0 || step.source->callback) continue;
+    KernelSpec spec = describe(*step.source);
+    bool has_matrix = false;
+    for (size_t i = 0; i < spec.inputs.size(); ++i) {
+      spec.inputs[i].constant = !written.contains(step.source->inputs[i].buffer);
+      has_matrix |= spec.inputs[i].constant && spec.inputs[i].rank() > 1;
+    }
+    if (!has_matrix) continue;
+    if (KernelPtr kernel = program->device->make_kernel(spec); kernel->packed_bytes > 0) {
+      step.kernel = std::move(kernel);
+      step.loop_begin = first;
+      step.loop_end = last;
+      steps[first].packs.push_back(static_cast<int>(&step - steps.data()));
+    }
+  }
 }
 
 void Plan::assign_addresses(bool preparing) {
@@ -105,23 +152,29 @@ void Plan::assign_addresses(bool preparing) {
       places[i] = {Frame::kScalars, buffer.slot * int64_t{sizeof(uint64_t)}};
     } else if (lasts(buffer)) {
       places[i] = {Frame::kPrepared, prepared_bytes};
-      prepared_bytes += (bytes + kAlignment - 1) / kAlignment * kAlignment;
+      prepared_bytes += aligned(bytes);
     } else if ((buffer.space == Space::prepared) == preparing) {
       allocations.push_back({bytes, buffer.first, buffer.last});
       allocated_buffers.push_back(static_cast<int>(i));
     }
   }
+  std::vector<int> with_scratch;
   for (int i = 0; i < static_cast<int>(steps.size()); ++i) {
-    if (!steps[i].kernel || steps[i].kernel->scratch_bytes == 0) continue;
-    allocations.push_back({steps[i].kernel->scratch_bytes, i, i});
+    const Step& step = steps[i];
+    if (!step.kernel || (step.kernel->scratch_bytes == 0 && step.loop_begin < 0)) continue;
+    const int64_t bytes = step.kernel->scratch_bytes;
+    allocations.push_back(step.loop_begin < 0 ? Allocation{bytes, i, i}
+                                              : Allocation{aligned(bytes) + step.kernel->packed_bytes,
+                                                           step.loop_begin, step.loop_end});
     allocated_buffers.push_back(-1);
+    with_scratch.push_back(i);
   }
   arena_bytes = place(allocations);
 
   Ints scratch(steps.size());
-  for (size_t i = 0; i < allocations.size(); ++i) {
+  for (size_t i = 0, owner = 0; i < allocations.size(); ++i) {
     const int buffer = allocated_buffers[i];
-    (buffer < 0 ? scratch[allocations[i].first] : places[buffer].offset) = allocations[i].offset;
+    (buffer < 0 ? scratch[with_scratch[owner++]] : places[buffer].offset) = allocations[i].offset;
   }
   for (size_t i = 0; i < steps.size(); ++i) {
     steps[i].first = addresses.size();
@@ -147,6 +200,8 @@ void Plan::execute(Phase phase, Resolve pointers_of) const {
       } else if (!goes_on && step.operands() > 0) {
         program->device->download(&goes_on, pointers_of(step)[0], 1);
       }
+      for (int inner : step.packs)
+        steps[inner].kernel->pack(arguments(steps[inner], pointers_of(steps[inner])));
       next = goes_on ? next + 1 : step.target;
     }
   } catch (const Error&) {

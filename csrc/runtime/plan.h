@@ -29,6 +29,9 @@ class Plan {
     int target = -1;   // of a jump
     size_t first = 0;  // its inputs, outputs and scratch stand together in `addresses`
     std::shared_ptr<Packed> packed;
+    // The first and last step of a loop that packs this step's operands as it begins, behind the scratch.
+    int loop_begin = -1, loop_end = -1;
+    std::vector<int> packs;  // for the first step of such a loop, the steps that it packs for
 
     size_t operands() const { return source->inputs.size() + source->outputs.size(); }
   };
@@ -61,7 +64,9 @@ class Plan {
   bool calls_back = false;
 
  private:
+  KernelSpec describe(const Program::Step& source) const;
   void make_kernel(size_t index);
+  void pack_in_loop(int first, int last);
   void assign_addresses(bool preparing);
   template <class Resolve>
   void execute(Phase phase, Resolve resolve) const;

@@ -75,7 +75,7 @@ def _scan(lowering: Lowering, node: Node) -> list[Operand]:
         packed = as_shape(output if output.is_dense() else lowering.copy_of(output), (1, 1, table.shape[2]))
         lowering.emit_scatter(table, as_shape(row, (1,)), packed)
     _store(lowering, [done, *outputs[:count]], states)
-    lowering.jump(top)
+    lowering.jump(top, rounds=node.attrs["length"])
     lowering.label(end)
     return states[1:] + stacks
 

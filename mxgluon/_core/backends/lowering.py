@@ -7,7 +7,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from .. import primitives as p
 from ..errors import MXNetError
-from ..graph import DType, Graph, Node, Origin, Phase, Shape, Value, identity, product
+from ..graph import DType, Graph, Node, Origin, Phase, Shape, Size, Value, identity, product
 from ..transforms import Chain
 from .operand import Buffer, Operand, Space, dense_strides
 
@@ -161,9 +161,11 @@ class Lowering:
         """Marks the place that a jump to `label` goes to."""
         Lowering.emit(self, "label", [], [], {"label": label})
 
-    def jump(self, label: object, unless: Operand | None = None) -> None:
-        """Goes on at `label`, always or if a bool is false."""
-        Lowering.emit(self, "jump", [] if unless is None else [unless], [], {"label": label})
+    def jump(self, label: object, unless: Operand | None = None, rounds: Size = 1) -> None:
+        """Goes on at `label`, always or if a bool is false. A jump back closes a loop of at most `rounds`."""
+        Lowering.emit(
+            self, "jump", [] if unless is None else [unless], [], {"label": label, "rounds": rounds}
+        )
 
     def copy(self, source: Operand, destination: Operand) -> None:
         self.emit_loop(COPY, [source], [destination._replace(shape=source.shape)])

@@ -86,10 +86,10 @@ class Assembler:
 
         labels = {step.attrs["label"]: i + 1 for i, step in enumerate(steps) if step.kernel == "label"}
         for step in steps:
-            jumps = step.kernel in ("label", "jump")
-            self._step(
-                step._replace(kernel="jump", attrs={"target": labels[step.attrs["label"]]}) if jumps else step
-            )
+            if step.kernel in ("label", "jump"):
+                attrs = {"target": labels[step.attrs["label"]], "rounds": step.attrs.get("rounds", 1)}
+                step = step._replace(kernel="jump", attrs=attrs)
+            self._step(step)
         for scalar in scalars:
             self._scalar(scalar)
         for guard in list(self.symbols.guards.values()):
