@@ -49,6 +49,8 @@ bool ours_is_faster(const KernelSpec& spec) {
   const TensorDesc& data = spec.name == "pool_grad" ? spec.outputs[0] : spec.inputs[0];
   // Entering a primitive takes longer than the whole of a small problem.
   if (data.size() < 4096) return true;
+  // Only ours takes a residual and ReLU along.
+  if (spec.name == "batch_norm" && (spec.has("rectifies") || spec.inputs.size() > 3)) return true;
   // Ours reads the data twice where oneDNN reads it three times, but has more to do per channel.
   if (spec.name == "batch_norm") return data.shape[0] >= 128 || data.shape[2] > 1;
   return spec.name == "batch_norm_grad";

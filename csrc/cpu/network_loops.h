@@ -18,10 +18,18 @@ struct Panel {
   int64_t rows, width, stride;
 };
 
-// out = on_dy * dy + on_x * (x - center) + shift, with one entry of each per channel.
+// What batch norm reads, all of one shape. All but `x` may be null. Where `gate`, the output of a ReLU, is
+// not positive, it stands in for `dy`.
+template <class T>
+struct NormData {
+  const T *x, *dy = nullptr, *gate = nullptr, *residual = nullptr;
+};
+
+// out = on_dy * dy + on_x * (x - center) + shift + residual, with one factor of each kind per channel.
 template <class T>
 struct Affine {
   const T *on_dy, *on_x, *center, *shift;
+  bool rectifies;
 };
 
 template <class T>
@@ -34,11 +42,10 @@ struct NetworkLoops {
 
   // With d = x - center and w = dy, or w = d if `dy` is null: first += sum(w) and second += sum(w * d).
   // Each column of the panel is a channel, or the whole panel is one.
-  void (*column_sums)(const T* x, const T* dy, Panel, const T* center, double* first, double* second);
-  void (*panel_sums)(const T* x, const T* dy, Panel, const T* center, double* first, double* second);
-  // `dy` may be null here too.
-  void (*column_affine)(const T* x, const T* dy, Panel, Affine<T>, T* out);
-  void (*panel_affine)(const T* x, const T* dy, Panel, Affine<T>, T* out);
+  void (*column_sums)(NormData<T>, Panel, const T* center, double* first, double* second);
+  void (*panel_sums)(NormData<T>, Panel, const T* center, double* first, double* second);
+  void (*column_affine)(NormData<T>, Panel, Affine<T>, T* out);
+  void (*panel_affine)(NormData<T>, Panel, Affine<T>, T* out);
 
   // One row. The gradient adds to `dgamma` and `dbeta`.
   void (*layer_norm)(const T* x, const T* gamma, const T* beta, int64_t n, double eps, T* y, T* mean, T* var);

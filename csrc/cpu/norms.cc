@@ -3,7 +3,8 @@
 // Batch norm sees [outer, C, inner] and reads it twice: once for two sums per channel, once to apply an
 // affine map. With inner = 1 the channels are columns, threads share rows, and their partial sums combine in
 // chunk order. Otherwise threads share channels. The sums are taken about a guess at the mean, which keeps
-// one pass accurate when the mean is large against the spread.
+// one pass accurate when the mean is large against the spread. The second pass may also add a residual
+// and apply ReLU, and the gradient may take that ReLU's output, to let through only what it let through.
 //
 // Layer norm sees [rows, n]. A row stays in cache, so it simply takes the mean first.
 #include <cmath>
@@ -13,7 +14,20 @@
 namespace mxgluon::cpu {
 namespace {
 
-// The two passes of batch norm, forward or backward. `dy` is null in the forward direction.
+template <class T>
+const T* input_if_given(const KernelArgs& args, size_t i) {
+  return i < args.inputs.size() ? args.input<T>(i) : nullptr;
+}
+
+template <class T>
+NormData<T> advanced(NormData<T> data, int64_t offset) {
+  for (const T** array : {&data.x, &data.dy, &data.gate, &data.residual}) {
+    if (*array) *array += offset;
+  }
+  return data;
+}
+
+// The two passes of batch norm, forward or backward.
 template <class T>
 class ChannelPasses : public Kernel {
  public:
@@ -23,6 +37,7 @@ class ChannelPasses : public Kernel {
         inner_(spec.inputs[0].shape.at(2)),
         count_(outer_ * inner_),
         eps_(spec.real("eps")),
+        rectifies_(spec.has("rectifies")),
         shares_(inner_ == 1 ? Shares(outer_, channels_) : Shares(channels_, count_)),
         partials_(inner_ == 1 ? shares_.count() : 1) {
     scratch_bytes = channels_ * (2 * partials_ * sizeof(double) + 3 * sizeof(T));
@@ -40,24 +55,24 @@ class ChannelPasses : public Kernel {
     return {sums, sums + channels_, terms, terms + channels_, terms + 2 * channels_};
   }
 
-  void sum(const T* x, const T* dy, const T* center, const Scratch& work) const {
+  void sum(NormData<T> data, const T* center, const Scratch& work) const {
     const int64_t pair = 2 * channels_;
     std::fill_n(work.first, partials_ * pair, 0.0);
     each_panel([&](int64_t chunk, int64_t channel, int64_t at, Panel panel) {
       const int64_t slot = inner_ == 1 ? chunk * pair : channel;
-      (inner_ == 1 ? loops_.column_sums : loops_.panel_sums)(
-          x + at, dy ? dy + at : nullptr, panel, center + channel, work.first + slot, work.second + slot);
+      (inner_ == 1 ? loops_.column_sums : loops_.panel_sums)(advanced(data, at), panel, center + channel,
+                                                             work.first + slot, work.second + slot);
     });
     for (int64_t chunk = 1; chunk < partials_; ++chunk) {
       for (int64_t i = 0; i < pair; ++i) work.first[i] += work.first[chunk * pair + i];
     }
   }
 
-  void apply(const T* x, const T* dy, const T* center, const Scratch& work, T* out) const {
+  void apply(NormData<T> data, const T* center, const Scratch& work, T* out) const {
     each_panel([&](int64_t, int64_t channel, int64_t at, Panel panel) {
-      const Affine<T> map{work.on_dy + channel, work.on_x + channel, center + channel, work.shift + channel};
-      (inner_ == 1 ? loops_.column_affine : loops_.panel_affine)(x + at, dy ? dy + at : nullptr, panel, map,
-                                                                 out + at);
+      const Affine<T> map{work.on_dy + channel, work.on_x + channel, center + channel, work.shift + channel,
+                          rectifies_};
+      (inner_ == 1 ? loops_.column_affine : loops_.panel_affine)(advanced(data, at), panel, map, out + at);
     });
   }
 
@@ -76,6 +91,7 @@ class ChannelPasses : public Kernel {
   }
 
   const NetworkLoops<T>& loops_ = network_loops<T>();
+  bool rectifies_;
   Shares shares_;
   int64_t partials_;
 };
@@ -92,7 +108,7 @@ class BatchNorm : public ChannelPasses<T> {
     guess_means(x, work.first, mean);
     // Unusual samples can put a guess far from the mean. The second round starts from the mean itself.
     for (int round = 0; round < 2; ++round) {
-      this->sum(x, nullptr, mean, work);
+      this->sum({.x = x}, mean, work);
       bool accurate = true;
       for (int64_t c = 0; c < this->channels_; ++c) {
         const double offset = work.first[c] / this->count_, exact_mean = mean[c] + offset;
@@ -106,7 +122,7 @@ class BatchNorm : public ChannelPasses<T> {
       }
       if (accurate) break;
     }
-    this->apply(x, nullptr, mean, work, args.output<T>(0));
+    this->apply({.x = x, .residual = input_if_given<T>(args, 3)}, mean, work, args.output<T>(0));
   }
 
  private:
@@ -142,7 +158,8 @@ class BatchNormGrad : public ChannelPasses<T> {
       return;
     }
     const auto work = this->carve(args.scratch);
-    this->sum(x, dy, mean, work);
+    const NormData<T> data{.x = x, .dy = dy, .gate = input_if_given<T>(args, 5)};
+    this->sum(data, mean, work);
     for (int64_t c = 0; c < this->channels_; ++c) {
       const double inverse = 1 / std::sqrt(var[c] + this->eps_), scale = gamma[c] * inverse;
       dgamma[c] = work.second[c] * inverse;
@@ -151,7 +168,7 @@ class BatchNormGrad : public ChannelPasses<T> {
       work.on_x[c] = -scale * inverse * inverse * work.second[c] / this->count_;
       work.shift[c] = -scale * work.first[c] / this->count_;
     }
-    this->apply(x, dy, mean, work, args.output<T>(0));
+    this->apply(data, mean, work, args.output<T>(0));
   }
 };
 

@@ -164,8 +164,16 @@ template <class T>
   });
 }
 
+template <class T, class At>
+[[gnu::always_inline]] inline Pack<T> gated(NormData<T> data, int64_t row, At at, int k = 0) {
+  const Pack<T> gradient = at.get(data.dy + row, k);
+  if (!data.gate) return gradient;
+  const Pack<T> gate = at.get(data.gate + row, k);
+  return gate > T(0) ? gradient : gate;
+}
+
 template <class T>
-[[gnu::flatten]] void column_sums(const T* x, const T* dy, Panel panel, const T* center, double* first,
+[[gnu::flatten]] void column_sums(NormData<T> data, Panel panel, const T* center, double* first,
                                   double* second) {
   constexpr int64_t kRows = 32;
   for (int64_t top = 0; top < panel.rows; top += kRows) {
@@ -174,8 +182,8 @@ template <class T>
       Pack<T> weights[At::kPacks] = {}, products[At::kPacks] = {};
       for (int64_t row = begin; row < end; row += panel.stride) {
         for (int k = 0; k < At::kPacks; ++k) {
-          const Pack<T> distance = at.get(x + row, k) - at.get(center, k);
-          const Pack<T> weight = dy ? at.get(dy + row, k) : distance;
+          const Pack<T> distance = at.get(data.x + row, k) - at.get(center, k);
+          const Pack<T> weight = data.dy ? gated(data, row, at, k) : distance;
           weights[k] += weight;
           products[k] += weight * distance;
         }
@@ -189,13 +197,13 @@ template <class T>
 }
 
 template <class T>
-[[gnu::flatten]] void panel_sums(const T* x, const T* dy, Panel panel, const T* center, double* first,
+[[gnu::flatten]] void panel_sums(NormData<T> data, Panel panel, const T* center, double* first,
                                  double* second) {
   const T middle = *center;
   double weights = 0, products = 0;
   for (int64_t row = 0; row < panel.rows * panel.stride; row += panel.stride) {
-    auto distance = [&](auto at) { return at.get(x + row, 0, middle) - middle; };
-    auto weight = [&](auto at) { return dy ? at.get(dy + row) : distance(at); };
+    auto distance = [&](auto at) { return at.get(data.x + row, 0, middle) - middle; };
+    auto weight = [&](auto at) { return data.dy ? gated(data, row, at) : distance(at); };
     products += total<T>(panel.width, [&](auto at) { return weight(at) * distance(at); });
     weights += total<T>(panel.width, weight);
   }
@@ -204,12 +212,14 @@ template <class T>
 }
 
 template <class T, bool PerColumn>
-[[gnu::flatten]] void affine(const T* x, const T* dy, Panel panel, Affine<T> map, T* out) {
+[[gnu::flatten]] void affine(NormData<T> data, Panel panel, Affine<T> map, T* out) {
   for (int64_t row = 0; row < panel.rows * panel.stride; row += panel.stride) {
     across<T>(0, panel.width, [=](auto at) {
       auto term = [at](const T* terms) { return PerColumn ? at.get(terms) : splat(*terms); };
-      const Pack<T> result = (at.get(x + row) - term(map.center)) * term(map.on_x) + term(map.shift);
-      at.put(out + row, dy ? at.get(dy + row) * term(map.on_dy) + result : result);
+      Pack<T> result = (at.get(data.x + row) - term(map.center)) * term(map.on_x) + term(map.shift);
+      if (data.dy) result += gated(data, row, at) * term(map.on_dy);
+      if (data.residual) result += at.get(data.residual + row);
+      at.put(out + row, map.rectifies ? at_least(result, Pack<T>{}) : result);
     });
   }
 }

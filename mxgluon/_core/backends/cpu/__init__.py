@@ -21,6 +21,7 @@ from ...transforms import (
 from ..lowering import Lowering, Rule
 from ..operand import Operand
 from ..rules import COMMON_RULES
+from .fuse_norms import fuse_norms
 from .linear import LINEAR_RULES
 from .network import NETWORK_RULES, has_kernel
 
@@ -39,7 +40,7 @@ class Backend(Lowering):
         graph = decompose(graph, keep=lambda node: has_kernel(node) or node.op in (p.gelu, p.clip))
         graph = widen(prune_scans(graph), _WIDE_ONLY)
         graph = simplify(graph)
-        graph = fuse_epilogues(graph, parameters)
+        graph = fuse_norms(fuse_epilogues(graph, parameters))
         graph = decompose(graph, keep=has_kernel)
         graph = hoist_constants(graph, parameters)
         return fuse_elementwise(graph)

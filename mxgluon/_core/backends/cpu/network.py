@@ -33,18 +33,21 @@ def _softmax(lowering: Lowering, node: Node) -> Operand:
 
 
 def _norm(lowering: Lowering, node: Node) -> list[Operand]:
-    arrays = 2 if node.op in (p.batch_norm_grad, p.layer_norm_grad) else 1  # the rest are vectors
+    arrays = 2 if node.op in (p.batch_norm_grad, p.layer_norm_grad) else 1
+    fused = 5 if arrays == 2 else 3  # Vectors come next, and from here on the arrays that `fuse_norms` adds.
     x = node.inputs[arrays - 1]
     if node.op in (p.batch_norm, p.batch_norm_grad):
         order, shape = _as_it_lies(lowering, x, node.attrs["axis"])
     else:
         order, shape = tuple(range(x.ndim)), (product(x.shape[:-1]), x.shape[-1])
     inputs = [lowering.shaped(array, shape, order) for array in node.inputs[:arrays]]
-    inputs += [lowering.shaped(vector, (vector.size,)) for vector in node.inputs[arrays:]]
+    inputs += [lowering.shaped(vector, (vector.size,)) for vector in node.inputs[arrays:fused]]
+    inputs += [lowering.shaped(array, shape, order) for array in node.inputs[fused:]]
     y, vectors = lowering.new(*node.outputs[0].type, order), [lowering.new(*v.type) for v in node.outputs[1:]]
     outputs = [as_shape(y, shape), *(as_shape(vector, (vector.buffer.size,)) for vector in vectors)]
     reuses = [(0, 0)] if node.op is p.batch_norm_grad else []
-    lowering.emit(node.op.name, inputs, outputs, {"eps": float(node.attrs["eps"])}, reuses)
+    attrs = {"eps": float(node.attrs["eps"]), **({"rectifies": True} if "rectifies" in node.attrs else {})}
+    lowering.emit(node.op.name, inputs, outputs, attrs, reuses)
     return [y, *vectors]
 
 
