@@ -12,7 +12,7 @@ from typing import Any
 from .. import _native
 from .._core.engine import CachedFunction, MemoryPlan, leaves
 from .._core.formats.arrays import save_arrays
-from . import _naming
+from . import _naming, _snapshot
 from ._parameter import Contexts, Parameter
 from ._parameter_dict import ParameterDict, Path
 from ._summary import summarize
@@ -243,7 +243,9 @@ class Block(Watched):
         """Moves every parameter to these devices."""
         self.collect_params().reset_ctx(ctx)
 
-    reset_device = reset_ctx
+    def reset_device(self, device: Contexts) -> None:
+        """MXNet 2.0's name for `reset_ctx`."""
+        self.reset_ctx(device)
 
     def setattr(self, name: str, value: Any) -> None:
         """Sets an attribute, such as `grad_req` or `lr_mult`, of every parameter."""
@@ -306,6 +308,14 @@ class Block(Watched):
         self.collect_params().save(filename, strip_prefix=self.prefix)
 
     load_params = load_parameters
+
+    def save(self, prefix: Path) -> None:
+        """Writes the parameters to `prefix-model.params`, and the tree's outline to `prefix-model.json`."""
+        _snapshot.save(self, prefix)
+
+    def load(self, prefix: Path) -> None:
+        """Reads what `save` wrote into a model built in the same order, and hybridizes the same blocks."""
+        _snapshot.load(self, prefix)
 
     def export_onnx(self, path: Path, *inputs: Any, **options: Any) -> Any:
         """Writes what the block computes from inputs like these as an ONNX model, and returns the path.

@@ -20,6 +20,11 @@ def is_free_symbol(x: Any) -> bool:
     return isinstance(x, Tracer) and x._tracing is None
 
 
+def nesting(tree: Any) -> Any:
+    """How arrays are nested, as MXNet writes it: a list for a list or tuple, -1 for None, and otherwise 0."""
+    return [nesting(item) for item in tree] if isinstance(tree, (list, tuple)) else -(tree is None)
+
+
 class Example:
     """What an array argument was like."""
 
@@ -40,9 +45,13 @@ class BlockCache(CachedFunction):
         # Weak, so that a model's memory is freed with it, and not at the next garbage collection.
         self._block: Any = weakref.ref(block)
         owner = weakref.proxy(block)
-        super().__init__(
-            lambda *args, **kwargs: owner._within(owner._body, args, kwargs), static_alloc, static_shape
-        )
+
+        def body(*args: Any, **kwargs: Any) -> Any:
+            result = owner._within(owner._body, args, kwargs)
+            vars(owner).update(_in_format=nesting(args), _out_format=nesting(result))
+            return result
+
+        super().__init__(body, static_alloc, static_shape)
 
     def _compile(self, args: Sequence[Any], kwargs: dict[str, Any], roles: Sequence[Any]) -> Any:
         outer = call.cache, call.paths

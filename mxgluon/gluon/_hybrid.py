@@ -19,7 +19,13 @@ from ._monitor import MonitoredCache
 from ._watching import call
 
 # They tuned MXNet's engine, and have nothing to tune here.
-_OBSOLETE_OPTIONS = ("inline_limit", "forward_bulk_size", "backward_bulk_size", "clear")
+_OBSOLETE_OPTIONS = (
+    "inline_limit",
+    "forward_bulk_size",
+    "backward_bulk_size",
+    "clear",
+    "partition_if_dynamic",
+)
 
 
 class HybridBlock(Block):
@@ -35,7 +41,9 @@ class HybridBlock(Block):
     _cache: BlockCache | None = None
     _direct: BlockCache | None = None  # the cache, as long as a call has nothing else to do
     _op_hook: tuple[Callable[..., Any], bool] | None = None
-    _in_format = _out_format = None
+    # The nesting of the last traced call, which `export` loses. Published code carries it over by itself.
+    _in_format: Any = None
+    _out_format: Any = None
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Runs the block, and its hooks."""

@@ -36,7 +36,7 @@ class SymbolBlock(HybridBlock):
         self._params = ParameterDict("")
         self._graph = [y for x in leaves(outputs) for y in x._outputs]
         lone = isinstance(outputs, (list, tuple)) and len(outputs) == 1
-        self._structure = map_leaves(
+        self._out_format = map_leaves(
             lambda x: 0 if len(x._outputs) == 1 else [0] * len(x._outputs), outputs[0] if lone else outputs
         )
         given = [y for x in leaves(inputs) for y in x._outputs]
@@ -158,7 +158,7 @@ class SymbolBlock(HybridBlock):
             feed |= {name: x.data() for name, x in self._reg_params.items()}
             results = self._replay(feed, first._numpy if first is not None else _native.is_np_array())
         remaining = iter(results)
-        return map_leaves(lambda _: next(remaining), self._structure)
+        return map_leaves(lambda code: None if code < 0 else next(remaining), self._out_format)
 
     def _replay(self, feed: dict[str, Any], numpy: bool) -> list[Any]:
         """Runs the operators in the mode that the graph was written for, and gives arrays of the caller's

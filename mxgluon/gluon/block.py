@@ -6,6 +6,7 @@ from typing import Any
 
 from .._core.engine import leaves
 from ._block import Block
+from ._cache import nesting
 from ._hybrid import HybridBlock
 from ._symbol_block import SymbolBlock
 
@@ -14,8 +15,4 @@ __all__ = ["Block", "HybridBlock", "SymbolBlock"]
 
 def _flatten(args: Any, inout_str: str) -> tuple[list[Any], Any]:
     """The leaves of nested lists, and their structure: 0 for an array and -1 for None."""
-
-    def structure(tree: Any) -> Any:
-        return [structure(item) for item in tree] if isinstance(tree, (list, tuple)) else -(tree is None)
-
-    return leaves(args), structure(args)
+    return leaves(args), nesting(args)

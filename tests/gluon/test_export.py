@@ -214,3 +214,14 @@ def test_writes_and_loops_avoid_what_mxnet_cannot_import(function, tmp_path):
     numpy.testing.assert_allclose(
         gluon.SymbolBlock.imports(files[0], "data", files[1])(x).asnumpy(), expected
     )
+
+
+def test_an_imported_block_nests_its_results_as_the_format_that_it_is_given(tmp_path):
+    net = nn.HybridLambda(lambda F, x: ((x + 1, x + 2), None, x + 3))
+    net.hybridize()
+    net(nd.zeros(1))
+    assert (net._in_format, net._out_format) == ([0], [[0, 0], -1, 0])
+    imported = gluon.SymbolBlock.imports(net.export(tmp_path / "net")[0], "data")
+    imported._out_format = net._out_format
+    (first, second), nothing, third = imported(nd.zeros(1))
+    assert [first.asscalar(), second.asscalar(), nothing, third.asscalar()] == [1, 2, None, 3]

@@ -1,0 +1,56 @@
+"""`Block.save` and `Block.load`: parameters matched by position, and which blocks were hybridized."""
+
+from __future__ import annotations
+
+import json
+import os
+from typing import TYPE_CHECKING, Any
+
+from .._core.formats.arrays import FormatError, load_arrays
+from .._core.formats.atomic import atomic_write
+from ._parameter import ParameterError
+from ._parameter_dict import Path
+
+if TYPE_CHECKING:
+    from ._block import Block
+
+
+def _paths(prefix: Path) -> tuple[str, str]:
+    return f"{os.fspath(prefix)}-model.json", f"{os.fspath(prefix)}-model.params"
+
+
+def _describe(block: Any) -> dict[str, Any]:
+    flags = list(block._flags) if getattr(block, "_active", False) else None
+    return {"class": type(block).__name__, "hybridized": flags}
+
+
+def save(root: Block, prefix: Path) -> None:
+    outline, parameters = _paths(prefix)
+    with atomic_write(outline) as file:  # It takes its place only once the parameters are safe too.
+        file.write(json.dumps({"blocks": [_describe(block) for _, block in root._walk()]}).encode())
+        root.save_parameters(parameters)
+
+
+def load(root: Block, prefix: Path) -> None:
+    outline, parameters = _paths(prefix)
+    blocks = [block for _, block in root._walk()]
+    with open(outline, "rb") as file:
+        try:
+            # MXNet's outline has no such list, and its graphs are not needed: blocks are traced again.
+            saved = [(x["class"], x["hybridized"]) for x in json.load(file).get("blocks", ())]
+        except (ValueError, TypeError, KeyError, AttributeError) as error:
+            raise FormatError(f"cannot read {outline} as the outline of a model: {error}") from error
+    kinds, own_kinds = [kind for kind, _ in saved], [type(block).__name__ for block in blocks]
+    if saved and kinds != own_kinds:
+        place, pair = next(
+            (i, x) for i, x in enumerate(zip([*kinds, "nothing"], [*own_kinds, "nothing"])) if x[0] != x[1]
+        )
+        raise ParameterError(f"{outline} has {pair[0]} as block {place}, but this model has {pair[1]}")
+    arrays, names = load_arrays(parameters) or {}, root._collect_params_with_prefix()
+    if not isinstance(arrays, dict) or len(arrays) != len(names):
+        raise ParameterError(f"expected {len(names)} named arrays in {parameters}, but it has {len(arrays)}")
+    # A child's key may hold its automatic name, which depends on what the process built before it.
+    root.load_dict(arrays if arrays.keys() == names.keys() else dict(zip(names, arrays.values())))
+    for block, (_, flags) in zip(blocks, saved):
+        if flags is not None:
+            block.hybridize(static_alloc=flags[0], static_shape=flags[1])
