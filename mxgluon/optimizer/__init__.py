@@ -1,6 +1,20 @@
 """Rules that update weights from their gradients."""
 
-from ._adaptive import FTML, LAMB, AdaBelief, AdaDelta, AdaGrad, Adam, Adamax, AdamW, Ftrl, Nadam, RMSProp
+from . import contrib
+from ._adaptive import (
+    FTML,
+    LAMB,
+    LANS,
+    AdaBelief,
+    AdaDelta,
+    AdaGrad,
+    Adam,
+    Adamax,
+    AdamW,
+    Ftrl,
+    Nadam,
+    RMSProp,
+)
 from ._descent import DCASGD, LARS, LBSGD, NAG, SGD, SGLD, Signum
 from .optimizer import Optimizer, create, register
 from .updater import Updater, get_updater
@@ -9,6 +23,7 @@ __all__ = [
     "DCASGD",
     "FTML",
     "LAMB",
+    "LANS",
     "LARS",
     "LBSGD",
     "NAG",

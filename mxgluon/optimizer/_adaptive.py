@@ -135,6 +135,14 @@ class Nadam(_TwoMoments):
         return w - change, mean, square, p.reshape(product, (1,))
 
 
+def _trust(s: Step, w: Value, direction: Value) -> Value:
+    """The factor that makes `direction` as long as the weight."""
+    size, length = norm(w), norm(direction)
+    size = size if s.lower_bound is None else p.maximum(size, s.lower_bound)
+    size = size if s.upper_bound is None else p.minimum(size, s.upper_bound)
+    return p.where((size > 0) & (length > 0), size / length, 1)
+
+
 @register
 class LAMB(_TwoMoments):
     """Adam whose step is `lr` times the weight's norm, taken within `lower_bound` and `upper_bound`."""
@@ -161,10 +169,22 @@ class LAMB(_TwoMoments):
         mean, square = _blend(state[0], g, s.beta1), _blend(state[1], g * g, s.beta2)
         first, second = (1 - s.beta1**s.t, 1 - s.beta2**s.t) if s.bias_correction else (1, 1)
         direction = mean / first / (p.sqrt(square / second) + s.epsilon) + w * s.wd
-        size, length = norm(w), norm(direction)
-        size = size if s.lower_bound is None else p.maximum(size, s.lower_bound)
-        size = size if s.upper_bound is None else p.minimum(size, s.upper_bound)
-        return w - direction * (p.where((size > 0) & (length > 0), size / length, 1) * s.lr), mean, square
+        return w - direction * (_trust(s, w, direction) * s.lr), mean, square
+
+
+@register
+class LANS(LAMB):
+    """LAMB on gradients of unit norm, with Nesterov's momentum."""
+
+    @staticmethod
+    def _rule(s: Step, w: Value, g: Value, *state: Value) -> tuple[Value, ...]:
+        length = norm(g)
+        g = s.clipped(g / p.where(length > 0, length, 1))
+        mean, square = _blend(state[0], g, s.beta1), _blend(state[1], g * g, s.beta2)
+        first, second = (1 - s.beta1**s.t, 1 - s.beta2**s.t) if s.bias_correction else (1, 1)
+        spread = p.sqrt(square / second) + s.epsilon
+        past, now = (x / spread + w * s.wd for x in (mean / first, g))
+        return w - _blend(past * _trust(s, w, past), now * _trust(s, w, now), s.beta1) * s.lr, mean, square
 
 
 @register

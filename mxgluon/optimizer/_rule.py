@@ -17,6 +17,7 @@ from .optimizer import Optimizer
 # A subclass that changes one of these means something that the fused program would leave out.
 _BYPASSED = (
     "update",
+    "step",
     "update_multi_precision",
     "_update_count",
     "_get_lr",
@@ -77,10 +78,21 @@ class RuleOptimizer(Optimizer):
         )
 
     def update(self, index: Any, weight: Any, grad: Any, state: Any) -> None:
-        if isinstance(index, (list, tuple)):
-            for one in zip(index, weight, grad, state, strict=True):
-                self.update(*one)
-            return
+        lists = (
+            (index, weight, grad, state)
+            if isinstance(index, (list, tuple))
+            else ([index], [weight], [grad], [state])
+        )
+        type(self).step(self, *lists)  # An instance may keep a count under this name.
+
+    def step(self, indices: Any, weights: Any, grads: Any, states: Any) -> None:
+        """`update` for lists, which is what a subclass written for MXNet 2.0 overrides."""
+        for one in zip(indices, weights, grads, states, strict=True):
+            self._update_one(*one)
+
+    fused_step = step
+
+    def _update_one(self, index: Any, weight: Any, grad: Any, state: Any) -> None:
         self._update_count(index)
         rates = float(self._get_lr(index)), float(self._get_wd(index)), float(self._index_update_count[index])
         recording = _native.set_recording(False)

@@ -61,3 +61,37 @@ def test_named_biases_do_not_decay_unless_told_to():
     close(run(made, [1], [[0]]), [1])
     made.set_wd_mult({"fc_bias": 1})
     close(run(made, [1], [[0]]), [0.5])
+
+
+def test_lans_follows_its_formula():
+    start, grads = value(floats(5)), value(floats(3, 5))
+    w, mean, square, size = start, 0, 0, np.linalg.norm
+    for t, g in enumerate(grads, 1):
+        g = g / size(g)
+        mean, square = 0.9 * mean + 0.1 * g, 0.999 * square + 0.001 * g * g
+        past, now = (
+            x / (np.sqrt(square / (1 - 0.999**t)) + 1e-6) + 0.1 * w for x in (mean / (1 - 0.9**t), g)
+        )
+        w = w - 0.1 * size(w) * (0.9 * past / size(past) + 0.1 * now / size(now))
+    close(run(optimizer.create("lans", learning_rate=0.1, wd=0.1), start, grads), w)
+
+
+def test_group_adagrad_has_one_rate_for_each_row():
+    moved = run(
+        optimizer.create("groupadagrad", learning_rate=0.1), np.ones((2, 2)), [[[1, 2], [1e-3, 3e-3]]]
+    )
+    close(moved, [[0.936755, 0.873509], [0.974180, 0.922540]])  # recorded from MXNet 1.9.1
+
+
+def test_a_trainer_calls_the_step_that_a_subclass_overrides():
+    class Ascent(optimizer.SGD):
+        def step(self, indices, weights, grads, states):
+            super().step(indices, weights, [-g for g in grads], states)
+
+    weight = mx.gluon.Parameter("weight", shape=(1,), init="zeros")
+    weight.initialize()
+    with mx.autograd.record():
+        loss = weight.data().sum()
+    loss.backward()
+    mx.gluon.Trainer([weight], Ascent(learning_rate=0.5)).step(1)
+    close(weight.data(), [0.5])
