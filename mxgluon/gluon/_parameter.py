@@ -334,7 +334,11 @@ class Parameter(Watched):
         else:
             raise ParameterError(f"cannot move the parameter {self.name}: it has not been initialized")
 
-    list_device, reset_device = list_ctx, reset_ctx
+    def reset_device(self, device: Contexts) -> None:
+        """MXNet 2.0's name for `reset_ctx`."""
+        self.reset_ctx(device)
+
+    list_device = list_ctx
 
     def set_data(self, data: Any) -> None:
         """Overwrites the value on every device, keeping the parameter's dtype."""

@@ -18,6 +18,7 @@ from ..ndarray import waitall
 __all__ = [
     "assert_exception",
     "default_context",
+    "default_device",
     "default_dtype",
     "discard_stderr",
     "environment",
@@ -28,6 +29,7 @@ __all__ = [
     "list_gpus",
     "retry",
     "set_default_context",
+    "set_default_device",
 ]
 
 
@@ -39,6 +41,9 @@ def default_context() -> Context:
 def set_default_context(ctx: Context) -> None:
     """Makes `ctx` this thread's default device from now on."""
     ctx.__enter__()
+
+
+default_device, set_default_device = default_context, set_default_context
 
 
 def default_dtype() -> Any:

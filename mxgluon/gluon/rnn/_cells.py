@@ -76,7 +76,7 @@ class GatedRecurrent(Gated):
 
     def _step(self, F: Any, i2h: Any, h2h: Any, states: Any) -> list[Any]:
         new, old = self._split(F, i2h), self._split(F, h2h)
-        reset, keep = (F.sigmoid(new[i] + old[i]) for i in (0, 1))
+        reset, keep = (self._get_activation(F, new[i] + old[i], self._recurrent_activation) for i in (0, 1))
         candidate = self._get_activation(F, new[2] + reset * old[2], self._activation)
         return [(1 - keep) * candidate + keep * states[0]]
 
@@ -125,6 +125,30 @@ class _Dense(Gated):
         return f"{type(self).__name__}({inputs or None} -> {rows}{rest})"
 
 
+class _TwoActivations(_Dense):
+    def __init__(
+        self,
+        hidden_size: int,
+        i2h_weight_initializer: Any = None,
+        h2h_weight_initializer: Any = None,
+        i2h_bias_initializer: Any = "zeros",
+        h2h_bias_initializer: Any = "zeros",
+        input_size: int = 0,
+        prefix: str | None = None,
+        params: Any = None,
+        activation: Any = "tanh",
+        recurrent_activation: Any = "sigmoid",
+    ) -> None:
+        initializers = (
+            i2h_weight_initializer,
+            h2h_weight_initializer,
+            i2h_bias_initializer,
+            h2h_bias_initializer,
+        )
+        super().__init__(hidden_size, *initializers, input_size, prefix, params)
+        self._activation, self._recurrent_activation = activation, recurrent_activation
+
+
 class RNNCell(Elman, _Dense):
     """`h = activation(i2h(x) + h2h(h))`."""
 
@@ -150,36 +174,14 @@ class RNNCell(Elman, _Dense):
         self._activation = activation
 
 
-class LSTMCell(LongShortTerm, _Dense):
+class LSTMCell(LongShortTerm, _TwoActivations):
     """Long short-term memory.
 
     The states are the output and the memory; the gates are input, forget, cell, output.
     """
 
-    def __init__(
-        self,
-        hidden_size: int,
-        i2h_weight_initializer: Any = None,
-        h2h_weight_initializer: Any = None,
-        i2h_bias_initializer: Any = "zeros",
-        h2h_bias_initializer: Any = "zeros",
-        input_size: int = 0,
-        prefix: str | None = None,
-        params: Any = None,
-        activation: Any = "tanh",
-        recurrent_activation: Any = "sigmoid",
-    ) -> None:
-        initializers = (
-            i2h_weight_initializer,
-            h2h_weight_initializer,
-            i2h_bias_initializer,
-            h2h_bias_initializer,
-        )
-        super().__init__(hidden_size, *initializers, input_size, prefix, params)
-        self._activation, self._recurrent_activation = activation, recurrent_activation
 
-
-class GRUCell(GatedRecurrent, _Dense):
+class GRUCell(GatedRecurrent, _TwoActivations):
     """A gated recurrent unit. The gates are reset, update and new, and the reset applies after `h2h`."""
 
 

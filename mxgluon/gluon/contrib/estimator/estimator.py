@@ -52,8 +52,8 @@ class Estimator:
 
     Without `train_metrics` it follows the loss, and for a softmax cross-entropy the accuracy; `val_metrics`
     are by default copies of them. Parameters that have no values get them from `initializer`, on the devices
-    `context`: by default those of the net, or else the first GPU if there is one. `trainer` is by default
-    SGD.
+    `context` or `device`: by default those of the net, or else the first GPU if there is one. `trainer` is by
+    default SGD.
     """
 
     def __init__(
@@ -68,6 +68,8 @@ class Estimator:
         val_net: Any = None,
         val_loss: Loss | None = None,
         batch_processor: BatchProcessor | None = None,
+        *,
+        device: Context | list[Context] | None = None,
     ) -> None:
         self.net, self.loss = net, _expect("loss", loss, Loss)
         self.val_net = net if val_net is None else val_net
@@ -75,7 +77,7 @@ class Estimator:
         self.batch_processor = _expect("batch_processor", batch_processor or BatchProcessor(), BatchProcessor)
         self.logger = logging.Logger("Estimator", logging.INFO)
         self.logger.addHandler(logging.StreamHandler(sys.stdout))
-        self._initialize(initializer, listed(context, Context))
+        self._initialize(initializer, listed(device or context, Context))
         if trainer is None:
             warnings.warn("No trainer specified, so SGD trains at a learning rate of 0.001", stacklevel=2)
             trainer = Trainer(net.collect_params(), "sgd", {"learning_rate": 0.001})
@@ -91,6 +93,11 @@ class Estimator:
         self.max_epoch: int | None = None
         self.max_batch: int | None = None
         self.batch_axis = 0
+
+    @property
+    def device(self) -> list[Context]:
+        """MXNet 2.0's name for `context`."""
+        return self.context
 
     def _initialize(self, initializer: Any, contexts: list[Context]) -> None:
         parameters = list(self.net.collect_params().values())

@@ -18,7 +18,7 @@ def get_model(name: str, **kwargs: Any) -> Any:
     """The model of this name, such as "resnet18_v1". `classes` sets the number of outputs.
 
     `pretrained` is True for MXNet's weights, or the name of a repository on Hugging Face. They are cached in
-    the folder `root`, and loaded onto `ctx`.
+    the folder `root`, and loaded onto `ctx` or `device`.
     """
     if name.lower() not in _MODELS:
         raise ValueError(f"expected one of the models {', '.join(sorted(_MODELS))}, but got {name!r}")

@@ -32,9 +32,11 @@ class AlexNet(Classifier):
             self.output = nn.Dense(classes)
 
 
-def alexnet(pretrained: bool | str = False, ctx: Any = None, root: Any = None, **kwargs: Any) -> Any:
+def alexnet(
+    pretrained: bool | str = False, ctx: Any = None, root: Any = None, *, device: Any = None, **kwargs: Any
+) -> Any:
     """AlexNet. It also takes `classes`."""
-    return finished(AlexNet(**kwargs), "alexnet", pretrained, ctx, root)
+    return finished(AlexNet(**kwargs), "alexnet", pretrained, device or ctx, root)
 
 
 MODELS["alexnet"] = alexnet

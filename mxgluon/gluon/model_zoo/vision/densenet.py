@@ -70,12 +70,20 @@ class DenseNet(Classifier):
 
 
 def get_densenet(
-    num_layers: int, pretrained: bool | str = False, ctx: Any = None, root: Any = None, **kwargs: Any
+    num_layers: int,
+    pretrained: bool | str = False,
+    ctx: Any = None,
+    root: Any = None,
+    *,
+    device: Any = None,
+    **kwargs: Any,
 ) -> Any:
     """The DenseNet of this depth. It also takes `classes`, `bn_size` and `dropout`."""
     if num_layers not in _DEPTHS:
         raise ValueError(f"expected a depth in {list(_DEPTHS)}, but got {num_layers}")
-    return finished(DenseNet(*_DEPTHS[num_layers], **kwargs), f"densenet{num_layers}", pretrained, ctx, root)
+    return finished(
+        DenseNet(*_DEPTHS[num_layers], **kwargs), f"densenet{num_layers}", pretrained, device or ctx, root
+    )
 
 
 densenet121, densenet161, densenet169, densenet201 = (

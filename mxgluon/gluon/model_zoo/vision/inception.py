@@ -100,9 +100,11 @@ class Inception3(Classifier):
             self.output = nn.Dense(classes)
 
 
-def inception_v3(pretrained: bool | str = False, ctx: Any = None, root: Any = None, **kwargs: Any) -> Any:
+def inception_v3(
+    pretrained: bool | str = False, ctx: Any = None, root: Any = None, *, device: Any = None, **kwargs: Any
+) -> Any:
     """Inception v3. It also takes `classes`."""
-    return finished(Inception3(**kwargs), "inceptionv3", pretrained, ctx, root)
+    return finished(Inception3(**kwargs), "inceptionv3", pretrained, device or ctx, root)
 
 
 MODELS["inceptionv3"] = inception_v3

@@ -99,18 +99,32 @@ class MobileNetV2(Classifier):
 
 
 def get_mobilenet(
-    multiplier: float, pretrained: bool | str = False, ctx: Any = None, root: Any = None, **kwargs: Any
+    multiplier: float,
+    pretrained: bool | str = False,
+    ctx: Any = None,
+    root: Any = None,
+    *,
+    device: Any = None,
+    **kwargs: Any,
 ) -> Any:
     """The first MobileNet, at this width. It also takes `classes`."""
-    return finished(MobileNet(multiplier, **kwargs), f"mobilenet{float(multiplier)}", pretrained, ctx, root)
+    return finished(
+        MobileNet(multiplier, **kwargs), f"mobilenet{float(multiplier)}", pretrained, device or ctx, root
+    )
 
 
 def get_mobilenet_v2(
-    multiplier: float, pretrained: bool | str = False, ctx: Any = None, root: Any = None, **kwargs: Any
+    multiplier: float,
+    pretrained: bool | str = False,
+    ctx: Any = None,
+    root: Any = None,
+    *,
+    device: Any = None,
+    **kwargs: Any,
 ) -> Any:
     """MobileNetV2, at this width. It also takes `classes`."""
     return finished(
-        MobileNetV2(multiplier, **kwargs), f"mobilenetv2_{float(multiplier)}", pretrained, ctx, root
+        MobileNetV2(multiplier, **kwargs), f"mobilenetv2_{float(multiplier)}", pretrained, device or ctx, root
     )
 
 

@@ -211,6 +211,8 @@ def get_resnet(
     pretrained: bool | str = False,
     ctx: Any = None,
     root: Any = None,
+    *,
+    device: Any = None,
     **kwargs: Any,
 ) -> Any:
     """The ResNet of this version and depth. It also takes `classes` and `thumbnail`."""
@@ -221,13 +223,15 @@ def get_resnet(
     (network, basic, bottleneck), (narrows, layers) = _VERSIONS[version], _DEPTHS[num_layers]
     channels = [64, *(width * (4 if narrows else 1) for width in (64, 128, 256, 512))]
     net = network(bottleneck if narrows else basic, layers, channels, **kwargs)
-    return finished(net, f"resnet{num_layers}_v{version}", pretrained, ctx, root)
+    return finished(net, f"resnet{num_layers}_v{version}", pretrained, device or ctx, root)
 
 
-def resnet50_v1b(pretrained: bool | str = False, ctx: Any = None, root: Any = None, **kwargs: Any) -> Any:
+def resnet50_v1b(
+    pretrained: bool | str = False, ctx: Any = None, root: Any = None, *, device: Any = None, **kwargs: Any
+) -> Any:
     """The ResNet-50 of PyTorch and timm, for `pretrained="timm/resnet50.a1_in1k"`. See `BottleneckV1b`."""
     net = ResNetV1(BottleneckV1b, _DEPTHS[50][1], (64, 256, 512, 1024, 2048), **kwargs)
-    return finished(net, "resnet50_v1b", pretrained, ctx, root)
+    return finished(net, "resnet50_v1b", pretrained, device or ctx, root)
 
 
 def _listed(version: int) -> list[Any]:

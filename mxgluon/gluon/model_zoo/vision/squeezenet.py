@@ -43,10 +43,16 @@ class SqueezeNet(Classifier):
 
 
 def get_squeezenet(
-    version: str, pretrained: bool | str = False, ctx: Any = None, root: Any = None, **kwargs: Any
+    version: str,
+    pretrained: bool | str = False,
+    ctx: Any = None,
+    root: Any = None,
+    *,
+    device: Any = None,
+    **kwargs: Any,
 ) -> Any:
     """The SqueezeNet of this version. It also takes `classes`."""
-    return finished(SqueezeNet(version, **kwargs), f"squeezenet{version}", pretrained, ctx, root)
+    return finished(SqueezeNet(version, **kwargs), f"squeezenet{version}", pretrained, device or ctx, root)
 
 
 squeezenet1_0, squeezenet1_1 = (

@@ -58,13 +58,21 @@ class VGG(Classifier):
 
 
 def get_vgg(
-    num_layers: int, pretrained: bool | str = False, ctx: Any = None, root: Any = None, **kwargs: Any
+    num_layers: int,
+    pretrained: bool | str = False,
+    ctx: Any = None,
+    root: Any = None,
+    *,
+    device: Any = None,
+    **kwargs: Any,
 ) -> Any:
     """The VGG of this depth. It also takes `classes` and `batch_norm`."""
     if num_layers not in _DEPTHS:
         raise ValueError(f"expected a depth in {list(_DEPTHS)}, but got {num_layers}")
     name = f"vgg{num_layers}{'_bn' if kwargs.get('batch_norm') else ''}"
-    return finished(VGG(_DEPTHS[num_layers], (64, 128, 256, 512, 512), **kwargs), name, pretrained, ctx, root)
+    return finished(
+        VGG(_DEPTHS[num_layers], (64, 128, 256, 512, 512), **kwargs), name, pretrained, device or ctx, root
+    )
 
 
 vgg11, vgg13, vgg16, vgg19 = (model(f"vgg{n}", f"vgg{n}", get_vgg, n) for n in _DEPTHS)

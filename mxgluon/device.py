@@ -1,0 +1,5 @@
+"""MXNet 2.0's name for `context`."""
+
+from .context import Device, cpu, cpu_pinned, current_device, gpu, gpu_memory_info, num_gpus
+
+__all__ = ["Device", "cpu", "cpu_pinned", "current_device", "gpu", "gpu_memory_info", "num_gpus"]
