@@ -109,10 +109,11 @@ def _compare(
         a, b = numpy.broadcast_arrays(a, b)
     except ValueError:
         raise mismatch from None
-    if relative == absolute == 0 and a.dtype.kind in "iu" and b.dtype.kind in "iu":
-        wrong = a != b  # float64 cannot tell large integers apart
-    else:
-        wrong = ~numpy.isclose(a.astype(float), b.astype(float), relative, absolute, equal_nan)
+    wrong = numpy.asarray(a != b)
+    # float64 cannot tell large integers apart.
+    if not (relative == absolute == 0 and a.dtype.kind in "iu" and b.dtype.kind in "iu"):
+        unequal = a[wrong].astype(float), b[wrong].astype(float)
+        wrong[wrong.copy()] = ~numpy.isclose(*unequal, relative, absolute, equal_nan)
     return a, b, wrong, f"rtol={relative:g}, atol={absolute:g}"
 
 
