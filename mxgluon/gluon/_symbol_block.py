@@ -118,6 +118,10 @@ class SymbolBlock(HybridBlock):
     def _alias(self) -> str:
         return "symbolblock"
 
+    def __repr__(self) -> str:
+        inputs, outputs = ", ".join(self._input_names), ", ".join(x.name for x in self._graph)
+        return f"{type(self).__name__}(\n  {inputs} -> {outputs}\n)"
+
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "_graph": from_outputs(self._graph)}
 
