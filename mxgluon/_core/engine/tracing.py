@@ -199,7 +199,8 @@ def trace(
             return tracing.tracer(leaf)
         if any(isinstance(x, Tracer) for x in leaves(dict(getattr(leaf, "__dict__", {})))):
             raise TracingError(
-                f"expected arrays alone, or in lists, tuples and dicts, as results, but got a {type(leaf).__name__}"
+                f"expected arrays alone, or in lists, tuples and dicts, as results, "
+                f"but got a {type(leaf).__name__}"
             )
         return leaf
 

@@ -71,7 +71,7 @@ class _Runner:
         return instance, results, given[self.count :]
 
     def forward(self, *arrays: Any) -> list[Any]:
-        """Gives the outputs, the new auxiliary states, and the ticket by which backward finds the instance."""
+        """Gives the outputs, the new auxiliary states, and the ticket that backward finds it by."""
         with _outside_the_call(self.training):
             instance, results, states = self._run(arrays)
         ticket = next(self.tickets)
