@@ -46,9 +46,15 @@ bench: $(VENV)/bench.extra .venv-peers/ready
 	"$(BIN)/python" -m benchmarks --output build/benchmarks $(ARGS)
 
 ON_GPU := tests/core/backends/cuda/on_gpu
-GPU_CHECKS := $(foreach name,kernels engine models op_table,$(ON_GPU)/check_$(name).py)
+GPU_CHECKS := $(foreach name,kernels engine models op_table,$(ON_GPU)/check_$(name).py) \
+  tests/core/backends/cuda/test_declarations.py
 
-test-emulated: $(VENV)/test.extra
+# Only for the headers that our declarations are checked against.
+$(VENV)/headers: | $(VENV)/tools
+	"$(BIN)/python" $(PIP) -q --no-deps nvidia-cublas==13.1.2.11 nvidia-cudnn-cu13==9.19.0.56
+	touch $@
+
+test-emulated: $(VENV)/test.extra $(VENV)/headers
 	OMP_NUM_THREADS=1 "$(BIN)/python" -m pytest -q -n auto -p tests.support.cuda_emulation $(GPU_CHECKS) $(ARGS)
 
 # A copy of the package, built without oneDNN and without the network. PYTHONSAFEPATH lets it come first.
@@ -62,8 +68,8 @@ build-gpu:
 
 # The sanitizer checks our kernels, so the libraries are off for it.
 test-gpu: build-gpu
-	OMP_NUM_THREADS=1 $(GPU_PYTEST) -n logical --maxprocesses 16 --dist worksteal $(ON_GPU)/check_hardware.py $(GPU_CHECKS) \
-	  $(ON_GPU)/../test_declarations.py $(ARGS)
+	OMP_NUM_THREADS=1 $(GPU_PYTEST) -n logical --maxprocesses 16 --dist worksteal $(ON_GPU)/check_hardware.py \
+	  $(GPU_CHECKS) $(ARGS)
 	MXGLUON_CUDA_LIBRARIES=0 MXGLUON_CUDA_AUTOTUNE=0 compute-sanitizer --error-exitcode 1 --report-api-errors no \
 	  --target-processes all $(GPU_PYTEST) $(ON_GPU)/check_kernels.py $(ON_GPU)/check_engine.py
 
