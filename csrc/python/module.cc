@@ -70,6 +70,7 @@ NB_MODULE(_native, module) {
   bind_arrays(module);
   bind_autograd(module);
   bind_dlpack(module);
+  bind_cuda(module);
   bind_programs(module);
   bind_cached_op(module);
   module.def("num_threads", &num_threads);
