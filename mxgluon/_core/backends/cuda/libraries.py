@@ -10,7 +10,7 @@ from pathlib import Path
 from ...errors import MXNetError
 
 INSTALL_HINT = (
-    "mxgluon's `cuda13` extra installs CuPy, NVRTC, cuBLAS and cuDNN "
+    "the extra `mxgluon[cuda13]` installs CuPy, NVRTC, cuBLAS and cuDNN "
     "(`mxgluon[cuda12]` for a driver older than 580)"
 )
 _FILES = {"NVRTC": "libnvrtc.so.{major}", "cuBLASLt": "libcublasLt.so.{major}", "cuDNN": "libcudnn.so.9"}
