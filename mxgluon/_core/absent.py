@@ -6,8 +6,8 @@ import dis
 import importlib
 import importlib.util
 import sys
-from importlib.machinery import ModuleSpec, SourceFileLoader
-from types import FrameType, ModuleType
+from importlib.machinery import ModuleSpec
+from types import FrameType
 from typing import Any
 
 _PACKAGE = __name__.partition(".")[0]
@@ -56,14 +56,22 @@ def submodule(module: str, name: str) -> Any:
     raise missing_name(module, name)
 
 
-class _Loader(SourceFileLoader):
-    def create_module(self, spec: ModuleSpec) -> ModuleType:
-        def __getattr__(name: str) -> Any:
-            return submodule(spec.name, name)
+class _Loader:
+    """Stands before a module's real loader, whatever its kind: an editable install has one of its own."""
 
-        module = ModuleType(spec.name)
+    def __init__(self, real: Any) -> None:
+        self._real = real
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._real, name)
+
+    def exec_module(self, module: Any) -> None:
+        def __getattr__(name: str) -> Any:
+            return submodule(module.__name__, name)
+
+        module.__loader__ = module.__spec__.loader = self._real
         vars(module)["__getattr__"] = __getattr__
-        return module
+        self._real.exec_module(module)
 
 
 class _Finder:
@@ -75,8 +83,8 @@ class _Finder:
         for finder in sys.meta_path:
             if not isinstance(finder, _Finder) and hasattr(finder, "find_spec"):
                 if (spec := finder.find_spec(name, path, target)) is not None:
-                    if isinstance(spec.loader, SourceFileLoader):
-                        spec.loader = _Loader(name, spec.loader.path)
+                    if spec.loader is not None:
+                        spec.loader = _Loader(spec.loader)  # type: ignore[assignment]
                     return spec
         refuse_import(name)
         return None
