@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
 import inspect
-import pickle
-import random
 import warnings
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy
@@ -17,6 +14,7 @@ from .._core.engine import Array, CachedFunction, Tracer, current_tracing, from_
 from .._core.engine.array import is_sparse
 from .._core.engine.history import History
 from .._core.engine.tracer import FLAVOURS
+from ._draws import Draws
 from ._watching import call
 
 if TYPE_CHECKING:
@@ -35,11 +33,6 @@ def nesting(tree: Any) -> Any:
 
 def _listed(tree: Any) -> Any:
     return [_listed(item) for item in tree] if type(tree) in (list, tuple) else tree
-
-
-def _generator_states() -> dict[Any, Any]:
-    """The states of Python's and NumPy's global generators, by the function that sets each."""
-    return {random.setstate: random.getstate(), numpy.random.set_state: numpy.random.get_state(legacy=False)}
 
 
 class Example:
@@ -69,7 +62,7 @@ class BlockCache(CachedFunction):
     """Everything that one of its traces goes through learns of it, to clear it on being rebound."""
 
     last_traced: Any = None  # the arguments, for `export`
-    _drawn_from: Any = ()  # the generators that the last trace used, with their states before it
+    draws = Draws()  # those of the last trace
 
     def __init__(self, block: HybridBlock, static_alloc: bool = False, static_shape: bool = False) -> None:
         # Weak, so that a model's memory is freed with it, and not at the next garbage collection.
@@ -95,25 +88,12 @@ class BlockCache(CachedFunction):
         outer = call.cache, call.paths
         call.cache, call.paths = self, None
         self._note_arguments(args, kwargs)
-        before = _generator_states()
+        draws = self.draws = Draws()
         try:
-            return self._trace_and_compile(args, kwargs, roles)
+            with draws.noted():
+                return self._trace_and_compile(args, kwargs, roles)
         finally:
             call.cache, call.paths = outer
-            now = _generator_states()
-            self._drawn_from = [x for x in before.items() if pickle.dumps(x[1]) != pickle.dumps(now[x[0]])]
-
-    @contextlib.contextmanager
-    def same_draws(self) -> Iterator[None]:
-        """A scope in which Python draws the random numbers that are constants of the last trace."""
-        drawn_from, now = self._drawn_from, _generator_states()
-        try:
-            for restore, state in drawn_from:
-                restore(state)
-            yield
-        finally:
-            for restore, _ in drawn_from:
-                restore(now[restore])
 
     _trace_and_compile = CachedFunction._compile
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 import sys
 import time
@@ -31,6 +30,8 @@ def _get_repo_file_url(namespace: str, filename: str) -> str:
 
 
 def _digest(source: BinaryIO, copy: BinaryIO | None = None) -> str:
+    import hashlib  # Only here, since it loads OpenSSL.
+
     digest = hashlib.sha1(usedforsecurity=False)
     while chunk := source.read(_CHUNK_BYTES):
         digest.update(chunk)

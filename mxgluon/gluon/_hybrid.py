@@ -264,7 +264,7 @@ class HybridBlock(Block):
         """
         if self._cache is None or self._cache.last_traced is None:
             raise MXNetError("export needs to know the inputs: call hybridize(), and then the block, first")
-        with self._cache.same_draws():
+        with self._cache.draws.repeated():
             return export(self, self._cache.last_traced, path, epoch)
 
     def hybrid_forward(self, F: Any, *args: Any, **kwargs: Any) -> Any:

@@ -73,7 +73,7 @@ def _as_traced(net: Any) -> Callable[..., Any]:
     cache = net._cache if isinstance(net, HybridBlock) else None
 
     def call(*args: Any) -> Any:
-        with contextlib.nullcontext() if cache is None else cache.same_draws():
+        with contextlib.nullcontext() if cache is None else cache.draws.repeated():
             return net(*args)
 
     return call

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import atexit
 import contextlib
-import hashlib
 import math
 import os
 import pickle
@@ -114,6 +113,8 @@ class Job:
 
     def _meet(self, manner: int, doing: str, note: Any) -> list[tuple[int, str, Any]]:
         """What each rank brought. When all bring the same, that costs one reduction of 16 bytes."""
+        import hashlib  # Only here, since it loads OpenSSL.
+
         if os.getpid() != self._process:
             raise RankError(f"{doing} needs all ranks, but was called in a process that one of them forked")
         own = manner, doing, note
