@@ -25,6 +25,7 @@ from .._core.engine import REGISTRY as _REGISTRY
 from .._core.ops.namespaces import expose as _expose
 from .._core.ops.namespaces import submodule as _submodule
 from . import random
+from ._derived import *
 from ._functions import *
 from .multiarray import array, asarray, from_dlpack, ndarray
 

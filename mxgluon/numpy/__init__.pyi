@@ -5,8 +5,10 @@
 from typing import Any as _Any
 from mxgluon.numpy.multiarray import ndarray as _A
 from mxgluon.numpy import ( linalg as linalg, multiarray as multiarray, random as random, )
-from mxgluon.numpy._functions import ( allclose as allclose, array_equal as array_equal, broadcast_arrays as broadcast_arrays, fliplr as fliplr, flipud as flipud, genfromtxt as genfromtxt,
-ndim as ndim, shape as shape, shares_memory as shares_memory, size as size, where as where, )
+from mxgluon.numpy._derived import ( corrcoef as corrcoef, cov as cov, diag_indices_from as diag_indices_from, ediff1d as ediff1d, gcd as gcd, interp as interp, isin as isin, lcm as lcm,
+resize as resize, )
+from mxgluon.numpy._functions import ( allclose as allclose, array_equal as array_equal, broadcast_arrays as broadcast_arrays, can_cast as can_cast, fliplr as fliplr, flipud as flipud,
+genfromtxt as genfromtxt, ndim as ndim, promote_types as promote_types, result_type as result_type, shape as shape, shares_memory as shares_memory, size as size, where as where, )
 from mxgluon.numpy.multiarray import ( array as array, asarray as asarray, from_dlpack as from_dlpack, ndarray as ndarray, )
 from numpy import ( bool_ as bool_, dtype as dtype, finfo as finfo, float16 as float16, float32 as float32, float64 as float64, iinfo as iinfo, int32 as int32, int64 as int64, int8 as int8,
 newaxis as newaxis, set_printoptions as set_printoptions, uint8 as uint8, )

@@ -7,6 +7,8 @@ from typing import Any
 import numpy
 
 from .._core.engine import REGISTRY, Context
+from .._core.graph import DType, Value
+from .._core.ops.arguments import promoted_dtype
 from ..ndarray._methods import Methods
 from .multiarray import array, asarray
 
@@ -14,11 +16,14 @@ __all__ = [
     "allclose",
     "array_equal",
     "broadcast_arrays",
+    "can_cast",
     "fliplr",
     "flipud",
     "genfromtxt",
     "may_share_memory",
     "ndim",
+    "promote_types",
+    "result_type",
     "shape",
     "shares_memory",
     "size",
@@ -39,6 +44,29 @@ def ndim(a: Any) -> int:
 def size(a: Any, axis: int | None = None) -> int:
     """The number of elements, in all or along one axis."""
     return asarray(a).size if axis is None else shape(a)[axis]
+
+
+def result_type(*arrays_and_dtypes: Any) -> Any:
+    """The dtype in which operators combine these arrays, dtypes and numbers.
+
+    Floats are not widened for ints.
+    """
+    operands = [x if type(x) in (int, float) else Value((), _dtype_of(x)) for x in arrays_and_dtypes]
+    return promoted_dtype(operands).numpy
+
+
+def _dtype_of(x: Any) -> DType:
+    return DType.of(type(x) if isinstance(x, (bool, numpy.generic)) else x)
+
+
+def promote_types(type1: Any, type2: Any) -> Any:
+    """`result_type` of two dtypes."""
+    return result_type(type1, type2)
+
+
+def can_cast(from_: Any, to: Any, casting: Any = "safe") -> bool:
+    """Whether NumPy's rule `casting` lets an array, or a dtype, become the dtype `to`."""
+    return numpy.can_cast(_dtype_of(from_).numpy, DType.of(to).numpy, casting)
 
 
 def where(condition: Any, x: Any = None, y: Any = None, **common: Any) -> Any:

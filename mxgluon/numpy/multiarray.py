@@ -21,6 +21,10 @@ from ._methods import NumpyMethods
 __all__ = ["array", "asarray", "from_dlpack", "from_numpy", "ndarray"]
 
 
+# Whoever asks NumPy these means its own dtypes and rules.
+_ABOUT_DTYPES = numpy.result_type, numpy.can_cast
+
+
 def _our_own(module: str, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
     """The function of `mx.np` that stands for one of NumPy's, if there is one that takes these arguments."""
     function = getattr(sys.modules.get(f"mxgluon.{module}"), name, None)
@@ -61,8 +65,8 @@ class ndarray(NumpyMethods, NDArray):
             raise MXNetError(f"mx.np has no {name} with these arguments, and NumPy's own cannot be recorded")
 
     def __array_function__(self, function: Callable[..., Any], types: Any, args: Any, kwargs: Any) -> Any:
-        into_host = isinstance(kwargs.get("out"), numpy.ndarray)
-        if not into_host and (ours := _our_own(function.__module__, function.__name__, args, kwargs)):
+        on_numpy = isinstance(kwargs.get("out"), numpy.ndarray) or function in _ABOUT_DTYPES
+        if not on_numpy and (ours := _our_own(function.__module__, function.__name__, args, kwargs)):
             return ours(*self._beside(args), **self._beside(kwargs))
         self._refuse_to_lose_gradients(function.__name__, (args, kwargs))
         return super().__array_function__(function, types, args, kwargs)
