@@ -112,3 +112,11 @@ def test_our_own_formats_refuse_a_later_version(folder, tmp_path):
         new.writestr("state.json", json.dumps(json.loads(old.read("state.json")) | {"version": 99}))
     with pytest.raises(mx.MXNetError, match="expected version .* but got 99"):
         trainer_of(convnet(), "sgd").load_states(tmp_path / "states")
+
+
+def test_a_symbol_of_a_later_version_is_refused_before_its_operators():
+    graph = json.loads(mx.sym.relu(mx.sym.var("x")).tojson())
+    assert graph["attrs"]["mxgluon_format"] == ["int", 1]
+    graph["attrs"]["mxgluon_format"][1], graph["nodes"][1]["op"] = 99, "later"
+    with pytest.raises(mx.MXNetError, match="expected version .* but got 99"):
+        mx.sym.load_json(json.dumps(graph))

@@ -25,6 +25,9 @@ from .respelling import our_name, our_settings
 BARE_ANNOTATIONS = ("ctx_group", "lr_mult", "wd_mult", "force_mirroring", "mirror_stage", "profiler_scope")
 _UNUSED = ("ctx", "num_args")
 _MAX_DEPTH = 16  # of subgraphs
+# Of what we add to MXNet's format. A reader would pass over an annotation that it does not know, so one that
+# changes results needs a new version.
+_VERSION_KEY, _VERSION = "mxgluon_format", 1
 
 
 def _texts(entry: dict[str, Any], *keys: str) -> dict[str, str]:
@@ -142,6 +145,9 @@ def from_json(text: str | bytes, source: str = "the text") -> list[Output]:
         graph = json.loads(text.removeprefix("\ufeff") if isinstance(text, str) else text)
         if not isinstance(graph, dict) or not {"nodes", "heads"} <= graph.keys():
             raise MXNetError('it is JSON, but lacks "nodes" or "heads"')
+        attributes = graph.get("attrs") or {}
+        if (version := attributes.get(_VERSION_KEY, ("int", _VERSION))[1]) != _VERSION:
+            raise MXNetError(f"expected version {_VERSION} of mxgluon's format, but got {version!r}")
         if unknown := sorted(
             x for x in _operators(graph) - {"null", *control.OPERATORS, *ENCLOSING} if not find(x)
         ):
@@ -150,7 +156,7 @@ def from_json(text: str | bytes, source: str = "the text") -> list[Output]:
                 "call mx.library.load or define them first"
             )
         outputs = _read_graph(graph)
-        if (graph.get("attrs") or {}).get("is_np_shape", (0, 0))[1]:
+        if attributes.get("is_np_shape", (0, 0))[1]:
             for node in walk(outputs):
                 node.annotations.update({"__np_shape__": "1"} if node.op is None else {})
         return outputs
@@ -232,7 +238,7 @@ def _write_graph(outputs: Sequence[Output]) -> dict[str, Any]:
 
 
 def to_json(outputs: Sequence[Output]) -> str:
-    attributes: dict[str, Any] = {"mxnet_version": ["int", 10901]}
+    attributes: dict[str, Any] = {"mxnet_version": ["int", 10901], _VERSION_KEY: ["int", _VERSION]}
     if any("__np_shape__" in node.annotations for node in walk(outputs)):
         attributes["is_np_shape"] = ["int", 1]
     # MXNet's reader knows no \u escapes, so names stay as they are, in UTF-8.
