@@ -62,7 +62,13 @@ Gemm<T>::Gemm(const GemmShape& shape, int most_workers) : shape_(shape), loops_(
 // their operands more often, and large ones leave threads idle at the end.
 template <class T>
 void Gemm<T>::divide_work(int most_workers, int64_t most_rows) {
-  const double per_a = shape_.copies_a ? 0.4 : 0.1, per_b = shape_.copies_b ? 0.6 : 0.2;
+  // With many rows and a copied B, as in training, copies cost more than uneven threads do, so chunks are
+  // larger. An A that is copied beside it is being transposed.
+  const bool is_coarse = shape_.copies_b && shape_.rows > kFewRows;
+  const double per_a = !shape_.copies_a ? 0.1 : is_coarse ? 0.9 : 0.4;
+  const double per_b = !shape_.copies_b ? 0.2 : is_coarse ? 0.8 : 0.6;
+  // Threads never run quite evenly, so a part of one more chunk is counted.
+  const double lag = is_coarse ? 0.1 : 0.3;
   const double per_chunk = 1000.0 / static_cast<double>(std::max<int64_t>(shape_.depth, 1));
   const auto cycles = [&](double rows, double columns) {
     return rows * columns / (2 * loops_.lanes) + per_a * rows + per_b * columns;
@@ -77,10 +83,11 @@ void Gemm<T>::divide_work(int most_workers, int64_t most_rows) {
   const int64_t most = std::min(fewest + 8 * workers_, divide_up(shape_.rows, kTileRows));
   for (int64_t down = fewest; down <= most; down += 1 + (down - fewest) / 16) {
     for (int64_t across = 1; across <= std::min<int64_t>(panels(), 8 * workers_); across += 1 + across / 16) {
-      const double chunk =
-          cycles(divide_up(shape_.rows, down), divide_up(panels(), across) * loops_.panel) + per_chunk;
-      // Threads never run quite evenly, so a part of one more chunk is counted.
-      const double time = (divide_up(shape_.batches * down * across, workers_) + 0.3) * chunk;
+      const int64_t rows = divide_up(shape_.rows, down);
+      // Threads that write the same rows take cache lines from each other.
+      const double contention = is_coarse && shape_.batches * down < workers_ ? 0.5 * rows : 0;
+      const double chunk = cycles(rows, divide_up(panels(), across) * loops_.panel) + per_chunk + contention;
+      const double time = (divide_up(shape_.batches * down * across, workers_) + lag) * chunk;
       if (time < best) best = time, row_parts_ = down, column_parts_ = across;
     }
   }
