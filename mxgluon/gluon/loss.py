@@ -300,7 +300,7 @@ class PoissonNLLLoss(Loss):
 
 
 class CosineEmbeddingLoss(Loss):
-    """`1 - cos` for a pair labelled 1, and `max(0, cos - margin)` for any other, as a column."""
+    """`1 - cos` for a pair labelled 1, `max(0, cos - margin)` for -1, and 0 for any other, as a column."""
 
     def __init__(
         self, weight: float | None = None, batch_axis: int = 0, margin: float = 0, **kwargs: Any
@@ -317,7 +317,9 @@ class CosineEmbeddingLoss(Loss):
         # A zero vector counts as length 1, since the slope of the root at zero is infinite.
         lengths = [F.sqrt(F.where(x > 0, x, F.ones_like(x))) for x in (first, second)]
         cos = dot / (lengths[0] * lengths[1])
-        loss = F.where(F.reshape(label, shape=(-1, 1)) == 1, 1 - cos, F.relu(cos - self._margin))
+        label = F.reshape(label, shape=(-1, 1))
+        unlike = F.where(label == -1, F.relu(cos - self._margin), F.zeros_like(cos))
+        loss = F.where(label == 1, 1 - cos, unlike)
         return _apply_weighting(F, loss, self._weight, sample_weight)
 
 

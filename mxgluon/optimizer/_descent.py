@@ -77,7 +77,7 @@ class Signum(_WithMomentum):
     @staticmethod
     def _rule(s: Step, w: Value, g: Value, mean: Any = None, *_: Value) -> tuple[Value, ...]:
         if mean is None:
-            return (w * (1 - s.lr * s.wd) - p.sign(g) * s.lr,)
+            return (w * (1 - s.lr * (s.wd + s.wd_lh)) - p.sign(g) * s.lr,)
         mean = mean * s.momentum - (s.clipped(g) + w * s.wd) * (1 - s.momentum)
         return w * (1 - s.lr * s.wd_lh) + p.sign(mean) * s.lr, mean
 

@@ -37,3 +37,9 @@ def test_extreme_inputs_give_finite_losses_and_gradients(block, pred, others, ex
     pred.attach_grad()
     close(backward(ready(block, mode), pred, *map(nd.array, others)), expected)
     assert np.isfinite(value(pred.grad)).all()
+
+
+@every_mode
+def test_the_cosine_loss_leaves_out_pairs_labelled_neither_way(mode):
+    x, y = nd.array([[3, 4]] * 3), nd.array([[4, 3]] * 3)
+    close(ready(loss.CosineEmbeddingLoss(), mode)(x, y, nd.array([1, -1, 0])), [[0.04], [0.96], [0]])

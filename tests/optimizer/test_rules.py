@@ -95,3 +95,9 @@ def test_a_trainer_calls_the_step_that_a_subclass_overrides():
     loss.backward()
     mx.gluon.Trainer([weight], Ascent(learning_rate=0.5)).step(1)
     close(weight.data(), [0.5])
+
+
+def test_signum_decays_by_wd_lh_without_momentum_too():
+    weight = nd.ones(2)
+    optimizer.get_updater(optimizer.Signum(0.1, momentum=0, wd_lh=0.5))(0, nd.array([3, -3]), weight)
+    close(weight, [0.85, 1.05])
