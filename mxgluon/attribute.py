@@ -8,8 +8,15 @@ from collections.abc import Mapping
 __all__ = ["AttrScope", "current"]
 
 
+class _Current:
+    def __get__(self, instance: object, owner: type) -> AttrScope:
+        return current()
+
+
 class AttrScope:
     """As a `with` block, gives these annotations to each symbol that this thread makes."""
+
+    current = _Current()
 
     def __init__(self, **annotations: str) -> None:
         if not all(isinstance(value, str) for value in annotations.values()):

@@ -8,8 +8,15 @@ import threading
 __all__ = ["NameManager", "Prefix", "current"]
 
 
+class _Current:
+    def __get__(self, instance: object, owner: type) -> NameManager:
+        return current()
+
+
 class NameManager:
     """Counts from 0 for each kind of thing. As a `with` block it names what this thread makes."""
+
+    current = _Current()
 
     def __init__(self) -> None:
         self._counts: collections.Counter[str] = collections.Counter()

@@ -42,3 +42,10 @@ def test_set_np_holds_for_one_thread():
 def test_numpy_arrays_need_numpy_shapes():
     with pytest.raises(ValueError, match="NumPy shapes"):
         util.set_np(shape=False)
+
+
+def test_the_scope_classes_know_the_current_scope():
+    with mx.name.Prefix("a_") as names, mx.AttrScope(group="1"), mx.AttrScope(kind="2"):
+        assert mx.name.NameManager.current is names
+        assert mx.AttrScope.current.get(None) == {"group": "1", "kind": "2"}
+    assert mx.name.NameManager.current is not names and mx.AttrScope.current.get(None) == {}

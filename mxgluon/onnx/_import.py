@@ -12,6 +12,7 @@ from .. import symbol
 from .._core.engine import Array, Context, Op, Tracer, from_numpy
 from .._core.engine.context import Contexts
 from .._core.errors import ShapeError
+from .._core.formats.atomic import Path
 from .._core.formats.onnx_import import Input, Model, UnsupportedError, read_model, run_model
 from ..gluon import HybridBlock, Parameter, ParameterDict
 from ..gluon._export import named_graph
@@ -63,14 +64,18 @@ class ONNXBlock(HybridBlock):
         return outputs[0] if len(outputs) == 1 else outputs
 
 
-def import_to_gluon(path: str | os.PathLike[str], ctx: Contexts = None) -> HybridBlock:
+def import_to_gluon(
+    path: Path | None = None, ctx: Contexts = None, *, model_file: Path | None = None
+) -> HybridBlock:
     """The ONNX model in a file, as a hybridized block on `ctx` that can be trained and exported again.
 
     The block takes the model's inputs in order or by name, and returns its output, or a list of several. Its
     parameters are the floating-point initializers, under their own names. One error lists everything in the
-    model that is not supported.
+    model that is not supported. `model_file` is MXNet's name for `path`.
     """
-    return ONNXBlock(*read_model(path), ctx)
+    if (file := model_file if path is None else path) is None:
+        raise TypeError("expected the path of an ONNX model")
+    return ONNXBlock(*read_model(file), ctx)
 
 
 def _example(declared: Input, size: int) -> Any:
@@ -80,7 +85,7 @@ def _example(declared: Input, size: int) -> Any:
     return numpy.ones(shape, declared.dtype.numpy)
 
 
-def import_model(model_file: str | os.PathLike[str]) -> tuple[symbol.Symbol, dict[str, Any], dict[str, Any]]:
+def import_model(model_file: Path) -> tuple[symbol.Symbol, dict[str, Any], dict[str, Any]]:
     """The ONNX model in a file, as (sym, arg_params, aux_params). Inputs and weights keep their names."""
     model, weights = read_model(model_file)
     cpu = Context("cpu")

@@ -94,9 +94,9 @@ def _CachedOp(*inputs: Symbol, subgraph: str, name: str | None = None) -> Symbol
 for _name in "image", "linalg", "random", "sparse", "op", "_internal", "np", "npx":
     globals()[_name] = mirror_module(f"{__name__}.{_name}", getattr(ndarray, _name))
 globals()["_internal"]._CachedOp = _CachedOp
+vars(globals()["npx"]).update(cond=contrib.cond, foreach=contrib.foreach, while_loop=contrib.while_loop)
 _FOR_ARRAYS_ONLY = (
     "CachedOp",
-    "NDArray",
     "array",
     "empty",
     "load_frombuffer",

@@ -129,6 +129,10 @@ def mirror(namespace: dict[str, Any], source: types.ModuleType, hidden: Sequence
         return namespace.setdefault(name, _on_symbols(found, name) if is_function else found)
 
     own = namespace.pop("__all__", ())
+    hidden = [
+        *hidden,
+        *(name for name, x in vars(source).items() if isinstance(x, type) and issubclass(x, Array)),
+    ]
     namespace.update(__getattr__=__getattr__, __dir__=lambda: __getattr__("__all__"))
 
 

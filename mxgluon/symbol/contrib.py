@@ -73,12 +73,22 @@ def while_loop(
     )
 
 
-def cond(pred: Any, then_func: Callable[[], Any], else_func: Callable[[], Any], name: str = "cond") -> Any:
+def cond(
+    pred: Any,
+    then_func: Callable[..., Any],
+    else_func: Callable[..., Any],
+    inputs: Any = None,
+    name: str = "cond",
+) -> Any:
     """See `nd.contrib.cond`."""
+    if isinstance(inputs, str):  # MXNet 1.9 has the name there.
+        inputs, name = None, inputs
     if _is_tracing():
-        return _on_arrays.cond(pred, then_func, else_func)
+        return _on_arrays.cond(pred, then_func, else_func, inputs)
+    given = () if inputs is None else inputs if isinstance(inputs, (list, tuple)) else (inputs,)
+    pred = pred if inputs is None else pred(*given)
     name, since = naming.current().get(None, name), next_serial()
-    first, second = then_func(), else_func()
+    first, second = then_func(*given), else_func(*given)
     if len(_outputs(first)) != len(_outputs(second)):
         raise ValueError(f"expected as many results from each branch, but got {first!r} and {second!r}")
     return _like(first, control.cond(name, since, only_output(pred), _outputs(first), _outputs(second)))

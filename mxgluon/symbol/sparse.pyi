@@ -4,8 +4,6 @@
 # mypy: ignore-errors
 from typing import Any as _Any
 from mxgluon.symbol._symbol import Symbol as _A
-from mxgluon.ndarray._sparse_array import ( BaseSparseNDArray as BaseSparseNDArray, CSRNDArray as CSRNDArray, RowSparseNDArray as RowSparseNDArray, )
-from mxgluon.ndarray.ndarray import ( NDArray as NDArray, )
 from mxgluon.symbol import ( Activation as Activation, BatchNorm as BatchNorm, BilinearSampler as BilinearSampler, BlockGrad as BlockGrad, CTCLoss as CTCLoss, Cast as Cast, Concat as Concat,
 Convolution as Convolution, Crop as Crop, Custom as Custom, Deconvolution as Deconvolution, Dropout as Dropout, ElementWiseSum as ElementWiseSum, Embedding as Embedding, Flatten as Flatten,
 FullyConnected as FullyConnected, GridGenerator as GridGenerator, GroupNorm as GroupNorm, InstanceNorm as InstanceNorm, L2Normalization as L2Normalization, LRN as LRN, LayerNorm as LayerNorm,

@@ -95,7 +95,7 @@ def tokens(*shape):
 
 
 def test_one_trace_serves_every_batch_and_length(encoder):
-    net = mx.onnx.import_to_gluon(encoder)
+    net = mx.onnx.import_to_gluon(model_file=encoder)
     for shape in (1, 5), (3, 1), (2, 16), (4, 7):
         assert_agrees(net, encoder, tokens(*shape))
     assert net._cache.statistics()["traces"] == 1

@@ -176,3 +176,18 @@ def test_a_size_of_zero_in_a_graph_is_found_from_its_use(tmp_path):
     for function in block, gluon.SymbolBlock.imports(symbol_file, "data", param_file):
         for x, want in zip(inputs, wanted):
             numpy.testing.assert_allclose(function(x).asnumpy(), want, atol=1e-6)
+
+
+@pytest.mark.parametrize("where", ["contrib", "npx"])
+def test_cond_takes_its_inputs_in_every_mode(where):
+    def program(F, x, w):
+        return [
+            getattr(F, where).cond(
+                lambda a, b: a.sum() > 0, lambda a, b: a * b.sum(), lambda a, b: -a, [x, w]
+            ),
+            x + 1,
+        ]
+
+    assert_like_eager(program, hybridized(program))
+    inputs = [sym.var("x"), sym.var("w")]
+    assert_like_eager(program, gluon.SymbolBlock(sym.Group(program(sym, *inputs)), inputs))

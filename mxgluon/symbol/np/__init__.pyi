@@ -3,7 +3,6 @@
 # fmt: off
 # mypy: ignore-errors
 from typing import Any as _Any
-from mxgluon.numpy.multiarray import ( ndarray as ndarray, )
 from mxgluon.symbol.np import ( linalg as linalg, random as random, )
 from numpy import ( bool_ as bool_, dtype as dtype, finfo as finfo, float16 as float16, float32 as float32, float64 as float64, iinfo as iinfo, int32 as int32, int64 as int64, int8 as int8,
 newaxis as newaxis, uint8 as uint8, )

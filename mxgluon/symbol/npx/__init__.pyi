@@ -4,6 +4,7 @@
 # mypy: ignore-errors
 from typing import Any as _Any
 from mxgluon.context import ( Context as Context, )
+from mxgluon.symbol.contrib import ( cond as cond, foreach as foreach, while_loop as while_loop, )
 from mxgluon.symbol.npx import ( image as image, random as random, )
 from mxgluon.context import Context as _Device; Device = _Device; abs: _Any; activation: _Any; adam_update: _Any; adamw_update: _Any; adaptive_avg_pooling2d: _Any; add_n: _Any; all_finite: _Any;
 allclose: _Any; amp_cast: _Any; amp_multicast: _Any; arange_like: _Any; arccos: _Any; arccosh: _Any; arcsin: _Any; arcsinh: _Any; arctan: _Any; arctanh: _Any; argmax: _Any; argmax_channel: _Any;
@@ -12,12 +13,12 @@ bipartite_matching: _Any; block_grad: _Any; boolean_mask: _Any; box_decode: _Any
 broadcast_axes: _Any; broadcast_axis: _Any; broadcast_div: _Any; broadcast_equal: _Any; broadcast_greater: _Any; broadcast_greater_equal: _Any; broadcast_hypot: _Any; broadcast_lesser: _Any;
 broadcast_lesser_equal: _Any; broadcast_like: _Any; broadcast_logical_and: _Any; broadcast_logical_or: _Any; broadcast_logical_xor: _Any; broadcast_maximum: _Any; broadcast_minimum: _Any;
 broadcast_minus: _Any; broadcast_mod: _Any; broadcast_mul: _Any; broadcast_not_equal: _Any; broadcast_plus: _Any; broadcast_power: _Any; broadcast_sub: _Any; broadcast_to: _Any; cast: _Any;
-cast_storage: _Any; cbrt: _Any; ceil: _Any; choose_element_0index: _Any; clip: _Any; col2im: _Any; concat: _Any; cond: _Any; convolution: _Any; convolution_v1: _Any; cos: _Any; cosh: _Any; cpu: _Any;
+cast_storage: _Any; cbrt: _Any; ceil: _Any; choose_element_0index: _Any; clip: _Any; col2im: _Any; concat: _Any; convolution: _Any; convolution_v1: _Any; cos: _Any; cosh: _Any; cpu: _Any;
 cpu_pinned: _Any; crop: _Any; ctc_loss: _Any; cu_dnn_batch_norm: _Any; cumsum: _Any; current_context: _Any; current_device: _Any; custom: _Any; deconvolution: _Any; deformable_convolution: _Any;
 degrees: _Any; depth_to_space: _Any; dequantize: _Any; dequantize_linear: _Any; diag: _Any; digamma: _Any; div_sqrt_dim: _Any; dot: _Any; dropout: _Any; element_wise_sum: _Any; elemwise_add: _Any;
 elemwise_div: _Any; elemwise_mul: _Any; elemwise_sub: _Any; embedding: _Any; erf: _Any; erfinv: _Any; exp: _Any; expand_dims: _Any; expm1: _Any; fill_element_0index: _Any; fix: _Any; flatten: _Any;
-flip: _Any; floor: _Any; foreach: _Any; from_dlpack: _Any; from_numpy: _Any; ftml_update: _Any; ftrl_update: _Any; fully_connected: _Any; gamma: _Any; gammaln: _Any; gather_nd: _Any; getnnz: _Any;
-gpu: _Any; gpu_memory_info: _Any; gradientmultiplier: _Any; grid_generator: _Any; group_adagrad_update: _Any; group_norm: _Any; hard_sigmoid: _Any; identity: _Any; im2col: _Any; index_add: _Any;
+flip: _Any; floor: _Any; from_dlpack: _Any; from_numpy: _Any; ftml_update: _Any; ftrl_update: _Any; fully_connected: _Any; gamma: _Any; gammaln: _Any; gather_nd: _Any; getnnz: _Any; gpu: _Any;
+gpu_memory_info: _Any; gradientmultiplier: _Any; grid_generator: _Any; group_adagrad_update: _Any; group_norm: _Any; hard_sigmoid: _Any; identity: _Any; im2col: _Any; index_add: _Any;
 index_array: _Any; index_copy: _Any; index_update: _Any; instance_norm: _Any; interleaved_matmul_encdec_qk: _Any; interleaved_matmul_encdec_valatt: _Any; interleaved_matmul_selfatt_qk: _Any;
 interleaved_matmul_selfatt_valatt: _Any; is_np_array: _Any; is_np_shape: _Any; isfinite: _Any; isinf: _Any; isnan: _Any; khatri_rao: _Any; l2_normalization: _Any; lamb_update_phase1: _Any;
 lamb_update_phase2: _Any; layer_norm: _Any; leaky_relu: _Any; linalg_det: _Any; linalg_extractdiag: _Any; linalg_extracttrian: _Any; linalg_gelqf: _Any; linalg_gemm: _Any; linalg_gemm2: _Any;
@@ -39,5 +40,4 @@ sgd_update: _Any; shape_array: _Any; shuffle: _Any; sigmoid: _Any; sign: _Any; s
 slice_axis: _Any; slice_channel: _Any; slice_like: _Any; smooth_l1: _Any; softmax: _Any; softmax_activation: _Any; softmax_cross_entropy: _Any; softmax_output: _Any; softmin: _Any; softsign: _Any;
 sort: _Any; space_to_depth: _Any; sparse_embedding: _Any; spatial_transformer: _Any; split: _Any; sqrt: _Any; square: _Any; squeeze: _Any; stack: _Any; stop_gradient: _Any; sum: _Any; sum_axis: _Any;
 svm_output: _Any; swap_axis: _Any; swapaxes: _Any; sync_batch_norm: _Any; take: _Any; tan: _Any; tanh: _Any; tile: _Any; to_dlpack_for_read: _Any; to_dlpack_for_write: _Any; topk: _Any;
-transpose: _Any; trunc: _Any; uniform: _Any; unravel_index: _Any; up_sampling: _Any; use_np: _Any; use_np_array: _Any; use_np_shape: _Any; waitall: _Any; where: _Any; while_loop: _Any;
-zeros_like: _Any;
+transpose: _Any; trunc: _Any; uniform: _Any; unravel_index: _Any; up_sampling: _Any; use_np: _Any; use_np_array: _Any; use_np_shape: _Any; waitall: _Any; where: _Any; zeros_like: _Any;
