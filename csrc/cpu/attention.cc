@@ -124,10 +124,7 @@ class Attention final : public Kernel {
 }  // namespace
 
 KernelPtr make_attention(const KernelSpec& spec) {
-  const DType dtype = spec.outputs.at(0).dtype;
-  if (dtype == DType::f32) return std::make_unique<Attention<float>>(spec);
-  if (dtype == DType::f64) return std::make_unique<Attention<double>>(spec);
-  throw Error("attention expects float32 or float64, but received " + std::string(name_of(dtype)));
+  return make_floating<Attention>(spec.outputs.at(0).dtype, spec);
 }
 
 }  // namespace mxgluon::cpu

@@ -13,12 +13,6 @@
 namespace mxgluon::cpu {
 namespace {
 
-#if defined(MXGLUON_WITH_ONEDNN)
-constexpr bool kHasOneDnn = true;
-#else
-constexpr bool kHasOneDnn = false;
-#endif
-
 constexpr size_t kMostInputs = 4;
 
 template <auto Convert, class From, class To>

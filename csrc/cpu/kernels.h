@@ -22,7 +22,20 @@ void set_plain_only(bool plain);
 // "baseline", "avx2", "avx512" or "neon": the best that the processor has and MXGLUON_MAX_ISA allows.
 std::string_view instruction_set();
 
+#if defined(MXGLUON_WITH_ONEDNN)
+inline constexpr bool kHasOneDnn = true;
+#else
+inline constexpr bool kHasOneDnn = false;
+#endif
+
 // Empty in a build without oneDNN.
 std::string onednn_version();
+
+template <template <class> class Implementation>
+KernelPtr make_floating(DType dtype, const auto& problem) {
+  if (dtype == DType::f32) return std::make_unique<Implementation<float>>(problem);
+  if (dtype == DType::f64) return std::make_unique<Implementation<double>>(problem);
+  throw Error("expected float32 or float64, but received " + std::string(name_of(dtype)));
+}
 
 }  // namespace mxgluon::cpu

@@ -9,33 +9,11 @@
 
 namespace mxgluon::cpu {
 
-#if defined(MXGLUON_WITH_ONEDNN)
-constexpr bool kHasOneDnn = true;
-#else
-constexpr bool kHasOneDnn = false;
+#if !defined(MXGLUON_WITH_ONEDNN)
 std::string onednn_version() { return ""; }
 #endif
 
 namespace {
-
-Epilogue read_epilogue(const KernelSpec& spec) {
-  constexpr std::array<std::string_view, 6> kActivations = {"", "relu", "relu6", "gelu", "tanh", "sigmoid"};
-  int next = 2;
-  const auto place_of = [&](std::string_view flag) {
-    return spec.has(flag) && spec.integer(flag) ? next++ : -1;
-  };
-  Epilogue epilogue{place_of("has_scale"), place_of("has_bias"), place_of("has_residual")};
-  if (next != std::ssize(spec.inputs)) {
-    throw Error(spec.name + " expects " + std::to_string(next) + " inputs, but received " +
-                std::to_string(spec.inputs.size()));
-  }
-  if (spec.has("activation")) {
-    const auto found = std::ranges::find(kActivations, spec.text("activation"));
-    if (found == kActivations.end()) throw Error(spec.name + " has no activation " + spec.text("activation"));
-    epilogue.activation = static_cast<Activation>(found - kActivations.begin());
-  }
-  return epilogue;
-}
 
 void require_dense(const KernelSpec& spec, const TensorDesc& tensor, bool channels_last) {
   int64_t expected = 1;
@@ -58,8 +36,8 @@ void require_dense_epilogue(const KernelSpec& spec, const Epilogue& epilogue, bo
 
 int spatial_rank(const KernelSpec& spec) { return static_cast<int>(spec.outputs.at(0).rank()) - 2; }
 
-Convolution read_convolution(const KernelSpec& spec, const TensorDesc& x, const TensorDesc& w,
-                             const TensorDesc& y) {
+Convolution read_geometry(const KernelSpec& spec, const TensorDesc& x, const TensorDesc& w,
+                          const TensorDesc& y) {
   const int rank = spatial_rank(spec);
   if (rank < 1 || rank > 3) {
     throw Error("convolution expects 1 to 3 spatial axes, but received " + std::to_string(rank));
@@ -204,7 +182,7 @@ KernelPtr make_direct(const Convolution& problem) {
 }
 
 KernelPtr make_convolution(const KernelSpec& spec) {
-  const Convolution problem = read_fused_convolution(spec);
+  const Convolution problem = read_convolution(spec);
   if (KernelPtr kernel = make_winograd_convolution(problem)) return kernel;
   if constexpr (kHasOneDnn) {
     // Ours gains by prefetching packed weights, and by fusing every epilogue.
@@ -220,8 +198,7 @@ KernelPtr make_convolution(const KernelSpec& spec) {
 }
 
 KernelPtr make_data_gradient(const KernelSpec& spec) {
-  const Convolution forward =
-      read_convolution(spec, spec.outputs.at(0), spec.inputs.at(1), spec.inputs.at(0));
+  const Convolution forward = read_convolution(spec);
   const std::vector<Convolution> phases = data_gradient_phases(forward);
   if (phases.size() == 1) {
     if (KernelPtr kernel = make_winograd_convolution(phases[0])) return kernel;
@@ -237,8 +214,7 @@ KernelPtr make_data_gradient(const KernelSpec& spec) {
 }
 
 KernelPtr make_weight_gradient(const KernelSpec& spec) {
-  const Convolution forward =
-      read_convolution(spec, spec.inputs.at(0), spec.outputs.at(0), spec.inputs.at(1));
+  const Convolution forward = read_convolution(spec);
   if (KernelPtr kernel = make_winograd_weight_gradient(forward)) return kernel;
   if constexpr (kHasOneDnn) {
     // oneDNN has better code for this on AVX-512 than below it.
@@ -269,8 +245,34 @@ KernelPtr make_matmul(const KernelSpec& spec) {
 
 }  // namespace
 
+Epilogue read_epilogue(const KernelSpec& spec) {
+  constexpr std::array<std::string_view, 6> kActivations = {"", "relu", "relu6", "gelu", "tanh", "sigmoid"};
+  int next = 2;
+  const auto place_of = [&](std::string_view flag) {
+    return spec.has(flag) && spec.integer(flag) ? next++ : -1;
+  };
+  Epilogue epilogue{place_of("has_scale"), place_of("has_bias"), place_of("has_residual")};
+  if (next != std::ssize(spec.inputs)) {
+    throw Error(spec.name + " expects " + std::to_string(next) + " inputs, but received " +
+                std::to_string(spec.inputs.size()));
+  }
+  if (spec.has("activation")) {
+    const auto found = std::ranges::find(kActivations, spec.text("activation"));
+    if (found == kActivations.end()) throw Error(spec.name + " has no activation " + spec.text("activation"));
+    epilogue.activation = static_cast<Activation>(found - kActivations.begin());
+  }
+  return epilogue;
+}
+
+Convolution read_convolution(const KernelSpec& spec) {
+  const TensorDesc &first = spec.inputs.at(0), &second = spec.inputs.at(1), &result = spec.outputs.at(0);
+  if (spec.name == "conv_grad_data") return read_geometry(spec, result, second, first);
+  if (spec.name == "conv_grad_weight") return read_geometry(spec, first, result, second);
+  return read_fused_convolution(spec);
+}
+
 Convolution read_fused_convolution(const KernelSpec& spec) {
-  Convolution problem = read_convolution(spec, spec.inputs.at(0), spec.inputs.at(1), spec.outputs.at(0));
+  Convolution problem = read_geometry(spec, spec.inputs.at(0), spec.inputs.at(1), spec.outputs.at(0));
   problem.epilogue = read_epilogue(spec);
   require_dense_epilogue(spec, problem.epilogue, true);
   if (problem.epilogue.scale >= 0) problem.constant_weights &= spec.inputs[problem.epilogue.scale].constant;

@@ -71,8 +71,11 @@ inline int64_t offset_of(int64_t index, const Ints& extents, const Ints& strides
   return offset;
 }
 
+Epilogue read_epilogue(const KernelSpec&);
 // Of the kernel "conv", with its epilogue.
 Convolution read_fused_convolution(const KernelSpec&);
+// The same, or for a gradient's kernel the convolution that it is the gradient of.
+Convolution read_convolution(const KernelSpec&);
 // The best of ours.
 KernelPtr make_own_convolution(const Convolution&);
 

@@ -4,8 +4,8 @@
 #include <algorithm>
 #include <type_traits>
 
+#include "cpu/kernels.h"
 #include "cpu/network_loops.h"
-#include "runtime/kernel.h"
 #include "runtime/threads.h"
 
 namespace mxgluon::cpu {
@@ -34,12 +34,7 @@ const NetworkLoops<T>& network_loops() {
 
 template <template <class> class Plain>
 KernelPtr make_plain(const KernelSpec& spec) {
-  KernelPtr kernel;
-  if (spec.outputs[0].dtype == DType::f32) {
-    kernel = std::make_unique<Plain<float>>(spec);
-  } else {
-    kernel = std::make_unique<Plain<double>>(spec);
-  }
+  KernelPtr kernel = make_floating<Plain>(spec.outputs[0].dtype, spec);
   kernel->implementation = "plain";
   return kernel;
 }

@@ -13,12 +13,11 @@
 #include "cpu/linear.h"
 #include "cpu/recurrent_loops.h"
 #include "cpu/work_split.h"
+#include "runtime/plan.h"
 
 namespace mxgluon::cpu {
 namespace {
 
-// Packing costs about as much as two small products.
-constexpr int64_t kFewestStepsToPack = 4;
 constexpr int64_t kWorkOfUnit = 60;
 
 template <class T>
@@ -55,7 +54,7 @@ class Recurrent final : public Kernel {
                                    .depth = units_,
                                    .a = {{}, units_, 1},
                                    .b = {{}, 1, units_},
-                                   .constant_b = constant_ || steps_ >= kFewestStepsToPack,
+                                   .constant_b = constant_ || steps_ >= kFewestRoundsToPack,
                                    .epilogue = {.bias = 2}})),
         samples_(batch_, batch_ * units_ * kWorkOfUnit),
         advance_(is_lstm_ ? advance_plainly<T, true> : advance_plainly<T, false>),
@@ -124,10 +123,7 @@ class Recurrent final : public Kernel {
 }  // namespace
 
 KernelPtr make_recurrent(const KernelSpec& spec) {
-  const DType dtype = spec.outputs.at(0).dtype;
-  if (dtype == DType::f32) return std::make_unique<Recurrent<float>>(spec);
-  if (dtype == DType::f64) return std::make_unique<Recurrent<double>>(spec);
-  throw Error("a recurrent layer expects float32 or float64, but received " + std::string(name_of(dtype)));
+  return make_floating<Recurrent>(spec.outputs.at(0).dtype, spec);
 }
 
 }  // namespace mxgluon::cpu

@@ -12,9 +12,6 @@
 namespace mxgluon {
 namespace {
 
-// Packing costs about as much as two small products.
-constexpr int64_t kFewestRoundsToPack = 4;
-
 int64_t aligned(int64_t bytes) { return (bytes + kAlignment - 1) / kAlignment * kAlignment; }
 
 Ints read(const Program::Registers& wanted, const Ints& registers) {

@@ -10,6 +10,9 @@
 
 namespace mxgluon {
 
+// For a loop over the same weights. Packing costs about as much as two small products.
+inline constexpr int64_t kFewestRoundsToPack = 4;
+
 // Constant operands in the form that a kernel wants them.
 struct Packed {
   Packed(Device& device, int64_t bytes) : storage(device, bytes) {}

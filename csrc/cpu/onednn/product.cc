@@ -1,0 +1,194 @@
+#include "cpu/onednn/product.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "cpu/gemm.h"
+
+namespace mxgluon::cpu::onednn {
+namespace {
+
+constexpr auto kDirect = dnnl::algorithm::convolution_direct;
+
+// The two operands, the result and the bias.
+std::vector<int> arguments_of(const dnnl::primitive_desc_base& descriptor, const Epilogue& epilogue) {
+  if (!descriptor.diff_weights_desc(0).is_zero())
+    return {DNNL_ARG_SRC, DNNL_ARG_DIFF_DST, DNNL_ARG_DIFF_WEIGHTS};
+  if (!descriptor.diff_src_desc(0).is_zero()) return {DNNL_ARG_DIFF_DST, DNNL_ARG_WEIGHTS, DNNL_ARG_DIFF_SRC};
+  if (epilogue.bias >= 0) return {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DST, DNNL_ARG_BIAS};
+  return {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DST};
+}
+
+WorkSplit split_of(int64_t bytes) { return {bytes, bytes / 4}; }
+
+}  // namespace
+
+std::string name_of(const Layout& layout) {
+  std::string name = "onednn " + std::to_string(layout.get_size());
+  for (const Ints& numbers : {layout.get_strides(), layout.get_inner_blks(), layout.get_inner_idxs()}) {
+    name += ";";
+    for (int64_t number : numbers) name.append(" ").append(std::to_string(number));
+  }
+  return name;
+}
+
+bool is_addressable(std::initializer_list<Layout> layouts) {
+  return std::ranges::all_of(
+      layouts, [](const Layout& layout) { return layout.get_size() > 0 && layout.get_size() < 1u << 31; });
+}
+
+Layout describe_matrices(const Ints& shape, const Ints& strides, Type type) {
+  if (shape.size() > DNNL_MAX_NDIMS) return {};
+  std::vector<std::pair<int64_t, int64_t>> inner_to_outer;
+  for (size_t i = 0; i < shape.size(); ++i) {
+    if (shape[i] > 1) inner_to_outer.emplace_back(strides[i], shape[i]);
+  }
+  std::ranges::sort(inner_to_outer);
+  int64_t reach = 1;
+  for (const auto& [stride, extent] : inner_to_outer) {
+    if (stride < reach) return {};
+    reach = stride * extent;
+  }
+  const Ints settled = describe(shape, strides).get_strides();
+  return settled.back() == 1 || settled.end()[-2] == 1 ? Layout(shape, type, settled) : Layout();
+}
+
+dnnl::post_ops post_ops_of(const Epilogue& epilogue) {
+  constexpr std::pair<Activation, dnnl::algorithm> kSmooth[] = {
+      {Activation::gelu, dnnl::algorithm::eltwise_gelu_erf},
+      {Activation::tanh, dnnl::algorithm::eltwise_tanh},
+      {Activation::sigmoid, dnnl::algorithm::eltwise_logistic}};
+  dnnl::post_ops after;
+  if (epilogue.residual >= 0) after.append_sum();
+  for (const auto& [activation, algorithm] : kSmooth) {
+    if (epilogue.activation == activation) after.append_eltwise(algorithm, 0, 0);
+  }
+  return after;
+}
+
+dnnl::primitive_attr attributes_with(const dnnl::post_ops& after) {
+  dnnl::primitive_attr result = attributes();
+  result.set_post_ops(after);
+  return result;
+}
+
+Geometry::Geometry(const Convolution& problem, int rank, Type of_x, Type of_w, Type of_y) {
+  Ints in = {problem.batch, problem.groups * problem.in_channels};
+  Ints out = {problem.batch, problem.groups * problem.out_channels};
+  Ints filters = {problem.out_channels, problem.in_channels};
+  if (problem.groups > 1) filters.insert(filters.begin(), problem.groups);
+  for (const WindowAxis& axis : std::span(problem.axes).last(rank)) {
+    in.push_back(axis.input);
+    out.push_back(axis.output);
+    filters.push_back(axis.taps);
+    strides_.push_back(axis.stride);
+    gaps_.push_back(axis.dilation - 1);
+    const int64_t window = (axis.taps - 1) * axis.dilation + 1;
+    const int64_t after = (axis.output - 1) * axis.stride + window - axis.input - axis.pad;
+    pads_begin_.push_back(axis.pad);
+    pads_end_.push_back(std::max<int64_t>(after, 0));
+    // Windows wholly in the padding, and input far beyond the last one, are rare in practice and in oneDNN's
+    // tests alike.
+    is_usual_ &= axis.pad >= 0 && axis.pad < window && after < window && after > -axis.stride;
+  }
+  constexpr Tag kChannelsLast[] = {Tag::nwc, Tag::nhwc, Tag::ndhwc};
+  x = Layout(in, of_x, kChannelsLast[rank - 1]);
+  w = Layout(filters, of_w, Ints{});
+  y = Layout(out, of_y, kChannelsLast[rank - 1]);
+  is_usual_ &= is_addressable({x, w, y});
+}
+
+dnnl::primitive_desc Geometry::forward(bool has_bias, const dnnl::primitive_attr& settings) const {
+  if (!is_usual_) return {};
+  const Layout bias = has_bias ? Layout({y.get_dims()[1]}, Type::f32, Tag::a) : Layout();
+  return dnnl::convolution_forward::primitive_desc(engine(), dnnl::prop_kind::forward_inference, kDirect, x,
+                                                   any_like(w), bias, y, strides_, gaps_, pads_begin_,
+                                                   pads_end_, settings, true);
+}
+
+// A gradient may be float32 where the convolution that it belongs to has narrow operands.
+dnnl::convolution_forward::primitive_desc Geometry::hint() const {
+  if (!is_usual_) return {};
+  const Type type = y.get_data_type();
+  return {engine(),
+          dnnl::prop_kind::forward_training,
+          kDirect,
+          Layout(x.get_dims(), type, x.get_strides()),
+          Layout(w.get_dims(), type, Tag::any),
+          y,
+          strides_,
+          gaps_,
+          pads_begin_,
+          pads_end_,
+          attributes(),
+          true};
+}
+
+dnnl::primitive_desc Geometry::data_gradient() const {
+  const auto forward = hint();
+  if (!forward) return {};
+  return dnnl::convolution_backward_data::primitive_desc(engine(), kDirect, x, any_like(w), y, strides_,
+                                                         gaps_, pads_begin_, pads_end_, forward, attributes(),
+                                                         true);
+}
+
+dnnl::primitive_desc Geometry::weight_gradient() const {
+  const auto forward = hint();
+  if (!forward) return {};
+  return dnnl::convolution_backward_weights::primitive_desc(engine(), kDirect, x, any_like(w), y, strides_,
+                                                            gaps_, pads_begin_, pads_end_, forward,
+                                                            attributes(), true);
+}
+
+bool is_fast_convolution(const dnnl::primitive_desc_base& descriptor) {
+  if (!is_optimized(descriptor)) return false;
+  const std::string_view name = descriptor.impl_info_str();
+  return name.find("gemm:") == name.npos && name.find("sse41") == name.npos;
+}
+
+Product::Product(const dnnl::primitive_desc_base& descriptor, const Layout& weights, bool constant,
+                 const Epilogue& epilogue)
+    : epilogue_(epilogue),
+      gives_weights_(!descriptor.diff_weights_desc(0).is_zero()),
+      primitive_(descriptor, arguments_of(descriptor, epilogue)),
+      result_bytes_(split_of(descriptor.dst_desc(0).get_size())) {
+  implementation = primitive_.implementation();
+  opens_threads = true;
+  scratch_bytes = primitive_.scratch_bytes();
+  const Layout blocked = gives_weights_ ? descriptor.diff_weights_desc(0) : descriptor.weights_desc(0);
+  if (blocked == weights && epilogue.scale < 0) return;
+  const Layout &from = gives_weights_ ? blocked : weights, &to = gives_weights_ ? weights : blocked;
+  reorder_.emplace(dnnl::reorder::primitive_desc(engine(), from, engine(), to, attributes()),
+                   std::vector{DNNL_ARG_FROM, DNNL_ARG_TO});
+  // `pack` gets no scratch, so what the reorder needs lies behind the weights.
+  blocked_bytes_ = round_up(blocked.get_size(), 64);
+  const bool packs = constant && !gives_weights_;
+  (packs ? packed_bytes : scratch_bytes) += blocked_bytes_ + reorder_->scratch_bytes();
+  if (packs) packed_format = name_of(blocked);
+}
+
+void Product::pack(const KernelArgs& args) const {
+  if (packed_bytes > 0) reorder(args.inputs[1], args.packed, args.packed);
+}
+
+void Product::run(const KernelArgs& args) const {
+  const char* residual = optional_input<char>(args, epilogue_.residual);
+  if (residual && residual != args.outputs[0]) {
+    result_bytes_.run([&](int64_t begin, int64_t end, int) {
+      std::memcpy(args.output<char>(0) + begin, residual + begin, end - begin);
+    });
+  }
+  void* room = packed_bytes > 0 ? args.packed : static_cast<char*>(args.scratch) + primitive_.scratch_bytes();
+  const void* addresses[] = {args.inputs[0], args.inputs[1], args.outputs[0],
+                             optional_input<void>(args, epilogue_.bias)};
+  if (reorder_) addresses[gives_weights_ ? 2 : 1] = room;
+  if (reorder_ && !gives_weights_ && packed_bytes == 0) reorder(args.inputs[1], room, room);
+  primitive_.run(std::span(addresses, epilogue_.bias < 0 ? 3 : 4), args.scratch);
+  if (reorder_ && gives_weights_) reorder(room, args.outputs[0], room);
+}
+
+void Product::reorder(const void* from, void* to, void* room) const {
+  reorder_->run({from, to}, static_cast<char*>(room) + blocked_bytes_);
+}
+
+}  // namespace mxgluon::cpu::onednn
