@@ -14,8 +14,9 @@ import numpy
 
 from . import ndarray as nd
 from . import registry
-from ._core.engine import Array, from_numpy
+from ._core.engine import Array, from_numpy, to_numpy
 from ._core.errors import ShapeError
+from ._core.ops.arguments import choice
 
 __all__ = [
     "Bilinear",
@@ -54,8 +55,7 @@ _BY_SUFFIX = {
 
 
 def _fill(arr: Any, values: Any) -> None:
-    values = values.asnumpy() if isinstance(values, Array) else values
-    whole = numpy.broadcast_to(numpy.asarray(values).astype(arr._dtype.numpy), arr.shape)
+    whole = numpy.broadcast_to(to_numpy(values).astype(arr._dtype.numpy), arr.shape)
     arr._copy_from(from_numpy(Array, whole, arr.context))
 
 
@@ -65,12 +65,6 @@ def _draw(arr: Any, sampler: Callable[..., Any], first: float, second: float) ->
         values = sampler(float(first), float(second), shape=(arr.size,), ctx=arr.context)
         flat = values.astype(arr._dtype.name, copy=False)
         arr._copy_from(flat.reshape(arr.shape) if arr.ndim else from_numpy(Array, flat.asnumpy().reshape(())))
-
-
-def _one_of(what: str, given: str, *options: str) -> str:
-    if given not in options:
-        raise ValueError(f"expected {what} to be one of {', '.join(options)}, but got {given!r}")
-    return given
 
 
 class InitDesc(str):
@@ -107,7 +101,7 @@ class Initializer:
 
     def dumps(self) -> str:
         """JSON from which `create` makes an equal initializer."""
-        return json.dumps([type(self).__name__.lower(), self._kwargs], default=_as_list)
+        return json.dumps([type(self).__name__.lower(), self._kwargs], default=lambda x: to_numpy(x).tolist())
 
     def __call__(self, desc: str, arr: Any) -> None:
         """Fills `arr` with the initializer that `desc` asks for, or else as its name's ending suggests."""
@@ -144,10 +138,6 @@ class Initializer:
 
     def __hash__(self) -> int:
         return hash(type(self))
-
-
-def _as_list(value: Any) -> Any:
-    return (value.asnumpy() if isinstance(value, Array) else value).tolist()
 
 
 register = registry.get_register_func(Initializer, "initializer")
@@ -213,7 +203,7 @@ class Orthogonal(Initializer):
 
     def __init__(self, scale: float = 1.414, rand_type: str = "uniform") -> None:
         super().__init__(scale=scale, rand_type=rand_type)
-        self.scale, self.rand_type = scale, _one_of("rand_type", rand_type, "uniform", "normal")
+        self.scale, self.rand_type = scale, choice("rand_type", rand_type, ("uniform", "normal"))
 
     def _init_weight(self, name: str, arr: Any) -> None:
         shape = arr.shape[0], math.prod(arr.shape[1:])
@@ -232,18 +222,16 @@ class Xavier(Initializer):
 
     def __init__(self, rnd_type: str = "uniform", factor_type: str = "avg", magnitude: float = 3) -> None:
         super().__init__(rnd_type=rnd_type, factor_type=factor_type, magnitude=magnitude)
-        self.rnd_type = _one_of("rnd_type", rnd_type, "uniform", "gaussian")
-        self.factor_type = _one_of("factor_type", factor_type, "avg", "in", "out")
+        self.rnd_type = choice("rnd_type", rnd_type, ("uniform", "gaussian"))
+        self.factor_type = choice("factor_type", factor_type, ("avg", "in", "out"))
         self.magnitude = float(magnitude)
 
     def _init_weight(self, name: str, arr: Any) -> None:
         if arr.ndim < 2:
             raise ShapeError(f"Xavier expects at least two axes, but {name} has the shape {arr.shape}")
         outputs, inputs, *window = arr.shape
-        fan = {"in": inputs, "out": outputs, "avg": (inputs + outputs) / 2}[self.factor_type] * math.prod(
-            window
-        )
-        scale = math.sqrt(self.magnitude / (fan or 1))
+        units = {"in": inputs, "out": outputs, "avg": (inputs + outputs) / 2}[self.factor_type]
+        scale = math.sqrt(self.magnitude / (units * math.prod(window) or 1))
         if self.rnd_type == "uniform":
             _draw(arr, nd.random.uniform, -scale, scale)
         else:
@@ -301,7 +289,7 @@ class FusedRNN(Initializer):
             init=self._init and self._init.dumps(),
             num_hidden=num_hidden,
             num_layers=num_layers,
-            mode=_one_of("mode", mode, "rnn_relu", "rnn_tanh", "lstm", "gru"),
+            mode=choice("mode", mode, ("rnn_relu", "rnn_tanh", "lstm", "gru")),
             bidirectional=bidirectional,
             forget_bias=forget_bias,
         )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from . import autograd
@@ -21,7 +21,7 @@ _KINDS = ("local", "device", "nccl", "local_update_cpu", "local_allreduce_cpu", 
 _MPI_KINDS = ("mpi", "dist_sync", "dist_device_sync", "dist_sync_device", "dist")
 
 
-def _grouped(key: Any, value: Any) -> Iterator[tuple[int | str, list[Any]]]:
+def _grouped(key: Any, value: Any) -> dict[int | str, list[Any]]:
     """Each distinct key with all its arrays."""
     keys, values = (key, value) if isinstance(key, (list, tuple)) else ([key], [value])
     if len(keys) != len(values):
@@ -34,7 +34,7 @@ def _grouped(key: Any, value: Any) -> Iterator[tuple[int | str, list[Any]]]:
         if not arrays or not all(isinstance(x, Array) for x in arrays):
             raise TypeError(f"expected an array or a list of arrays for the key {one!r}, but got {given!r}")
         groups.setdefault(one, []).extend(arrays)
-    return iter(groups.items())
+    return groups
 
 
 class KVStore:
@@ -62,7 +62,7 @@ class KVStore:
 
     def _entries(self, key: Any, value: Any) -> list[tuple[int | str, Any, list[Any]]]:
         entries = []
-        for one, arrays in _grouped(key, value):
+        for one, arrays in _grouped(key, value).items():
             if one not in self._values:
                 raise MXNetError(f"the key {one!r} is not in the store: call init first")
             stored = self._values[one]
@@ -73,7 +73,7 @@ class KVStore:
 
     def init(self, key: Any, value: Any) -> None:
         """Stores a copy of the first value of each key, which must be new."""
-        groups = dict(_grouped(key, value))
+        groups = _grouped(key, value)
         if known := groups.keys() & self._values.keys():
             raise MXNetError(f"the key {known.pop()!r} is in the store already")
         with autograd.pause():
@@ -99,11 +99,8 @@ class KVStore:
                 if self._updater is None:
                     total.copyto(stored)
                 else:
-                    self._updater(
-                        one,
-                        total.as_np_ndarray() if stored._numpy and not total._is_sparse else total,
-                        stored,
-                    )
+                    gradient = total.as_np_ndarray() if stored._numpy and not total._is_sparse else total
+                    self._updater(one, gradient, stored)
 
     def pull(self, key: Any, out: Any = None, priority: int = 0, ignore_sparse: bool = True) -> None:
         """Copies what is stored into each array of `out`; with `ignore_sparse`, only into the dense ones."""

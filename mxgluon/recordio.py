@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy
 
+from ._core.engine import to_numpy
 from ._core.errors import MXNetError
 from ._core.formats import images
 from ._core.formats.atomic import Path
@@ -228,7 +229,7 @@ def pack(header: IRHeader | tuple[Any, ...], s: bytes) -> bytes:
     _, label, *ids = IRHeader(*header)
     if isinstance(label, numbers.Real):
         return _LABELS.pack(0, label, *ids) + s
-    labels = numpy.asarray(label.asnumpy() if hasattr(label, "asnumpy") else label, "<f4")
+    labels = to_numpy(label).astype("<f4")
     return _LABELS.pack(labels.size, 0, *ids) + labels.tobytes() + s
 
 
@@ -250,7 +251,7 @@ def pack_img(header: IRHeader | tuple[Any, ...], img: Any, quality: int = 95, im
 
     For ".png", `quality` is the level of compression, up to 9.
     """
-    pixels = img.asnumpy() if hasattr(img, "asnumpy") else numpy.asarray(img)
+    pixels = to_numpy(img)
     pixels = pixels[:, :, None] if pixels.ndim == 2 else images.swap_red_and_blue(pixels)
     return pack(header, images.encode(pixels, img_fmt, quality))
 

@@ -114,9 +114,8 @@ class SharedParameters:
             if holders and not all(entry.has_value and entry.is_shared for entry in column):
                 if doing == "Trainer()" and len(holders) < len(column):
                     continue  # The others may yet call `initialize`, which tells the devices.
-                if (
-                    parameter := self._parameters[i]
-                )._data is None:  # This rank's batches have not reached it.
+                parameter = self._parameters[i]
+                if parameter._data is None:  # This rank's batches have not reached it.
                     parameter._store(numpy.zeros(column[holders[0]].shape), parameter.list_ctx())
                 by_root.setdefault(holders[0], []).append(i)
         for root, indices in by_root.items():

@@ -7,18 +7,19 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from .. import _native, symbol, util
-from .._core.engine import Tracer, leaves, map_leaves
+from .._core.engine import leaves, map_leaves
 from .._core.engine.context import Contexts
 from .._core.errors import MXNetError, ParameterError, ShapeError
 from .._core.formats.arrays import load_arrays
 from .._core.formats.foreign import FormatError
 from .._core.graph import DType
 from .._core.graph.dtype import float32
-from .._core.named import Output, arguments_and_states, flattened, infer, replay, substitute, walk
+from .._core.named import NamedNode, Output, arguments_and_states, flattened, infer, replay, substitute, walk
 from .._core.named.inference import declared_dtype, declared_shape
 from .._core.named.replay import optional_labels
 from .._core.named.storage import declared_stype, with_row_gradients
 from ..symbol._compose import from_outputs, only_output
+from ._cache import is_free_symbol
 from ._export import BOOL, SCALAR, apply_steps, example_inputs, write_files
 from ._hybrid import HybridBlock
 from ._parameter import Parameter
@@ -27,6 +28,10 @@ from ._parameter_dict import ParameterDict, Path
 # On a variable: its name in the files of `save_parameters`.
 SAVED_NAME = "__saved_name__"
 _USUAL_INITS = {"bias": "zeros", "beta": "zeros", "_mean": "zeros", "gamma": "ones", "_var": "ones"}
+
+
+def is_for_numpy_mode(nodes: Sequence[NamedNode]) -> bool:
+    return any("__np_shape__" in x.annotations or x.op_name.startswith("_np") for x in nodes)
 
 
 class SymbolBlock(HybridBlock):
@@ -51,9 +56,7 @@ class SymbolBlock(HybridBlock):
         nodes = walk(self._graph)
         self._saved_names = {x.name: x.annotations[SAVED_NAME] for x in nodes if SAVED_NAME in x.annotations}
         self._labels = optional_labels(nodes) - set(self._input_names)
-        self._is_numpy = any(
-            "__np_shape__" in x.annotations or x.op_name.startswith("_np") for x in flattened(self._graph)[1]
-        )
+        self._is_numpy = is_for_numpy_mode(flattened(self._graph)[1])
         dtypes = infer(
             self._graph, {}, {x.name: dtype for x in given if (dtype := declared_dtype(x.node))}
         ).dtypes
@@ -145,9 +148,6 @@ class SymbolBlock(HybridBlock):
         inputs = example_inputs(self._cache and self._cache.last_traced, self._input_names)
         return apply_steps(self, self._graph, {name: x._reduce() for name, x in parameters.items()}, inputs)
 
-    def _alias(self) -> str:
-        return "symbolblock"
-
     def __repr__(self) -> str:
         inputs, outputs = ", ".join(self._input_names), ", ".join(x.name for x in self._graph)
         return f"{type(self).__name__}(\n  {inputs} -> {outputs}\n)"
@@ -184,7 +184,7 @@ class SymbolBlock(HybridBlock):
         """Runs the graph."""
         feed = self._named_inputs(args)
         first = next(iter(feed.values()), None)
-        if isinstance(first, Tracer) and first._tracing is None:
+        if first is not None and is_free_symbol(first):
             variables = (Output(x) for x in walk(self._graph) if x.op is None and x.name in feed)
             outputs = substitute(self._graph, {x: only_output(feed[x.name]) for x in variables})
             results = [from_outputs([y], first._numpy) for y in outputs]
@@ -195,9 +195,7 @@ class SymbolBlock(HybridBlock):
         return map_leaves(lambda code: None if code < 0 else next(remaining), self._out_format)
 
     def _replay(self, feed: dict[str, Any], numpy: bool) -> list[Any]:
-        """Runs the operators in the mode that the graph was written for, and gives arrays of the caller's
-        kind.
-        """
+        """Runs the operators in the mode that the graph is for, and gives arrays of the caller's kind."""
 
         def as_kind(x: Any, numpy_style: bool) -> Any:
             return x.as_np_ndarray() if numpy_style else x.as_nd_ndarray()

@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from .._core.ops.arguments import choice
 from .block import HybridBlock
 
 __all__ = [
@@ -44,12 +45,6 @@ def _reshape_like(F: Any, x: Any, y: Any) -> Any:
 
 def _softplus(F: Any, x: Any) -> Any:
     return F.Activation(x, act_type="softrelu")
-
-
-def _one_of(what: str, given: str, *options: str) -> str:
-    if given not in options:
-        raise ValueError(f"expected the {what} {' or '.join(options)}, but got {given!r}")
-    return given
 
 
 class Loss(HybridBlock):
@@ -136,7 +131,7 @@ class LogisticLoss(_Pointwise):
         self, weight: float | None = None, batch_axis: int = 0, label_format: str = "signed", **kwargs: Any
     ) -> None:
         super().__init__(weight, batch_axis, **kwargs)
-        self._label_format = _one_of("label_format", label_format, "signed", "binary")
+        self._label_format = choice("label_format", label_format, ("signed", "binary"))
 
     def _loss(self, F: Any, pred: Any, label: Any) -> Any:
         return _softplus(F, pred) - pred * ((label + 1) * 0.5 if self._label_format == "signed" else label)
@@ -229,8 +224,8 @@ class CTCLoss(Loss):
     def __init__(
         self, layout: str = "NTC", label_layout: str = "NT", weight: float | None = None, **kwargs: Any
     ) -> None:
-        super().__init__(weight, _one_of("label_layout", label_layout, "NT", "TN").find("N"), **kwargs)
-        self._layout, self._label_layout = _one_of("layout", layout, "NTC", "TNC"), label_layout
+        super().__init__(weight, choice("label_layout", label_layout, ("NT", "TN")).find("N"), **kwargs)
+        self._layout, self._label_layout = choice("layout", layout, ("NTC", "TNC")), label_layout
 
     def hybrid_forward(
         self,

@@ -31,8 +31,8 @@ from ..metric import (
     np,
     register,
 )
-from ..metric._base import Mean, Names, Pooled, create_revised
-from ..metric._classification import Host, likelihoods, matthews, thresholded_outcomes
+from ..metric._base import Host, Mean, Names, Pooled, create_revised
+from ..metric._classification import likelihoods, matthews, thresholded_outcomes
 from ..metric._regression import errors
 
 __all__ = [

@@ -1,9 +1,9 @@
 """Iterators over batches, as `mx.mod.Module` takes them. New code is better served by `gluon.data`."""
 
-from ._arrays import CSVIter, NDArrayIter
+from ._arrays import NDArrayIter
 from ._base import DataBatch, DataDesc, DataIter, MXDataIter
 from ._images import ImageRecordIter
-from ._libsvm import LibSVMIter
+from ._tables import CSVIter, LibSVMIter
 from ._wrappers import PrefetchingIter, ResizeIter
 
 __all__ = [

@@ -12,8 +12,10 @@ import numpy
 
 from .. import registry
 from .._core.engine import Array, to_numpy
+from .._core.ops.arguments import choice
 
 Names = Sequence[str] | None
+Host = numpy.ndarray
 
 
 def _listed(arrays: Any) -> Any:
@@ -160,14 +162,18 @@ def create(metric: Any, *args: Any, **kwargs: Any) -> EvalMetric:
     return create_revised({}, metric, args, kwargs)
 
 
-class Mean(EvalMetric):
-    """A metric whose `_measure` gives a sum and a count for one label and its prediction."""
+class _Configured(EvalMetric):
+    """Its settings are attributes, and part of its configuration."""
 
     def __init__(
         self, name: str, output_names: Names = None, label_names: Names = None, **settings: Any
     ) -> None:
         vars(self).update(settings)
         super().__init__(name, output_names, label_names, has_global_stats=True, **settings)
+
+
+class Mean(_Configured):
+    """A metric whose `_measure` gives a sum and a count for one label and its prediction."""
 
     def _measure(self, label: numpy.ndarray, pred: numpy.ndarray) -> tuple[Any, int]:
         raise NotImplementedError
@@ -178,23 +184,15 @@ class Mean(EvalMetric):
             self._add(total, count)
 
 
-class Pooled(EvalMetric):
+class Pooled(_Configured):
     """A metric that is no mean: its `_score` is a function of `_statistics` that add up over batches."""
 
     _local: Any
     _global: Any
     _by_batch = False  # Whether the scores of the batches are averaged instead.
 
-    def __init__(
-        self, name: str, output_names: Names = None, label_names: Names = None, **settings: Any
-    ) -> None:
-        vars(self).update(settings)
-        super().__init__(name, output_names, label_names, has_global_stats=True, **settings)
-
     def _choose_average(self, average: str) -> None:
-        if average not in ("macro", "micro"):
-            raise ValueError(f'expected the average "macro" or "micro", but got {average!r}')
-        self._by_batch = average == "macro"
+        self._by_batch = choice("average", average, ("macro", "micro")) == "macro"
 
     def _statistics(self, label: numpy.ndarray, pred: numpy.ndarray) -> Any:
         raise NotImplementedError

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy
 
-from ._base import Mean, Names, Pooled, alias, check_label_shapes, register
-
-Host = numpy.ndarray
+from .._core.engine import to_numpy
+from .._core.ops.arguments import choice
+from ._base import Host, Mean, Names, Pooled, alias, check_label_shapes, register
 
 
 def _classes(label: Host, pred: Host, axis: int) -> tuple[Host, Host]:
@@ -46,9 +46,14 @@ def _binary_outcomes(label: Host, pred: Host) -> Host:
     return _outcomes(label == 1, guess == 1)
 
 
+def _on_host(threshold: Any) -> Any:
+    """A number stays one, so that it is compared in the dtype of the scores."""
+    return threshold if isinstance(threshold, (int, float)) else to_numpy(threshold)
+
+
 def thresholded_outcomes(label: Host, pred: Host, class_type: str, threshold: Any) -> Host:
     """`_outcomes` for each class, of scores that count as positive above `threshold`."""
-    threshold = threshold.asnumpy() if hasattr(threshold, "asnumpy") else threshold
+    threshold = _on_host(threshold)
     count = pred.shape[-1]
     if class_type == "multilabel":
         check_label_shapes(label, pred, shape=True)
@@ -134,8 +139,9 @@ class BinaryAccuracy(Mean):
         super().__init__(name, output_names, label_names, threshold=threshold)
 
     def _measure(self, label: Host, pred: Host) -> tuple[Any, int]:
-        threshold = self.threshold.asnumpy() if hasattr(self.threshold, "asnumpy") else self.threshold
-        truth, guess = check_label_shapes(label.astype(int).ravel(), (pred > threshold).ravel())
+        truth, guess = check_label_shapes(
+            label.astype(int).ravel(), (pred > _on_host(self.threshold)).ravel()
+        )
         return (truth == guess).sum(), truth.size
 
 
@@ -200,12 +206,8 @@ class Fbeta(Pooled):
         threshold: Any = 0.5,
         average: str | None = "micro",
     ) -> None:
-        if class_type not in ("binary", "multiclass", "multilabel"):
-            raise ValueError(
-                f"expected the class_type binary, multiclass or multilabel, but got {class_type!r}"
-            )
-        if average not in ("micro", "macro", None):
-            raise ValueError(f'expected the average "micro", "macro" or None, but got {average!r}')
+        choice("class_type", class_type, ("binary", "multiclass", "multilabel"))
+        choice("average", average, ("micro", "macro", None))
         settings = dict(class_type=class_type, beta=beta, threshold=threshold, average=average)
         super().__init__(name, output_names, label_names, **settings)
 

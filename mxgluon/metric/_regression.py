@@ -7,9 +7,7 @@ from typing import Any
 
 import numpy
 
-from ._base import Mean, Names, Pooled, alias, check_label_shapes, pairs, register
-
-Host = numpy.ndarray
+from ._base import Host, Mean, Names, Pooled, alias, check_label_shapes, pairs, register
 
 
 def errors(label: Host, pred: Host) -> Host:

@@ -18,9 +18,8 @@ class Updater:
     def __init__(self, optimizer: Optimizer) -> None:
         self.optimizer = optimizer
         self.states: dict[Any, Any] = {}
-        self.states_synced: dict[
-            Any, bool
-        ] = {}  # False for a state that is loaded, but not yet on its device
+        # False for a state that is loaded, but not yet on its device.
+        self.states_synced: dict[Any, bool] = {}
 
     def _state(self, index: Any, weight: Any) -> Any:
         if index not in self.states:

@@ -8,10 +8,10 @@ import numbers
 import os
 import threading
 import warnings
-from typing import Any
 
 from .._core.errors import MXNetError
 from .._core.formats.atomic import Path
+from .._core.ops.arguments import choice
 from . import _report
 from ._session import Session, run
 from ._trace import write_trace
@@ -70,15 +70,10 @@ def _dump_if_running() -> None:
         dump()
 
 
-def _require(name: str, value: Any, choices: Any) -> None:
-    if value not in choices:
-        raise ValueError(f"expected one of {', '.join(map(repr, choices))} for {name}, but got {value!r}")
-
-
 def _require_worker(profile_process: str) -> None:
     if profile_process == "server":
         raise MXNetError("there are no parameter servers to profile; each process profiles itself")
-    _require("profile_process", profile_process, ["worker"])
+    choice("profile_process", profile_process, ["worker"])
 
 
 def set_config(
@@ -119,7 +114,7 @@ def set_config(
 
 def set_state(state: str = "stop", profile_process: str = "worker") -> None:
     """Starts recording with "run", and ends it with "stop". What was recorded is kept."""
-    _require("state", state, ["run", "stop"])
+    choice("state", state, ["run", "stop"])
     _require_worker(profile_process)
     if state == "run":
         return _control.start()
@@ -172,8 +167,8 @@ def dumps(reset: bool = False, format: str = "table", sort_by: str = "total", as
 
     MXNet's part is sorted by "total", "avg", "min", "max" or "count". With `reset` the totals start again.
     """
-    _require("format", format, ["table", "json"])
-    _require("sort_by", sort_by, _report.SORT_KEYS)
+    choice("format", format, ["table", "json"])
+    choice("sort_by", sort_by, _report.SORT_KEYS)
     session = _control.session
     sites = _report.sites_of(session)
     found = _report.statistics(session, sites, sort_by, ascending)
@@ -192,7 +187,7 @@ def _deprecated(old: str, new: str) -> None:
 def profiler_set_config(mode: str = "symbolic", filename: Path = "profile.json") -> None:
     """An older form of `set_config`, with the mode "symbolic" or "all"."""
     _deprecated("profiler_set_config", "set_config")
-    _require("mode", mode, ["symbolic", "all"])
+    choice("mode", mode, ["symbolic", "all"])
     set_config(filename=filename, profile_imperative=False, profile_memory=False, profile_all=mode == "all")
 
 

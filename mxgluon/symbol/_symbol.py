@@ -432,19 +432,20 @@ class Symbol(Methods, Tracer):
         stypes = {x.name: declared_stype(x) for x in arguments} | dict(stype_dict or {})
         grad_stypes = dict.fromkeys(with_row_gradients(walk(self._outputs), stypes), "row_sparse")
 
+        def new(node: NamedNode, stype: str) -> Any:
+            shape, dtype = found.shapes[Output(node)], found.dtypes.get(Output(node), float32).name
+            return (
+                make(shape, dtype=dtype, ctx=ctx)
+                if stype == "default"
+                else sparse.zeros(stype, shape, ctx, dtype)
+            )
+
         def zeros(
             nodes: Sequence[NamedNode], shared: Mapping[str, Any], stypes: Mapping[str, str]
         ) -> dict[str, Any]:
-            types = {
-                x.name: (found.shapes[Output(x)], found.dtypes.get(Output(x), float32).name) for x in nodes
-            }
             return {
-                key: shared[key]
-                if key in shared
-                else make(shape, dtype=dtype, ctx=ctx)
-                if stypes.get(key, "default") == "default"
-                else sparse.zeros(stypes[key], shape, ctx, dtype)
-                for key, (shape, dtype) in types.items()
+                x.name: shared[x.name] if x.name in shared else new(x, stypes.get(x.name, "default"))
+                for x in nodes
             }
 
         def of_shared(arrays: str) -> dict[str, Any]:

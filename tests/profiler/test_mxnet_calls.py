@@ -140,7 +140,7 @@ def test_a_failed_dump_loses_nothing(trace):
 @pytest.mark.parametrize(
     ("call", "error", "message"),
     [
-        (lambda: profiler.set_state("go"), ValueError, "'run', 'stop' for state, but got 'go'"),
+        (lambda: profiler.set_state("go"), ValueError, "`state` to be one of 'run', 'stop', but got 'go'"),
         (lambda: profiler.set_config(file="x"), TypeError, "file"),
         (lambda: profiler.set_config(filename=3), TypeError, "expected a path"),
         (lambda: profiler.set_config(dump_period=0), ValueError, "positive"),

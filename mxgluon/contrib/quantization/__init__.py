@@ -11,6 +11,7 @@ from ... import symbol
 from ..._core.engine import Context, current_context
 from ..._core.named import arguments_and_states, walk
 from ..._core.named.replay import optional_labels
+from ..._core.ops.arguments import choice
 from ...gluon import HybridBlock, SymbolBlock
 from ...gluon._converted import Converted, ConvertedBlock, Source, home_of, read
 from ...symbol._compose import from_outputs
@@ -31,8 +32,7 @@ _CHOICES = {
 
 def _scheme(calib_data: Any, reduce_range: bool, **chosen: str) -> Scheme:
     for name, options in _CHOICES.items():
-        if chosen[name] not in options:
-            raise ValueError(f"expected {name} to be one of {options}, but got {chosen[name]!r}")
+        choice(name, chosen[name], options)
     if chosen["calib_mode"] != "none" and calib_data is None:
         raise ValueError(f"calib_mode={chosen['calib_mode']!r} needs calib_data")
     return Scheme(

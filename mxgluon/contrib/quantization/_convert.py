@@ -11,6 +11,7 @@ from ..._core.engine import Context
 from ..._core.named import Output, replay, walk
 from ..._core.named.graph import flattened
 from ..._core.named.replay import optional_labels
+from ...gluon._symbol_block import is_for_numpy_mode
 from ._calibration import calibrate
 from ._normalize import normalize
 from ._placement import Placement
@@ -29,7 +30,7 @@ def convert(
 ) -> tuple[list[Output], dict[str, Any]]:
     """The quantized graph, and a new array for each of its weights."""
     outputs, nodes = flattened(outputs)
-    numpy = any("__np_shape__" in x.annotations or x.op_name.startswith("_np") for x in nodes)
+    numpy = is_for_numpy_mode(nodes)
 
     def placed(arrays: Mapping[str, Any]) -> dict[str, Any]:
         moved = {name: x.as_in_context(ctx) for name, x in arrays.items()}

@@ -127,9 +127,8 @@ def _serve(
                 reply: Any = slots[number % len(slots)].put(make(indices)), None
             except Exception as error:
                 reply = None, (_portable(error), traceback.format_exc())
-            for stream in filter(
-                None, (sys.stdout, sys.stderr)
-            ):  # A worker is killed, and cannot flush then.
+            # A worker is killed, and cannot flush then.
+            for stream in filter(None, (sys.stdout, sys.stderr)):
                 stream.flush()
             pipe.send(reply)
 
@@ -184,9 +183,8 @@ def in_processes(
     seeds: list[int] = []
 
     def submit(number: int, indices: Any) -> int:
-        if (
-            not seeds
-        ):  # After the sampler has shuffled, so that a seed gives the order that it does without workers.
+        # After the sampler has shuffled, so that a seed gives the order that it does without workers.
+        if not seeds:
             seeds.extend(_draw_seeds())
         if number < count:
             ours, theirs = forking.Pipe()

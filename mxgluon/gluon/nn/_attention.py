@@ -37,18 +37,10 @@ class MultiHeadAttention(HybridBlock):
             raise ValueError(f"expected units that divide among {num_heads} heads, but got {units}")
         super().__init__(**kwargs)
         self._units, self._num_heads, self._dropout, self._causal = units, num_heads, dropout, causal
+        inits = {"weight_initializer": weight_initializer, "bias_initializer": bias_initializer}
         with self.name_scope():
             self.query, self.key, self.value, self.output = (
-                Dense(
-                    units,
-                    None,
-                    use_bias,
-                    False,
-                    "float32",
-                    weight_initializer,
-                    bias_initializer,
-                    prefix=f"{name}_",
-                )
+                Dense(units, use_bias=use_bias, flatten=False, prefix=f"{name}_", **inits)
                 for name in ("query", "key", "value", "output")
             )
 

@@ -78,29 +78,24 @@ class HybridSequential(_Sequence, HybridBlock):
         return self._chain(x, args)
 
 
-class Concatenate(Sequential):
-    """Gives the input to each block, and joins their results along `axis`."""
-
+class _SideBySide(_Sequence):
     def __init__(self, axis: int = -1, prefix: str | None = None, params: Any = None) -> None:
         super().__init__(prefix, params)
         self.axis = axis
 
     def _emptied(self) -> Any:
         return type(self)(self.axis, prefix=self._prefix)
+
+
+class Concatenate(_SideBySide, Sequential):
+    """Gives the input to each block, and joins their results along `axis`."""
 
     def forward(self, x: Any, *args: Any) -> Any:
         return REGISTRY["concat"](*(block(x, *args) for block in self), dim=self.axis)
 
 
-class HybridConcatenate(HybridSequential):
+class HybridConcatenate(_SideBySide, HybridSequential):
     """Gives the input to each hybrid block, and joins their results along `axis`."""
-
-    def __init__(self, axis: int = -1, prefix: str | None = None, params: Any = None) -> None:
-        super().__init__(prefix, params)
-        self.axis = axis
-
-    def _emptied(self) -> Any:
-        return type(self)(self.axis, prefix=self._prefix)
 
     def hybrid_forward(self, F: Any, x: Any, *args: Any) -> Any:
         return F.concat(*(block(x, *args) for block in self), dim=self.axis)
@@ -133,9 +128,8 @@ class Lambda(Block):
         self._function = _checked(function)
 
     def forward(self, *args: Any) -> Any:
-        return (getattr(ndarray, self._function) if isinstance(self._function, str) else self._function)(
-            *args
-        )
+        function = self._function
+        return (getattr(ndarray, function) if isinstance(function, str) else function)(*args)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({getattr(self._function, '__name__', self._function)})"

@@ -37,9 +37,8 @@ class DropoutCell(HybridRecurrentCell):
         valid_length: Any = None,
     ) -> tuple[Any, list[Any]]:
         listed = isinstance(inputs, (list, tuple))
-        if merge_outputs or (
-            merge_outputs is None and not listed
-        ):  # Then `axes` are those of the whole sequence.
+        if merge_outputs or (merge_outputs is None and not listed):
+            # Here `axes` are those of the whole sequence.
             whole = operators(inputs).stack(*inputs, axis=time_axis(layout)) if listed else inputs
             return self(whole, [])
         return super().unroll(length, inputs, [], layout, False, valid_length)

@@ -47,12 +47,8 @@ class _RNNLayer(HybridBlock):
             raise ValueError(f"expected the layout TNC or NTC, but got {layout!r}")
         super().__init__(**kwargs)
         self._mode, self._hidden_size, self._num_layers, self._layout = mode, hidden_size, num_layers, layout
-        self._dropout, self._dir, self._input_size, self._dtype = (
-            dropout,
-            1 + bool(bidirectional),
-            input_size,
-            dtype,
-        )
+        self._dropout, self._dir = dropout, 1 + bool(bidirectional)
+        self._input_size, self._dtype = input_size, dtype
         self._projection_size, self._use_sequence_length = projection_size or None, use_sequence_length
         self._clipping: dict[str, Any] = {}
         rows, width = _GATES[mode] * hidden_size, projection_size or hidden_size
@@ -67,11 +63,8 @@ class _RNNLayer(HybridBlock):
             for direction in "lr"[: self._dir]:
                 for (part, shape), init in zip(shapes.items(), initializers):
                     name = f"{direction}{layer}_{part}"
-                    setattr(
-                        self,
-                        name,
-                        self.params.get(name, shape=shape, init=init, dtype=dtype, allow_deferred_init=True),
-                    )
+                    settings = {"shape": shape, "init": init, "dtype": dtype, "allow_deferred_init": True}
+                    setattr(self, name, self.params.get(name, **settings))
 
     def _saved_name(self, attribute: str) -> str:
         # MXNet's files name these as the parameters of a stack of cells.

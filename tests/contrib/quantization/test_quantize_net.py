@@ -423,8 +423,8 @@ def test_onnx_runtime_runs_the_export_in_int8_and_agrees(name, mode, tmp_path):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"calib_mode": "best"}, "expected calib_mode to be one of"),
-        ({"quantized_dtype": "int4"}, "expected quantized_dtype to be one of"),
+        ({"calib_mode": "best"}, "expected `calib_mode` to be one of"),
+        ({"quantized_dtype": "int4"}, "expected `quantized_dtype` to be one of"),
         ({"calib_data": None}, "needs calib_data"),
         ({"calib_data": None, "calib_mode": "none"}, "calib_data or data_shapes"),
         ({"calib_data": []}, "calib_data is empty"),
