@@ -42,6 +42,7 @@ class Array:
     _requires_grad: bool
     _grad: Any  # the gradient buffer of a variable, of the array's own type; else None
     _fresh_grad: bool  # set by each backward that reaches the variable; writable
+    _spared_grad: bool  # set by one that comes by with no gradient for it; cleared by writing `_fresh_grad`
     def _upload(self, data: Any) -> None: ...
     def _download(self, data: Any) -> None: ...
     def _copy_from(self, source: Array) -> None: ...  # same shape and dtype, any device; never recorded

@@ -145,8 +145,16 @@ void bind_arrays(nb::module_& module) {
             return variable && variable->fresh;
           },
           [](Handle& self, bool fresh) {
-            if (Variable* variable = as_variable(self.array->edge)) variable->fresh = fresh;
+            if (Variable* variable = as_variable(self.array->edge)) {
+              variable->fresh = fresh;
+              variable->spared = false;
+            }
           })
+      .def_prop_ro("_spared_grad",
+                   [](const Handle& self) {
+                     const Variable* variable = as_variable(self.array->edge);
+                     return variable && variable->spared;
+                   })
       .def("_upload",
            [](Handle& self, nb::handle data) {
              Array& to = *self.array;

@@ -23,9 +23,16 @@ struct Saved {
   }
 };
 
-// A gradient that is only some rows of its input takes two entries of `Program::reached`: a negative one for
-// the indices, and then the input's own for the rows.
-bool is_indices(int reached) { return reached < 0; }
+// Two kinds of entries of `Program::reached` stand for no input. A gradient that is only some rows of its
+// input comes after their indices. One that depends on which branches ran comes before a bool: whether it
+// exists.
+constexpr int kIndices = -1, kPresence = -2;
+
+bool is_true(const Array& flag) {
+  uint8_t byte = 0;
+  flag.device().download(&byte, flag.data(), 1);
+  return byte != 0;
+}
 
 // Backward runs outside any block, so the profiler and errors are told which one made the call.
 class PlaceScope {
@@ -86,21 +93,24 @@ class CallNode final : public TapeNode {
     for (size_t i = 0; i < heads.size(); ++i) {
       if (!heads[i]) heads[i] = make_zeros(*p.device, plan_->externals[p.first_head() + i]);
     }
-    // What lies behind unused results alone has no gradient. A variable there gets zeros, as in MXNet.
-    std::vector<std::pair<size_t, ArrayPtr>> unfed;
-    for (size_t i = 0; i < p.feeds.size(); ++i) {
-      if (is_indices(p.reached[i]) || is_given(p.feeds[i], given)) continue;
-      const TypePtr& type = plan_->externals[p.reached[i]];
-      unfed.emplace_back(i, as_variable(inputs[i]) ? make_zeros(*p.device, type) : nullptr);
+    // What lies behind unused results alone has no gradient, so a variable's buffer must stay as it is.
+    const auto is_unfed = [&](size_t i) { return !p.feeds.empty() && !is_given(p.feeds[i], given); };
+    for (size_t i = 0; i < gradients.size(); ++i) {
+      if (is_unfed(i)) gradients[i] = nullptr;
+      if (p.reached[i] == kPresence) gradients[i - 1] = nullptr;
     }
     options.create_graph ? run_derived(heads, given, gradients, host)
                          : run(heads, given, gradients, options, host);
     for (size_t i = 0; i < gradients.size(); ++i) {
-      if (!is_indices(p.reached[i])) continue;
-      gradients[i + 1] = std::make_shared<RowGradient>(plan_->externals[p.reached[i + 1]],
-                                                       RowGradient::Part{gradients[i], gradients[i + 1]});
+      if (p.reached[i] == kIndices) {
+        gradients[i + 1] = std::make_shared<RowGradient>(plan_->externals[p.reached[i + 1]],
+                                                         RowGradient::Part{gradients[i], gradients[i + 1]});
+      } else if (p.reached[i] == kPresence) {
+        if (!is_true(*gradients[i])) gradients[i - 1] = nullptr;
+      } else if (is_unfed(i)) {
+        gradients[i] = nullptr;
+      }
     }
-    for (auto& [i, gradient] : unfed) gradients[i] = std::move(gradient);
   }
 
   void release() override {
@@ -141,7 +151,7 @@ class CallNode final : public TapeNode {
     for (const Saved& saved : held) externals[saved.slot] = saved.storage->data() + saved.offset;
     std::ranges::transform(heads, externals + p.first_head(), &Array::data);
     for (size_t i = 0; i < gradients.size(); ++i) {
-      if (is_indices(p.reached[i])) gradients[i + 1] = nullptr;  // what was offered is for the whole
+      if (p.reached[i] == kIndices) gradients[i + 1] = nullptr;  // what was offered is for the whole
       if (!gradients[i]) gradients[i] = make_array(*p.device, plan_->externals[p.first_gradient() + i]);
       externals[p.first_gradient() + i] = gradients[i]->data();
     }
@@ -243,7 +253,7 @@ void record_call(std::shared_ptr<Executable> executable, Call& call, std::span<c
   if (!program.heads.empty()) {
     std::vector<Edge> edges;
     edges.reserve(program.reached.size());
-    for (int input : program.reached) edges.push_back(is_indices(input) ? Edge{} : call.arrays[input]->edge);
+    for (int input : program.reached) edges.push_back(input < 0 ? Edge{} : call.arrays[input]->edge);
     node = std::make_shared<CallNode>(std::move(edges), executable, call, stand_ins, std::move(lease),
                                       std::move(keepsakes));
   }

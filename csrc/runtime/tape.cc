@@ -60,11 +60,14 @@ class Sweep {
     }
   }
 
-  ArrayPtr gradient(const Edge& edge) {
+  ArrayPtr gradient(const Edge& edge, const Array& array) {
     State* state = find(edge);
     if (!state) return nullptr;
-    make_dense(state->gradients[edge.index]);
-    return state->gradients[edge.index];
+    ArrayPtr& found = state->gradients[edge.index];
+    // A variable that was recorded but spared is no mistake of the caller's.
+    if (!found && state->variable) found = make_zeros(array.device(), array.type);
+    make_dense(found);
+    return found;
   }
 
  private:
@@ -156,6 +159,8 @@ class Sweep {
       std::ranges::transform(inputs, gradients.begin(), [&](const Edge& edge) { return destination(edge); });
       node.backward(state.gradients, gradients, options_, host_);
       for (size_t i = 0; i < inputs.size(); ++i) deliver(inputs[i], std::move(gradients[i]));
+    } else if (state.variable) {
+      state.variable->spared = true;
     }
     if (!state.wanted) state.gradients.clear();
     if (!options_.retain_graph) node.release();
@@ -216,9 +221,9 @@ std::vector<ArrayPtr> gradients(std::span<const ArrayPtr> heads, std::span<const
   for (const ArrayPtr& array : wanted) edges.push_back(array->edge);
   sweep.run(heads, head_gradients);
   std::vector<ArrayPtr> found;
-  for (const Edge& edge : edges) {
+  for (size_t i = 0; i < edges.size(); ++i) {
     // A gradient that only passed through is still the caller's head gradient, or another result.
-    ArrayPtr gradient = sweep.gradient(edge);
+    ArrayPtr gradient = sweep.gradient(edges[i], *wanted[i]);
     const bool shared = gradient && (gradient.use_count() > 2 || gradient->storage.use_count() > 1);
     found.push_back(shared ? move_to(gradient->device(), gradient, options.create_graph) : gradient);
   }

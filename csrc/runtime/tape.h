@@ -37,7 +37,8 @@ class TapeNode : public std::enable_shared_from_this<TapeNode> {
   // Throws if `backward` could not give the right gradients.
   virtual void check(const BackwardOptions& /*options*/) const {}
   // `heads` has a gradient, or null, for each output. `gradients` has an entry for each input: null, or
-  // memory that the node may write that gradient to. It leaves the gradients there.
+  // memory that the node may write that gradient to. It leaves the gradients there, or null where there is
+  // none.
   virtual void backward(std::span<const ArrayPtr> heads, std::span<ArrayPtr> gradients,
                         const BackwardOptions& options, Host& host) = 0;
   // Frees what only `backward` needs. The outputs count as constants from then on.
@@ -62,6 +63,7 @@ class Variable final : public TapeNode {
   std::function<void(const ArrayPtr&)> receive;
   const bool accumulates;
   bool fresh = false;
+  bool spared = false;  // a backward has come by with no gradient for it
 };
 
 Variable* as_variable(const Edge& edge);

@@ -122,7 +122,8 @@ class Trainer:
         """Updates the parameters with their gradients divided by `batch_size`. Call it after `backward`.
 
         A gradient that no backward has written since the last step is an error, and nothing changes; with
-        `ignore_stale_grad` its parameter is left out instead.
+        `ignore_stale_grad` its parameter is left out instead. So is, always, one that a hybridized block read
+        only for unused outputs or in untaken branches.
         """
         self._update(batch_size, ignore_stale_grad, True)
 
@@ -195,7 +196,8 @@ class Trainer:
         """The parameters to update, when some have no new gradient."""
         for i in () if ignore_stale_grad else (*self._waiting, *self._ready):
             for array in self._params[i]._arrays():
-                if not array._fresh_grad:
+                # In MXNet a hybridized block gives zeros to what it leaves out, so programs expect no error.
+                if not (array._fresh_grad or array._spared_grad):
                     raise UserWarning(
                         f"the gradient of {self._params[i].name} on {array.context} has not been written "
                         "by backward since the last step. If the model leaves it out on purpose, "

@@ -245,6 +245,7 @@ class BaseSparseNDArray(NDArray):
         lambda self: self._on_tape._fresh_grad,
         lambda self, fresh: setattr(self._on_tape, "_fresh_grad", fresh),
     )
+    _spared_grad = property(lambda self: self._on_tape._spared_grad)  # type: ignore[assignment]
     _grad = property(lambda self: self._on_tape._alias(NDArray, False)._grad)  # type: ignore[assignment]
 
     @property

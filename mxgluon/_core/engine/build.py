@@ -10,8 +10,9 @@ from .. import primitives as p
 from ..backends import backend_for
 from ..backends.lowering import Lowering
 from ..backends.operand import Buffer, Operand, Space, dense_strides
-from ..graph import Graph, Node, Phase, Value, extract, rewrite
+from ..graph import Graph, Node, Phase, Value, emitting, extract, inline, rewrite
 from ..graph.dtype import boolean
+from ..primitives.presence import only_if, only_if_p
 from ..transforms import Precision, differentiate, mix_precision, recompute, split_row_gradients
 from .array import Array, from_numpy
 from .assemble import Assembler
@@ -24,15 +25,16 @@ def _external(slot: int, value: Value, constant: bool) -> Operand:
     return Operand(buffer, value.shape, dense_strides(value.shape))
 
 
-def _decided(graph: Graph, flags: Mapping[Value, bool]) -> Graph:
-    """The graph without its last inputs, which only choose between two values."""
+def _decided(graph: Graph, answers: Sequence[bool]) -> Graph:
+    """The graph with these values for its last inputs, the flags."""
 
-    def choose(node: Node, new: dict[Value, Value]) -> Value | None:
-        if node.op is p.where_p and node.inputs[0] in flags:
-            return new[node.inputs[1 if flags[node.inputs[0]] else 2]]
-        return None
+    def fold(node: Node, new: dict[Value, Value]) -> Value | None:
+        return only_if(*(new[x] for x in node.inputs)) if node.op is only_if_p else None
 
-    return Graph(graph.inputs[: -len(flags)], rewrite(graph, choose).outputs) if flags else graph
+    inputs = graph.inputs[: len(graph.inputs) - len(answers)]
+    with emitting(phase=Phase.FORWARD):
+        outputs = inline(graph, [*inputs, *(p.scalar(int(answer), boolean) for answer in answers)])
+    return rewrite(Graph(inputs, outputs), fold)
 
 
 def _make_derivable(
@@ -53,7 +55,7 @@ def _make_derivable(
         backward, varies, given = Assembler(device, symbols), facts[: -len(heads)], facts[-len(heads) :]
         graph = extract([*(kept[slot] for slot in retained), *heads, *flags], gradients)
         answers = [any(given[i] for i in members) for members in flags.values()]
-        graph = _decided(graph, dict(zip(graph.inputs[len(varies) :], answers, strict=True)))
+        graph = _decided(graph, answers) if answers else graph
         build(backward, graph, wanted=[i for i, flag in enumerate(varies) if flag], derived=True)
         return backward.program
 

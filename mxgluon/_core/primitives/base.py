@@ -31,7 +31,8 @@ class Primitive:
         self.gradient: Callable[..., Any] | None = None
         self.definition: Callable[..., Any] | None = None
         self.is_linear_in_head = True  # False where `gradient` runs users' rules, which may ignore `g`
-        self.has_bodies = False  # If so, `gradient` also gets `integers`: whether those have gradients too.
+        # If so, `gradient` takes a `Flagged` for each output and which inputs vary, in place of `g` and `y`.
+        self.has_bodies = False
         PRIMITIVES[name] = self
 
     def __call__(self, *inputs: Value, **attrs: Any) -> Any:

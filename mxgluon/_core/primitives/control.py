@@ -15,7 +15,8 @@ from .base import primitive
 from .elementwise import bit_and
 from .gradients import stop_gradient
 from .layout import reshape, zeros_like
-from .reverse import backpropagate
+from .presence import Flagged, absent
+from .pullback import MAYBE, NEVER, Kinds, Parts, Pullback, joined, kinds_of, packed, unpacked
 from .sources import scalar
 
 Values = Sequence[Value]
@@ -52,31 +53,6 @@ def _flag(value: Value) -> Value:
     return reshape(value, ())
 
 
-def _several(values: Any) -> list[Any]:
-    return list(values) if isinstance(values, tuple) else [values]
-
-
-def _varies(x: Value, integers: bool) -> bool:
-    return x.dtype.is_float or (integers and x.dtype.is_integer)
-
-
-def _pull_back(body: Graph, inputs: Values, heads: Sequence[Value | None], integers: bool) -> list[Value]:
-    """The gradients of the floating-point `inputs` of `body`, and perhaps of its `integers`."""
-    # Through stand-ins, so that the walk stops at the inputs and one value given twice counts as two.
-    stand_ins, pairs = _fresh(inputs), [(i, g) for i, g in enumerate(heads) if g is not None]
-    seeds = _fresh([g for _, g in pairs])
-    outputs = inline(body, stand_ins)
-    sources = [x for x in stand_ins if _varies(x, integers)]
-    found = backpropagate(Graph(stand_ins, [outputs[i] for i, _ in pairs]), sources, seeds)
-    gradients = [found[x] if x in found else zeros_like(x) for x in sources]
-    return inline(Graph([*stand_ins, *seeds], gradients), [*inputs, *(g for _, g in pairs)])
-
-
-def _spread(inputs: Values, gradients: Values, integers: bool) -> list[Value | None]:
-    remaining = iter(gradients)
-    return [next(remaining) if _varies(x, integers) else None for x in inputs]
-
-
 @primitive
 def cond_p(flag: Value, *operands: Value, branches: tuple[Graph, Graph]) -> list[Type]:
     return [y.type for y in branches[0].outputs]
@@ -84,11 +60,13 @@ def cond_p(flag: Value, *operands: Value, branches: tuple[Graph, Graph]) -> list
 
 @cond_p.define_gradient
 def _(
-    g: Any, y: Any, flag: Value, *operands: Value, branches: tuple[Graph, Graph], integers: bool
-) -> list[Value | None]:
+    heads: Parts, wanted: Sequence[bool], flag: Value, *operands: Value, branches: tuple[Graph, Graph]
+) -> Parts:
     since = next_serial()
-    results = [_pull_back(branch, operands, _several(g), integers) for branch in branches]
-    return [None, *_spread(operands, _cond(flag, results, since), integers)]
+    pullbacks = [Pullback(branch, kinds_of(heads), wanted[1:]) for branch in branches]
+    kinds = joined(pullbacks[0].kinds, pullbacks[1].kinds)
+    results = _cond(flag, [packed(pullback(operands, heads), kinds) for pullback in pullbacks], since)
+    return [absent(flag), *unpacked(results, kinds, operands)]
 
 
 def _cond(flag: Value, results: Sequence[Values], since: int) -> list[Value]:
@@ -131,38 +109,68 @@ def scan_p(
     ]
 
 
+def _step_pullback(body: Graph, heads: Kinds, wanted: Sequence[bool], states: int) -> tuple[Pullback, Kinds]:
+    """A pullback that suits every step, and the kinds of its heads, which states pass from step to step."""
+    some_given = True
+    while True:
+        step = Pullback(body, heads, wanted, some_given)
+        if (later := [*joined(heads[:states], step.kinds[:states]), *heads[states:]]) != heads:
+            heads = later
+        elif some_given and not step.leaves_some(states):
+            some_given = False
+        else:
+            return step, heads
+
+
 @scan_p.define_gradient
 def _(
-    g: Any, y: Any, *inputs: Value, body: Graph, states: int, sequences: int, integers: bool, **attrs: Any
-) -> list[Value | None]:
-    initial, rows, outer = inputs[:states], inputs[states : states + sequences], inputs[states + sequences :]
-    heads = _several(g)
-    carried = [i for i, x in enumerate(initial) if _varies(x, integers)]
-    stacked = [i for i in range(states, len(heads)) if heads[i] is not None]
+    heads: Parts,
+    wanted: Sequence[bool],
+    *inputs: Value,
+    body: Graph,
+    states: int,
+    sequences: int,
+    **attrs: Any,
+) -> Parts:
+    end, length = states + sequences, attrs["length"]
+    initial, rows, outer = inputs[:states], inputs[states:end], inputs[end:]
+    if not length > 0:
+        return [*heads[:states], *map(absent, inputs[states:])]
+    # A state may come to vary, although it does not at first.
+    integers = any(x.dtype.is_integer and varies for x, varies in zip(inputs, wanted, strict=True))
+    carried = [x.dtype.is_float or (integers and x.dtype.is_integer) for x in initial]
+    step, kinds = _step_pullback(body, kinds_of(heads), [*carried, *wanted[states:]], states)
+    first = packed(heads[:states], kinds[:states])
+    stacked = [i for i in range(states, len(heads)) if kinds[i] != NEVER]
+    found = [i for i in range(states, len(inputs)) if step.kinds[i] != NEVER]
+    per_row, summed = [i for i in found if i < end], [i for i in found if i >= end]
+    uncertain = [i for i in found if step.kinds[i] == MAYBE]
 
     def remember(state: Values, row: Values) -> tuple[Values, Values]:
         return inline(body, [*state, *row, *outer])[:states], state
 
     def step_back(totals: Values, row: Values) -> tuple[Values, Values]:
-        given = dict(
-            zip(carried + stacked, [*totals[: len(carried)], *row[states + sequences :]], strict=True)
-        )
-        found = _pull_back(
-            body, [*row[: states + sequences], *outer], [given.get(i) for i in range(len(heads))], integers
-        )
-        first_outer = len(found) - (len(totals) - len(carried))
-        sums = [total + part for total, part in zip(totals[len(carried) :], found[first_outer:], strict=True)]
-        return [*found[: len(carried)], *sums], found[len(carried) : first_outer]
+        given = [*unpacked(totals[: len(first)], kinds[:states], initial), *heads[states:]]
+        for i, head in zip(stacked, row[end:], strict=True):
+            given[i] = Flagged(head, heads[i].flag)
+        parts, earlier = step([*row[:end], *outer], given), iter(totals[len(first) :])
+        sums = [next(earlier) + parts[i].value for i in summed]
+        sums += [next(earlier) | parts[i].flag for i in uncertain]
+        return [*packed(parts[:states], kinds[:states]), *sums], [parts[i].value for i in per_row]
 
-    history = _scan(remember, initial, rows, attrs["length"], attrs["reverse"])[1]
-    start = [zeros_like(initial[i]) if heads[i] is None else heads[i] for i in carried]
-    start += [zeros_like(x) for x in outer if _varies(x, integers)]
-    backwards = [*history, *rows, *(heads[i] for i in stacked)]
-    totals, per_row = _scan(step_back, start, backwards, attrs["length"], not attrs["reverse"])
-    return _spread(inputs, [*totals[: len(carried)], *per_row, *totals[len(carried) :]], integers)
+    history = _scan(remember, initial, rows, length, attrs["reverse"])[1]
+    start = [*first, *(zeros_like(inputs[i]) for i in summed), *(scalar(0, boolean) for _ in uncertain)]
+    backwards = [*history, *rows, *(heads[i].value for i in stacked)]
+    totals, stacks = _scan(step_back, start, backwards, length, not attrs["reverse"])
+    last, rest = unpacked(totals[: len(first)], kinds[:states], initial), iter(totals[len(first) :])
+    values = {i: x.value for i, x in enumerate(last)} | dict(zip(per_row, stacks)) | dict(zip(summed, rest))
+    flags = {i: x.flag for i, x in enumerate(last)} | dict(zip(uncertain, rest))
+    return [
+        absent(x) if kind == NEVER else Flagged(values[i], flags[i] if kind == MAYBE else scalar(1, boolean))
+        for i, (x, kind) in enumerate(zip(inputs, step.kinds, strict=True))
+    ]
 
 
-cond_p.is_linear_in_head = scan_p.is_linear_in_head = False  # Their bodies may hold such rules.
 cond_p.has_bodies = scan_p.has_bodies = True
 
 Body = Callable[[list[Value], list[Value]], tuple[Values, Values]]

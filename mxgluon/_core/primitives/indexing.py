@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from ..errors import DTypeError, ShapeError
-from ..graph import Shape, Size, Type, Value, product
+from ..graph import Node, Shape, Size, Type, Value, product
 from ..graph.dtype import int64
 from .base import axis_index, common_dtype, primitive
-from .elementwise import eq, where
+from .elementwise import add, eq, where
 from .layout import along, full, replaced, reshape, zeros_like
 from .sources import iota
 
@@ -77,6 +77,20 @@ lookup.define_gradient(lambda g, y, table, indices: (spread_rows(indices, g, cou
 @spread_rows.define
 def _(indices: Value, rows: Value, count: Size) -> Value:
     return scatter(full((count, *rows.shape[indices.ndim :]), 0, rows.dtype), indices, rows, add=True)
+
+
+def summed_spreads(total: Value) -> list[Node]:
+    """The `spread_rows` nodes that `total` is the sum of; none if anything else is part of it."""
+    found, pending = [], [total]
+    while pending:
+        value = pending.pop()
+        if node := value.made_by(spread_rows):
+            found.append(node)
+        elif (node := value.made_by(add)) and value.ndim == node.inputs[0].ndim == node.inputs[1].ndim:
+            pending += node.inputs
+        else:
+            return []
+    return found
 
 
 @primitive

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import functools
-import operator
-from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, NamedTuple
 
-from ..graph import Graph, Node, Phase, Value, emitting, rewrite
+from ..graph import Graph, Node, Value, emitting, rewrite
 from ..graph.dtype import boolean
-from .elementwise import where
-from .indexing import scatter_p, spread_rows
-from .layout import broadcast_p, slice_, update_slice, update_slice_p, zeros_like
+from .indexing import scatter_p
+from .layout import slice_, update_slice, update_slice_p, zeros_like
+from .presence import ALWAYS, Conditions, Flagged, absent, is_zero, only_if
 from .reduction import sum_to
 from .sources import literal
 
@@ -49,100 +47,88 @@ def varying_values(graph: Graph, sources: Collection[Value]) -> set[Value]:
     return varying
 
 
-def _is_zero(value: Value) -> bool:
-    spread = value.made_by(broadcast_p)
-    return literal(spread.inputs[0] if spread else value) == 0
-
-
-def _accumulate(total: Value | None, part: Value) -> Value:
-    if total is None or _is_zero(total):
+def _accumulate(total: Value, part: Value) -> Value:
+    if is_zero(total):
         return part
-    if _is_zero(part):
+    if is_zero(part):
         return total
     # The gradients of slices and lookups are mostly zeros. Adding each where it lies keeps a loop over the
     # rows of an array linear.
-    if (node := part.made_by(update_slice_p)) and _is_zero(node.inputs[0]):
+    if (node := part.made_by(update_slice_p)) and is_zero(node.inputs[0]):
         update, starts, steps = node.inputs[1], node.attrs["starts"], node.attrs["steps"]
         return update_slice(total, slice_(total, starts, update.shape, steps) + update, starts, steps)
-    if (node := part.made_by(scatter_p)) and node.attrs["add"] and _is_zero(node.inputs[0]):
+    if (node := part.made_by(scatter_p)) and node.attrs["add"] and is_zero(node.inputs[0]):
         return scatter_p(total, *node.inputs[1:], **node.attrs)
     return total + part
 
 
-def _only_if(flag: Value, part: Value) -> Value:
-    """`part`, or else zeros, in a form that keeps a gradient of slices or lookups as small as it was."""
-    if (node := part.node) is None or _is_zero(part):  # A missing head gradient is zeros already.
+class Gradient(NamedTuple):
+    value: Value
+    when: int  # the condition under which it exists
+    valid: int = ALWAYS  # that under which the value is right, which means zeros if it does not exist
+
+    def under(self, condition: int, conditions: Conditions) -> Gradient:
+        """The same, with a value that is right whenever `condition` holds."""
+        if conditions.implies(condition, self.valid):
+            return self
+        return Gradient(only_if(conditions.flag(self.when), self.value), self.when)
+
+
+def _sum(total: Gradient | None, part: Gradient, conditions: Conditions) -> Gradient:
+    if total is None:
         return part
-    if node.op is spread_rows or (node.op in (update_slice_p, scatter_p) and _is_zero(node.inputs[0])):
-        return node.op(*node.inputs[:-1], _only_if(flag, node.inputs[-1]), **node.attrs)
-    return where(flag, part, zeros_like(part))
-
-
-def heads_reached(
-    graph: Graph, varying: Collection[Value], heads: Sequence[Value | None]
-) -> dict[Value, int]:
-    """For each value, the outputs with a head gradient that its own comes from, as bits."""
-    reached: dict[Value, int] = defaultdict(int)
-    for i, (y, head) in enumerate(zip(graph.outputs, heads, strict=True)):
-        reached[y] |= (head is not None and y in varying) << i
-    for node in reversed(graph.nodes):
-        for x in node.inputs:
-            reached[x] |= _heads_of(node, reached) if x in varying else 0
-    return reached
-
-
-def _heads_of(node: Node, reached: dict[Value, int]) -> int:
-    return functools.reduce(operator.or_, (reached[y] for y in node.outputs))
+    when = conditions.either(total.when, part.when)
+    total, part = total.under(when, conditions), part.under(when, conditions)
+    valid = (
+        total.valid if part.valid in (ALWAYS, total.valid) else part.valid if total.valid == ALWAYS else when
+    )
+    return Gradient(_accumulate(total.value, part.value), when, valid)
 
 
 def _input_gradients(
-    node: Node, gradients: list[Value | None], varying: Collection[Value]
-) -> Sequence[Value | None]:
-    g, y = (gradients[0], node.outputs[0]) if len(gradients) == 1 else (tuple(gradients), node.outputs)
-    attrs = node.attrs
+    node: Node, given: Sequence[Gradient | None], own: int, varying: Collection[Value], conditions: Conditions
+) -> Sequence[Value | Flagged | None]:
+    """What the node's rule gives. That need only be right under the condition `own`."""
     if node.op.has_bodies:
-        attrs = {**attrs, "integers": any(x.dtype.is_integer and x in varying for x in node.inputs)}
-    parts = node.op.gradient(g, y, *node.inputs, **attrs)
+        heads = [
+            Flagged(g.value, conditions.flag(ALWAYS if conditions.implies(own, g.when) else g.when))
+            if g
+            else absent(y)
+            for y, g in zip(node.outputs, given, strict=True)
+        ]
+        return node.op.gradient(heads, [x in varying for x in node.inputs], *node.inputs, **node.attrs)
+    # Behind a blocked gradient all is zero, and need not be computed.
+    if node.op.is_linear_in_head and all(g is None or is_zero(g.value) for g in given):
+        return [None] * len(node.inputs)
+    values = tuple(g.value if g else None for g in given)
+    g, y = (values[0], node.outputs[0]) if len(values) == 1 else (values, node.outputs)
+    parts = node.op.gradient(g, y, *node.inputs, **node.attrs)
     return parts if isinstance(parts, (tuple, list)) else [parts]
 
 
 def backpropagate(
-    graph: Graph,
-    sources: Collection[Value],
-    heads: Sequence[Value | None],
-    phase: Phase | None = None,
-    is_given: Callable[[int], Value] | None = None,
-) -> dict[Value, Value]:
-    """The gradient of each value that lies between `sources` and an output with a head gradient.
-
-    With `is_given`, a head gradient may be zeros that stand for none. What comes of those alone must be left
-    out of each sum, since zero times an infinite slope is NaN. `is_given` takes a set of outputs, as bits,
-    and gives a bool: whether any of them has a real one.
-    """
+    graph: Graph, sources: Collection[Value], heads: Mapping[int, Gradient], conditions: Conditions
+) -> dict[Value, Gradient]:
+    """The gradient of each value that lies between `sources` and an output with one of the `heads`."""
     graph = differentiable(graph)
     varying = varying_values(graph, sources)
-    reached = heads_reached(graph, varying, heads) if is_given else {}
-    totals: dict[Value, Value] = {}
-    with emitting(phase=phase):
-        for y, head in zip(graph.outputs, heads, strict=True):
-            if head is not None and y in varying:
-                totals[y] = _accumulate(totals.get(y), head)
+    totals: dict[Value, Gradient] = {}
+    for i, head in heads.items():
+        if (y := graph.outputs[i]) in varying:
+            totals[y] = _sum(totals.get(y), head, conditions)
     for node in reversed(graph.nodes):
-        gradients = [totals.get(y) for y in node.outputs]
-        if all(g is None for g in gradients):
+        given = [totals.get(y) for y in node.outputs]
+        if not any(given):
             continue
-        with emitting(node.origin, phase):
-            own = _heads_of(node, reached) if is_given else 0
-            for i, (y, g) in enumerate(zip(node.outputs, gradients, strict=True)):
-                if is_given and g is not None and reached[y] != own:
-                    gradients[i] = _only_if(is_given(reached[y]), g)
-            # Behind a blocked gradient all is zero, and need not be computed.
-            blocked = node.op.is_linear_in_head and all(g is None or _is_zero(g) for g in gradients)
-            parts = [None] * len(node.inputs) if blocked else _input_gradients(node, gradients, varying)
+        with emitting(node.origin):
+            own = functools.reduce(conditions.either, (g.when for g in given if g))
+            given = [g and g.under(own, conditions) for g in given]
+            parts = _input_gradients(node, given, own, varying, conditions)
             for x, part in zip(node.inputs, parts, strict=True):
-                if x in varying:
-                    part = zeros_like(x) if part is None else sum_to(part, x.shape)
-                    if is_given and own != reached[x]:
-                        part = _only_if(is_given(own), part)
-                    totals[x] = _accumulate(totals.get(x), part)
+                value, flag = part if isinstance(part, Flagged) else (part, None)
+                if x not in varying or (flag is not None and literal(flag) == 0):
+                    continue
+                when = own if flag is None or literal(flag) else conditions.narrowed(own, flag)
+                value = zeros_like(x) if value is None else sum_to(value, x.shape)
+                totals[x] = _sum(totals.get(x), Gradient(value, when, own), conditions)
     return totals

@@ -8,15 +8,18 @@ from typing import NamedTuple
 
 from ..graph import Graph, Origin, Phase, Value, emitting
 from ..graph.dtype import boolean
-from ..primitives.reverse import backpropagate, differentiable, heads_reached, varying_values
+from ..primitives.presence import Conditions, members
+from ..primitives.reverse import Gradient, backpropagate, differentiable, varying_values
 
 HeadSet = tuple[int, ...]  # positions among the head gradients
+# In place of an input, as csrc/runtime/recorded_call.cc expects: whether the gradient before exists.
+_PRESENCE = -2
 
 
 class Differentiated(NamedTuple):
     graph: Graph  # the inputs, the head gradients and the flags, to the outputs and then the gradients
     heads: list[int]  # the outputs that take a head gradient
-    reached: list[int]  # the inputs that get a gradient
+    reached: list[int]  # the input that each gradient is for
     # Of several head gradients some may be missing, and are then zeros.
     flags: list[HeadSet]  # for each flag, a bool input: the set of which it tells whether any was given
     feeds: dict[int, HeadSet]  # by input: its gradient means nothing unless one of these was given
@@ -29,23 +32,25 @@ def differentiate(graph: Graph, wanted: Sequence[int]) -> Differentiated:
     graph, sources = differentiable(graph), [graph.inputs[i] for i in wanted]
     varying = varying_values(graph, sources)
     heads = {i: Value(y.shape, y.dtype) for i, y in enumerate(graph.outputs) if y in varying}
-    seeds = [heads.get(i) for i in range(len(graph.outputs))]
     flags: dict[int, Value] = defaultdict(lambda: Value((), boolean))
-    with emitting(Origin("backward")):
-        totals = backpropagate(
-            graph, sources, seeds, Phase.BACKWARD, flags.__getitem__ if len(heads) > 1 else None
-        )
-    reached = [i for i in wanted if graph.inputs[i] in totals]
-    outputs = graph.outputs + [totals[graph.inputs[i]] for i in reached]
-
-    def as_set(bits: int) -> HeadSet:
-        return tuple(position for position, i in enumerate(heads) if bits >> i & 1)
-
-    sets = heads_reached(graph, varying, seeds) if len(heads) > 1 else {}
+    conditions = Conditions(len(heads), flags.__getitem__, some_given=True)
+    seeds = {i: Gradient(head, conditions.head(position)) for position, (i, head) in enumerate(heads.items())}
+    outputs, reached, feeds = list(graph.outputs), [], {}
+    with emitting(Origin("backward"), Phase.BACKWARD):
+        totals = backpropagate(graph, sources, seeds, conditions)
+        for i, total in ((i, totals[x]) for i, x in zip(wanted, sources, strict=True) if x in totals):
+            outputs.append(total.value)
+            reached.append(i)
+            if (deciding := conditions.heads_of(total.when)) is None:
+                outputs.append(conditions.flag(total.when))
+                reached.append(_PRESENCE)
+            if len(heads) > 1:
+                feeds[i] = deciding or (1 << len(heads)) - 1
+    sets = {bits: tuple(members(bits)) for bits in {*flags, *feeds.values()}}
     return Differentiated(
         Graph([*graph.inputs, *heads.values(), *flags.values()], outputs),
         list(heads),
         reached,
-        list(map(as_set, flags)),
-        {i: as_set(sets[graph.inputs[i]]) for i in reached if sets},
+        [sets[bits] for bits in flags],
+        {i: sets[bits] for i, bits in feeds.items()},
     )

@@ -5,21 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from .. import primitives as p
-from ..graph import Graph, Node, Origin, Phase, Value, emitting
-
-
-def _spreads(total: Value) -> list[Node]:
-    """The `spread_rows` nodes that `total` is the sum of; none if anything else is part of it."""
-    found, pending = [], [total]
-    while pending:
-        value = pending.pop()
-        if node := value.made_by(p.spread_rows):
-            found.append(node)
-        elif (node := value.made_by(p.add)) and value.ndim == node.inputs[0].ndim == node.inputs[1].ndim:
-            pending += node.inputs
-        else:
-            return []
-    return found
+from ..graph import Graph, Origin, Phase, emitting
 
 
 def split_row_gradients(graph: Graph, reached: Sequence[int]) -> tuple[Graph, list[int]]:
@@ -31,7 +17,7 @@ def split_row_gradients(graph: Graph, reached: Sequence[int]) -> tuple[Graph, li
     first = len(graph.outputs) - len(reached)
     outputs, owners = graph.outputs[:first], []
     for owner, total in zip(reached, graph.outputs[first:], strict=True):
-        parts = [node.inputs for node in _spreads(total)]
+        parts = [node.inputs for node in p.summed_spreads(total)]
         with emitting(Origin("backward"), Phase.BACKWARD):
             indices = [p.reshape(at, (at.size,)) for at, _ in parts]
             rows = [p.reshape(values, (at.size, *total.shape[1:])) for at, values in parts]

@@ -108,6 +108,129 @@ def test_nothing_flows_back_through_an_input_of_unused_outputs_alone(flags):
     assert x.grad.tolist() == [3, 3] and weight.grad.tolist() == [0, 0]
 
 
+def only_the_other_branch(x, root):
+    return npx.cond(x.sum() > 9, lambda: root * x, lambda: x * x)
+
+
+def in_a_loop_that_takes_no_step(x, root):
+    return npx.while_loop(lambda y: y.sum() > 9, lambda y: ([], [y * root]), [x], 3)[1][0] * x
+
+
+def in_a_loop_over_no_rows(x, root):
+    return npx.foreach(lambda row, y: ([], y * root), mx.np.zeros(0), x)[1] * x
+
+
+def beside_a_used_result(x, root):
+    return npx.cond(x.sum() > 0, lambda: [x * x, mx.np.sqrt(x) + root], lambda: [x, x])[0]
+
+
+def in_an_unused_state(x, root):
+    def step(row, states):
+        return [], [states[0] * x, mx.np.sqrt(states[0]) + root]
+
+    return npx.foreach(step, mx.np.zeros(1), [x, root])[1][0]
+
+
+def in_the_last_step_alone(x, root):
+    def step(row, state):
+        return state, x * x + mx.np.sqrt(row * (1 + x - x))
+
+    return npx.foreach(step, mx.np.array([1, 0]), x)[0][1]
+
+
+def in_a_branch_of_a_loop(x, root):
+    def step(row, y):
+        return [], npx.cond(row > 0, lambda: y * x, lambda: y * root)
+
+    return npx.foreach(step, mx.np.ones(2), mx.np.ones(2))[1]
+
+
+@eager_and_every_flag
+@pytest.mark.parametrize(
+    "function",
+    [
+        only_the_other_branch,
+        in_a_loop_that_takes_no_step,
+        in_a_loop_over_no_rows,
+        beside_a_used_result,
+        in_an_unused_state,
+        in_the_last_step_alone,
+        in_a_branch_of_a_loop,
+    ],
+)
+@pytest.mark.parametrize("inside", [False, True], ids=["an argument", "a value"])
+@pytest.mark.parametrize("create_graph", [False, True])
+def test_what_a_body_leaves_unused_adds_nothing_to_a_gradient(function, inside, create_graph, flags):
+    x = mx.np.array([0.0, 2])
+    x.attach_grad()
+    net = hybridized(lambda x, y: function(x, mx.np.sqrt(y) if inside else y), **flags)
+    with mx.autograd.record():
+        (gradient,) = mx.autograd.grad(net(x, x if inside else mx.np.sqrt(x)), [x], create_graph=create_graph)
+    assert gradient.tolist() == [0, 4]
+    if create_graph:
+        gradient.backward()
+        assert x.grad.tolist() == [2, 2]
+
+
+@every_flag
+def test_a_branch_that_runs_keeps_its_infinite_slope(flags):
+    net = hybridized(lambda x: only_the_other_branch(x + 1, mx.np.sqrt(x)), **flags)
+    for values, expected in [([0.0, 4], [2, 10]), ([0.0, 16], [np.inf, 6.125]), ([0.0, 4], [2, 10])]:
+        x = mx.np.array(values)
+        x.attach_grad()
+        with mx.autograd.record():
+            y = net(x)
+        y.backward()
+        assert x.grad.tolist() == expected
+
+
+class TwoHeads(mx.gluon.HybridBlock):
+    """Gives the result of one of two layers, and leaves the other unused or untaken."""
+
+    def __init__(self, by_branch, **settings):
+        super().__init__()
+        self.by_branch = by_branch
+        self.first, self.second = (mx.gluon.nn.Embedding(3, 2, **settings) for _ in range(2))
+
+    def forward(self, x):
+        if not self.by_branch:
+            return self.first(x), self.second(x)
+        return [npx.cond(x.sum() < 1, lambda: self.first(x), lambda: self.second(x))] * 2
+
+
+@every_flag
+@pytest.mark.parametrize("by_branch", [False, True], ids=["an unused output", "an untaken branch"])
+@pytest.mark.parametrize("sparse_grad", [False, True], ids=["dense", "sparse"])
+def test_a_parameter_that_was_not_used_keeps_its_gradient_and_is_not_updated(by_branch, sparse_grad, flags):
+    runs = []
+    for active in False, True:
+        net = TwoHeads(by_branch, sparse_grad=sparse_grad)
+        net.initialize(mx.init.One())
+        net.hybridize(active, **flags)
+        trainer = mx.gluon.Trainer(net.collect_params(), "sgd", {"momentum": 0.9, "wd": 0.1})
+        runs.append([])
+        for i in 0, 1, 1, 0:
+            with mx.autograd.record():
+                y = net(mx.np.array([i]))[i]
+            y.backward()
+            runs[-1] += [x.grad().asnumpy() for x in net.collect_params().values()]
+            # MXNet's hybridized blocks give zeros there, so its programs do not ask.
+            trainer.step(1, ignore_stale_grad=not active)
+            runs[-1] += [x.data().asnumpy() for x in net.collect_params().values()]
+        with pytest.raises(UserWarning, match="has not been written"):
+            trainer.step(1)
+    for expected, found in zip(*runs, strict=True):
+        assert_close(found, expected)
+
+
+@every_flag
+def test_grad_gives_zeros_for_a_variable_of_unused_outputs_as_mxnet_does(flags):
+    x, y = variable(2), variable(3)
+    with mx.autograd.record():
+        used, _ = hybridized(lambda x, y: [x * 2, y * 2], **flags)(x, y)
+    assert [g.tolist() for g in mx.autograd.grad(used, [x, y])] == [[2, 2], [0, 0, 0]]
+
+
 def written_through(x):
     y = x + 1
     y.detach()[0] *= 2

@@ -120,6 +120,11 @@ def gradients(loss, variables, twice=False):
     return {name: x.grad.asnumpy() for name, x in variables.items()}
 
 
+def written(variables):
+    """Which gradients backward has written."""
+    return {name for name, x in variables.items() if x._fresh_grad}
+
+
 def check_slope(program, call, training, found):
     """Gradients against NumPy's differences, which know nothing of views that have no history."""
     if program.has("detach") or program.has("index_unrecorded"):
@@ -144,14 +149,15 @@ def check_calls(program, nets, calls, recording, training):
             expected, loss, variables = on_ours(eager, call, recording, training)
             assert_agree(program, expected, on_numpy(program, call, training)[0], "eager against NumPy")
             slopes = recording and unless_overwritten(lambda: gradients(loss, variables))  # noqa: B023
-            checked[call] = expected, slopes
-        expected, slopes = checked[call]
+            checked[call] = expected, slopes, written(variables)
+        expected, slopes, reached = checked[call]
         for net in nets:
             found, loss, variables = on_ours(net, call, recording, training)
             assert_agree(program, found, expected, f"call {call}")
             if recording:
                 found = gradients(loss, variables, twice=program.seed % 3 == 0)
                 assert_agree(program, found, slopes or {}, f"gradients of call {call}")
+                assert not slopes or written(variables) == reached
                 if net is nets[0] and not (call and slopes):
                     check_slope(program, call, training, found)
 

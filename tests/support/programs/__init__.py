@@ -20,7 +20,7 @@ import mxgluon as mx
 
 from .layers import weight_shape
 from .libraries import Ours, Reference
-from .steps import CONTROL, INPUTS, LAYERS, POOL, SIMPLE, VIEWS, WRITES, Step, run
+from .steps import CONTROL, INPUTS, LAYERS, POOL, SIMPLE, VIEWS, WRITES, Step, dead_end, run
 
 ARGUMENTS = [*INPUTS, "state"]
 STATE = ["state", "counter", "mean", "variance"]  # what a program may write; all else has a gradient
@@ -62,9 +62,8 @@ class Program(NamedTuple):
         return [0.5, 2.0, -1.25, 0.75][(self.seed + call) % 4]
 
     def outputs(self, on, values):
-        """An unused result has an infinite slope, so that any gradient through it is NaN."""
         pool = run(on, self.steps, [values[name] for name in POOL])
-        return [pool[i] if used else on.xp.sqrt(abs(pool[i]) * 0) for i, used in zip(self.results, self.used)]
+        return [pool[i] if used else dead_end(on, pool[i]) for i, used in zip(self.results, self.used)]
 
     def has(self, name):
         return f"{name}(" in repr(self.steps)

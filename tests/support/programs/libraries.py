@@ -209,15 +209,16 @@ class Reference:
     def cond(self, flag, if_true, if_false):
         if self.probing:
             if_false()
-        return np.array(if_true() if flag or self.probing else if_false())
+        return [*map(np.array, if_true() if flag or self.probing else if_false())]
 
-    def foreach(self, body, data, state):
+    def foreach(self, body, data, states):
         if self.probing:
-            body(np.zeros(data.shape[1:]), state.copy())
-        outputs, state = np.zeros(data.shape), state.copy()
+            body(np.zeros(data.shape[1:]), [*map(np.array, states)])
+        outputs, states = np.zeros(data.shape), [*map(np.array, states)]
         for i, row in enumerate(data.copy()):
-            outputs[i], state = map(np.array, body(np.array(row), state))
-        return outputs, state
+            outputs[i], states = body(np.array(row), states)
+            states = [*map(np.array, states)]
+        return outputs, states
 
     def while_loop(self, goes_on, body, states, max_iterations):
         if self.probing:

@@ -161,6 +161,11 @@ def _like(x, model, on):
     return x if x.shape == model.shape else model + on.xp.sin(x.sum() / (x.size + 1))
 
 
+def dead_end(on, x):
+    """Zeros with an infinite slope, so that any gradient through them is NaN."""
+    return on.xp.sqrt(abs(x) * 0)
+
+
 def _control(on, step, pool):
     a, b = (pool[i] for i in step.operands)
 
@@ -170,21 +175,40 @@ def _control(on, step, pool):
     def bounded(state):
         return on.xp.tanh(state) if step.choice % 4 else state
 
+    def for_body(runs):
+        """Adds a value from outside the body, whose slope is infinite unless the body `runs`."""
+        if not traps:
+            return lambda x: x
+        root = on.xp.sqrt(runs.astype(a.dtype) * (2 + on.xp.sin(a.sum())))
+        return lambda x: x + root / 4
+
+    traps = step.choice % 3 == 0
     if step.name == "cond":
-        return on.cond(a.sum() > 0.123, *(lambda body=body: result(body, b) for body in step.bodies))
+        flag = a.sum() > 0.123
+        shifted, (first, second) = for_body(flag), step.bodies
+
+        def with_spare(y):
+            return [y, dead_end(on, y)] if traps else [y]
+
+        return on.cond(
+            flag, lambda: with_spare(shifted(result(first, b))), lambda: with_spare(result(second, b))
+        )[0]
     (body,) = step.bodies
     if step.name == "foreach":
 
-        def per_row(row, state):
+        def per_row(row, states):
+            state, *spare = states
             output = on.xp.sin(row) + state.sum() / (state.size + 1)
-            return output, bounded(result(body, state, row, state))
+            return output, [bounded(result(body, state, row, state)), *(dead_end(on, state) for _ in spare)]
 
-        return list(on.foreach(per_row, a, b))
+        outputs, states = on.foreach(per_row, a, [b, b] if traps else [b])
+        return [outputs, states[0]]
 
     def advance(count, state):
-        return state, [count + 1, bounded(result(body, state, count, state))]
+        return state, [count + 1, bounded(shifted(result(body, state, count, state)))]
 
     start = on.constant(lambda: on.xp.sin(a.sum()) * 2)
+    shifted = for_body(start < 1.1)
     outputs, (_, last) = on.while_loop(lambda count, state: count < 1.1, advance, [start, b], 3)
     return [outputs, last]
 
