@@ -164,3 +164,16 @@ def test_a_composite_takes_names_functions_and_registered_subclasses():
 def test_what_does_not_fit_is_refused(name, label, pred, complaint):
     with pytest.raises(ValueError, match=complaint):
         metric.create(name).update(mx.nd.array(label), mx.nd.array(pred))
+
+
+def test_a_function_may_weigh_its_samples_or_score_each_column():
+    label, pred = mx.nd.array([[1, 2], [3, 4]]), mx.nd.zeros((2, 2))
+    weighted = mx.metric.CustomMetric(lambda y, p: (3, 2.5))
+    columns = mx.metric.CustomMetric(lambda y, p: (y - p).mean(0))
+    for each in (weighted, columns) * 2:
+        each.update([label], [pred])
+    assert (weighted.get()[1], columns.get()[1].tolist(), columns.get_global()[1].tolist()) == (
+        1.2,
+        [2, 3],
+        [2, 3],
+    )

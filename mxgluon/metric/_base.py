@@ -87,11 +87,13 @@ class EvalMetric:
         """Takes in a batch. Each argument is an array, or a list of them."""
         raise NotImplementedError(f"{type(self).__name__} must define update(self, labels, preds)")
 
-    def _add(self, total: Any, count: int) -> None:
-        self.sum_metric += float(total)
-        self.global_sum_metric += float(total)
-        self.num_inst += int(count)
-        self.global_num_inst += int(count)
+    def _add(self, total: Any, count: Any) -> None:
+        """A user's function may give an array of sums, and a weight as the count."""
+        total, count = to_numpy(total).astype(float), to_numpy(count).item()
+        total = total.item() if total.size == 1 else total
+        self.sum_metric, self.global_sum_metric = self.sum_metric + total, self.global_sum_metric + total
+        self.num_inst += count
+        self.global_num_inst += count
 
     def reset(self) -> None:
         """Forgets all batches."""
