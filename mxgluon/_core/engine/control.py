@@ -11,7 +11,7 @@ import numpy
 
 from ... import _native
 from .. import primitives as p
-from ..errors import ShapeError, TracingError
+from ..errors import ShapeError
 from ..graph import Value, emitting, next_serial
 from .array import Array, from_numpy
 from .op import Op
@@ -201,12 +201,8 @@ def while_loop(
     def test(current: list[Value]) -> Value:
         bodies.enter(current)
         given = bodies.wrap(states, current)
-        before = bodies.values("the states", given) + bodies.state()
         flag = goes_on(*spread(given))
-        if any(a is not b for a, b in zip(before, bodies.values("the states", given) + bodies.state())):
-            raise TracingError(
-                "the condition of a hybridized while_loop cannot write arrays; do that in its body"
-            )
+        current[:] = bodies.values("the states", given) + bodies.state()
         return _truth(
             bodies.values("a condition", flag)[0]
             if isinstance(flag, (Array, Tracer))
@@ -214,6 +210,7 @@ def while_loop(
         )
 
     def step(current: list[Value]) -> tuple[list[Value], list[Value]]:
+        bodies.enter(current)
         outputs, new = bodies.results = body(*spread(bodies.wrap(states, current)))
         return bodies.values("the states", new) + bodies.state(), bodies.values("a step's outputs", outputs)
 

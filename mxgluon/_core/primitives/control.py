@@ -243,10 +243,17 @@ def while_loop(
     """Runs `states, outputs = body(states)` while `goes_on(states)`, at most `limit` times.
 
     Gives the last states, and each output stacked to `limit` rows, with zeros after the last step.
+    `goes_on` may change states too, by replacing them in its list.
     """
 
     def step(state: list[Value], row: list[Value]) -> tuple[Values, Values]:
-        active, current = bit_and(state[0], _flag(goes_on(state[1:]))), state[1:]
+        current = state[1:]
+        active = bit_and(state[0], _flag(goes_on(current)))
+        if changed := [i for i, x in enumerate(current) if x is not state[1 + i]]:
+            # Once the loop has ended, it is tested no more.
+            new, old = [current[i] for i in changed], [state[1 + i] for i in changed]
+            for i, x in zip(changed, cond(state[0], lambda: new, lambda: old), strict=True):
+                current[i] = x
         made: list[Value] = []
 
         def advance() -> Values:

@@ -391,13 +391,24 @@ def test_states_and_results_of_bodies_are_copies(flags):
     assert [y.tolist() for y in results] == [[1, 2, 3], 3, 0, 3]
 
 
-@pytest.mark.parametrize("target", [0, 1], ids=["a state", "an outer array"])
-def test_a_hybridized_condition_may_not_write(target):
+@eager_and_every_flag
+@pytest.mark.parametrize(("limit", "expected"), [(5, [14, 3, 7]), (2, [12, 2, 6])])
+def test_the_condition_of_a_loop_may_write(limit, expected, flags):
     def function(x):
-        return npx.while_loop(lambda i: [i, x][target].__iadd__(1) < 3, lambda i: ([], [i]), [x * 0], 5)
+        tests = mx.np.zeros(())
 
-    with pytest.raises(mx.MXNetError, match="cannot write arrays"):
-        hybridized(function)(mx.np.zeros(()))
+        def goes_on(total):
+            total += x
+            return tests.__iadd__(1) < 3
+
+        return npx.while_loop(goes_on, lambda total: ([], [total * 2]), [x * 0], limit)[1][0], tests
+
+    x = mx.np.array(2.0)
+    x.attach_grad()
+    with mx.autograd.record():
+        total, tests = hybridized(function, **flags)(x)
+    total.backward()
+    assert [total.item(), tests.item(), x.grad.item()] == expected
 
 
 INTEGER_CONTROL = {

@@ -81,6 +81,8 @@ def _masked(on, pick, scores, keys):
         lambda: xp.sin(xp.arange(rows, dtype=scores.dtype)).reshape((-1, 1)) + scores,
         lambda: scores + on.rate,
         lambda: scores - ahead().astype(scores.dtype) * 30,
+        lambda: xp.where(~ahead(), scores + on.rate, keys.sum(-1)[..., None, :]),
+        lambda: 3 * xp.tanh(scores / 3),
     ]
     return pick.choice(spellings)()
 
@@ -115,6 +117,8 @@ def attention(on, pick, a, b):
     ]
     scores = _masked(on, pick, pick.choice(scalings)(), k)
     weights = on.softmax(scores, axis=pick.choice([-1] * 9 + [-2]))
+    if pick.random() < 0.2:
+        weights = weights * xp.cos(k.sum(-1))[..., None, :]
     mixed = on.batch_dot(weights, v) if product == "batch_dot" else weights @ v
     mixed = mixed.reshape((batch, heads, a.shape[1], depth)).transpose(0, 2, 1, 3).reshape(a.shape)
     return [weights, mixed] if pick.random() < 0.15 else mixed

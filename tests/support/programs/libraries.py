@@ -225,7 +225,8 @@ class Reference:
             body(*map(np.array, states))
         outputs, states = np.zeros((max_iterations, *states[1].shape)), [*map(np.array, states)]
         for i in range(max_iterations):
-            if goes_on(*states):
-                outputs[i], states = body(*states)
-                states = [*map(np.array, states)]
+            if not goes_on(*states):
+                break
+            outputs[i], states = body(*states)
+            states = [*map(np.array, states)]
         return outputs, states

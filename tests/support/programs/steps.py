@@ -204,12 +204,18 @@ def _control(on, step, pool):
         outputs, states = on.foreach(per_row, a, [b, b] if traps else [b])
         return [outputs, states[0]]
 
+    def goes_on(count, state):
+        if step.choice % 5 == 0:
+            state *= 0.75
+            pool[POOL.index("counter")] += 0.25
+        return count < 1.1
+
     def advance(count, state):
         return state, [count + 1, bounded(shifted(result(body, state, count, state)))]
 
     start = on.constant(lambda: on.xp.sin(a.sum()) * 2)
     shifted = for_body(start < 1.1)
-    outputs, (_, last) = on.while_loop(lambda count, state: count < 1.1, advance, [start, b], 3)
+    outputs, (_, last) = on.while_loop(goes_on, advance, [start, b], 3)
     return [outputs, last]
 
 
