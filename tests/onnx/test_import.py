@@ -258,6 +258,41 @@ def test_a_loop_stops_on_its_condition_whether_or_not_its_state_grows(update, sa
         assert_agrees(net, path, np.float32(start))
 
 
+@pytest.mark.parametrize("scale", [0.3, 0.7, 1.1, 2.0])
+def test_a_size_that_is_computed_in_floats_is_rounded_as_in_the_file(scale, save):
+    text = """(float[n] x) => (float[m] y) {
+        shape = Shape(x)
+        real = Cast<to=1>(shape)
+        scaled = Mul(real, scale)
+        whole = Floor(scaled)
+        size = Cast<to=7>(whole)
+        y = ConstantOfShape(size)
+    }"""
+    net = mx.onnx.import_to_gluon(path := save(text, scale=np.float32(scale)))
+    for size in 10, 20, 7, 90:
+        assert_agrees(net, path, floats(size))
+
+
+@pytest.mark.parametrize("scales", [(0.6, 0.3), (0.75, 2.5)])
+def test_resize_of_opset_10_picks_the_same_pixels_when_it_shrinks(scales, save):
+    text = '(float[1, 2, h, w] x) => (float[1, 2, a, b] y) { y = Resize<mode="nearest">(x, scales) }'
+    path = save(text, opset=10, scales=np.float32([1, 1, *scales]))
+    assert_agrees(mx.onnx.import_to_gluon(path), path, floats(1, 2, 9, 7))
+
+
+def test_a_loop_stops_although_its_first_condition_is_a_constant(save):
+    text = """(float[2] x) => (float[2] y) {
+        y, last = Loop(limit, yes, x, yes) <body = step (int64 i, bool on, float[2] a, bool earlier)
+            => (bool goes_on, float[2] b, bool now) {
+            goes_on = Identity(earlier)
+            b = Add(a, a)
+            now = Less(i, two)
+        }>
+    }"""
+    path = save(text, limit=np.int64(9), two=np.int64(2), yes=True)
+    assert_agrees(mx.onnx.import_to_gluon(path), path, floats(2))
+
+
 def test_local_functions_are_inlined(save):
     path = save(
         """(float[3] x) => (float[3] y) { y = local.Twice(x) }

@@ -6,6 +6,8 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy
+
 from .. import primitives as p
 from ..engine import REGISTRY, op
 from ..errors import ShapeError
@@ -28,6 +30,17 @@ def _without_nan(kind: str, neutral: float) -> Reduction:
 
 def _mean(x: Value, axes: Sequence[int], keepdims: bool) -> Value:
     return p.cast(p.mean(x if x.dtype.is_float else p.cast(x, float64), axes, keepdims), x.dtype)
+
+
+def extreme(x: Value, kind: str, axes: Sequence[int], keepdims: bool = True) -> Value:
+    """The "max" or "min". That of no elements is the dtype's other end, which any element would beat."""
+    if not any(x.shape[axis] == 0 for axis in axes):
+        return p.reduce(x, kind, axes, keepdims)
+    ends: Any = (-math.inf, math.inf) if x.dtype.is_float else (0, 1)
+    if x.dtype.is_integer:
+        ends = numpy.iinfo(x.dtype.numpy).min, numpy.iinfo(x.dtype.numpy).max
+    shape = [1 if i in axes else n for i, n in enumerate(x.shape) if keepdims or i not in axes]
+    return p.full(shape, ends[kind == "min"], x.dtype)
 
 
 def any_of(x: Value, axes: Sequence[int] | None = None, keepdims: bool = False) -> Value:
@@ -82,16 +95,18 @@ def _accumulator(a: Value, dtype: Any) -> Value:
 def _register_numpy(name: str, reduction: Reduction, what: str) -> None:
     combine = {"sum": p.add, "prod": p.mul, "max": p.maximum, "min": p.minimum}[name.removeprefix("nan")]
 
-    def extreme(a: Value, axis: Any = None, *, keepdims: bool = False, initial: Any = None) -> Value:
-        result = reduction(a := as_value(a), numpy_axes(axis, a), keepdims)
+    def reduced(a: Value, axis: Any = None, *, keepdims: bool = False, initial: Any = None) -> Value:
+        axes = numpy_axes(axis, a := as_value(a))
+        may_be_empty = initial is not None and name in ("max", "min")
+        result = extreme(a, name, axes, keepdims) if may_be_empty else reduction(a, axes, keepdims)
         return result if initial is None else combine(result, initial)
 
     def total(
         a: Value, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, initial: Any = None
     ) -> Value:
-        return extreme(_accumulator(a, dtype), axis, keepdims=keepdims, initial=initial)
+        return reduced(_accumulator(a, dtype), axis, keepdims=keepdims, initial=initial)
 
-    body: Any = extreme if name in ("max", "min") else total
+    body: Any = reduced if name in ("max", "min") else total
     body.__name__, body.__doc__ = f"_np_{name}", f"{what} along `axis`, by default all."
     numpy_op(body, aliases={"max": ["_np_amax"], "min": ["_np_amin"], "prod": ["_np_product"]}.get(name, ()))
 

@@ -34,6 +34,8 @@ CASES = [
     like_numpy("sum", INTS > 0, axis=1, keepdims=True),
     like_numpy("sum", np.zeros((0, 3), "int64"), axis=0),
     like_numpy("max", X, axis=1, initial=0.25),
+    like_numpy("max", floats(0, 3), axis=0, initial=0.25),
+    like_numpy("min", integers(2, 0), initial=7, keepdims=True),
     like_numpy("mean", INTS, axis=0),
     like_numpy("var", X, axis=(1, 2), ddof=1),
     like_numpy("std", X, axis=1, keepdims=True),

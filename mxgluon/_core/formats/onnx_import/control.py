@@ -41,7 +41,9 @@ def _(
     count: Size = _UNBOUNDED if limit is None else larger(sizes(limit)[0], 0)
     try:
         steps = count
-        if flag is not None and not (literal(flag) and literal(step(start)[0][1])):
+        # On unknown states, so that a condition which is a constant is one at every step.
+        unknown = [Value(x.shape, x.dtype) for x in start]
+        if flag is not None and not (literal(flag) and literal(step(unknown)[0][1])):
             # The number of steps is a size that depends on data, so a first run counts them.
             last, _ = p.while_loop(
                 lambda state: state[1], lambda state: (step(state)[0], []), start, smaller(count, _UNBOUNDED)

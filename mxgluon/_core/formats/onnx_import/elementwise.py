@@ -12,6 +12,7 @@ import numpy
 from ... import primitives as p
 from ...graph import DType, Value
 from ...graph.dtype import boolean, float32, float64, uint8
+from ...ops.activation import LeakyReLU
 from ...ops.arguments import choice
 from ...ops.sampling import normal, uniform
 from .rules import element_type, rule
@@ -107,9 +108,9 @@ def _(x: Value, bias: float = 0.0, lambd: float = 0.5) -> Value:
 
 @rule("Gelu")
 def _(x: Value, approximate: str = "none") -> Value:
-    if choice("approximate", approximate, ("none", "tanh")) == "none":
-        return p.gelu(x)
-    return 0.5 * x * (1 + p.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
+    return LeakyReLU.body(
+        x, act_type=choice("approximate", approximate, {"none": "gelu", "tanh": "gelu_tanh"})
+    )
 
 
 @rule("Pow", settings=[1])

@@ -9,6 +9,7 @@ from ...errors import ShapeError
 from ...graph import Size, Value, product
 from ...graph.dtype import int64
 from ...ops.arguments import choice, positions
+from ...ops.subscripts import flat_positions
 from .rules import rule
 from .sizes import literal, sizes
 
@@ -30,19 +31,14 @@ def _(x: Value, indices: Value, axis: int = 0) -> Value:
 
 
 def _flat_places(coordinates: list[Value], shape: tuple[Size, ...]) -> Value:
-    """Row-major positions. One that is out of range on any axis is -1, which the kernels refuse."""
-    flat, inside = p.scalar(0, int64), p.eq(p.scalar(0, int64), 0)
-    for given, size in zip(coordinates, shape, strict=True):
-        at = positions(given, size, "raise")
-        flat, inside = flat * size + at, inside & (at >= 0) & (at < size)
-    return p.where(inside, flat, -1)
+    return flat_positions([positions(at, size, "raise") for at, size in zip(coordinates, shape)], shape)
 
 
 def _rows(x: Value, indices: Value, batch_dims: int = 0) -> tuple[Value, Value]:
     """`x` with the axes that the tuples in `indices` address merged into one, and the places in it."""
     shape, depth = indices.shape[:-1], batch_dims + int(indices.shape[-1])
-    if depth > x.ndim:
-        raise ShapeError(f"the indices {indices.shape} address more axes than the data {x.shape} has")
+    if not 0 < depth <= x.ndim:
+        raise ShapeError(f"the indices {indices.shape} address no axis, or too many, of the data {x.shape}")
     batch = [p.along(p.iota(shape[i]), i, len(shape)) for i in range(batch_dims)]
     given = [p.reshape(p.narrow(indices, -1, i, 1), shape) for i in range(depth - batch_dims)]
     places = p.broadcast(_flat_places(batch + given, x.shape[:depth]), shape)

@@ -6,13 +6,13 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy
-
 from ... import primitives as p
 from ...engine import REGISTRY
 from ...graph import Value, product
-from ...graph.dtype import float16, float32, float64, int32, int64
+from ...graph.dtype import float16, float32, float64, int32
 from ...ops.arguments import axes_of
+from ...ops.reductions import extreme
+from ...ops.selection import _npi_unique
 from .rules import rule
 from .sizes import integers, sizes
 
@@ -23,17 +23,8 @@ def _sum(x: Value, axes: Axes) -> Value:
     return p.reduce(x, "sum", axes, keepdims=True)
 
 
-def _extreme(x: Value, kind: str, axes: Axes) -> Value:
-    if not any(x.shape[axis] == 0 for axis in axes):
-        return p.reduce(x, kind, axes, keepdims=True)
-    ends: Any = (-math.inf, math.inf) if x.dtype.is_float else (0, 1)
-    if x.dtype.is_integer:
-        ends = numpy.iinfo(x.dtype.numpy).min, numpy.iinfo(x.dtype.numpy).max
-    return p.full([1 if i in axes else n for i, n in enumerate(x.shape)], ends[kind == "min"], x.dtype)
-
-
 def _log_sum_exp(x: Value, axes: Axes) -> Value:
-    peak = p.stop_gradient(_extreme(x, "max", axes))
+    peak = p.stop_gradient(extreme(x, "max", axes))
     peak = p.where(abs(peak) < math.inf, peak, 0)
     return p.log(_sum(p.exp(x - peak), axes)) + peak
 
@@ -51,8 +42,8 @@ def _register(name: str, function: Callable[[Value, Axes], Value], real: bool) -
 _REDUCTIONS: dict[str, tuple[Callable[[Value, Axes], Value], bool]] = {
     "ReduceSum": (_sum, False),
     "ReduceProd": (lambda x, axes: p.reduce(x, "prod", axes, keepdims=True), False),
-    "ReduceMax": (lambda x, axes: _extreme(x, "max", axes), False),
-    "ReduceMin": (lambda x, axes: _extreme(x, "min", axes), False),
+    "ReduceMax": (lambda x, axes: extreme(x, "max", axes), False),
+    "ReduceMin": (lambda x, axes: extreme(x, "min", axes), False),
     "ReduceL1": (lambda x, axes: _sum(abs(x), axes), False),
     "ReduceSumSquare": (lambda x, axes: _sum(x * x, axes), False),
     "ReduceMean": (lambda x, axes: p.mean(x, axes, keepdims=True), True),
@@ -85,23 +76,12 @@ def _(x: Value, k: Any, axis: int = -1, largest: int = 1, sorted: int = 1) -> li
 
 @rule("Unique")
 def _(x: Value, axis: int | None = None, sorted: int = 1) -> list[Value]:
-    x, axis = (p.reshape(x, (x.size,)), 0) if axis is None else (x, p.axis_index(axis, x.ndim))
-    count, items = x.shape[axis], p.move_axis(x, axis, 0)
-    rows, order = p.reshape(items, (count, product(items.shape[1:]))), p.iota(count)
-    for column in reversed(range(rows.shape[1])):
-        keys = p.reshape(p.narrow(rows, 1, column, 1), (count,))
-        order = p.gather(order, p.argsort(p.gather(keys, order), 0))
-    previous = p.gather(order, p.maximum(p.iota(count) - 1, 0))
-    begins = p.reduce(p.ne(p.gather(rows, order), p.gather(rows, previous)), "max", [1]) | p.eq(
-        p.iota(count), 0
-    )
-    first = p.gather(order, p.nonzero(begins))
-    groups = p.scatter(p.zeros_like(order), order, p.cumsum(p.cast(begins, int64), 0) - 1)
-    if not sorted:
-        as_met = p.argsort(first, 0)
-        first, groups = p.gather(first, as_met), p.gather(p.argsort(as_met, 0), groups)
-    counts = p.scatter(p.zeros_like(first), groups, p.full((count,), 1, int64), add=True)
-    return [p.gather(x, first, axis), first, groups, counts]
+    values, first, groups, counts = _npi_unique.body(x, True, True, True, axis)
+    if sorted:
+        return [values, first, groups, counts]
+    as_met = p.argsort(first, 0)
+    first, counts = p.gather(first, as_met), p.gather(counts, as_met)
+    return [p.gather(values, as_met, axis or 0), first, p.gather(p.argsort(as_met, 0), groups), counts]
 
 
 @rule("CumSum")
@@ -132,7 +112,7 @@ def _hardmax(x: Value, axis: int) -> Value:
 def log_softmax(x: Value, axis: int) -> Value:
     """Keeps the relative precision of a result near zero, as ONNX asks: the peak's 1 stays out of the sum."""
     wide = p.wide(x)
-    shifted = wide - p.stop_gradient(_extreme(wide, "max", [axis]))
+    shifted = wide - p.stop_gradient(extreme(wide, "max", [axis]))
     peaks = p.cast(p.eq(shifted, 0), wide.dtype)
     rest = _sum(p.exp(shifted) - peaks, [axis]) + (_sum(peaks, [axis]) - 1)
     return p.cast(shifted - p.log1p(rest), x.dtype)

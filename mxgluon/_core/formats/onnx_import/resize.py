@@ -100,7 +100,7 @@ def _resize(
 ) -> Value:
     mapping, mode = coordinate_transformation_mode, choice("mode", mode, ("nearest", "linear", "cubic"))
     if opset < 11:
-        scales, mapping, nearest_mode = roi, "asymmetric", "floor"
+        scales, mapping = roi, "asymmetric"
     axes, crops = axes_of(axes, x.ndim) or range(x.ndim), mapping == "tf_crop_and_resize"
     targets = _targets([x.shape[axis] for axis in axes], scales, wanted, keep_aspect_ratio_policy)
     y = x if mode == "nearest" else p.cast(x, x.dtype.wide if x.dtype.is_float else float32)
@@ -111,7 +111,9 @@ def _resize(
         region = [p.cast(p.narrow(roi, 0, j, 1), float32) for j in (i, i + len(axes)) if crops]
         at = _sources(mapping, x.shape[axis], new, p.scalar(scale, float32), region)
         if mode == "nearest":
-            place = p.cast(choice("nearest_mode", nearest_mode, _ROUNDINGS)(at), int64)
+            # Older opsets round down when they enlarge, and up when they shrink.
+            rounding = nearest_mode if opset >= 11 else "ceil" if scale < 1 else "floor"
+            place = p.cast(choice("nearest_mode", rounding, _ROUNDINGS)(at), int64)
             y = p.gather(y, p.clamp(place, 0, x.shape[axis] - 1), axis)
         else:
             squeeze = min(float(scale), 1) if antialias else 1

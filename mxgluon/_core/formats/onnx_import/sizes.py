@@ -16,7 +16,7 @@ import numpy
 
 from ... import primitives as p
 from ...errors import BoundsError
-from ...graph import Dim, DType, Expression, Graph, Node, Real, Size, Value, example, known, larger, smaller
+from ...graph import Dim, DType, Graph, Node, Real, Size, Value, example, known, larger, smaller
 from ...graph.dtype import boolean, float64, int64
 
 _LARGEST = 1024  # elements: more than any setting has
@@ -43,14 +43,18 @@ def _is_size(x: Any) -> bool:
     return type(x) in (int, Dim)
 
 
+def _is_ratio(x: Any) -> bool:
+    return type(x) is Real and x.op == "div" and all(map(_is_size, x.args))
+
+
 def _floor(x: Any) -> Size:
-    if type(x) is Real and x.op == "div" and all(map(_is_size, x.args)):
+    if _is_ratio(x):
         return x.args[0] // x.args[1]
     return x if _is_size(x) else math.floor(float(x))
 
 
 def _ceil(x: Any) -> Size:
-    if type(x) is Real and x.op == "div" and all(map(_is_size, x.args)):
+    if _is_ratio(x):
         return -(-x.args[0] // x.args[1])
     return x if _is_size(x) else math.ceil(float(x))
 
@@ -69,10 +73,11 @@ def _as_element(x: Any, dtype: DType) -> Any:
     if not dtype.is_float:
         x = _truncate(x)
         return known(x) if isinstance(x, Dim) else int(numpy.array(x).astype(dtype.numpy))
-    if isinstance(x, Expression):
+    if isinstance(x, Dim) or _is_ratio(x):
         return x
+    # Anything else is fixed, since it must be rounded as the model would: 10 times 0.7 is 7 only in float32.
     # Whole floats are kept as ints, so that a size times 2.0 is still a size.
-    rounded = float(dtype.numpy.type(x))
+    rounded = float(dtype.numpy.type(float(x)))
     return int(rounded) if rounded.is_integer() and abs(rounded) < 2**53 else rounded
 
 

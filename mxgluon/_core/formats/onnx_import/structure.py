@@ -13,6 +13,9 @@ from ...errors import ShapeError
 from ...graph import Size, Value, example, known, larger, product, same, smaller
 from ...graph.dtype import float32, int64
 from ...ops.arguments import axes_of, choice, require
+from ...ops.indexing import diagonal_offsets
+from ...ops.joining import BORDERS
+from ...ops.shapes import expand_dims, squeeze
 from .rules import element_type, rule
 from .sizes import integers, sizes, tensor, vector
 
@@ -72,24 +75,23 @@ def _is_negative(size: Size) -> bool:
     return not _is_natural(size) and size < 0
 
 
-def _diagonals(x: Value) -> Value:
-    return p.iota(x.shape[-1]) - p.reshape(p.iota(x.shape[-2]), (x.shape[-2], 1))
-
-
 @rule("EyeLike")
 def _(x: Value, dtype: int = 0, k: int = 0) -> Value:
-    return p.cast(p.eq(_diagonals(x), k), element_type(dtype) if dtype else x.dtype)
+    return p.cast(p.eq(diagonal_offsets(*x.shape), k), element_type(dtype) if dtype else x.dtype)
 
 
 @rule("Trilu")
 def _(x: Value, k: Any = 0, upper: int = 1) -> Value:
-    return p.where(_diagonals(x) >= k if upper else _diagonals(x) <= k, x, 0)
+    offsets = diagonal_offsets(*x.shape[-2:])
+    return p.where(offsets >= k if upper else offsets <= k, x, 0)
 
 
 rule("Shape")(lambda x, start=0, end=None: vector(x.shape[start:end]))
 rule("Size")(lambda x: p.scalar(x.size, int64))
 rule("Transpose")(lambda x, perm=None: p.transpose(x, range(x.ndim)[::-1] if perm is None else perm))
 rule("Concat")(lambda *parts, axis: p.concat(parts, axis))
+rule("Squeeze")(lambda x, axes=None: squeeze.body(x, None if axes is None else integers(axes)))
+rule("Unsqueeze")(lambda x, axes: expand_dims.body(x, integers(axes)))
 rule("Expand")(lambda x, shape: p.broadcast(x, p.broadcast_shapes(x.shape, sizes(shape))))
 
 
@@ -114,20 +116,6 @@ def _(x: Value, axis: int = 1) -> Value:
     return p.reshape(x, (product(x.shape[:axis]), product(x.shape[axis:])))
 
 
-@rule("Squeeze")
-def _(x: Value, axes: Any = None) -> Value:
-    ones = [i for i, size in enumerate(x.shape) if size == 1] if axes is None else integers(axes)
-    return p.reshape(x, [size for i, size in enumerate(x.shape) if i not in axes_of(ones, x.ndim)])
-
-
-@rule("Unsqueeze")
-def _(x: Value, axes: Any) -> Value:
-    given, shape = integers(axes), list(x.shape)
-    for axis in sorted(axes_of(given, x.ndim + len(given))):
-        shape.insert(axis, 1)
-    return p.reshape(x, shape)
-
-
 @rule("Tile")
 def _(x: Value, repeats: Value) -> Value:
     pairs = list(zip(sizes(repeats), x.shape, strict=True))
@@ -144,9 +132,8 @@ def _bound(position: Size, size: Size, low: int, high: Size) -> Size:
         return high if position > 0 else low
     if _is_negative(position):
         return larger(position + size, low)
-    if (
-        type(known(high)) is int and position <= high
-    ):  # A table cut to an input's length has just that length.
+    # A table cut to an input's length has just that length.
+    if type(known(high)) is int and position <= high:
         return position
     return 0 if same(position, 0) and high is size else smaller(position, high)
 
@@ -187,14 +174,6 @@ def padded(x: Value, before: Sequence[Size], after: Sequence[Size], fill: Value 
     return p.slice_(y, [a - b for a, b in zip(first, before)], shape)
 
 
-def _reflect(at: Value, size: Size) -> Value:
-    period = larger(2 * size - 2, 1)
-    return p.minimum(at % period, period - at % period)
-
-
-_BORDERS = {"edge": lambda at, n: p.clamp(at, 0, n - 1), "wrap": lambda at, n: at % n, "reflect": _reflect}
-
-
 @rule("Pad", settings=[2])
 def _(x: Value, pads: Any, value: Any = None, axes: Any = None, mode: str = "constant") -> Value:
     given = sizes(pads)
@@ -204,7 +183,7 @@ def _(x: Value, pads: Any, value: Any = None, axes: Any = None, mode: str = "con
         before, after = ([margins.get(axis, (0, 0))[side] for axis in range(x.ndim)] for side in (0, 1))
         fill = p.reshape(value, ()) if isinstance(value, Value) else p.scalar(value or 0, x.dtype)
         return padded(x, before, after, fill)
-    border = choice("mode", mode, _BORDERS)
+    border = BORDERS[choice("mode", mode, ("edge", "wrap", "reflect"))]
     for axis, (first, last) in margins.items():
         if not (same(first, 0) and same(last, 0)):
             cuts = [_at_least_zero(margin) - margin for margin in (first, last)]
