@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import collections
-import math
-import operator
+import functools
 import reprlib
 import sys
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from ... import _native
 from ..graph import Dim, Expression, Guard
-from ..graph.symbolic import user_line
+from ..graph.symbolic import OPERATIONS, user_line
 from .context import current_context
 from .tracing import Traced
 from .tree import children
@@ -21,24 +20,22 @@ from .tree import children
 _MOST_KEPT = 128  # as many as the native cache keeps
 _REPEATS_TO_WARN = 8
 
-_OPERATIONS: dict[str, tuple[Callable[..., Any], str]] = {
-    "add": (operator.add, "({} + {})"),
-    "sub": (operator.sub, "({} - {})"),
-    "mul": (operator.mul, "{} * {}"),
-    "div": (operator.truediv, "({} / {})"),
-    "pow": (operator.pow, "({} ** {})"),
-    "floordiv": (operator.floordiv, "({} // {})"),
-    "mod": (operator.mod, "({} % {})"),
-    "min": (min, "min({}, {})"),
-    "max": (max, "max({}, {})"),
+# How each operation is written, and what joins its operands.
+_SPELLINGS = {
+    "sum": ("({})", " + "),
+    "add": ("({})", " + "),
+    "sub": ("({})", " - "),
+    "div": ("({})", " / "),
+    "pow": ("({})", " ** "),
+    "floordiv": ("({})", " // "),
+    "mod": ("({})", " % "),
+    "product": ("{}", " * "),
+    "mul": ("{}", " * "),
+    "min": ("min({})", ", "),
+    "max": ("max({})", ", "),
 }
-# Each with how it is written when it is false, and when it is true.
-_RELATIONS: dict[str, tuple[Callable[..., bool], str, str]] = {
-    "eq": (operator.eq, "!=", "=="),
-    "is": (lambda a, b: float(a).hex() == float(b).hex(), "!=", "=="),
-    "lt": (operator.lt, ">=", "<"),
-    "le": (operator.le, ">", "<="),
-}
+# How each relation is written when it is false, and when it is true.
+_RELATIONS = {"eq": ("!=", "=="), "is": ("!=", "=="), "lt": (">=", "<"), "le": (">", "<=")}
 
 
 class _Cause(NamedTuple):
@@ -129,27 +126,22 @@ class _Call:
             *(self._read(arg, symbols) for arg in x.args if type(arg) is not int or arg != neutral),
             strict=True,
         )
-        if neutral is not None:
-            return (
-                (math.prod(values), " * ".join(texts)) if neutral else (sum(values), f"({' + '.join(texts)})")
-            )
-        function, form = _OPERATIONS[x.op]
-        return function(*values), form.format(*texts)
+        form, sign = _SPELLINGS[x.op]
+        return functools.reduce(OPERATIONS[x.op], values), form.format(sign.join(texts))
 
     def breach_of(self, guard: Guard) -> _Cause | None:
         symbols: dict[str, Any] = {}
-        holds, *signs = _RELATIONS[guard.relation]
         try:
             (left, left_text), (right, right_text) = (
                 self._read(guard.left, symbols),
                 self._read(guard.right, symbols),
             )
-            if holds(left, right) == guard.outcome:
+            if OPERATIONS[guard.relation](left, right) == guard.outcome:
                 return None
         except (LookupError, ArithmeticError, TypeError, RecursionError):  # It means nothing for this call.
             return None
         now = " and ".join(f"{name} is {value}" for name, value in symbols.items())
-        assumed = f"{left_text} {signs[guard.outcome]} {right_text}"
+        assumed = f"{left_text} {_RELATIONS[guard.relation][guard.outcome]} {right_text}"
         return _Cause(guard.line, f"the guard {assumed} from {guard.line} failed, as {now}")
 
 

@@ -8,13 +8,14 @@ pairs with no common divisor. Products are not multiplied out, so a reshape can 
 from __future__ import annotations
 
 import bisect
+import functools
 import math
 import numbers
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Union
 
-from .symbolic import Expression, after_fixing, example, number, real_operation
+from .symbolic import OPERATIONS, Expression, after_fixing, evaluate, example, number, real_operation
 
 Size = Union[int, "Dim"]
 Shape = tuple[Size, ...]
@@ -161,10 +162,8 @@ class Dim(Expression):
 
     def update(self) -> None:
         if self.op not in ("symbol", "open"):
-            self.value = _combine(
-                self.op,
-                [math.prod(map(example, x)) if isinstance(x, tuple) else example(x) for x in self.args],
-            )
+            parts = [math.prod(map(example, x)) if isinstance(x, tuple) else example(x) for x in self.args]
+            self.value = functools.reduce(OPERATIONS[self.op], parts)
 
     def _learn(self, left: Size, right: Size, a: Size, b: Size) -> None:
         # Only towards constants and older symbols, so that substitution ends.
@@ -247,10 +246,6 @@ _REBUILD: dict[str, Callable[[Size, Size], Size]] = {
 }
 
 
-def _combine(op: str, parts: Sequence[int]) -> Any:
-    return sum(parts) if op == "sum" else math.prod(parts) if op == "product" else _REBUILD[op](*parts)
-
-
 def known(x: Size) -> Size:
     """`x` in its simplest form, given the guards so far: an int, if they fix it."""
     if not isinstance(x, Dim) or not x.symbols.equals:
@@ -293,15 +288,12 @@ def solve(size: Size, target: int) -> tuple[int, int] | None:
     """
     symbols: set[int] = set()
 
-    def at(x: Any, value: int) -> Any:
-        if isinstance(x, tuple):
-            return x[0] * at(x[1], value)
-        if not isinstance(x, Dim):
-            return x
-        if x.op in ("symbol", "open"):
-            symbols.add(x.serial)
+    def at(value: int) -> Any:
+        def value_of(symbol: Dim) -> int:
+            symbols.add(symbol.serial)
             return value
-        return _combine(x.op, [at(arg, value) for arg in x.args])
 
-    value = bisect.bisect_left(range(1, 1 << 40), target, key=lambda value: at(size, value)) + 1
-    return (symbols.pop(), value) if at(size, value) == target and len(symbols) == 1 else None
+        return evaluate(size, value_of)
+
+    value = bisect.bisect_left(range(1, 1 << 40), target, key=at) + 1
+    return (symbols.pop(), value) if at(value) == target and len(symbols) == 1 else None

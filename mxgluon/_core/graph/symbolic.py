@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 import os
 import sys
@@ -9,7 +10,16 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
-_RELATIONS: dict[str, Callable[[Any, Any], bool]] = {"eq": operator.eq, "lt": operator.lt, "le": operator.le}
+# The operations of expressions, which fold their operands from the left, and the relations of guards.
+OPERATIONS: dict[str, Callable[[Any, Any], Any]] = {
+    **{name: getattr(operator, name) for name in "add sub mul pow floordiv mod eq lt le".split()},
+    "sum": operator.add,
+    "product": operator.mul,
+    "div": operator.truediv,
+    "min": min,
+    "max": max,
+    "is": lambda a, b: float(a).hex() == float(b).hex(),
+}
 
 
 def user_line() -> str:
@@ -30,10 +40,7 @@ class Guard(NamedTuple):
     line: str
 
     def holds(self) -> bool:
-        return bool(
-            _RELATIONS.get(self.relation, operator.eq)(example(self.left), example(self.right))
-            == self.outcome
-        )
+        return bool(OPERATIONS[self.relation](example(self.left), example(self.right)) == self.outcome)
 
 
 class Symbols:
@@ -43,9 +50,8 @@ class Symbols:
         self.expressions: dict[Any, Any] = {}
         self.products: dict[tuple[int, ...], Any] = {}  # by coefficient and the factors' serial numbers
         self.guards: dict[Any, Guard] = {}
-        self.slots: dict[
-            int, int
-        ] = {}  # for each size symbol's serial number, its place among a call's sizes
+        # For each size symbol's serial number, its place among a call's sizes.
+        self.slots: dict[int, int] = {}
         # What equality guards have taught, by serial number, and a memo of substituting it.
         self.equals: dict[int, Any] = {}
         self.resolved: dict[int, Any] = {}
@@ -85,7 +91,7 @@ class Expression:
         left, right = number(left), number(right)
         if left is None or right is None:
             return NotImplemented
-        outcome = _RELATIONS[relation](example(left), example(right))
+        outcome = OPERATIONS[relation](example(left), example(right))
         self.symbols.assume(relation, left, right, outcome)
         return outcome
 
@@ -150,6 +156,24 @@ class Expression:
 def example(x: Any) -> Any:
     """What `x` came to in the traced call. Records no guard, so it may steer only choices that stay valid."""
     return x.value if isinstance(x, Expression) else x
+
+
+def evaluate(x: Any, value_of: Callable[[Any], Any]) -> Any:
+    """What `x` comes to if each symbol in it is `value_of(symbol)`."""
+    memo: dict[int, Any] = {}
+
+    def visit(x: Any) -> Any:
+        if type(x) is tuple:  # a weighted term of a sum
+            return x[0] * visit(x[1])
+        if not isinstance(x, Expression):
+            return x
+        if x.op in ("symbol", "open"):
+            return value_of(x)
+        if x.serial not in memo:
+            memo[x.serial] = functools.reduce(OPERATIONS[x.op], map(visit, x.args))
+        return memo[x.serial]
+
+    return visit(x)
 
 
 def identity(x: Any) -> Any:

@@ -14,18 +14,11 @@ from typing import Any
 
 from ..errors import MXNetError, ShapeError
 from ..graph import Expression, Guard
+from ..graph.symbolic import OPERATIONS
 
 KEY = "__shape_guards__"
-_OPERATIONS: dict[str, Any] = {
-    **{name: getattr(operator, name) for name in ("add", "sub", "mul", "floordiv", "mod", "eq", "lt", "le")},
-    "sum": operator.add,
-    "product": operator.mul,
-    "div": operator.truediv,
-    "is": operator.eq,
-    "pow": lambda a, b: float(a) ** b,
-    "min": min,
-    "max": max,
-}
+# In floats, so that a file cannot ask for an integer of any size.
+_OPERATIONS = {**OPERATIONS, "pow": lambda a, b: float(a) ** b}
 _SIGNS = {
     "sum": "+",
     "add": "+",
