@@ -98,7 +98,7 @@ def _call(
 def _host_call(lowering: Lowering, node: Node) -> list[Operand]:
     inputs, outputs = [lowering.dense(x) for x in node.inputs], [lowering.new(*y.type) for y in node.outputs]
     function = functools.partial(_call, node.attrs["function"], [x.dtype for x in inputs + outputs])
-    Lowering.emit(lowering, "host_call", inputs, outputs, {"function": function})
+    lowering.emit("host_call", inputs, outputs, {"function": function})
     return outputs
 
 
@@ -117,7 +117,7 @@ def _library_call(lowering: Lowering, node: Node) -> list[Operand]:
     if lowering.device.kind == "cuda" and not attrs["capturable"]:
         lowering.label(object())  # A plan with a jump is never captured as a graph.
     changed, count = [inputs[i] for i in updated], attrs["outputs"]
-    Lowering.emit(lowering, "library", inputs, [*outputs[:count], *changed, *outputs[count:]], attrs)
+    lowering.emit("library", inputs, [*outputs[:count], *changed, *outputs[count:]], attrs)
     return [*outputs, *changed, *map(lowering.copy_of, changed)]
 
 

@@ -171,18 +171,16 @@ class Lowering:
 
     def label(self, label: object) -> None:
         """Marks the place that a jump to `label` goes to."""
-        Lowering.emit(self, "label", [], [], {"label": label})
+        self.emit("label", [], [], {"label": label})
 
     def jump(self, label: object, unless: Operand | None = None, rounds: Size = 1) -> None:
         """Goes on at `label`, always or if a bool is false. A jump back closes a loop of at most `rounds`."""
-        Lowering.emit(
-            self, "jump", [] if unless is None else [unless], [], {"label": label, "rounds": rounds}
-        )
+        self.emit("jump", [] if unless is None else [unless], [], {"label": label, "rounds": rounds})
 
     def copy(self, source: Operand, destination: Operand) -> None:
         self.origin = self._makers.get(source.buffer, self.origin)
         self.emit_loop(COPY, [source], [destination._replace(shape=source.shape)])
-        if self.steps[-1].inputs:  # A back end may pass a number in some other way.
+        if self.steps[-1].inputs:  # A back end may write a fixed number into the kernel, making it a fill.
             self.steps[-1] = self.steps[-1]._replace(copies=True)
 
     def copy_of(

@@ -92,9 +92,8 @@ def as_mxnet_takes_it(op: Op, arguments: Mapping[str, Any]) -> tuple[Op, dict[st
             stem = f"r{stem}" if find(f"_r{stem}_scalar") else _MIRRORED.get(stem, stem)
         number = arguments.pop(numbers[0])
         return operator(f"_{stem}_scalar"), {"data": arguments.popitem()[1], "scalar": number}
-    if op.name.endswith("_scalar") and isinstance(
-        arguments.get("scalar"), Output
-    ):  # `a + b`, as `b.__radd__(a)`
+    # `a + b`, as `b.__radd__(a)`
+    if op.name.endswith("_scalar") and isinstance(arguments.get("scalar"), Output):
         stem = op.name.removeprefix("_").removesuffix("_scalar")
         full = {short: long for long, short in _STEMS.items()}
         if twin := find(f"broadcast_{full.get(stem, stem)}"):

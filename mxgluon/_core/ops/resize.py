@@ -252,9 +252,8 @@ def _deformable_convolution(
             p.along(corner, i, 4) + p.along(tap, i, 2) + p.cast(_entry(shifts, 0, i), data.dtype.wide)
         )
     y, x = places
-    if (
-        mask is None
-    ):  # The first form of the operator repeats the last pixel, and stops short before the first.
+    # The first form of the operator repeats the last pixel, and stops short before the first.
+    if mask is None:
         share = p.cast((y >= 0) & (y < size[0]) & (x >= 0) & (x < size[1]), y.dtype)
         y, x = p.minimum(y, size[0] - 1), p.minimum(x, size[1] - 1)
     else:

@@ -24,9 +24,7 @@ class Epilogue:
     """What has been gathered behind one product."""
 
     product: Node
-    channelwise: list[tuple[p.Primitive, Value]] = field(
-        default_factory=list
-    )  # multiplications and additions
+    channelwise: list[tuple[p.Primitive, Value]] = field(default_factory=list)  # each a `mul` or an `add`
     residual: Value | None = None
     activation: str = ""
 

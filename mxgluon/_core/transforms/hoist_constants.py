@@ -12,9 +12,8 @@ from ..graph import Dim, Expression, Graph, Node, Phase, Value, emitting, known,
 def _is_fixed(attribute: Any) -> bool:
     if isinstance(attribute, tuple):
         return all(map(_is_fixed, attribute))
-    if isinstance(attribute, Graph) or callable(
-        attribute
-    ):  # Bodies may read sizes, and Python may not run there.
+    # Bodies may read sizes, and Python may not run there.
+    if isinstance(attribute, Graph) or callable(attribute):
         return False
     return not isinstance(known(attribute) if isinstance(attribute, Dim) else attribute, Expression)
 

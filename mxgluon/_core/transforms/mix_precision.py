@@ -95,9 +95,8 @@ def mix_precision(graph: Graph, default: Precision | None) -> Graph:
         if maker is not None and maker.op is p.cast_p and maker.inputs[0].dtype is dtype:
             return maker.inputs[0]
         if key not in narrowed:
-            if (
-                maker is not None and maker.op in _VIEWS
-            ):  # Before the view, the cast joins what made the data.
+            # Before the view, the cast joins what made the data.
+            if maker is not None and maker.op in _VIEWS:
                 narrowed[key] = maker.op(narrow(maker.inputs[0], dtype, user), **maker.attrs)
             else:
                 narrowed[key] = p.cast(x, dtype)

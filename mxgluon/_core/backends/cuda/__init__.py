@@ -85,11 +85,6 @@ class Backend(Lowering):
     def emit_loop(self, chain: Chain, inputs: Sequence[Operand], outputs: Sequence[Operand]) -> None:
         loops.emit_loop(self, chain, inputs, outputs)
 
-    def copy(self, source: Operand, destination: Operand) -> None:
-        super().copy(source, destination)
-        if not self.steps[-1].inputs:  # A fixed number is written into the kernel, which makes it a fill.
-            self.steps[-1] = self.steps[-1]._replace(copies=False)
-
     def emit_scatter(self, table: Operand, indices: Operand, updates: Operand) -> None:
         emit_scatter(self, table, {"indices": indices, "updates": updates}, "a.y[at] = a.updates[n];")
 

@@ -66,10 +66,8 @@ class Compiler:
         self._nvrtc.nvrtcVersion(ctypes.byref(major), ctypes.byref(minor))
         self.version = f"{major.value}.{minor.value}"
         self._options = [f"--gpu-architecture=sm_{architecture}", "--std=c++17", "--fmad=false"]
-        if (major.value, minor.value) >= (
-            12,
-            9,
-        ):  # NVRTC's own cache would repeat ours, and start the driver.
+        # NVRTC's own cache would repeat ours, and start the driver.
+        if (major.value, minor.value) >= (12, 9):
             self._options.append("--no-cache")
         self._folder = cache_folder()
         _trim(self._folder)
