@@ -215,8 +215,7 @@ class Function:
             return list(map(_dense, gradients))
 
         if tracing := current_tracing():
-            with _native.Scope(False, None):
-                outputs = with_gradient(tracing, arrays, outputs, differentiate)
+            outputs = with_gradient(tracing, arrays, outputs, differentiate)
         else:
             kinds = [FLAVOURS[False][0] if is_sparse(y) else type(y) for y in outputs]
             outputs = [y._alias(type(y), True) for y in outputs]

@@ -3,14 +3,24 @@
 from __future__ import annotations
 
 import itertools
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from ... import _native
 from .. import primitives as p
 from ..graph import Graph, Value
 from ..graph.dtype import float32
 from ..graph.ir import extract, inline
+from ..primitives.presence import absent
 from .tracing import Tracing
+
+
+class _Thread(threading.local):
+    in_backward = False
+
+
+_thread = _Thread()
 
 
 def _captured(heads: Sequence[Value], gradients: Sequence[Value]) -> list[Value]:
@@ -42,15 +52,18 @@ def with_gradient(
         ]
 
     head = Value(whole.shape, dtype)
-    returned = backward(*(y._of(tracing, piece) for y, piece in zip(results, pieces(head))))
+    # It is recorded for second derivatives. One inside another is not, since it may apply itself for ever.
+    with _native.Scope(not _thread.in_backward, None), _native.Swap(_thread, in_backward=True):
+        returned = backward(*(y._of(tracing, piece) for y, piece in zip(results, pieces(head))))
     gradients = [tracing.tracer(gradient)._read() for gradient in returned]
     captured = _captured([head], gradients)
     graph = extract([head, *captured], gradients)
 
     def rule(g: Value, *others: Value) -> list[Any]:
-        return [*inline(graph, [g, *others[len(sources) :]]), *[None] * len(captured)]
+        read = others[len(sources) :]
+        return [*inline(graph, [g, *read]), *map(absent, read)]
 
-    joined = p.custom_gradient(whole, [*sources, *map(p.stop_gradient, captured)], rule)
+    joined = p.custom_gradient(whole, [*sources, *captured], rule)
     return [
         y._of(tracing, new if old.dtype.is_float else old)
         for y, old, new in zip(results, values, pieces(joined))

@@ -231,6 +231,42 @@ def test_grad_gives_zeros_for_a_variable_of_unused_outputs_as_mxnet_does(flags):
     assert [g.tolist() for g in mx.autograd.grad(used, [x, y])] == [[2, 2], [0, 0, 0]]
 
 
+class Cube(mx.autograd.Function):
+    def forward(self, x):
+        self.save_for_backward(x)
+        return x**3
+
+    def backward(self, head):
+        return head * 3 * self.saved_tensors[0] ** 2
+
+
+class Reversed(mx.autograd.Function):
+    def forward(self, x):
+        return x.copy()
+
+    def backward(self, head):
+        return Reversed()(-head)
+
+
+@eager_and_every_flag
+@pytest.mark.parametrize(
+    ("function", "expected"),
+    [
+        (lambda x: Cube()(x) ** 2, [30, 480]),
+        (lambda x: npx.foreach(lambda row, _: (Cube()(row), []), x, [])[0], [6, 12]),
+        (lambda x: Reversed()(x) ** 2, [-2, -2]),
+    ],
+    ids=["alone", "in a loop", "that applies itself"],
+)
+def test_the_backward_of_a_function_has_a_derivative(function, expected, flags):
+    x = mx.np.array([1.0, 2])
+    x.attach_grad()
+    with mx.autograd.record():
+        (gradient,) = mx.autograd.grad(hybridized(function, **flags)(x), [x], create_graph=True)
+    gradient.backward()
+    assert x.grad.tolist() == expected
+
+
 def written_through(x):
     y = x + 1
     y.detach()[0] *= 2
