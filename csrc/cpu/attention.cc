@@ -1,4 +1,5 @@
-// softmax(q k' * scale + mask) v, for operands of any strides along their batch axes and rows.
+// softmax(q k' * scale) v, for operands of any strides along their batch axes and rows. Elementwise steps
+// around the softmax, such as masks, use the fused kernel's loops.
 //
 // A thread packs one head's keys and values, and then takes its queries a few rows at a time through both
 // products and the softmax between them. So the scores never leave the cache, and their memory does not grow
@@ -7,6 +8,7 @@
 #include "cpu/kernels.h"
 #include "cpu/linear.h"
 #include "cpu/network.h"
+#include "cpu/tile_program.h"
 
 namespace mxgluon::cpu {
 namespace {
@@ -38,6 +40,7 @@ class Attention final : public Kernel {
     if ((depth_ > 1 && stride(kQueries, 1) != 1) || (width_ > 1 && out_.strides.back() != 1)) {
       throw Error("attention expects the rows of the queries and of the output to be contiguous");
     }
+    read_steps(spec);
     implementation = "gemm " + std::string(instruction_set());
     scratch_bytes = workers_ * worker_size() * sizeof(T);
   }
@@ -50,11 +53,65 @@ class Attention final : public Kernel {
   }
 
  private:
-  enum Input { kQueries, kKeys, kValues, kScale, kMask };
+  enum Input { kQueries, kKeys, kValues, kScale, kOthers };
+  // It has no loop if it is the softmax. Its other operands are the inputs from `first` on.
+  struct Step {
+    Operation operation;
+    int64_t place, first;
+  };
 
-  int64_t size(Input input, int from_end) const { return *(operands_.at(input).shape.end() - from_end); }
-  int64_t stride(Input input, int from_end) const { return *(operands_[input].strides.end() - from_end); }
+  int64_t size(int64_t input, int from_end) const { return *(operands_.at(input).shape.end() - from_end); }
+  int64_t stride(int64_t input, int from_end) const { return *(operands_[input].strides.end() - from_end); }
   int64_t worker_size() const { return keys_size_ + values_size_ + kQueriesAtOnce * scores_stride_; }
+
+  void read_steps(const KernelSpec& spec) {
+    std::string_view names = spec.text("steps");
+    int64_t next = kOthers;
+    for (int64_t place : spec.ints("places")) {
+      const std::string_view name = take_until(names, ' ');
+      steps_.push_back(
+          {name == "softmax" ? Operation{.arity = 1} : find_operation(name, out_.dtype), place, next});
+      next += steps_.back().operation.arity - 1;
+    }
+    for (int64_t input = kOthers; input < next; ++input) {
+      if (size(input, 1) > 1 && stride(input, 1) != 0 && stride(input, 1) != 1)
+        throw Error("attention expects the rows of a mask to be contiguous, or to repeat one value");
+    }
+  }
+
+  void apply(const Step& step, const KernelArgs& args, int64_t head, Range queries, T* scores) const {
+    if (!step.operation.loop)
+      return network_loops<T>().row_softmax(scores, {queries.size(), keys_, scores_stride_}, false, scores);
+    // The scores are one more operand.
+    struct {
+      const char* row;
+      int64_t stride, item;
+      alignas(T) char repeats[kRepeats * sizeof(T)];
+    } of[3] = {};
+    unsigned repeated = 0;
+    for (int64_t i = 0, input = step.first; i < step.operation.arity; ++i) {
+      if (i == step.place) {
+        of[i].row = reinterpret_cast<char*>(scores), of[i].stride = scores_stride_ * sizeof(T);
+        continue;
+      }
+      const TensorDesc& x = operands_[input];
+      of[i].item = size_of(x.dtype), of[i].stride = stride(input, 2) * of[i].item;
+      of[i].row = args.input<char>(input) + offset_of(head, batch_, x.strides) * of[i].item +
+                  queries.begin * of[i].stride;
+      repeated |= (stride(input++, 1) == 0) << i;
+    }
+    for (int64_t row = 0; row < queries.size(); ++row) {
+      const void* at[3];
+      for (int i = 0; i < 3; ++i) {
+        const char* const from = of[i].row + row * of[i].stride;
+        const bool repeats = repeated >> i & 1;
+        for (int64_t copy = 0; repeats && (row == 0 || of[i].stride != 0) && copy < kRepeats; ++copy)
+          std::copy_n(from, of[i].item, of[i].repeats + copy * of[i].item);
+        at[i] = repeats ? of[i].repeats : from;
+      }
+      step.operation.loop(scores + row * scores_stride_, at[0], at[1], at[2], keys_, repeated);
+    }
+  }
 
   void attend(const KernelArgs& args, int64_t head, Range queries, T* scratch) const {
     const auto at = [&](Input input, int64_t row = 0, int64_t later = 0) {
@@ -73,7 +130,6 @@ class Attention final : public Kernel {
     for (int64_t i = 0, end = depth_ * round_up(keys_, loops_.lanes); i < end; ++i) scratch[i] *= scale;
 
     T* const scores = scratch + keys_size_ + values_size_;
-    const bool masked = operands_.size() > kMask;
     const int64_t out_stride = *(out_.strides.end() - 2), blocks = divide_up(queries.size(), kQueriesAtOnce);
     std::array<int64_t, kQueriesAtOnce> score_rows, out_rows;
     for (int64_t i = 0; i < kQueriesAtOnce; ++i)
@@ -81,10 +137,6 @@ class Attention final : public Kernel {
     for (int64_t block = 0; block < blocks; ++block) {
       const Range part = share(queries.size(), blocks, block);
       const int64_t first = queries.begin + part.begin, rows = part.size();
-      if (masked) {
-        loops_.copy_matrix(at(kMask, first), stride(kMask, 2), stride(kMask, 1), rows, keys_, scores,
-                           scores_stride_);
-      }
       loops_.multiply({.rows = rows,
                        .columns = keys_,
                        .depth = depth_,
@@ -94,9 +146,8 @@ class Attention final : public Kernel {
                        .panel_stride = keys.panel_stride,
                        .out = scores,
                        .row_offsets = score_rows.data(),
-                       .addend = masked ? scores : nullptr,
                        .upcoming = {of_next_head(kKeys, share(keys_, blocks, block))}});
-      network_loops<T>().row_softmax(scores, {rows, keys_, scores_stride_}, false, scores);
+      for (const Step& step : steps_) apply(step, args, head, {first, first + rows}, scores);
       loops_.multiply(
           {.rows = rows,
            .columns = width_,
@@ -113,6 +164,7 @@ class Attention final : public Kernel {
 
   const GemmLoops<T>& loops_ = gemm_loops<T>();
   std::vector<TensorDesc> operands_;
+  std::vector<Step> steps_;
   TensorDesc out_;
   Ints batch_;
   int64_t queries_, depth_, keys_, width_, heads_;

@@ -28,6 +28,7 @@ _SHORTCUTS: dict[p.Primitive, Callable[..., Value | None]] = {
     p.reshape_p: p.reshape,
     p.transpose_p: p.transpose,
     p.mul: _multiply,
+    p.div: lambda a, b: a if p.literal(b) == 1 else None,
     p.power: _power,
 }
 

@@ -55,8 +55,11 @@ class MultiHeadAttention(HybridBlock):
         if not self._causal:
             return mask
         # Counted back from the end, so that earlier keys from a cache are all seen.
-        ones = F.cast(F.ones_like(F.slice(scores, begin=(0, 0), end=(1, 1))), "float32")
-        queries, keys = (F.cumsum(ones, axis=axis) - scores.shape[axis] for axis in (2, 3))
+        column, row = (F.slice(scores, begin=(0,) * 4, end=(1, 1, *end)) for end in ((None, 1), (1, None)))
+        queries, keys = (
+            F.cumsum(F.cast(F.ones_like(line), "float32"), axis=axis) - scores.shape[axis]
+            for line, axis in ((column, 2), (row, 3))
+        )
         earlier = F.broadcast_lesser_equal(keys, queries)
         return earlier if mask is None else F.broadcast_mul(earlier, mask)
 

@@ -8,12 +8,12 @@ from __future__ import annotations
 from ... import primitives as p
 from ...graph import Node, Value, same
 from ...graph.dtype import float32, float64
-from ...transforms.fuse_attention import attention, order_of_result
+from ...transforms.fuse_attention import Steps, attention, order_of_result
 from ..lowering import Lowering, Rule
 from ..operand import Operand
 
 
-def suits_kernel(q: Value, k: Value, v: Value) -> bool:
+def suits_kernel(q: Value, k: Value, v: Value, steps: Steps) -> bool:
     return q.dtype in (float32, float64) and k.shape[-2] > 0
 
 
@@ -21,8 +21,13 @@ def _lower(lowering: Lowering, node: Node) -> Operand:
     inputs, result = [lowering.operand(x) for x in node.inputs], node.outputs[0]
     if not same(inputs[0].strides[-1], 1):
         inputs[0] = lowering.dense(node.inputs[0])
+    for i, x in enumerate(inputs[4:], 4):
+        if not (same(x.strides[-1], 0) or same(x.strides[-1], 1)):
+            inputs[i] = lowering.dense(node.inputs[i])
+    steps, places = zip(*node.attrs["steps"], strict=True)
+    attrs = {"steps": " ".join(op.name for op in steps), "places": places, "divides": node.attrs["divides"]}
     y = lowering.new(*result.type, None if lowering.leaves(result) else order_of_result(inputs[0].order()))
-    lowering.emit("attention", inputs, [y], node.attrs)
+    lowering.emit("attention", inputs, [y], attrs)
     return y
 
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from ... import primitives as p
 from ...graph import Node, Value, example, known, product, same
-from ...transforms.fuse_attention import attention, order_of_result
+from ...transforms.fuse_attention import Steps, attention, order_of_result
 from ..lowering import Lowering, Rule
 from ..operand import Operand
 from .source import Source, Wide
@@ -19,10 +19,11 @@ _MAX_MULTIPLICATIONS = 2**28
 _QUERIES = 16  # in a block, as in include/attention.cuh
 
 
-def suits_kernel(q: Value, k: Value, v: Value) -> bool:
+def suits_kernel(q: Value, k: Value, v: Value, steps: Steps) -> bool:
     width = known(q.shape[-1])
     return (
-        type(width) is int
+        [op for op, _ in steps] in ([p.softmax_p], [p.add, p.softmax_p])
+        and type(width) is int
         and 0 < width <= _MAX_WIDTH
         and width % 4 == 0
         and q.dtype.is_float

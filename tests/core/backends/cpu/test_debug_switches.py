@@ -202,6 +202,16 @@ def test_a_weight_that_is_not_finite_raises_no_false_alarm(checked, layer, value
     assert net(x).shape == train(net, x).shape
 
 
+def test_attention_with_a_bool_mask_is_checked(checked, switch):
+    q, k, v = (sample(2, 4, 40, 16, seed=seed) for seed in range(3))
+    mask = mx.np.array(np.tri(40, k=-1, dtype=bool))
+    net = hybridized(lambda q, k, v, mask: mx.npx.masked_softmax(q @ k.swapaxes(-1, -2), mask) @ v)
+    assert kernels(net, q, k, v, mask) == ["attention"]
+    switch("MXGLUON_PLANT_FAULT", "attention")
+    with pytest.raises(mx.MXNetError, match="the kernel attention"):
+        net(q, k, v, mask[::-1])
+
+
 @pytest.mark.parametrize("hidden", [-1e4, -1e9, -np.inf])
 def test_masked_attention_is_checked_without_false_alarm(checked, switch, hidden):
     def attend(q, k, v, mask):

@@ -68,6 +68,57 @@ def test_attention_gives_masked_keys_no_weight():
     assert_close(result[:, 0], v[:, 0])
 
 
+def attend_by(weigh):
+    def attend(q, k, v, mask):
+        flat = [p.reshape(x, (x.shape[0] * x.shape[1], *x.shape[2:])) for x in (q, k, v)]
+        scores = p.matmul(flat[0], p.swap(flat[1]))
+        weights = weigh(p.reshape(scores, (*q.shape[:-1], k.shape[-2])), mask)
+        return p.matmul(p.reshape(weights, scores.shape), flat[2])
+
+    return attend
+
+
+MASKINGS = {
+    "masked softmax": lambda s, m: p.where(m > 0, p.softmax(p.where(m > 0, s / 3, -np.inf)), 0),
+    "filled": lambda s, m: p.softmax(p.where(m > 0, -1e9, s) * 0.5),
+    "filled and multiplied": lambda s, m: p.softmax(p.where(m > 0, s, -1e18)) * m,
+    "filled from an array": lambda s, m: p.softmax(p.where(m > 0, s, m)),
+    "two biases": lambda s, m: p.softmax(m - (s + m * m)),
+    "capped": lambda s, m: p.softmax(2 * p.tanh(s / 2) + m),
+}
+
+
+def unfused(name, q, k, v, mask):
+    return one_at_a_time(MASKINGS[name], q @ k.swapaxes(2, 3), mask).asnumpy().reshape(
+        6, q.shape[2], -1
+    ) @ v.reshape(6, -1, 8)
+
+
+@pytest.mark.parametrize("name", MASKINGS)
+def test_attention_is_one_kernel_however_it_is_masked(name):
+    random, attend = np.random.default_rng(0), attend_by(MASKINGS[name])
+    for _ in range(12):
+        queries, keys = (pick(random, 2, 5, 31, 70) for _ in "qk")
+        q, k, v = (random.standard_normal((2, 3, rows, 8)) for rows in (queries, keys, keys))
+        shape = pick(random, (keys,), (2, 1, 1, keys), (3, queries, keys), (queries, 1), (2, 1, queries, 1))
+        arrays = [q, k, v, random.standard_normal(shape)]
+        (result,), steps = run(attend, arrays)
+        assert "attention" in dict(steps) and "matmul" not in dict(steps)
+        assert_close(result, unfused(name, *arrays), shape)
+
+
+@pytest.mark.parametrize("causal", [False, True])
+def test_the_masked_attention_layer_stores_no_scores(causal):
+    net, x = mx.gluon.nn.MultiHeadAttention(32, 16, causal=causal), mx.nd.random.normal(shape=(2, 200, 32))
+    mask = mx.nd.array([np.arange(200) % 3, np.zeros(200)])  # The second sample sees nothing.
+    net.initialize(mx.init.Xavier())
+    expected = net(x, None, None, mask).asnumpy()
+    net.hybridize()
+    with threads(1):
+        assert_close(net(x, None, None, mask).asnumpy(), expected)
+        assert net.memory_plan(x, None, None, mask).arena_bytes < 16 * 200 * 200 * 4 / 4
+
+
 def test_a_handwritten_layer_merges_its_projections_and_copies_no_heads():
     from benchmarks.gluon_models import encoder
 
