@@ -150,7 +150,15 @@ class Expression:
         return repr(self.value)
 
     def __format__(self, spec: str) -> str:
-        return format(self.value, spec)
+        return format(self._as_text(), spec)
+
+    def __str__(self) -> str:
+        return str(self._as_text())
+
+    def _as_text(self) -> Any:
+        """A user may look something up by the text. Our own are messages, and `repr` is for debugging."""
+        caller = sys._getframe(1).f_back
+        return self.value if caller and caller.f_code.co_filename.startswith(_PACKAGE) else self.fix()
 
 
 def example(x: Any) -> Any:

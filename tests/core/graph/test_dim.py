@@ -85,8 +85,15 @@ def test_sizes_and_floats_serve_wherever_pythons_numbers_do(function):
         assert net(mx.np.zeros(size), rate) == function(size, rate)
 
 
-def test_printing_a_size_guards_nothing():
-    net = hybridized(lambda x: len(f"{x.shape} {x.shape[0]:3}") and x)
+@pytest.mark.parametrize("as_text", [str, "{:}".format, "%s".__mod__])
+def test_the_text_of_a_size_or_a_float_follows_each_call(as_text):
+    net = hybridized(lambda x, rate: as_text(x.shape[0]) + " " + as_text(rate))
+    texts = [net(mx.np.zeros(size), rate) for size, rate in [(2, 0.5), (3, 0.5), (3, 1.5)]]
+    assert texts == ["2 0.5", "3 0.5", "3 1.5"]
+
+
+def test_printing_a_shape_guards_nothing():
+    net = hybridized(lambda x: len(f"{x.shape} {x.shape[0]!r}") and x)
     net(mx.np.zeros(2)), net(mx.np.zeros(3))
     assert counted(net, "compilations") == 1
 
