@@ -180,6 +180,10 @@ class MXIndexedRecordIO(MXRecordIO):
                 self._list(self.key_type(key), int(offset))
             except ValueError:
                 raise bad_line(self.idx_path, number, line, "a key, a tab and an offset") from None
+        if not self.keys and os.path.getsize(self.uri):
+            raise FormatError(
+                f"expected the offsets of the records of {self.uri}, but {self.idx_path} is empty"
+            )
 
     def _list(self, key: Any, offset: int) -> None:
         self.idx[key] = offset

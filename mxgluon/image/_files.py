@@ -12,6 +12,7 @@ from .._core.engine import to_numpy
 from .._core.errors import MXNetError, ShapeError
 from .._core.formats import images
 from .._core.formats.atomic import Path
+from .._core.formats.foreign import FormatError
 from .._core.formats.lines import bad_line, numbered_lines
 from ._arrays import loaded
 
@@ -67,6 +68,8 @@ def read_list(path: Path) -> dict[int, tuple[Any, str]]:
             raise bad_line(
                 path, number, line, "a new integer key, labels and a path (between tabs)"
             ) from None
+    if not entries:
+        raise FormatError(f"expected a line for each image in {os.fspath(path)}, but it has none")
     return entries
 
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import concurrent.futures
 import importlib
 import random
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy
@@ -179,7 +179,7 @@ class ImageRecordIter(MXDataIter):
         self._position = len(self._offsets) if pad else self._position + self.batch_size
         headers, files = zip(*(recordio.unpack(self._records._read_at(x)[0] or b"") for x in chosen))
         (data,), (label,) = self.provide_data, self.provide_label
-        with ThreadPoolExecutor(self._threads) as threads:
+        with concurrent.futures.ThreadPoolExecutor(self._threads) as threads:
             decoded = threads.map(lambda file: self._image.imdecode(file, flag=data.shape[1] == 3), files)
             pixels = numpy.array([self._augment(x).asnumpy() for x in decoded])
         pixels = ((pixels - self._mean) * self._factor).transpose(0, 3, 1, 2)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import concurrent.futures
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any
 
 from ._base import DataBatch, DataDesc, WholeBatchIter
@@ -62,11 +62,11 @@ class PrefetchingIter(WholeBatchIter):
             raise ValueError("expected at least one iterator")
         self.rename_data, self.rename_label = rename_data, rename_label
         super().__init__(self.provide_data[0].shape[0])
-        self._threads = ThreadPoolExecutor(len(self.iters))
+        self._threads = [concurrent.futures.ThreadPoolExecutor(1) for _ in self.iters]
         self._fetch()
 
     def _fetch(self) -> None:
-        self._coming = [self._threads.submit(_next_or_none, batches) for batches in self.iters]
+        self._coming = [thread.submit(_next_or_none, x) for thread, x in zip(self._threads, self.iters)]
 
     def _described(self, attribute: str, renames: Sequence[Mapping[str, str]] | None) -> list[DataDesc]:
         return [
@@ -87,8 +87,8 @@ class PrefetchingIter(WholeBatchIter):
 
     def reset(self) -> None:
         """Takes each iterator back to its start."""
-        wait(self._coming)
-        for batches in self.iters:
+        for thread, batches in zip(self._threads, self.iters):
+            thread.submit(lambda: None).result()  # After Ctrl-C it may have work that `_coming` lacks.
             batches.reset()
         self._fetch()
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from .. import _native
 from .._core.errors import MXNetError
+from .._core.formats.foreign import foreign_cause_at
 from ..operator._functions import name_clash
 from ._operators import register
 
@@ -42,6 +43,8 @@ def load(path: str | os.PathLike[str], verbose: bool = True, *, operators_only: 
     path = os.path.abspath(os.fsdecode(path))
     if not os.path.isfile(path):
         raise MXNetError(f"library {path}: there is no such file")
+    if cause := foreign_cause_at(path):
+        raise MXNetError(f"library {path}: cannot open it: {cause}")
     with _lock:
         library = _native.Library(path)
         names = [operator.name for operator in library.operators]

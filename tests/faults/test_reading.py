@@ -63,15 +63,22 @@ READERS = [
     ("a.lst", lambda _: gluon.data.vision.ImageListDataset(".", "a.lst")),
     ("a.csv", lambda _: mx.io.CSVIter("a.csv", 1, 1)),
     ("a.libsvm", lambda _: mx.io.LibSVMIter("a.libsvm", 1, 1)),
+    ("a.jpg", lambda _: mx.image.imread("a.jpg")),
+    ("a.so", lambda _: mx.library.load("a.so")),
 ]
 
 
-def test_a_git_lfs_pointer_is_named_by_every_reader(model, tmp_path):
+@pytest.mark.parametrize(
+    ("contents", "cause"),
+    [(POINTER, "git lfs pull"), (b"", "(empty|has none|file ends)")],
+    ids=["LFS", "empty"],
+)
+def test_a_git_lfs_pointer_or_an_empty_file_is_named_by_every_reader(contents, cause, model, tmp_path):
     for name, read in READERS:
         path = tmp_path / name
         before = path.read_bytes() if path.exists() else b""
-        path.write_bytes(POINTER)
-        with pytest.raises(mx.MXNetError, match=f"{name}.*git lfs pull"):
+        path.write_bytes(contents)
+        with pytest.raises(mx.MXNetError, match=f"{name}.*{cause}"):
             read(model)
         path.write_bytes(before)
 
@@ -88,7 +95,10 @@ def test_a_git_lfs_pointer_is_named_in_place_of_external_data(model, tmp_path, m
 
 def test_swapped_arguments_and_files_of_another_kind_are_named(model):
     symbol, params = "net-symbol.json", "net-0000.params"
+    with zipfile.ZipFile("net.pt", "w") as checkpoint:
+        checkpoint.writestr("net/data.pkl", b"")
     mistakes = [
+        ("PyTorch checkpoint", lambda: model.load_parameters("net.pt")),
         ("symbol file comes first", lambda: gluon.SymbolBlock.imports(params, "data", symbol)),
         ("inputs second", lambda: gluon.SymbolBlock.imports(symbol, params, "data")),
         ("inputs second", lambda: gluon.SymbolBlock.imports(symbol, params)),

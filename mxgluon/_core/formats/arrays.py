@@ -323,6 +323,8 @@ def _read_zip(reader: _Reader) -> Arrays:
             for entry in zip_entries(archive, reader.size):
                 if entry.filename == "state.json":
                     raise FormatError("it holds a trainer's states, which `Trainer.load_states` reads")
+                if entry.filename.endswith("/data.pkl"):
+                    raise FormatError("it is a PyTorch checkpoint; save its tensors as safetensors instead")
                 if not entry.filename.endswith(".npy"):
                     raise FormatError(f"it is a zip archive, but {entry.filename!r} in it is not an array")
                 name, data = entry.filename.removesuffix(".npy"), archive.read(entry)

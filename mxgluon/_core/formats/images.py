@@ -9,6 +9,7 @@ import numpy
 
 from ..errors import MXNetError
 from ..extras import require
+from .foreign import foreign_cause
 
 # Pillow knows more, but reads some of them by running other programs.
 _READABLE = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "PPM", "GIF", "JPEG2000")
@@ -33,10 +34,9 @@ def decode(data: bytes, flag: int, source: str = "the buffer") -> Any:
                 image = pillow.fromarray((numpy.asarray(image) >> 8).astype(numpy.uint8))
             pixels = numpy.asarray(image if image.mode == mode else image.convert(mode))
     except pillow.UnidentifiedImageError:
-        raise MXNetError(
-            f"expected an image ({', '.join(_READABLE)}), but {source} has {len(data)} bytes "
-            f"that start with {data[:12]!r}"
-        ) from None
+        found = f"{source} has {len(data)} bytes that start with {data[:12]!r}"
+        cause = f": {known}" if (known := foreign_cause(data[:64])) else ""
+        raise MXNetError(f"expected an image ({', '.join(_READABLE)}), but {found}{cause}") from None
     except (OSError, ValueError, SyntaxError, EOFError, pillow.DecompressionBombError) as error:
         raise MXNetError(f"cannot decode the image in {source}: {error}") from error
     return numpy.atleast_3d(pixels)
