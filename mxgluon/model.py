@@ -36,6 +36,7 @@ def _params_path(prefix: _Prefix, epoch: int) -> str:
     return f"{os.fspath(prefix)}-{epoch:04d}.params"
 
 
+@together
 def save_checkpoint(
     prefix: _Prefix,
     epoch: int,
@@ -45,10 +46,9 @@ def save_checkpoint(
     remove_amp_cast: bool = True,
 ) -> None:
     """Writes the arguments and auxiliary states of an epoch, and the symbol unless it is None."""
-    with together():
-        _write_params(_params_path(prefix, epoch), arg_params, aux_params)
-        if symbol is not None:
-            symbol.save(f"{os.fspath(prefix)}-symbol.json")
+    _write_params(_params_path(prefix, epoch), arg_params, aux_params)
+    if symbol is not None:
+        symbol.save(f"{os.fspath(prefix)}-symbol.json")
 
 
 def load_params(prefix: _Prefix, epoch: int) -> tuple[dict[str, Any], dict[str, Any]]:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 from . import _native
@@ -60,23 +60,14 @@ def reset_np() -> None:
     set_np(False, False)
 
 
-@contextlib.contextmanager
-def _flag(setter: Callable[[bool], bool], active: bool) -> Iterator[None]:
-    previous = setter(bool(active))
-    try:
-        yield
-    finally:
-        setter(previous)
-
-
 def np_shape(active: bool = True) -> contextlib.AbstractContextManager[None]:
     """A `with` block in which the shape flag is `active`."""
-    return _flag(_native.set_np_shape, active)
+    return _native.Swap(_native.modes, np_shape=bool(active))
 
 
 def np_array(active: bool = True) -> contextlib.AbstractContextManager[None]:
     """A `with` block in which the array flag is `active`."""
-    return _flag(_native.set_np_array, active)
+    return _native.Swap(_native.modes, np_array=bool(active))
 
 
 def _within(scope: Callable[[], Any], target: Any) -> Any:

@@ -58,7 +58,7 @@ struct SparseReceiver {
       for (const auto& [indices, rows] : given->parts)
         parts.append(nb::make_tuple(wrap(kind, indices), wrap(kind, rows)));
     }
-    grad.attr("_receive")(given ? nb::object(parts) : wrap(kind, gradient), add);
+    call_python(grad.attr("_receive"), nb::make_tuple(given ? nb::object(parts) : wrap(kind, gradient), add));
   }
 
   nb::object grad;

@@ -50,7 +50,7 @@ class FunctionNode final : public TapeNode {
       given.append(
           wrap(types().plain_array, heads[i] ? heads[i] : make_zeros(*outputs_[i].device, outputs_[i].type)));
     }
-    const nb::list found(nb::object(backward_)(*given));
+    const nb::list found(call_python(nb::object(backward_), nb::tuple(given)));
     if (found.size() != gradients.size()) {
       throw Error("a Function of " + std::to_string(gradients.size()) + " inputs returned " +
                   std::to_string(found.size()) + " gradients");

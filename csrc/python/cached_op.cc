@@ -62,8 +62,8 @@ class CachedOp {
     Executable& executable = *trace->executable;
     const Program& program = *executable.program;
     if (!program.eager && writes_overlap(call)) {
-      const nb::object eager = self.attr("_on_overlap")();
-      if (!eager.is_none()) return eager(*nb::handle(args), **(kwargs ? nb::borrow(kwargs) : nb::dict()));
+      const nb::object eager = call_python(self.attr("_on_overlap"));
+      if (!eager.is_none()) return call_python(eager, args, kwargs);
     }
     // Probes have already drawn from the state that `accept` saw.
     if (executable.probes.empty()) call.random = host().random;
@@ -111,7 +111,8 @@ class CachedOp {
 
  private:
   static nb::object divert(nb::handle self, PyObject* args, PyObject* kwargs) {
-    return self.attr("_divert")(nb::handle(args), kwargs ? nb::steal(PyDict_Copy(kwargs)) : nb::dict());
+    const nb::object named = kwargs ? nb::steal(PyDict_Copy(kwargs)) : nb::dict();
+    return call_python(self.attr("_divert"), nb::make_tuple(nb::handle(args), named));
   }
 
   // A branch that was not taken, or a loop that ended early, has drawn less than the call reserved.
@@ -153,7 +154,7 @@ class CachedOp {
   TracePtr select(nb::handle self, PyObject* args, PyObject* kwargs, const Signature& signature, Call& call) {
     if (TracePtr trace = find(signature, call)) return trace;
     const nb::object lock = self.attr("_lock");
-    lock.attr("acquire")();
+    call_python(lock.attr("acquire"));
     TracePtr trace;
     try {
       trace = find(signature, call);
@@ -170,9 +171,9 @@ class CachedOp {
     nb::list roles, objects;
     Call unused;
     const Signature signature(args, kwargs, ints_, unused, &roles);
-    const nb::object compiled = parked_at_shutdown([&] {
-      return self.attr("_compile")(nb::handle(args), kwargs ? nb::borrow(kwargs) : nb::dict(), roles);
-    });
+    const nb::object compiled =
+        call_python(self.attr("_compile"),
+                    nb::make_tuple(nb::handle(args), kwargs ? nb::borrow(kwargs) : nb::dict(), roles));
     for (const auto* kept : {&signature.objects, &signature.kinds}) {
       for (PyObject* object : *kept) objects.append(nb::handle(object));
     }

@@ -52,6 +52,15 @@ auto parked_at_shutdown(Body body) {
   }
 }
 
+// `function(*args, **kwargs)`, for a function written in Python. No destructor lies between it and the
+// parking.
+inline nb::object call_python(nb::handle function, nb::handle args = nb::tuple(), nb::handle kwargs = {}) {
+  PyObject* result =
+      parked_at_shutdown([&] { return PyObject_Call(function.ptr(), args.ptr(), kwargs.ptr()); });
+  if (!result) throw nb::python_error();
+  return nb::steal(result);
+}
+
 // Sets the Python error for the exception in flight.
 void set_python_error();
 

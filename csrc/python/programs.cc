@@ -34,7 +34,7 @@ class CallbackKernel final : public Kernel {
       if (input) device_.download(buffer.data(), args.inputs[i], buffer.size());
       (input ? inputs : outputs).append(nb::make_tuple(desc.shape, buffer));
     }
-    function_(inputs, outputs);
+    call_python(function_, nb::make_tuple(inputs, outputs));
     for (size_t i = 0; i < outputs_.size(); ++i) {
       const nb::bytearray& buffer = buffers[inputs_.size() + i];
       device_.upload(args.outputs[i], buffer.data(), outputs_[i].size() * size_of(outputs_[i].dtype));

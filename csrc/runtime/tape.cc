@@ -196,8 +196,17 @@ void TapeNode::release() {
 
 void Variable::backward(std::span<const ArrayPtr> heads, std::span<ArrayPtr>, const BackwardOptions&,
                         Host& host) {
-  if (grad) {
-    copy_contents(*grad, *(accumulates ? host.add(grad, heads[0]) : heads[0]));
+  if (grad && accumulates) {
+    // Other threads run during the sum. If one has added its own gradient meanwhile, this one starts again.
+    ArrayPtr sum;
+    uint64_t version = 0;
+    do {
+      version = grad->storage->version;
+      sum = host.add(grad, heads[0]);
+    } while (version != grad->storage->version);
+    copy_contents(*grad, *sum);
+  } else if (grad) {
+    copy_contents(*grad, *heads[0]);
   } else {
     receive(heads[0]);
   }

@@ -395,12 +395,8 @@ class Block(Watched):
     def _within(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         """Calls `function` as this block's work: under its name, and in NumPy mode for such arrays."""
         if not _native.is_np_array() and getattr(first_array(args, kwargs), "_numpy", False):
-            modes = _native.set_np_array(True), _native.set_np_shape(True)
-            try:
+            with _native.Swap(_native.modes, np_array=True, np_shape=True):
                 return self._within(function, args, kwargs)
-            finally:
-                _native.set_np_array(modes[0])
-                _native.set_np_shape(modes[1])
         tracing = _native.current_tracing()
         if tracing is not None and call.paths is None:
             call.paths = {}
@@ -427,16 +423,11 @@ class Block(Watched):
             _naming.name_in_error(error, self)
             raise
 
-    @contextlib.contextmanager
-    def _observed(self, observer: Callable[[Block, Any], None]) -> Iterator[None]:
+    def _observed(self, observer: Callable[[Block, Any], None]) -> _native.Swap:
         """A scope in which no block of the tree uses its cache, and `observer` gets each one's result."""
         for _, block in _naming.descendants(self):
             vars(block).pop("_direct", None)
-        outer, call.observer = call.observer, observer
-        try:
-            yield
-        finally:
-            call.observer = outer
+        return _native.Swap(call, observer=observer)
 
     def summary(self, *inputs: Any) -> None:
         """Runs the block on `inputs`, and prints each layer's output shape and number of parameters."""

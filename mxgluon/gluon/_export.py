@@ -13,7 +13,7 @@ from .._core import partition
 from .._core.engine import Array, Traced, Tracer, from_numpy, leaves, map_leaves, trace
 from .._core.engine.tracer import FLAVOURS
 from .._core.formats.arrays import save_arrays
-from .._core.formats.atomic import atomic_write
+from .._core.formats.atomic import atomic_write, together
 from .._core.formats.classic import Writer
 from .._core.formats.symbol_json import to_json
 from .._core.graph import active_trace
@@ -75,7 +75,7 @@ def named_graph(
     names = names or input_names(traced.arguments)
     arrays = _variables(block, traced, writer, names)
     values = [x._read() for x in leaves(traced.result) if isinstance(x, Tracer)]
-    with tracing:
+    with tracing.activated():
         outputs = writer.write(values)
         for i, value in enumerate(values):
             if flags := [SCALAR] * (value.ndim == 0) + [BOOL] * (value.dtype is boolean):
@@ -115,6 +115,7 @@ def export(block: HybridBlock, call: Any, prefix: str | os.PathLike[str], epoch:
     return write_files(*apply_steps(block, outputs, arrays, example_inputs(call)), prefix, epoch)
 
 
+@together
 def write_files(
     outputs: list[Output], arrays: dict[str, Any], prefix: str | os.PathLike[str], epoch: int
 ) -> tuple[str, str]:
@@ -128,5 +129,5 @@ def write_files(
     paths = f"{os.fspath(prefix)}-symbol.json", f"{os.fspath(prefix)}-{epoch:04d}.params"
     with atomic_write(paths[0]) as file:
         file.write(to_json(outputs).encode())
-        save_arrays(paths[1], stored)
+    save_arrays(paths[1], stored)
     return paths

@@ -31,17 +31,11 @@ class _Scope(threading.local):
 _scope = _Scope()
 
 
-@contextlib.contextmanager
-def name_scope(block: Block) -> Iterator[None]:
+def name_scope(block: Block) -> contextlib.AbstractContextManager[None]:
     if block._empty_prefix:
-        yield
-        return
-    outer, _scope.block = _scope.block, block
-    try:
-        with symbol_names.Prefix(block.prefix):
-            yield
-    finally:
-        _scope.block = outer
+        return contextlib.nullcontext()
+    names = _native.Swap(symbol_names._scopes, stack=[symbol_names.Prefix(block.prefix)])
+    return _native.Swap(_scope, block=block) | names
 
 
 def new_names(prefix: str | None, params: Any, hint: str) -> tuple[str, ParameterDict]:

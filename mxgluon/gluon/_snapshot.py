@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from .._core.errors import ParameterError
 from .._core.formats.arrays import load_arrays
-from .._core.formats.atomic import atomic_write
+from .._core.formats.atomic import atomic_write, together
 from .._core.formats.foreign import FormatError, foreign_cause_at
 from ._parameter_dict import Path
 
@@ -38,12 +38,13 @@ def _describe(block: Any) -> dict[str, Any]:
     return {"class": _kind(block), "hybridized": flags}
 
 
+@together
 def save(root: Block, prefix: Path) -> None:
     outline, parameters = _paths(prefix)
     with atomic_write(outline) as file:
         blocks = [_describe(block) for _, block in root._walk()]
         file.write(json.dumps({"version": _VERSION, "blocks": blocks}).encode())
-        root.save_parameters(parameters)
+    root.save_parameters(parameters)
 
 
 def load(root: Block, prefix: Path) -> None:

@@ -91,14 +91,14 @@ class Module(BaseModule):
         module._states_file = f"{prefix}-{epoch:04d}.states" if load_optimizer_states else None
         return module
 
+    @together
     def save_checkpoint(
         self, prefix: str, epoch: int, save_optimizer_states: bool = False, remove_amp_cast: bool = True
     ) -> None:
         """Writes `prefix-symbol.json` and `prefix-0000.params`, and if asked `prefix-0000.states`."""
-        with together():
-            model.save_checkpoint(prefix, epoch, self._symbol, *self.get_params())
-            if save_optimizer_states:
-                self.save_optimizer_states(f"{prefix}-{epoch:04d}.states")
+        model.save_checkpoint(prefix, epoch, self._symbol, *self.get_params())
+        if save_optimizer_states:
+            self.save_optimizer_states(f"{prefix}-{epoch:04d}.states")
 
     # Shapes
 

@@ -12,6 +12,8 @@ from __future__ import annotations
 
 import math
 import operator
+import os
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
@@ -27,6 +29,12 @@ from .._core.formats import sparse as layout
 from .._core.graph import DType, Value
 from .._core.graph.dtype import int64
 from .ndarray import NDArray
+
+# Threads may add to one gradient.
+_summing = threading.RLock()
+os.register_at_fork(
+    before=_summing.acquire, after_in_parent=_summing.release, after_in_child=_summing.release
+)
 
 
 class SparseFormatError(MXNetError, ValueError):
@@ -266,7 +274,7 @@ class BaseSparseNDArray(NDArray):
 
     def _receive(self, gradient: Any, add: bool) -> None:
         """Takes its variable's gradient from the tape: an array, or a list of indices with their rows."""
-        parts = [self._entries()] if add else []
+        parts = []
         if not isinstance(gradient, list):
             parts.append(to_stype(gradient._alias(NDArray, True), self.stype)._entries())
         elif self.stype == "row_sparse":
@@ -275,7 +283,8 @@ class BaseSparseNDArray(NDArray):
             rows = RowSparseNDArray._zeros(self._shape, self._dtype, self.context)
             rows._receive(gradient, False)
             parts.append(to_stype(rows, self.stype)._entries())
-        self._hold_sum(parts)
+        with _summing:
+            self._hold_sum([self._entries(), *parts] if add else parts)
 
     def _alias(self, kind: Any, detached: bool) -> Any:
         return self._like(self._values) if detached else self

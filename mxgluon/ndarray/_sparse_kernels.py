@@ -89,11 +89,8 @@ def _compute(op: Op, args: Sequence[Any], kwargs: dict[str, Any], out: Any) -> A
         bound = op.signature.bind(*args, **kwargs)
         bound.apply_defaults()
         keywords = {**bound.kwargs, "out": out} if op.name in _IN_PLACE else bound.kwargs
-        recording = _native.set_recording(_native.is_recording() and not tracked)
-        try:
+        with _native.Scope(_native.is_recording() and not tracked, None):
             result = _KERNELS[op.name](op, *bound.args, **keywords)
-        finally:
-            _native.set_recording(recording)
     if result is not NotImplemented and not tracked:
         return result
     log_fallback(f"the gradient of {op.name}" if result is not NotImplemented else op.name, given)

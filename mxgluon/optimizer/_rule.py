@@ -112,14 +112,11 @@ class RuleOptimizer(Optimizer):
         self._update_count(index)
         rates = float(self._get_lr(index)), float(self._get_wd(index)), float(self._index_update_count[index])
         rule = type(self), self._current_settings(), *rates, self._is_plain(index)
-        recording = _native.set_recording(False)
-        try:
+        with _native.Scope(False, None):
             if is_sparse(weight) or is_sparse(grad):
                 self._update_sparse(rule, weight, grad, state)
             else:
                 _one(*rule, weight, grad, state)
-        finally:
-            _native.set_recording(recording)
 
     def _update_sparse(self, rule: tuple[Any, ...], weight: Any, grad: Any, state: Any) -> None:
         if grad.shape != weight.shape:

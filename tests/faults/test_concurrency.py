@@ -78,6 +78,23 @@ def test_errors_and_new_thread_counts_leave_the_other_threads_alone():
     run_alone(fail_in_some_threads, threads=3)
 
 
+@pytest.mark.parametrize("stype", ["default", "row_sparse"])
+def test_no_sum_is_lost_when_threads_add_to_one_gradient(stype):
+    table, rows = mx.nd.ones((400, 400)), mx.nd.arange(400)
+    table.attach_grad("add", stype)
+
+    def work(_):
+        for _ in range(10):
+            with mx.autograd.record():
+                y = mx.nd.Embedding(
+                    rows, table, input_dim=400, output_dim=400, sparse_grad=stype != "default"
+                )
+            y.backward()
+
+    race(work)
+    assert np.unique(table.grad.asnumpy()).tolist() == [80]
+
+
 def share_weights():
     first, x = convnet(16, active=False), sample(2, 3, 24, 24)
 
@@ -157,7 +174,7 @@ def test_scikit_learn_works_in_the_same_process(order):
 
 
 AT_EXIT = """
-import threading
+import threading, time
 import mxgluon as mx
 from tests.support.engine import convnet, sample
 
@@ -177,13 +194,27 @@ def train():
 def compile_anew():
     convnet(2)(x)
 
+class Slow(mx.autograd.Function):
+    def forward(self, x):
+        return x + 1
+
+    def backward(self, gradient):
+        time.sleep(0.0001)
+        return gradient
+
+def run_python_in_backward(x=mx.nd.ones(1)):
+    x.attach_grad()
+    with mx.autograd.record():
+        y = Slow()(Slow()(x))
+    y.backward()
+
 def for_ever(work):
     work()
     started.release()
     while True:
         work()
 
-for work in lambda: net(x), train, compile_anew:
+for work in lambda: net(x), train, compile_anew, run_python_in_backward:
     threading.Thread(target=for_ever, args=[work], daemon=True).start()
     started.acquire()
 """
@@ -193,3 +224,9 @@ for work in lambda: net(x), train, compile_anew:
 def test_exit_is_silent_with_arrays_loaders_and_busy_threads_alive(threads):
     done = run_python(AT_EXIT, threads)
     assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
+
+
+def test_a_thread_that_outlives_the_main_one_can_load_modules():
+    late = "threading.main_thread().join(), mx.gluon.nn, mx.gluon.data.vision, mx.io, mx.image, mx.mod"
+    done = run_python(f"import threading, mxgluon as mx; threading.Thread(target=lambda: ({late})).start()")
+    assert (done.returncode, done.stderr) == (0, "")

@@ -1,11 +1,11 @@
 """After Ctrl-C, an exception or a failed allocation, a block goes on as if nothing had happened."""
 
-import contextlib
 import itertools
 import os
 import signal
 import sys
 import threading
+import time
 
 import pytest
 
@@ -45,22 +45,24 @@ def assert_usable(net, trainer):
     assert_close(net(X), (X.asnumpy() @ weight.T + bias - mean) / (var + 1e-5) ** 0.5 * gamma + beta)
 
 
-def interrupted(work, moment):
+def interrupted(work, moment, counts=lambda frame: True):
     """Raises KeyboardInterrupt in `work` at one of the moments when Python looks for signals: as a function
     starts, and as a native one returns. Gives the number of moments that passed.
     """
     moments = itertools.count()
 
     def watch(frame, event, _):
-        if event in ("call", "c_return") and next(moments) == moment:
+        if event in ("call", "c_return") and counts(frame) and next(moments) == moment:
             raise KeyboardInterrupt
 
-    with contextlib.suppress(KeyboardInterrupt):
+    try:
         try:
             sys.setprofile(watch)
             work()
         finally:
             sys.setprofile(None)
+    except KeyboardInterrupt as error:
+        sys.last_value = error  # As at a prompt, where it keeps unfinished generators alive.
     return next(moments)
 
 
@@ -81,6 +83,56 @@ def interrupt_everywhere(active, first, count):
 @pytest.mark.parametrize(("first", "count"), [(True, 20), (False, 1000)], ids=["first step", "later step"])
 def test_ctrl_c_at_any_moment_of_a_step_leaves_the_model_usable(active, first, count):
     run_alone(interrupt_everywhere, active, first, count)
+
+
+def traced_work(folder):
+    net = gluon.nn.Dense(2)
+    net.initialize()
+    net(X)
+    net.hybridize()
+    with mx.util.np_array():
+        net(X)
+    net.export(f"{folder}/net")
+    net(mx.sym.var("data")).infer_shape(data=X.shape)
+
+
+def interrupt_each_scope(folder):
+    """Once at each place that enters or leaves a `with` block that is written in Python."""
+
+    def first_at_its_place(frame):
+        if frame.f_code.co_name not in ("__enter__", "__exit__"):
+            return False
+        place = frame.f_lineno, frame.f_code, frame.f_back.f_code, frame.f_back.f_lineno
+        return place not in seen and not seen.add(place)
+
+    seen = set()
+    traced_work(folder)
+    while interrupted(lambda: traced_work(folder), 0, first_at_its_place):
+        assert (X + 1).asnumpy().shape == X.shape and not mx.is_np_array()
+        assert gluon.nn.Dense(1).name.rstrip("0123456789") == "dense"
+        assert mx.sym.sin(mx.sym.var("x")).name.startswith("sin")
+        traced_work(folder)
+        assert len(mx.nd.load(f"{folder}/net-0000.params")) == 2
+        os.remove(f"{folder}/net-0000.params")
+    assert seen
+    assert_usable(*model())
+
+
+def test_ctrl_c_at_the_edge_of_a_scope_leaves_the_thread_outside_it(tmp_path):
+    run_alone(interrupt_each_scope, str(tmp_path))
+
+
+def test_a_prefetcher_starts_afresh_after_ctrl_c():
+    class Slow(mx.io.NDArrayIter):
+        def next(self):
+            time.sleep(0.01)
+            return super().next()
+
+    batches = mx.io.PrefetchingIter(Slow(X.asnumpy(), batch_size=2))
+    # Its thread has been given the next batch to make, and nothing has noted that yet.
+    assert interrupted(batches.next, 0, lambda frame: frame.f_code.co_name == "_adjust_thread_count")
+    batches.reset()
+    assert [x for batch in batches for x in batch.data[0].asnumpy().tolist()] == X.tolist()
 
 
 def train_until_signalled():

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 from ... import _native
@@ -101,24 +100,14 @@ class Tracing(Trace):
         self.measured.append(count)
         return self.dim((-2, len(self.measured) - 1), value)
 
-    @contextlib.contextmanager
-    def block(self, path: str, block_type: str) -> Iterator[None]:
+    def block(self, path: str, block_type: str) -> _native.Swap:
         """A scope whose operators, and their errors, name this block."""
-        outer, self.place = self.place, self.place._replace(block=path, block_type=block_type)
-        try:
-            yield
-        finally:
-            self.place = outer
+        return _native.Swap(self, place=self.place._replace(block=path, block_type=block_type))
 
-    @contextlib.contextmanager
-    def marking(self, **fields: Any) -> Iterator[None]:
+    def marking(self, **fields: Any) -> _native.Swap:
         """A scope whose nodes have these fields in their origins, for a pass to find."""
-        outer, self.place = self.place, self.place._replace(**fields)
-        try:
-            with emitting(self.place):
-                yield
-        finally:
-            self.place = outer
+        place = self.place._replace(**fields)
+        return _native.Swap(self, place=place) | emitting(place)
 
 
 def stale_tracer() -> TracingError:
@@ -133,29 +122,19 @@ def current_tracing() -> Tracing | None:
     return _native.current_tracing()
 
 
-class swapped_in:
+def swapped_in(tracing: Any) -> _native.Swap:
     """A scope in which operator calls go to `tracing`."""
-
-    def __init__(self, tracing: Any) -> None:
-        self._tracing = tracing
-
-    def __enter__(self) -> None:
-        self._outer = _native.swap_tracing(self._tracing)
-
-    def __exit__(self, *exception: object) -> None:
-        _native.swap_tracing(self._outer)
+    return _native.Swap(_native.modes, tracing=tracing)
 
 
-def untraced() -> swapped_in:
+def untraced() -> _native.Swap:
     """A scope in which operators run, although a trace is in progress."""
     return swapped_in(None)
 
 
-@contextlib.contextmanager
-def tracing_as(tracing: Tracing) -> Iterator[None]:
+def tracing_as(tracing: Tracing) -> _native.Swap:
     """A scope in which operators expand into `tracing`."""
-    with swapped_in(tracing), tracing, emitting(Origin(), Phase.FORWARD):
-        yield
+    return swapped_in(tracing) | tracing.activated() | emitting(Origin(), Phase.FORWARD)
 
 
 class Traced(NamedTuple):

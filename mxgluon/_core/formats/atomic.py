@@ -3,16 +3,25 @@
 from __future__ import annotations
 
 import contextlib
-import contextvars
+import functools
 import os
 import stat
-from collections.abc import Iterator
-from typing import BinaryIO
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any, BinaryIO, TypeVar, cast
+
+from ... import _native
 
 Path = str | os.PathLike[str]
 
-# Within `together`: the target of each draft that is complete.
-_waiting: contextvars.ContextVar[dict[str, str] | None] = contextvars.ContextVar("waiting", default=None)
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+class _Waiting(threading.local):
+    drafts: dict[str, str] | None = None  # within `together`: the target of each draft that is complete
+
+
+_waiting = _Waiting()
 
 
 def check_path(path: object, what: str = "the path") -> None:
@@ -21,21 +30,33 @@ def check_path(path: object, what: str = "the path") -> None:
         raise TypeError(f"expected {what} first, but got {type(path).__name__}")
 
 
-@contextlib.contextmanager
-def together() -> Iterator[dict[str, str]]:
-    """A scope whose `atomic_write`s take their places only once all are on the disk, or else none does."""
-    if (drafts := _waiting.get()) is not None:
-        yield drafts
-        return
-    drafts = {}
-    try:
-        _waiting.set(drafts)
-        yield drafts
-        _publish(drafts)
-    finally:
-        _waiting.set(None)
-        for draft in drafts:
-            _discard(draft)
+def together(write: _Function) -> _Function:
+    """Decorates a function whose `atomic_write`s all take their places as it returns, or else none does.
+
+    As a `with` block, Ctrl-C could leave it open, and every later write would wait for it.
+    """
+
+    @functools.wraps(write)
+    def all_or_none(*args: Any, **kwargs: Any) -> Any:
+        if _waiting.drafts is not None:
+            return write(*args, **kwargs)
+        drafts: dict[str, str] = {}
+        try:
+            with _native.Swap(_waiting, drafts=drafts):
+                result = write(*args, **kwargs)
+            _publish(drafts)
+            return result
+        finally:
+            for draft in drafts:
+                _discard(draft)
+
+    return cast(_Function, all_or_none)
+
+
+@together
+def _hand_in(draft: str, target: str) -> None:
+    assert _waiting.drafts is not None
+    _waiting.drafts[draft] = target
 
 
 def _publish(drafts: dict[str, str]) -> None:
@@ -55,10 +76,7 @@ def _discard(draft: str) -> None:
 
 @contextlib.contextmanager
 def atomic_write(path: Path) -> Iterator[BinaryIO]:
-    """A file that replaces `path` when the scope ends, and vanishes if the scope raises.
-
-    Writes within the scope wait for it, as in `together`.
-    """
+    """A file that replaces `path` when the scope ends, and vanishes if the scope raises."""
     try:
         mode: int | None = os.stat(path).st_mode
     except FileNotFoundError:
@@ -70,17 +88,16 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
 
     target = os.path.realpath(path)  # A link keeps pointing at the new contents.
     draft = os.path.join(os.path.dirname(target), f".mxgluon-{os.urandom(8).hex()}.tmp")
-    with together() as drafts:
-        try:
-            with open(draft, "xb") as file:
-                if mode is not None:
-                    os.chmod(draft, stat.S_IMODE(mode))
-                yield file
-                file.flush()
-                os.fsync(file.fileno())
-            drafts[draft] = target
-        except BaseException as error:
-            _discard(draft)
-            if isinstance(error, OSError) and error.errno and error.filename in (None, draft):
-                error.filename = os.fspath(path)
-            raise
+    try:
+        with open(draft, "xb") as file:
+            if mode is not None:
+                os.chmod(draft, stat.S_IMODE(mode))
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        _hand_in(draft, target)
+    except BaseException as error:
+        _discard(draft)
+        if isinstance(error, OSError) and error.errno and error.filename in (None, draft):
+            error.filename = os.fspath(path)
+        raise

@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Protocol
 
+from ... import _native
 from .dim import Shape, Size, product
 from .dtype import DType
 
@@ -60,18 +61,10 @@ def next_serial() -> int:
     return next(_serials)
 
 
-class emitting:
+def emitting(origin: Origin | None = None, phase: Phase | None = None) -> _native.Swap:
     """A scope whose new nodes get this origin and phase. None keeps the present one."""
-
-    def __init__(self, origin: Origin | None = None, phase: Phase | None = None) -> None:
-        self._state = origin or _emitter.origin, _emitter.phase if phase is None else phase
-
-    def __enter__(self) -> None:
-        self._outer = _emitter.origin, _emitter.phase
-        _emitter.origin, _emitter.phase = self._state
-
-    def __exit__(self, *exception: object) -> None:
-        _emitter.origin, _emitter.phase = self._outer
+    phase = _emitter.phase if phase is None else phase
+    return _native.Swap(_emitter, origin=origin or _emitter.origin, phase=phase)
 
 
 def _operator(name: str, reflected: bool = False) -> Callable[..., Value]:

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Collection
 from typing import Any
 
+from ... import _native
 from .dim import Dim, Size
 from .ir import Value
 from .symbolic import Real, Symbols
@@ -78,12 +79,9 @@ class Trace:
         self.streams += 1
         return self.streams - 1
 
-    def __enter__(self) -> Trace:
-        self._outer, _active.trace = _active.trace, self
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        _active.trace = self._outer
+    def activated(self) -> _native.Swap:
+        """A scope in which this is the `active_trace`."""
+        return _native.Swap(_active, trace=self)
 
 
 def active_trace() -> Trace:

@@ -7,8 +7,7 @@ through operators that keep their shape. An unknown size is None.
 from __future__ import annotations
 
 import ast
-import contextlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ... import _native
@@ -62,13 +61,11 @@ def _is_whole(shape: Partial | None) -> bool:
     return shape is not None and None not in shape
 
 
-@contextlib.contextmanager
-def _scratch_trace() -> Iterator[Tracing]:
+def _scratch_trace() -> Tracing:
     tracing = Tracing()
     tracing.use_context(Context("cpu"))
     tracing.has_data = False
-    with tracing_as(tracing):
-        yield tracing
+    return tracing
 
 
 class _Solver:
@@ -111,7 +108,7 @@ class _Solver:
     ) -> tuple[list[Any], list[Any]]:
         """Tracers for the node's inputs, and for its results."""
         assert node.op is not None
-        with _scratch_trace() as tracing, tracing.block(node.name, "Symbol"):
+        with tracing_as(tracing := _scratch_trace()), tracing.block(node.name, "Symbol"):
             inputs = {x: self._stand_in(tracing, x, shapes[x], like) for x in node.inputs}
             results = call(node.op, node.bound(inputs.__getitem__))
         if any(
@@ -178,7 +175,7 @@ class _Solver:
 
     def _weights(self, node: NamedNode) -> None:
         assert node.op is not None and node.op.weights is not None
-        with _scratch_trace() as tracing:
+        with tracing_as(tracing := _scratch_trace()):
             arguments = node.bound(lambda x: self._stand_in(tracing, x, self.shapes.get(x)))
             try:
                 shapes = node.op.weights(**with_defaults(node.op, arguments))
@@ -299,10 +296,6 @@ def infer(outputs: Sequence[Output], shapes: Mapping[str, Partial], dtypes: Mapp
                 solver.learn(Output(node), shape)
             if dtype := dtypes.get(node.name) or declared_dtype(node):
                 solver.dtypes[Output(node)] = dtype
-    modes = _native.set_recording(False), _native.set_training(False)
-    try:
+    with _native.Scope(False, False):
         solver.solve()
-    finally:
-        _native.set_recording(modes[0])
-        _native.set_training(modes[1])
     return Inferred(solver.shapes, solver.dtypes)

@@ -43,12 +43,8 @@ def run_node(node: NamedNode, values: Mapping[Output, Any]) -> list[Any]:
         with tracing.block(node.name, "Symbol"):
             return run(arguments, name=node.name)
     place, training = node.scope
-    outer = _native.set_training(training)
-    try:
-        with tracing.marking(**place._asdict()):
-            return run(arguments, name=node.name)
-    finally:
-        _native.set_training(outer)
+    with _native.Scope(None, bool(training)), tracing.marking(**place._asdict()):
+        return run(arguments, name=node.name)
 
 
 def replay(outputs: Sequence[Output], feed: Mapping[str, Any]) -> list[Any]:

@@ -106,7 +106,7 @@ def _(boxes: Value, entered: Value, *classes: Value, threshold: float, inclusive
         return [pending & ~(chosen | beaten), kept | (chosen & pending)], []
 
     start = [entered, p.zeros_like(entered)]
-    with Trace():  # Definitions expand after the trace has ended.
+    with Trace().activated():  # Definitions expand after the trace has ended.
         return p.while_loop(lambda state: _any(state[0]), step, start, boxes.shape[1])[0][1]
 
 

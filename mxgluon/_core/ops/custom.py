@@ -90,13 +90,8 @@ class _Runner:
 
     @contextlib.contextmanager
     def _outside_the_call(self, prefix: str = "") -> Iterator[None]:
-        modes = _native.set_recording(False), _native.set_training(self.training)
-        try:
-            with untraced(), Context("cpu"), _users_code(self.op_type), span(CUSTOM, prefix + self.op_type):
-                yield
-        finally:
-            _native.set_recording(modes[0])
-            _native.set_training(modes[1])
+        with Context("cpu"), _users_code(self.op_type), span(CUSTOM, prefix + self.op_type):
+            yield
 
     def _zeros(self, types: Sequence[Type]) -> list[Any]:
         return [from_numpy(self.kind, numpy.zeros(x.shape, x.dtype.numpy)) for x in types]
@@ -117,7 +112,7 @@ class _Runner:
         return instance, states, results
 
     def _forward(self, *arrays: Any) -> list[Any]:
-        with self._outside_the_call():
+        with _native.Scope(False, self.training), untraced(), self._outside_the_call():
             instance, states, results = self._run(arrays)
         ticket = next(self.tickets)
         if self.has_backward:
@@ -129,7 +124,7 @@ class _Runner:
 
     def _backward(self, ticket: Any, *arrays: Any) -> list[Any]:
         first, last, ticket = len(self.inputs), len(self.inputs) + len(self.outputs), int(ticket)
-        with self._outside_the_call("_backward_"):
+        with _native.Scope(False, self.training), untraced(), self._outside_the_call("_backward_"):
             found = self.waiting.pop(ticket, None) or self.idle.pop(ticket, None)
             instance, states = found or self._run(arrays[:first])[:2]
             given = [from_numpy(self.kind, x) for x in arrays]

@@ -31,7 +31,7 @@ Values = Sequence[Value]
 def _over_time(
     step: Callable[[Values, Values], tuple[Values, Values]], state: Values, inputs: Values, reverse: bool
 ) -> tuple[Values, Values]:
-    with Trace():  # Definitions and gradients expand after the trace has ended.
+    with Trace().activated():  # Definitions and gradients expand after the trace has ended.
         return scan(step, state, inputs, reverse=reverse)
 
 

@@ -39,7 +39,7 @@ def _for_points(counts: Value, visit: Callable[[Value, Values], Values], state: 
         return state
     most = reduce(counts, "max")
     start = [scalar(0, int64), *state]
-    with Trace():  # Definitions expand after the trace has ended.
+    with Trace().activated():  # Definitions expand after the trace has ended.
         return while_loop(
             lambda s: s[0] < most, lambda s: ([s[0] + 1, *visit(s[0], s[1:])], []), start, _NO_LIMIT
         )[0][1:]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import itertools
 import math
 import operator
@@ -31,14 +30,8 @@ _MEASURED = "data_dependent_"
 _PACKAGE = __name__.partition(".")[0]
 
 
-@contextlib.contextmanager
-def inference() -> Iterator[None]:
-    recording, training = _native.set_recording(False), _native.set_training(False)
-    try:
-        yield
-    finally:
-        _native.set_recording(recording)
-        _native.set_training(training)
+def inference() -> _native.Scope:
+    return _native.Scope(False, False)
 
 
 class _Attributing(Symbols):

@@ -14,7 +14,7 @@ from ... import primitives as p
 from ...extras import require
 from ...graph import Dim, DType, Graph, Node, Value, emitting, identity, known
 from ...graph.dtype import bfloat16, boolean, float32, int8, int32, uint8
-from ..atomic import Path, atomic_write
+from ..atomic import Path, atomic_write, together
 from .capture import Capture
 from .target import ABSENT, RULES, TYPE_CODES, UNSUPPORTED, ExportError, OnnxOp, Target
 
@@ -237,6 +237,7 @@ class Model:
         fed = {} if self._fits else {tensor.name: tensor.array for tensor in self._large}
         return self._proto(_declare if fed else _embed).SerializeToString(), fed
 
+    @together
     def save(self, path: Path) -> None:
         """Writes the file. The weights of a model over 2 GB go to `<path>.data`."""
         with atomic_write(path) as file:

@@ -114,10 +114,13 @@ class CheckpointHandler(TrainBegin, BatchEnd, EpochEnd):
             self._checkpoint(estimator)
         self.current_epoch += 1
 
-    def _save(self, estimator: Any, name: str) -> None:
-        with together():
-            estimator.net.save_parameters(str(self._path(name, ".params")))
-            estimator.trainer.save_states(self._path(name, ".states"))
+    @together
+    def _save(self, estimator: Any, name: str, best: float | None = None) -> None:
+        estimator.net.save_parameters(str(self._path(name, ".params")))
+        estimator.trainer.save_states(self._path(name, ".states"))
+        if best is not None:
+            with atomic_write(self._path(name, ".txt")) as file:
+                file.write(repr(best).encode())
         if self.verbose:
             estimator.logger.info("[Epoch %d] Saved %s", self.current_epoch, self._path(name, ".params"))
 
@@ -139,9 +142,7 @@ class CheckpointHandler(TrainBegin, BatchEnd, EpochEnd):
             for suffix in ".states", ".params":
                 self._path(oldest, suffix).unlink(missing_ok=True)
         if self.save_best and self._sign * (value := _reading(self.monitor)) > self._sign * self.best:
-            with atomic_write(self._path(self.model_prefix, "-best.txt")) as file:
-                file.write(repr(float(value)).encode())
-                self._save(estimator, f"{self.model_prefix}-best")
+            self._save(estimator, f"{self.model_prefix}-best", float(value))
             self.best = float(value)
         if not self._wrote_symbol and getattr(estimator.net, "_active", False):
             self._save_symbol(estimator)
