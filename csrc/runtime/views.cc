@@ -108,6 +108,7 @@ void record_write(Array& array, Edge edge) {
   }
   Array& whole = *array.base;
   refresh_history(whole);
+  if (array.type->bytes == whole.type->bytes) whole.edge = {};  // Nothing is left of what it held.
   if (whole.edge || array.edge) whole.edge = {std::make_shared<WriteNode>(whole, array)};
   array.epoch = ++whole.epoch;
 }

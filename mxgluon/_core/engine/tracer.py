@@ -79,7 +79,8 @@ class Tracer(_native.Tracer):
         """Unless it is `recorded`, every array keeps the history that it had."""
         if self._base is not None:
             whole, flat = self._base._read(), p.reshape(value, (value.size,))
-            if not same(value.size, whole.size):
+            # A write of everything ends the base's history, so while recording the sizes decide.
+            if not (value.size == whole.size if self._tracing.recording else same(value.size, whole.size)):
                 flat = p.update_slice(p.reshape(whole, (whole.size,)), flat, (self._offset,))
             self._base._write(p.reshape(flat, whole.shape), recorded)
             if recorded:

@@ -267,6 +267,24 @@ def test_the_backward_of_a_function_has_a_derivative(function, expected, flags):
     assert x.grad.tolist() == expected
 
 
+@eager_and_every_flag
+def test_a_write_through_a_view_of_everything_ends_the_old_history(flags):
+    def function(x, y):
+        root = mx.np.sqrt(x).copy()
+        root[0][...] = y
+        return root
+
+    net = hybridized(function, **flags)
+    for rows, expected in [(2, [[0, 0], [0.25, 0.25]]), (1, [[7, 7]])]:
+        x, y = mx.np.full((rows, 2), 4.0), variable(2)
+        x.attach_grad()
+        x.grad[...] = 7
+        with mx.autograd.record():
+            root = net(x, y)
+        root.backward()
+        assert (x.grad.tolist(), y.grad.tolist()) == (expected, [1, 1])
+
+
 def written_through(x):
     y = x + 1
     y.detach()[0] *= 2
