@@ -13,6 +13,7 @@ from ...errors import MXNetError
 from . import libraries
 from .compiler import Compiler
 
+_TURING = 75
 _lock = threading.RLock()
 _devices: dict[int, Any] = {}
 _loaded: set[tuple[int, str]] = set()
@@ -25,8 +26,10 @@ def _switch(name: str, default: str) -> bool:
     return value == "1"
 
 
-def _find(library: str) -> str:
-    return libraries.find(library, _native.cuda_driver_version() // 1000)
+def _find(library: str, architecture: int) -> str:
+    # CUDA 13 has no code for GPUs before Turing, although its driver still runs them.
+    major = _native.cuda_driver_version() // 1000
+    return libraries.find(library, major if architecture >= _TURING else min(major, 12))
 
 
 def num_gpus() -> int:
@@ -61,7 +64,7 @@ def _open(index: int) -> Any:
 
 @functools.cache
 def compiler_for(architecture: int) -> Compiler:
-    return Compiler(_find("NVRTC"), architecture)
+    return Compiler(_find("NVRTC", architecture), architecture)
 
 
 def load_kernels(gpu: Any, sources: Mapping[str, str]) -> None:
@@ -75,9 +78,10 @@ def load_kernels(gpu: Any, sources: Mapping[str, str]) -> None:
                 _loaded.add((gpu.index, key))
 
 
-def library_attrs(*names: str) -> dict[str, str]:
+def library_attrs(gpu: Any, *names: str) -> dict[str, str]:
     """The attributes that tell a kernel where these libraries are. Empty if MXGLUON_CUDA_LIBRARIES is 0."""
-    return {name: _find(name) for name in names} if _switch("MXGLUON_CUDA_LIBRARIES", "1") else {}
+    wanted = names if _switch("MXGLUON_CUDA_LIBRARIES", "1") else ()
+    return {name: _find(name, gpu.architecture) for name in wanted}
 
 
 def memory_info(index: int) -> tuple[int, int]:
@@ -90,7 +94,7 @@ def describe() -> str:
     try:
         gpus = [_native.cuda_device_name(index) for index in range(_native.cuda_device_count())]
         for library in ("NVRTC", "cuBLASLt", "cuDNN"):
-            _find(library)
+            _find(library, _TURING)
     except MXNetError as error:
         return f"not available: {error}"
     major, minor = divmod(_native.cuda_driver_version(), 1000)

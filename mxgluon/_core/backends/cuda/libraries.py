@@ -12,7 +12,7 @@ from ...extras import install_command
 
 INSTALL_HINT = (
     f"`{install_command('cuda13')}` installs what a GPU needs "
-    f"(with a driver older than 580, `{install_command('cuda12')}`)"
+    f"(with a driver older than 580 or a GPU older than Turing, `{install_command('cuda12')}`)"
 )
 _FILES = {"NVRTC": "libnvrtc.so.{major}", "cuBLASLt": "libcublasLt.so.{major}", "cuDNN": "libcudnn.so.9"}
 _NEWEST, _OLDEST = 13, 12
@@ -25,9 +25,9 @@ def _in_wheels(pattern: str) -> list[str]:
 
 
 @functools.cache
-def find(library: str, driver_major: int = _NEWEST) -> str:
-    """Loads the newest release of `library` that the driver can run, and gives its name for `dlopen`."""
-    for major in range(min(driver_major, _NEWEST), _OLDEST - 1, -1):
+def find(library: str, newest: int = _NEWEST) -> str:
+    """Loads the latest release of `library`, up to CUDA `newest`, and gives its name for `dlopen`."""
+    for major in range(min(newest, _NEWEST), _OLDEST - 1, -1):
         file = _FILES[library].format(major=major)
         for name in (*_in_wheels(file), file):
             try:

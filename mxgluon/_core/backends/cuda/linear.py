@@ -74,7 +74,7 @@ def _emit(lowering: Lowering, node: Node, k: Source, channels: Size, attrs: dict
     attrs.update({name: list(k.inputs).index(name) for name in ("bias", "residual") if name in k.inputs})
     attrs.update(activation=activation, offsets=[x.offset for x in operands])
     if y.dtype.is_float:
-        attrs.update(library_attrs("cuBLASLt") if node.op is p.matmul else library_attrs("cuBLASLt", "cuDNN"))
+        attrs.update(library_attrs(lowering.device, "cuBLASLt", *(() if node.op is p.matmul else ["cuDNN"])))
     if activation or len(k.inputs) > 2:
         finish, count = Source("finish", k.inputs, k.outputs), product(y.shape)
         body = f"""{finish.each_element(count)} {finish.unravel("n", ["pixel", "channel"], (1, channels))}

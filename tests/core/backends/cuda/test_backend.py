@@ -4,13 +4,14 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 import mxgluon as mx
 from mxgluon._core import primitives as p
 from mxgluon._core.backends import cpu, cuda
-from mxgluon._core.backends.cuda import compiler, expansions, libraries, loops
+from mxgluon._core.backends.cuda import compiler, devices, expansions, libraries, loops
 from tests.support.isolation import run_tests
 
 HERE = Path(__file__).parent
@@ -54,6 +55,17 @@ def test_a_missing_library_is_named_with_its_extra(monkeypatch):
     monkeypatch.setitem(libraries._FILES, "cuDNN", "libabsent.so.9")
     with pytest.raises(mx.MXNetError, match=r"needs cuDNN.*pip install .*cudnn-cu13"):
         libraries.find.__wrapped__("cuDNN")
+
+
+@pytest.mark.parametrize(
+    ("driver", "architecture", "release"), [(13000, 90, 13), (13000, 70, 12), (12040, 90, 12)]
+)
+def test_libraries_suit_both_the_driver_and_the_gpu(driver, architecture, release, monkeypatch):
+    monkeypatch.setattr(mx._native, "cuda_driver_version", lambda: driver)
+    monkeypatch.setattr(libraries, "find", lambda name, newest: f"{name} {newest}")
+    monkeypatch.setenv("MXGLUON_CUDA_LIBRARIES", "1")
+    gpu = SimpleNamespace(architecture=architecture)
+    assert devices.library_attrs(gpu, "cuBLASLt") == {"cuBLASLt": f"cuBLASLt {release}"}
 
 
 def test_a_cubin_is_compiled_once_and_a_damaged_one_again(nvrtc, tmp_path, monkeypatch):
