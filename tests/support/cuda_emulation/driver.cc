@@ -3,6 +3,9 @@
 // A block's threads are fibers that take turns at each barrier. Blocks run from last to first, fresh memory
 // is filled with NaNs, and a graph always runs the *latest* node that is ready, so that relying on an order
 // which CUDA does not promise gives a wrong answer. A module is a shared library, named by its "cubin".
+//
+// A device address has a tag in its upper bits, which only the driver takes off. So host code that reads
+// device memory crashes, as it would with a GPU.
 #undef _FORTIFY_SOURCE  // It forbids jumps between stacks.
 #include <dlfcn.h>
 #include <setjmp.h>
@@ -27,6 +30,7 @@ namespace {
 
 constexpr int kThreads = 256, kInvalidValue = 1, kOutOfMemory = 2, kNotFound = 500, kIllegalAddress = 700;
 constexpr size_t kTotalBytes = size_t{2} << 30, kStackBytes = 256 << 10, kFenceBytes = 256;
+constexpr uintptr_t kTag = uintptr_t{0x5a} << 48;
 
 struct Module {
   void* library;
@@ -103,6 +107,22 @@ void run_block() {
   }
 }
 
+template <class T>
+T* toggle_tag(T* address) {
+  return reinterpret_cast<T*>(reinterpret_cast<uintptr_t>(address) ^ kTag);
+}
+bool is_on_device(const void* address) { return reinterpret_cast<uintptr_t>(address) >> 48 == kTag >> 48; }
+template <class T>
+T* untagged(T* address) {
+  return is_on_device(address) ? toggle_tag(address) : address;
+}
+
+bool is_allocated(const char* address) {
+  const std::lock_guard lock(mutex);
+  auto after = allocations.upper_bound(address);
+  return after-- != allocations.begin() && address < after->first + after->second;
+}
+
 // Whether a kernel has written past the end of an allocation.
 bool overran() {
   static const std::vector<char> fence(kFenceBytes, -1);
@@ -121,6 +141,11 @@ int submit(void* handle, std::function<void()> work) {
     work();
   }
   return 0;
+}
+
+int copy(void* to, bool to_device, const void* from, bool from_device, size_t bytes, void* stream) {
+  if (bytes > 0 && (is_on_device(to) != to_device || is_on_device(from) != from_device)) return kInvalidValue;
+  return submit(stream, [=] { std::memcpy(untagged(to), untagged(from), bytes); });
 }
 
 template <class T, class U>
@@ -159,33 +184,38 @@ int cuCtxSetCurrent(void* context) { return give(&current_context, context); }
 int cuMemGetInfo_v2(size_t* free, size_t* total) {
   return give(free, kTotalBytes - used_bytes) + give(total, kTotalBytes);
 }
-int cuMemAlloc_v2(void** data, size_t bytes) {
+int cuMemHostAlloc(void** data, size_t bytes, unsigned) {
   const std::lock_guard lock(mutex);
   if (bytes > kTotalBytes - used_bytes || posix_memalign(data, 256, bytes + kFenceBytes)) return kOutOfMemory;
   used_bytes += allocations[static_cast<char*>(std::memset(*data, -1, bytes + kFenceBytes))] = bytes;
   return 0;
 }
-int cuMemFree_v2(void* data) {
+int cuMemFreeHost(void* data) {
   const std::lock_guard lock(mutex);
   used_bytes -= allocations.extract(static_cast<char*>(data)).mapped();
   free(data);
   return 0;
 }
-int cuMemHostAlloc(void** data, size_t bytes, unsigned) { return cuMemAlloc_v2(data, bytes); }
-int cuMemFreeHost(void* data) { return cuMemFree_v2(data); }
+int cuMemAlloc_v2(void** data, size_t bytes) {
+  const int status = cuMemHostAlloc(data, bytes, 0);
+  return status ? status : give(data, toggle_tag(*data));
+}
+int cuMemFree_v2(void* data) { return is_on_device(data) ? cuMemFreeHost(untagged(data)) : kInvalidValue; }
 int cuPointerGetAttribute(int* value, int, const char* address) {
-  const std::lock_guard lock(mutex);
-  auto after = allocations.upper_bound(address);
-  return after-- != allocations.begin() && address < after->first + after->second ? give(value, 0)
-                                                                                  : kInvalidValue;
+  return is_allocated(untagged(address)) ? give(value, 0) : kInvalidValue;
 }
 int cuMemcpyDtoDAsync_v2(void* to, const void* from, size_t bytes, void* stream) {
-  return submit(stream, [=] { std::memcpy(to, from, bytes); });
+  return copy(to, true, from, true, bytes, stream);
 }
-int cuMemcpyHtoDAsync_v2(void*, const void*, size_t, void*) __attribute__((alias("cuMemcpyDtoDAsync_v2")));
-int cuMemcpyDtoHAsync_v2(void*, const void*, size_t, void*) __attribute__((alias("cuMemcpyDtoDAsync_v2")));
+int cuMemcpyHtoDAsync_v2(void* to, const void* from, size_t bytes, void* stream) {
+  return copy(to, true, from, false, bytes, stream);
+}
+int cuMemcpyDtoHAsync_v2(void* to, const void* from, size_t bytes, void* stream) {
+  return copy(to, false, from, true, bytes, stream);
+}
 int cuMemsetD8Async(void* to, unsigned char value, size_t bytes, void* stream) {
-  return submit(stream, [=] { std::memset(to, value, bytes); });
+  if (!is_on_device(to)) return kInvalidValue;
+  return submit(stream, [=] { std::memset(untagged(to), value, bytes); });
 }
 
 // The image is a path, a NUL, and the prefix that the module's symbols have in that library.
@@ -202,10 +232,14 @@ int cuModuleGetFunction(Function** function, Module* module, const char* name) {
                                      *static_cast<int*>(find("bytes")) + 0u});
 }
 int cuOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, void*, int, size_t) { return give(blocks, 2); }
-int cuLaunchKernelEx(const CUlaunchConfig* config, Function* function, char** parameters, void**) {
+int cuLaunchKernelEx(const CUlaunchConfig* config, Function* function, char*** parameters, void**) {
   if (config->blockDimX != kThreads || !config->gridDimX || config->gridDimY - 1 >= 65535)
     return kInvalidValue;
-  const std::vector<char> arguments(*parameters, *parameters + function->argument_bytes);
+  // Every argument is one word. A divisor's multiplier may have the tag's bits by chance.
+  std::vector<char*> arguments(*parameters, *parameters + function->argument_bytes / sizeof(char*));
+  for (char*& word : arguments) {
+    if (is_on_device(word) && is_allocated(untagged(word))) word = untagged(word);
+  }
   return submit(config->hStream, [=, grid = Index{config->gridDimX, config->gridDimY}] {
     kernel = [&] { function->entry(arguments.data()); };
     gridDim = grid;
