@@ -287,12 +287,12 @@ def _convert_block(
     def call() -> Call:
         if example is not None:
             return (tuple(example) if isinstance(example, (list, tuple)) else (example,)), {}
-        if block._cache is None or block._cache.last_traced is None:
+        if block._trace_cache is None or block._trace_cache.last_traced is None:
             raise MXNetError(
                 "convert_hybrid_block needs to know the inputs: give it a data_example, or call hybridize(), "
                 "and then the block, first"
             )
-        return block._cache.last_traced
+        return block._trace_cache.last_traced
 
     devices: list[Any] = list(ctx) if isinstance(ctx, (list, tuple)) else [ctx or home_of(block)]
     source = read(block, call, devices[0])

@@ -55,9 +55,13 @@ class LRScheduler:
 
     def __call__(self, num_update: int) -> float:
         """The rate for this update."""
-        return self.get_warmup_lr(num_update) if num_update < self.warmup_steps else self._rate(num_update)
+        return (
+            self.get_warmup_lr(num_update)
+            if num_update < self.warmup_steps
+            else self._after_warmup(num_update)
+        )
 
-    def _rate(self, num_update: int) -> float:
+    def _after_warmup(self, num_update: int) -> float:
         raise NotImplementedError(f"{type(self).__name__} must define __call__(self, num_update)")
 
 
@@ -79,7 +83,7 @@ class FactorScheduler(LRScheduler):
         _require(factor <= 1, "a factor of at most 1", factor)
         self.step, self.factor, self.stop_factor_lr = step, factor, stop_factor_lr
 
-    def _rate(self, num_update: int) -> float:
+    def _after_warmup(self, num_update: int) -> float:
         drops = math.ceil(num_update / self.step) - 1
         return (
             max(_dropped(self.base_lr, self.factor, drops), self.stop_factor_lr)
@@ -106,7 +110,7 @@ class MultiFactorScheduler(LRScheduler):
         _require(factor <= 1, "a factor of at most 1", factor)
         self.step, self.factor = list(step), factor
 
-    def _rate(self, num_update: int) -> float:
+    def _after_warmup(self, num_update: int) -> float:
         return _dropped(self.base_lr, self.factor, bisect.bisect_left(self.step, num_update))
 
 
@@ -127,7 +131,7 @@ class _Annealing(LRScheduler):
         self.base_lr_orig, self.max_update, self.final_lr = base_lr, max_update, final_lr
         self.max_steps = max_update - warmup_steps
 
-    def _rate(self, num_update: int) -> float:
+    def _after_warmup(self, num_update: int) -> float:
         progress = (num_update - self.warmup_steps) / self.max_steps if num_update < self.max_update else 1
         return self.final_lr + (self.base_lr_orig - self.final_lr) * self._remaining(progress)
 

@@ -288,7 +288,7 @@ def test_a_converted_block_keeps_its_flags_and_takes_several_devices():
     net, x, exact = model("convnet")
     net.hybridize(static_alloc=True, recompute=True)
     converted = amp.convert_hybrid_block(net, x, "bfloat16", device=[mx.cpu(0), mx.cpu(1)])
-    assert (converted._flags, converted._recompute) == ((True, False), True)
+    assert (converted._flags, converted._recompute_mode) == ((True, False), True)
     converted.collect_params().setattr("grad_req", "add")
     with autograd.record():
         y = converted(x.as_in_context(mx.cpu(1)))
@@ -350,12 +350,12 @@ def test_inference_stays_narrow_between_fused_convolutions_and_packs_once(monkey
     monkeypatch.setattr(Backend, "finish", lambda self: steps.extend(self.steps))
     amp.init("bfloat16")
     net(x)
-    before = net._cache.statistics()
+    before = net._trace_cache.statistics()
     net(x)
     fused = [(s.attrs["activation"], s.outputs[0].dtype.name) for s in steps if s.kernel == "conv"]
     assert fused == [("relu", "bfloat16"), ("relu", "bfloat16"), ("relu", "float32")]
     assert before["packings"] > 0
-    assert net._cache.statistics() == before
+    assert net._trace_cache.statistics() == before
 
 
 def test_the_eager_check_allows_for_the_rounding(monkeypatch):

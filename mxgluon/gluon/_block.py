@@ -86,7 +86,7 @@ class Block(Watched):
         return {
             key: value
             for key, value in vars(self).items()
-            if key not in ("_watchers", "_cache", "_direct", "_history")
+            if key not in ("_watching_caches", "_trace_cache", "_direct_cache", "_trace_history")
         }
 
     # The tree
@@ -107,14 +107,14 @@ class Block(Watched):
         elif isinstance(value, Parameter):
             self._reg_params[name] = value
         object.__setattr__(self, name, value)
-        self._release(name, old)
+        self._forget_attribute(name, old)
 
     def __delattr__(self, name: str) -> None:
         old = vars(self).get(name)
         object.__delattr__(self, name)
-        self._release(name, old)
+        self._forget_attribute(name, old)
 
-    def _release(self, name: str, old: Any) -> None:
+    def _forget_attribute(self, name: str, old: Any) -> None:
         """Forgets what the attribute `name` held."""
         if isinstance(old, Block) and self._children.get(name) is old:
             del self._children[name]
@@ -142,10 +142,10 @@ class Block(Watched):
         fn(self)
         return self
 
-    def _walk(self, path: str = "") -> Iterator[tuple[str, Block]]:
+    def _walk_blocks(self, path: str = "") -> Iterator[tuple[str, Block]]:
         yield path, self
         for key, child in self._children.items():
-            yield from child._walk(f"{path}{key}.")
+            yield from child._walk_blocks(f"{path}{key}.")
 
     # Parameters
 
@@ -170,7 +170,7 @@ class Block(Watched):
         under its structural name, as in "features.0.weight". Both kinds of name serve for look-ups and for
         `select`.
         """
-        blocks, structural = list(self._walk()), self._collect_params_with_prefix()
+        blocks, structural = list(self._walk_blocks()), self._collect_params_with_prefix()
         named = {parameter for _, block in blocks for parameter in block.params.values()}
         keys: dict[Parameter, str] = {}
         result = ParameterDict(self.params.prefix)
@@ -193,7 +193,7 @@ class Block(Watched):
         for name, value in vars(self).items():
             if isinstance(value, (list, tuple, dict)) and name != "_children":
                 held = [leaf for leaf in leaves(value) if isinstance(leaf, Block)]
-                if held and not {id(block) for _, block in self._walk()}.issuperset(map(id, held)):
+                if held and not {id(block) for _, block in self._walk_blocks()}.issuperset(map(id, held)):
                     warnings.warn(
                         f'"{type(self).__name__}.{name}" holds blocks that are not registered, so their '
                         "parameters are left out. Put them in a (Hybrid)Sequential, or call register_child.",
@@ -205,7 +205,7 @@ class Block(Watched):
         given = dict(getattr(shared, "_structural", None) or shared or {})
         own = {
             path + block._saved_name(key): (block, key)
-            for path, block in self._walk()
+            for path, block in self._walk_blocks()
             for key in block._reg_params
         }
         for name in given.keys() - own.keys():
@@ -358,14 +358,14 @@ class Block(Watched):
 
         Inside a hybridized parent, only while it is traced.
         """
-        return HookHandle().attach(self._forward_pre_hooks, hook, self)
+        return HookHandle._for_block(self).attach(self._forward_pre_hooks, hook)
 
     def register_forward_hook(self, hook: Callable[..., Any]) -> HookHandle:
         """Calls `hook(block, inputs, output)` after each `forward`.
 
         Inside a hybridized parent, only while it is traced.
         """
-        return HookHandle().attach(self._forward_hooks, hook, self)
+        return HookHandle._for_block(self).attach(self._forward_hooks, hook)
 
     def register_op_hook(self, callback: Callable[..., Any], monitor_all: bool = False) -> None:
         """After each hybridized call, calls `callback(name, operator, array)` for every operator's outputs.
@@ -377,34 +377,34 @@ class Block(Watched):
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Runs `forward`, and the hooks."""
-        return self._within(self._forward_with_hooks, args, kwargs)
+        return self._as_own_call(self._forward_with_hooks, args, kwargs)
 
     def _forward_with_hooks(self, *args: Any, **kwargs: Any) -> Any:
         for hook in tuple(self._forward_pre_hooks.values()):
             hook(self, args)
-        result = self._dispatch(args, kwargs)
+        result = self._call_forward(args, kwargs)
         for hook in tuple(self._forward_hooks.values()):
             hook(self, args, result)
         if call.observer is not None:
             call.observer(self, result)
         return result
 
-    def _dispatch(self, args: Any, kwargs: Any) -> Any:
+    def _call_forward(self, args: Any, kwargs: Any) -> Any:
         return self.forward(*args, **kwargs)
 
-    def _within(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    def _as_own_call(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         """Calls `function` as this block's work: under its name, and in NumPy mode for such arrays."""
         if not _native.is_np_array() and getattr(first_array(args, kwargs), "_numpy", False):
             with _native.Swap(_native.modes, np_array=True, np_shape=True):
-                return self._within(function, args, kwargs)
+                return self._as_own_call(function, args, kwargs)
         tracing = _native.current_tracing()
         if tracing is not None and call.paths is None:
             call.paths = {}
             try:
                 for path, block in _naming.descendants(self):
                     call.paths[id(block)] = _naming.ROOT + path
-                    block._watch()
-                return self._within(function, args, kwargs)
+                    block._watch_trace()
+                return self._as_own_call(function, args, kwargs)
             finally:
                 call.paths = None
         try:
@@ -413,7 +413,7 @@ class Block(Watched):
                     return function(*args, **kwargs)
             if tracing is None or call.paths is None:
                 return function(*args, **kwargs)
-            self._watch()
+            self._watch_trace()
             with tracing.block(call.paths.get(id(self), tracing.place.block), type(self).__name__):
                 with (
                     self.name_scope() if tracing.observer else contextlib.nullcontext()
@@ -423,10 +423,10 @@ class Block(Watched):
             _naming.name_in_error(error, self)
             raise
 
-    def _observed(self, observer: Callable[[Block, Any], None]) -> _native.Swap:
+    def _observed_by(self, observer: Callable[[Block, Any], None]) -> _native.Swap:
         """A scope in which no block of the tree uses its cache, and `observer` gets each one's result."""
         for _, block in _naming.descendants(self):
-            vars(block).pop("_direct", None)
+            vars(block).pop("_direct_cache", None)
         return _native.Swap(call, observer=observer)
 
     def summary(self, *inputs: Any) -> None:
@@ -439,11 +439,11 @@ class Block(Watched):
         It shows each kernel with its implementation, its layouts and what was fused into it, and then why the
         block was last compiled again. Nothing runs. The text is also returned.
         """
-        explanation = self._compiler().explain(*inputs, **kwargs)
+        explanation = self._cached_function().explain(*inputs, **kwargs)
         print(explanation)
         return explanation
 
-    def _compiler(self) -> CachedFunction:
+    def _cached_function(self) -> CachedFunction:
         return CachedFunction(self)
 
     def memory_plan(self, *inputs: Any) -> MemoryPlan:
@@ -452,4 +452,4 @@ class Block(Watched):
         Nothing runs, and the block need not be hybridized. The result has `arena_bytes`, `peak_live_bytes`
         and `naive_bytes`, and prints as a table.
         """
-        return self._compiler().memory_plan(*inputs)
+        return self._cached_function().memory_plan(*inputs)

@@ -48,14 +48,14 @@ class Example:
 
 def _history_of(block: HybridBlock) -> History:
     """The block keeps it, since `hybridize` replaces the cache."""
-    if "_history" not in vars(block):
-        is_classic = block._overrides("hybrid_forward")
+    if "_trace_history" not in vars(block):
+        is_classic = block._defines_own("hybrid_forward")
         parameters = inspect.signature(
             block.hybrid_forward if is_classic else block.forward
         ).parameters.values()
         names = [x.name for x in parameters if x.kind <= x.POSITIONAL_OR_KEYWORD][is_classic:]
-        vars(block)["_history"] = History(f"{type(block).__name__} {block.name!r}", names)
-    return vars(block)["_history"]
+        vars(block)["_trace_history"] = History(f"{type(block).__name__} {block.name!r}", names)
+    return vars(block)["_trace_history"]
 
 
 class BlockCache(CachedFunction):
@@ -70,10 +70,10 @@ class BlockCache(CachedFunction):
         owner = weakref.proxy(block)
 
         def body(*args: Any, **kwargs: Any) -> Any:
-            result = owner._within(owner._body, args, kwargs)
+            result = owner._as_own_call(owner._uncached_call, args, kwargs)
             vars(owner).update(_in_format=nesting(args), _out_format=nesting(result))
             # Programs in the 1.x dialect count on MXNet's lists.
-            is_classic = call.cache is not None and owner._overrides("hybrid_forward")
+            is_classic = call.cache is not None and owner._defines_own("hybrid_forward")
             return _listed(result) if is_classic else result
 
         super().__init__(body, static_alloc, static_shape)
@@ -83,7 +83,7 @@ class BlockCache(CachedFunction):
         self.last_traced = map_leaves(lambda x: Example(x) if isinstance(x, Array) else x, (args, kwargs))
 
     def _compile(self, args: Sequence[Any], kwargs: dict[str, Any], roles: Sequence[Any]) -> Any:
-        if (block := self._block()) is not None and block._cache is self:
+        if (block := self._block()) is not None and block._trace_cache is self:
             self._history = _history_of(block)
         outer = call.cache, call.paths
         call.cache, call.paths = self, None

@@ -72,8 +72,8 @@ def _run_observed(block: HybridBlock, keep: Any, args: Any, kwargs: Any) -> Outp
         place = f"{_naming.ROOT}{paths[id(finished)]}" if id(finished) in paths else "an unregistered block"
         outputs.append((f"{place} ({type(finished).__name__})", [keep(x) for x in _arrays(result)]))
 
-    with block._observed(observe):
-        observe(block, block._within(block._body, args, kwargs))
+    with block._observed_by(observe):
+        observe(block, block._as_own_call(block._uncached_call, args, kwargs))
     return outputs
 
 

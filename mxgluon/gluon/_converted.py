@@ -149,7 +149,9 @@ class ConvertedBlock(SymbolBlock):
         if block._assumed and source.call is not None:
             block._recipe = _Recipe(original, source.call, convert_again)
         static_alloc, static_shape = original._flags
-        block.hybridize(static_alloc=static_alloc, static_shape=static_shape, recompute=original._recompute)
+        block.hybridize(
+            static_alloc=static_alloc, static_shape=static_shape, recompute=original._recompute_mode
+        )
         return block
 
     def forward(self, *args: Any) -> Any:

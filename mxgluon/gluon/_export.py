@@ -59,11 +59,11 @@ def named_graph(
     """
     writer = Writer(lambda name, hint: naming.current().get(name, hint))
     args, kwargs = map_leaves(lambda x: x.zeros() if isinstance(x, Example) else x, call)
-    body = getattr(block, "_body", block.forward)
+    body = getattr(block, "_uncached_call", block.forward)
 
     def for_file(*args: Any, **kwargs: Any) -> Any:
         active_trace().for_file = True
-        return block._within(body, args, kwargs)
+        return block._as_own_call(body, args, kwargs)
 
     with autograd.pause(train_mode=False):
         traced = trace(for_file, args, kwargs, observer=writer.observe)
@@ -94,7 +94,7 @@ def apply_steps(
     block: Any, outputs: list[Output], arrays: dict[str, Any], inputs: Mapping[str, Any]
 ) -> tuple[list[Output], dict[str, Any]]:
     """A graph and its variables' values, after the block's back ends and passes. `inputs` are examples."""
-    if not (steps := getattr(block, "_steps", ())):
+    if not (steps := getattr(block, "_backend_steps", ())):
         return outputs, arrays
     known = {name: from_numpy(FLAVOURS[False][0], x) for name, x in arrays.items()}
     with autograd.pause():

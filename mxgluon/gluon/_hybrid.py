@@ -41,10 +41,10 @@ class HybridBlock(Block):
 
     _active = False
     _flags: tuple[bool, bool] = (False, False)
-    _steps: tuple[partition.Step, ...] = ()  # the back ends and passes that its traces go through
-    _recompute: bool | None = None  # None follows the block that calls this one
-    _cache: BlockCache | None = None
-    _direct: BlockCache | None = None  # the cache, as long as a call has nothing else to do
+    _backend_steps: tuple[partition.Step, ...] = ()  # the back ends and passes that its traces go through
+    _recompute_mode: bool | None = None  # None follows the block that calls this one
+    _trace_cache: BlockCache | None = None
+    _direct_cache: BlockCache | None = None  # the cache, as long as a call has nothing else to do
     _op_hook: tuple[Callable[..., Any], bool] | None = None
     # The nesting of the last traced call, which `export` loses. Published code carries it over by itself.
     _in_format: Any = None
@@ -52,18 +52,18 @@ class HybridBlock(Block):
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Runs the block, and its hooks."""
-        direct = self._direct
-        if direct is None and (not self._active or (direct := self._shortcut(args, kwargs)) is None):
-            return self._within(self._forward_with_hooks, args, kwargs)
+        direct = self._direct_cache
+        if direct is None and (not self._active or (direct := self._find_direct(args, kwargs)) is None):
+            return self._as_own_call(self._forward_with_hooks, args, kwargs)
         return direct(*args, **kwargs)
 
-    def _shortcut(self, args: Any, kwargs: Any) -> BlockCache | None:
+    def _find_direct(self, args: Any, kwargs: Any) -> BlockCache | None:
         """The first call takes it too: the long way turns NumPy mode on, which would key a second trace."""
-        wrapped = self._overrides("forward") and self._overrides("hybrid_forward")
-        if wrapped or self._forward_hooks or self._forward_pre_hooks or not self._uses_cache(args, kwargs):
+        hooked = self._forward_hooks or self._forward_pre_hooks
+        if hooked or self._defines_both() or not self._uses_cache(args, kwargs):
             return None
         cache = self._own_cache()
-        return vars(self).setdefault("_direct", cache) if type(cache) is BlockCache else None
+        return vars(self).setdefault("_direct_cache", cache) if type(cache) is BlockCache else None
 
     def hybridize(
         self,
@@ -101,11 +101,11 @@ class HybridBlock(Block):
                 f"options, but got {', '.join(unknown)}"
             )
         added = () if backend is None else (partition.step(backend, options),)
-        vars(self)["_steps"] = (*(() if clear or clear is None else self._steps), *added)
+        vars(self)["_backend_steps"] = (*(() if clear or clear is None else self._backend_steps), *added)
         if recompute not in (None, False, True):
             raise TypeError(f"expected True or False for recompute, but got {recompute!r}")
         self._clear_cached_op()
-        self._recompute = self._recompute if recompute is None else bool(recompute)
+        self._recompute_mode = self._recompute_mode if recompute is None else bool(recompute)
         self._active, self._flags = bool(active), (bool(static_alloc), bool(static_shape))
         passed = {} if recompute is None else {"recompute": recompute}
         super().hybridize(active, static_alloc=static_alloc, static_shape=static_shape, **passed)
@@ -124,16 +124,16 @@ class HybridBlock(Block):
 
         If that fails, the block keeps the back ends that it had.
         """
-        steps, flags = self._steps, {"static_alloc": static_alloc, "static_shape": static_shape}
+        steps, flags = self._backend_steps, {"static_alloc": static_alloc, "static_shape": static_shape}
         self.hybridize(True, backend=backend, clear=clear, **flags, **kwargs)
         try:
-            if self._overrides("forward") and self._overrides("hybrid_forward"):
+            if self._defines_both():
                 with autograd.pause():  # Only running `forward` tells what it gives `hybrid_forward`.
                     self(x, *args)
             else:
                 self._own_cache().memory_plan(x, *args)
         except BaseException:
-            vars(self)["_steps"] = steps
+            vars(self)["_backend_steps"] = steps
             self._clear_cached_op()
             raise
 
@@ -144,10 +144,10 @@ class HybridBlock(Block):
 
     def _clear_cached_op(self) -> None:
         self._drop_traces("was hybridized again, or given other options")
-        vars(self).pop("_cache", None)
+        vars(self).pop("_trace_cache", None)
 
     def _drop_traces(self, change: str) -> None:
-        vars(self).pop("_direct", None)
+        vars(self).pop("_direct_cache", None)
         super()._drop_traces(change)
 
     def register_child(self, block: Block, name: str | None = None) -> None:
@@ -162,43 +162,47 @@ class HybridBlock(Block):
             )
         super().register_child(block, name)
 
-    def _overrides(self, method: str) -> bool:
+    def _defines_own(self, method: str) -> bool:
         return getattr(getattr(self, method), "__func__", None) is not getattr(HybridBlock, method)
+
+    def _defines_both(self) -> bool:
+        """Whether a `forward` of its own stands around `hybrid_forward`."""
+        return self._defines_own("forward") and self._defines_own("hybrid_forward")
 
     # The cache stands before `hybrid_forward` if there is one, so a `forward` around it still sees arrays.
 
-    def _dispatch(self, args: Any, kwargs: Any) -> Any:
-        if self._overrides("hybrid_forward"):
+    def _call_forward(self, args: Any, kwargs: Any) -> Any:
+        if self._defines_own("hybrid_forward"):
             return self.forward(*args, **kwargs)
-        return self._run(args, kwargs)
+        return self._run_call(args, kwargs)
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         """What the block computes. By default it calls `hybrid_forward`."""
-        if not self._overrides("hybrid_forward"):
+        if not self._defines_own("hybrid_forward"):
             raise NotImplementedError(f"{type(self).__name__} must define forward or hybrid_forward")
-        return self._run(args, kwargs)
+        return self._run_call(args, kwargs)
 
     def _uses_cache(self, args: Any, kwargs: Any) -> bool:
         if not self._active or call.observer is not None or _native.current_tracing() is not None:
             return False
         return not is_free_symbol(first_array(args, kwargs))
 
-    def _run(self, args: Any, kwargs: Any) -> Any:
-        return (self._own_cache() if self._uses_cache(args, kwargs) else self._body)(*args, **kwargs)
+    def _run_call(self, args: Any, kwargs: Any) -> Any:
+        return (self._own_cache() if self._uses_cache(args, kwargs) else self._uncached_call)(*args, **kwargs)
 
     def _own_cache(self) -> BlockCache:
-        if self._cache is not None:
-            return self._cache
+        if self._trace_cache is not None:
+            return self._trace_cache
         if self._op_hook is not None:
-            return vars(self).setdefault("_cache", MonitoredCache(self, *self._op_hook))
+            return vars(self).setdefault("_trace_cache", MonitoredCache(self, *self._op_hook))
         kind = CheckedCache if os.environ.get("MXGLUON_CHECK", "0") not in ("", "0") else BlockCache
         cache = kind(self, *self._flags)
-        steps = self._steps or partition.from_environment()
+        steps = self._backend_steps or partition.from_environment()
         if not all(x.is_built_in for x in steps):
             cache._function = functools.partial(through_steps, weakref.proxy(self), steps, cache._function)
-        return vars(self).setdefault("_cache", cache)
+        return vars(self).setdefault("_trace_cache", cache)
 
-    def _body(self, *args: Any, **kwargs: Any) -> Any:
+    def _uncached_call(self, *args: Any, **kwargs: Any) -> Any:
         """The part of a call that the cache replaces."""
         first = first_array(args, kwargs)
         if is_free_symbol(first):
@@ -206,20 +210,20 @@ class HybridBlock(Block):
         ctx = None if first is None else first.context
         if ctx is not None and ctx != current_context():
             with ctx:
-                return self._body(*args, **kwargs)
-        if self._recompute is not None and (tracing := _native.current_tracing()) is not None:
-            if tracing.place.recompute != self._recompute:
-                with tracing.marking(recompute=self._recompute):
-                    return self._body(*args, **kwargs)
+                return self._uncached_call(*args, **kwargs)
+        if self._recompute_mode is not None and (tracing := _native.current_tracing()) is not None:
+            if tracing.place.recompute != self._recompute_mode:
+                with tracing.marking(recompute=self._recompute_mode):
+                    return self._uncached_call(*args, **kwargs)
         parameters = self._reg_params
         if parameters and any(x._data is None and not x._shape_is_known for x in parameters.values()):
-            if self._overrides("infer_shape"):
+            if self._defines_own("infer_shape"):
                 self.infer_shape(*args)
-            elif self._overrides("hybrid_forward") and not self.hybrid_forward.__module__.startswith(
+            elif self._defines_own("hybrid_forward") and not self.hybrid_forward.__module__.startswith(
                 __package__
             ):
                 self._infer_through_symbols(args, kwargs)
-        if not self._overrides("hybrid_forward"):
+        if not self._defines_own("hybrid_forward"):
             return self.forward(*args, **kwargs)
         operands = {key: parameter._operand(ctx) for key, parameter in parameters.items()}
         return self.hybrid_forward(
@@ -230,7 +234,7 @@ class HybridBlock(Block):
         outer, call.on_symbols = call.on_symbols, True
         try:
             with self.name_scope():
-                if not self._overrides("hybrid_forward"):
+                if not self._defines_own("hybrid_forward"):
                     return self.forward(*args, **kwargs)
                 variables = {key: parameter.var() for key, parameter in self._reg_params.items()}
                 return self.hybrid_forward(symbol, *args, **kwargs, **variables)
@@ -262,10 +266,10 @@ class HybridBlock(Block):
         The graph is that of the last traced call, in predict mode, with the inputs "data", or "data0",
         "data1" and so on. `SymbolBlock.imports` reads the files, and so does MXNet 1.9, unless this warns.
         """
-        if self._cache is None or self._cache.last_traced is None:
+        if self._trace_cache is None or self._trace_cache.last_traced is None:
             raise MXNetError("export needs to know the inputs: call hybridize(), and then the block, first")
-        with self._cache.draws.repeated():
-            return export(self, self._cache.last_traced, path, epoch)
+        with self._trace_cache.draws.repeated():
+            return export(self, self._trace_cache.last_traced, path, epoch)
 
     def hybrid_forward(self, F: Any, *args: Any, **kwargs: Any) -> Any:
         """What the block computes, with the operators of `F`. Its parameters arrive by keyword."""
@@ -284,7 +288,7 @@ class HybridBlock(Block):
         finally:
             call.shapes_only = False
 
-    def _compiler(self) -> CachedFunction:
-        if self._active and not (self._overrides("forward") and self._overrides("hybrid_forward")):
+    def _cached_function(self) -> CachedFunction:
+        if self._active and not self._defines_both():
             return self._own_cache()
-        return super()._compiler()
+        return super()._cached_function()

@@ -292,7 +292,7 @@ class Parameter(Watched):
         if tracing is None or tracing.recording:
             self._make_variable()
         if tracing is not None:
-            self._watch()
+            self._watch_trace()
             array = tracing.tracer(array, self.name)
         return _in_current_flavour(array)
 
@@ -464,7 +464,7 @@ class Parameter(Watched):
 
     def __getstate__(self) -> dict[str, Any]:
         state = {**vars(self), "_gradients": None, "_var": None, "_keeps_grad": False, "_trainer_ref": None}
-        state.pop("_watchers", None)
+        state.pop("_watching_caches", None)
         state.pop("_on_initialized", None)
         state["_data"] = self._data and [(x._numpy, x.asnumpy(), x.context) for x in self._data]
         return state

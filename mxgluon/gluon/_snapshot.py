@@ -42,14 +42,14 @@ def _describe(block: Any) -> dict[str, Any]:
 def save(root: Block, prefix: Path) -> None:
     outline, parameters = _paths(prefix)
     with atomic_write(outline) as file:
-        blocks = [_describe(block) for _, block in root._walk()]
+        blocks = [_describe(block) for _, block in root._walk_blocks()]
         file.write(json.dumps({"version": _VERSION, "blocks": blocks}).encode())
     root.save_parameters(parameters)
 
 
 def load(root: Block, prefix: Path) -> None:
     outline, parameters = _paths(prefix)
-    blocks = [block for _, block in root._walk()]
+    blocks = [block for _, block in root._walk_blocks()]
     with open(outline, "rb") as file:
         try:
             content = json.load(file)

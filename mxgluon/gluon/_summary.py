@@ -25,7 +25,9 @@ def _count(parameters: Any) -> int:
 
 def as_html(block: Block, key: str = "", depth: int = 0) -> str:
     """A line for each block and parameter. Blocks below the first level start folded."""
-    parameters = {x for _, one in block._walk() for x in (*one.params.values(), *one._reg_params.values())}
+    parameters = {
+        x for _, one in block._walk_blocks() for x in (*one.params.values(), *one._reg_params.values())
+    }
     title = type(block).__name__ if block._children else " ".join(repr(block).split()).replace("( )", "()")
     notes = [f"{_count(parameters):,} parameters"] * any(x._shape_is_known for x in parameters)
     notes += ["sizes not yet known"] * any(not x._shape_is_known for x in parameters)
@@ -51,12 +53,12 @@ def summarize(net: Block, inputs: tuple[Any, ...]) -> str:
     used: list[Parameter] = []
 
     def observe(block: Block, result: Any) -> None:
-        if not hasattr(block, "_layers"):  # A sequence only repeats its last layer's row.
+        if not hasattr(block, "_child_list"):  # A sequence only repeats its last layer's row.
             own = dict.fromkeys([*block.params.values(), *block._reg_params.values()])
             used.extend(own)
             rows.append((f"{type(block).__name__}-{len(rows)}", _shapes(result), _count(own)))
 
-    with net._observed(observe):
+    with net._observed_by(observe):
         net(*inputs)
     total, unique = _count(used), _count(set(used))
     trainable = _count(parameter for parameter in used if parameter.grad_req != "null")

@@ -145,7 +145,7 @@ class SymbolBlock(HybridBlock):
         return write_files(*self._optimized(self._reg_params), path, epoch)
 
     def _optimized(self, parameters: Mapping[str, Parameter]) -> tuple[list[Output], dict[str, Any]]:
-        inputs = example_inputs(self._cache and self._cache.last_traced, self._input_names)
+        inputs = example_inputs(self._trace_cache and self._trace_cache.last_traced, self._input_names)
         return apply_steps(self, self._graph, {name: x._reduce() for name, x in parameters.items()}, inputs)
 
     def __repr__(self) -> str:

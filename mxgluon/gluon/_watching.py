@@ -34,19 +34,19 @@ class Watched:
     """Something that a trace may depend on."""
 
     name: Any
-    _watchers: weakref.WeakSet[Any] | None = None
+    _watching_caches: weakref.WeakSet[Any] | None = None
 
-    def _watch(self) -> None:
+    def _watch_trace(self) -> None:
         """Notes that the trace in progress depends on this."""
         if call.cache is not None:
             with _lock:
-                vars(self).setdefault("_watchers", weakref.WeakSet()).add(call.cache)
+                vars(self).setdefault("_watching_caches", weakref.WeakSet()).add(call.cache)
 
     def _drop_traces(self, change: str) -> None:
         """`change` ends a sentence that begins with this thing's name."""
         # What a forward stores on its block is part of the call, and no reason to trace again.
-        if self._watchers and call.paths is None and call.observer is None:
+        if self._watching_caches and call.paths is None and call.observer is None:
             with _lock:
-                watchers = list(vars(self).pop("_watchers", ()))
+                watchers = list(vars(self).pop("_watching_caches", ()))
             for cache in watchers:
                 cache.invalidate(f"{type(self).__name__} {self.name!r} {change}")

@@ -96,12 +96,15 @@ class HookHandle:
     _hooks: dict[int, Callable[..., Any]] | None = None
     _owner: Any = None
 
-    def attach(
-        self, hooks_dict: dict[int, Callable[..., Any]], hook: Callable[..., Any], owner: Any = None
-    ) -> Any:
-        """Adds `hook` to a table of hooks, which belongs to the block `owner`. Returns the handle."""
+    @classmethod
+    def _for_block(cls, owner: Any) -> HookHandle:
+        handle = cls()
+        handle._owner = weakref.ref(owner)
+        return handle
+
+    def attach(self, hooks_dict: dict[int, Callable[..., Any]], hook: Callable[..., Any]) -> HookHandle:
+        """Adds `hook` to a table of hooks. Returns the handle."""
         self._hooks, self._key = hooks_dict, max(hooks_dict, default=-1) + 1
-        self._owner = None if owner is None else weakref.ref(owner)
         hooks_dict[self._key] = hook
         self._changed()
         return self

@@ -75,9 +75,9 @@ class EvalMetric:
 
     def update_dict(self, label: Mapping[str, Any], pred: Mapping[str, Any]) -> None:
         """`update`, for arrays by name."""
-        self.update(*(list(x.values()) for x in self._chosen(label, pred)))
+        self.update(*(list(x.values()) for x in self._chosen_arrays(label, pred)))
 
-    def _chosen(self, label: Mapping[str, Any], pred: Mapping[str, Any]) -> list[Mapping[str, Any]]:
+    def _chosen_arrays(self, label: Mapping[str, Any], pred: Mapping[str, Any]) -> list[Mapping[str, Any]]:
         return [
             arrays if names is None else {name: arrays[name] for name in names}
             for arrays, names in ((label, self.label_names), (pred, self.output_names))
@@ -87,7 +87,7 @@ class EvalMetric:
         """Takes in a batch. Each argument is an array, or a list of them."""
         raise NotImplementedError(f"{type(self).__name__} must define update(self, labels, preds)")
 
-    def _add(self, total: Any, count: Any) -> None:
+    def _add_batch(self, total: Any, count: Any) -> None:
         """A user's function may give an array of sums, and a weight as the count."""
         total, count = to_numpy(total).astype(float), to_numpy(count).item()
         total = total.item() if total.size == 1 else total
@@ -109,32 +109,32 @@ class EvalMetric:
     def _from_mean(self, mean: Any) -> Any:
         return mean
 
-    def _result(self, total: Any, count: Any) -> tuple[Any, Any]:
+    def _named_score(self, total: Any, count: Any) -> tuple[Any, Any]:
         return self.name, math.nan if count == 0 else _plain(self._from_mean(total / count))
 
     def get(self) -> tuple[Any, Any]:
         """The name and the score, which is NaN before the first batch."""
-        return self._result(self.sum_metric, self.num_inst)
+        return self._named_score(self.sum_metric, self.num_inst)
 
     def get_global(self) -> tuple[Any, Any]:
         """The name, and the score since the last `reset`."""
         return (
-            self._result(self.global_sum_metric, self.global_num_inst)
+            self._named_score(self.global_sum_metric, self.global_num_inst)
             if self._has_global_stats
             else self.get()
         )
 
     @staticmethod
-    def _zipped(name: Any, value: Any) -> list[tuple[Any, Any]]:
+    def _as_pairs(name: Any, value: Any) -> list[tuple[Any, Any]]:
         return list(zip(*(x if isinstance(x, list) else [x] for x in (name, value))))
 
     def get_name_value(self) -> list[tuple[Any, Any]]:
         """`get`, as a list of (name, score)."""
-        return self._zipped(*self.get())
+        return self._as_pairs(*self.get())
 
     def get_global_name_value(self) -> list[tuple[Any, Any]]:
         """`get_global`, as a list of (name, score)."""
-        return self._zipped(*self.get_global())
+        return self._as_pairs(*self.get_global())
 
 
 register = registry.get_register_func(EvalMetric, "metric")
@@ -183,7 +183,7 @@ class Mean(_Configured):
     def update(self, labels: Any, preds: Any) -> None:
         """Takes in a batch. Each argument is an array, or a list of them."""
         for total, count in [self._measure(*pair) for pair in pairs(labels, preds)]:
-            self._add(total, count)
+            self._add_batch(total, count)
 
 
 class Pooled(_Configured):
@@ -209,10 +209,10 @@ class Pooled(_Configured):
             return
         batch = functools.reduce(lambda a, b: a + b, (self._statistics(*pair) for pair in given))
         if self._by_batch:
-            self._add(self._score(batch), 1)
+            self._add_batch(self._score(batch), 1)
             return
         self._local, self._global = (batch if x is None else x + batch for x in (self._local, self._global))
-        self._add(0, sum(label.size for label, _ in given))
+        self._add_batch(0, sum(label.size for label, _ in given))
         self.sum_metric = _plain(self._score(self._local)) * self.num_inst
         self.global_sum_metric = _plain(self._score(self._global)) * self.global_num_inst
 
@@ -257,7 +257,7 @@ class CompositeEvalMetric(EvalMetric):
     def update_dict(self, labels: Mapping[str, Any], preds: Mapping[str, Any]) -> None:
         """`update`, for arrays by name."""
         for metric in self.metrics:
-            metric.update_dict(*self._chosen(labels, preds))
+            metric.update_dict(*self._chosen_arrays(labels, preds))
 
     def update(self, labels: Any, preds: Any) -> None:
         """Updates each metric."""
@@ -275,7 +275,7 @@ class CompositeEvalMetric(EvalMetric):
             metric.reset_local()
 
     def _gathered(self, results: Iterable[tuple[Any, Any]]) -> tuple[list[str], list[Any]]:
-        flat = [pair for result in results for pair in self._zipped(*result)]
+        flat = [pair for result in results for pair in self._as_pairs(*result)]
         return [name for name, _ in flat], [value for _, value in flat]
 
     def get(self) -> tuple[list[str], list[Any]]:
@@ -301,7 +301,7 @@ class Loss(EvalMetric):
     def update(self, _: Any, preds: Any) -> None:
         """Takes in an array of losses, or a list of them."""
         for pred in map(to_numpy, _listed(preds)):
-            self._add(pred.sum(dtype=float), pred.size)
+            self._add_batch(pred.sum(dtype=float), pred.size)
 
 
 @register
@@ -347,7 +347,7 @@ class CustomMetric(EvalMetric):
             preds = _listed(preds)[: len(_listed(labels))]
         for pair in pairs(labels, preds):
             result = self._feval(*pair)
-            self._add(*(result if isinstance(result, tuple) else (result, 1)))
+            self._add_batch(*(result if isinstance(result, tuple) else (result, 1)))
 
     def get_config(self) -> dict[str, Any]:
         """A function has no configuration, so this raises."""

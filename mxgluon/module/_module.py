@@ -364,7 +364,7 @@ class Module(BaseModule):
         trainer, optimizer = self._trainer, self._optimizer
         for i, parameter in enumerate(trainer._params):
             for kind in "lr_mult", "wd_mult":
-                if getattr(parameter, kind) != (multiplier := optimizer._multiplier(i, kind)):
+                if getattr(parameter, kind) != (multiplier := optimizer._multiplier_of(i, kind)):
                     setattr(parameter, kind, multiplier)
             for x in parameter._data:  # An executor writes gradients through aliases, which leaves no mark.
                 x._fresh_grad = self._requests.get(parameter.name, "null") != "null"

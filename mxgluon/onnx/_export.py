@@ -70,7 +70,7 @@ def export_block(
 
 def _as_traced(net: Any) -> Callable[..., Any]:
     """`net`, with the random constants of its own trace if it is hybridized."""
-    cache = net._cache if isinstance(net, HybridBlock) else None
+    cache = net._trace_cache if isinstance(net, HybridBlock) else None
 
     def call(*args: Any) -> Any:
         with contextlib.nullcontext() if cache is None else cache.draws.repeated():

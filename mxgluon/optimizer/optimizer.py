@@ -93,17 +93,17 @@ class Optimizer:
         spared = {name: 0.0 for name in self.idx2name.values() if not name.endswith(("_weight", "_gamma"))}
         self.wd_mult = {**spared, **self._from_symbol("__wd_mult__"), **args_wd_mult}
 
-    def _multiplier(self, index: Any, kind: str) -> float:
+    def _multiplier_of(self, index: Any, kind: str) -> float:
         if index in self.param_dict:
             return getattr(self.param_dict[index], kind)
         table = getattr(self, kind)
         return table.get(index, table.get(self.idx2name.get(index), 1.0))
 
     def _get_lr(self, index: Any) -> float:
-        return self.learning_rate * self._multiplier(index, "lr_mult")
+        return self.learning_rate * self._multiplier_of(index, "lr_mult")
 
     def _get_wd(self, index: Any) -> float:
-        return self.wd * self._multiplier(index, "wd_mult")
+        return self.wd * self._multiplier_of(index, "wd_mult")
 
     def _get_lrs(self, indices: Iterable[Any]) -> list[float]:
         return [self._get_lr(index) for index in indices]

@@ -66,10 +66,12 @@ def _graph_of(block: Any, shapes: Mapping[str, Any], dtypes: Mapping[str, Any]) 
     """The outputs, and the variables' shapes and dtypes as far as the block knows them."""
     parameters = block.collect_params()
     known = {key: x.shape for key, x in parameters.items() if x._shape_is_known}
-    call = getattr(getattr(block, "_cache", None), "last_traced", None)
+    call = getattr(getattr(block, "_trace_cache", None), "last_traced", None)
     if isinstance(block, SymbolBlock):
         inputs = example_inputs(call, block._input_names)
-        ready = {key: x for key, x in block._reg_params.items() if x._data is not None and block._steps}
+        ready = {
+            key: x for key, x in block._reg_params.items() if x._data is not None and block._backend_steps
+        }
         return block._optimized(ready)[0], (known | {key: x.shape for key, x in inputs.items()}, {})
     is_ready = all(x._data is not None or x._deferred_init for x in parameters.values())
     if is_ready and shapes:

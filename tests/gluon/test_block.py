@@ -187,3 +187,34 @@ def test_saving_before_the_shapes_are_known_writes_nothing(tmp_path):
     with pytest.raises(gluon.DeferredInitializationError, match="weight"):
         ready(model()).save_parameters(tmp_path / "file")
     assert not list(tmp_path.iterdir())
+
+
+def test_the_bases_leave_private_names_of_one_word_to_subclasses():
+    mxnets = {"_active", "_alias", "_children", "_flags", "_kwargs", "_name", "_params", "_prefix", "_weight"}
+    net = ready(chain(nn.Dense(2)), {})
+    net(nd.ones((1, 2)))
+    bases = (
+        gluon.loss.Loss,
+        gluon.rnn.HybridRecurrentCell,
+        mx.optimizer.Optimizer,
+        mx.lr_scheduler.LRScheduler,
+    )
+    for base in net, nn.Sequential(), mx.metric.EvalMetric("score"), *(kind() for kind in bases):
+        assert {name for name in dir(base) if name.rfind("_") == 0} <= mxnets, type(base)
+
+
+@every_mode
+def test_a_subclass_keeps_its_own_private_attributes(mode, capsys):
+    class Cell(nn.HybridBlock):
+        def __init__(self):
+            super().__init__()
+            self._body, self._shortcut = nn.Dense(2, weight_initializer="ones"), nn.Identity()
+            self._steps, self._cache, self._layers = 2, {"kept": 1}, 1
+
+        def hybrid_forward(self, F, x):
+            return self._body(x) * self._steps + self._shortcut(x)
+
+    net = copy.deepcopy(ready(Cell(), mode))
+    close(net(nd.ones((1, 2))), [[5, 5]])
+    net.summary(nd.ones((1, 2)))
+    assert net._cache == {"kept": 1} and "Cell-" in capsys.readouterr().out

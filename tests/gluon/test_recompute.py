@@ -91,7 +91,7 @@ def test_other_shapes_share_the_trace():
     for x, want in zip(inputs, expected):
         for got, array in zip(step(net, x), want):
             numpy.testing.assert_allclose(got, array, atol=1e-4)
-    assert net._cache.statistics()["compilations"] == 1
+    assert net._trace_cache.statistics()["compilations"] == 1
 
 
 def test_a_custom_operator_runs_once():

@@ -98,7 +98,7 @@ def test_one_trace_serves_every_batch_and_length(encoder):
     net = mx.onnx.import_to_gluon(model_file=encoder)
     for shape in (1, 5), (3, 1), (2, 16), (4, 7):
         assert_agrees(net, encoder, tokens(*shape))
-    assert net._cache.statistics()["traces"] == 1
+    assert net._trace_cache.statistics()["traces"] == 1
 
 
 def test_patterns_become_composites_and_shape_arithmetic_vanishes(encoder):
@@ -170,7 +170,7 @@ def test_statistics_and_settings_are_not_trained(convnet):
     with mx.autograd.record():
         for shape in (2, 3, 6, 7), (1, 3, 9, 4):
             assert_agrees(net, convnet, floats(*shape))
-    assert net._cache.statistics()["traces"] == 1
+    assert net._trace_cache.statistics()["traces"] == 1
     np.testing.assert_array_equal(net.collect_params()["centre"].data().asnumpy(), floats(4))
 
 
@@ -240,7 +240,7 @@ def test_a_size_that_is_data_follows_each_call(save):
     net = mx.onnx.import_to_gluon(path)
     for size, k in (6, 3), (9, 8), (4, 2):
         assert_agrees(net, path, floats(size), np.array([k]))
-    assert net._cache.statistics()["traces"] == 1
+    assert net._trace_cache.statistics()["traces"] == 1
 
 
 @pytest.mark.parametrize("update", ["Add(x, x)", "Concat<axis=0>(x, x)"])

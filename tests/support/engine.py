@@ -35,13 +35,13 @@ def hybridized(function, **flags):
 
 def counted(net, what):
     """One of the statistics of a hybridized block's cache, or of an operator."""
-    return getattr(net, "_cache", net).statistics()[what]
+    return getattr(net, "_trace_cache", net).statistics()[what]
 
 
 def kernels(net, *args):
     """The names of the kernels that a call runs."""
     net(*args)
-    return [kernel for kernel, _, _ in getattr(net, "_cache", net)._steps(args, {})]
+    return [kernel for kernel, _, _ in getattr(net, "_trace_cache", net)._steps(args, {})]
 
 
 def pool(what):

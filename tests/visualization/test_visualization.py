@@ -192,7 +192,7 @@ def test_a_block_is_a_tree_in_jupyter_and_its_names_stay_text(name):
     page = Page(net._repr_html_())
     assert f"{NAMES[name]} Dense(2 -> 3, linear) 9 parameters" in page.text
     assert "weight (3, 2) float32" in page.text and "sizes not yet known" in page.text
-    assert net._repr_html_().count("<b>") == len(list(net._walk())) - 1 and page.tags == {
+    assert net._repr_html_().count("<b>") == len(list(net._walk_blocks())) - 1 and page.tags == {
         "details",
         "summary",
         "span",

@@ -108,7 +108,7 @@ class Signature:
         if data_shapes and isinstance(data_shapes[0], (numbers.Integral, str)):  # one shape, and not a list
             data_shapes = [data_shapes]
         self._shapes = data_shapes
-        self._last = getattr(network._cache, "last_traced", None)
+        self._last = getattr(network._trace_cache, "last_traced", None)
         examples = sum(isinstance(x, Example) for x in leaves(self._last))
         if isinstance(network, SymbolBlock):
             self.names = network._input_names
@@ -138,7 +138,7 @@ class Signature:
 
 
 def _required_arguments(network: HybridBlock) -> int:
-    classic = network._overrides("hybrid_forward")
+    classic = network._defines_own("hybrid_forward")
     parameters = list(
         inspect.signature(network.hybrid_forward if classic else network.forward).parameters.values()
     )
@@ -175,12 +175,12 @@ def excluded_names(
     """The names of the nodes to keep in float32. A layer or operator that does not exist is an error."""
     nodes = flattened(outputs)[1]
     names = [node.name for node in nodes if node.op]
-    tree = network._walk() if network is not None else ()
+    tree = network._walk_blocks() if network is not None else ()
     blocks = {key: block for path, block in tree for key in (path[:-1], block.name, id(block))}
     excluded = {name for name in names for part in listed(patterns) if _matches(part, name)}
     for layer in listed(layers):
         if (block := blocks.get(layer if isinstance(layer, str) else id(layer))) is not None:
-            excluded.update(f"{child.prefix}fwd" for _, child in block._walk())
+            excluded.update(f"{child.prefix}fwd" for _, child in block._walk_blocks())
             own = set(block.collect_params().values())
             assert network is not None
             excluded |= _readers(nodes, {name for name, x in network.collect_params().items() if x in own})

@@ -98,20 +98,24 @@ class DataLoader:
         self._pin_memory, self._pin_device_id = pin_memory, pin_device_id
         self._thread_pool, self._timeout = thread_pool, timeout
 
-    def _batch(self, indices: Sequence[Any]) -> Any:
+    def _make_batch(self, indices: Sequence[Any]) -> Any:
         if type(self._dataset) is ArrayDataset and self._batchify_fn is default_batchify_fn:
             fields = [_rows(column, indices) for column in self._dataset._data]
             return fields if len(fields) > 1 else fields[0]
         return self._batchify_fn([self._dataset[i] for i in indices])
 
     def __iter__(self) -> Iterator[Any]:
-        batches: Iterator[Any] = (self._batch(indices) for indices in self._batch_sampler)
+        batches: Iterator[Any] = (self._make_batch(indices) for indices in self._batch_sampler)
         if self._num_workers:
             from . import _workers
 
             run = _workers.in_threads if self._thread_pool else _workers.in_processes
             batches = run(
-                self._batch, self._batch_sampler, self._num_workers, max(self._prefetch, 1), self._timeout
+                self._make_batch,
+                self._batch_sampler,
+                self._num_workers,
+                max(self._prefetch, 1),
+                self._timeout,
             )
         if self._pin_memory:
             return (_as_in_context(batch, Context("cpu_pinned", self._pin_device_id)) for batch in batches)

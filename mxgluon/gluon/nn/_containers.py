@@ -24,7 +24,7 @@ __all__ = [
 
 class _Sequence(Block):
     @property
-    def _layers(self) -> list[Block]:
+    def _child_list(self) -> list[Block]:
         return list(self._children.values())
 
     def add(self, *blocks: Block) -> None:
@@ -36,20 +36,20 @@ class _Sequence(Block):
         return len(self._children)
 
     def __iter__(self) -> Iterator[Block]:
-        return iter(self._layers)
+        return iter(self._child_list)
 
     def __getitem__(self, key: int | slice) -> Any:
         """A block or, for a slice, a container of the same blocks."""
         if not isinstance(key, slice):
-            return self._layers[key]
-        part = self._emptied()
-        part.add(*self._layers[key])
+            return self._child_list[key]
+        part = self._empty_copy()
+        part.add(*self._child_list[key])
         return part
 
-    def _emptied(self) -> Any:
+    def _empty_copy(self) -> Any:
         return type(self)(prefix=self._prefix)
 
-    def _chain(self, x: Any, others: Any) -> Any:
+    def _call_in_order(self, x: Any, others: Any) -> Any:
         for block in self._children.values():
             x = block(x, *others)
             others = ()
@@ -60,7 +60,7 @@ class Sequential(_Sequence):
     """Runs blocks one after another, each on the result of the one before."""
 
     def forward(self, x: Any, *args: Any) -> Any:
-        return self._chain(x, args)
+        return self._call_in_order(x, args)
 
     def hybridize(self, active: bool = True, **kwargs: Any) -> None:
         if active and len(self) and all(isinstance(block, HybridBlock) for block in self):
@@ -75,7 +75,7 @@ class HybridSequential(_Sequence, HybridBlock):
     """Runs hybrid blocks one after another, each on the result of the one before."""
 
     def hybrid_forward(self, F: Any, x: Any, *args: Any) -> Any:
-        return self._chain(x, args)
+        return self._call_in_order(x, args)
 
 
 class _SideBySide(_Sequence):
@@ -83,7 +83,7 @@ class _SideBySide(_Sequence):
         super().__init__(prefix, params)
         self.axis = axis
 
-    def _emptied(self) -> Any:
+    def _empty_copy(self) -> Any:
         return type(self)(self.axis, prefix=self._prefix)
 
 

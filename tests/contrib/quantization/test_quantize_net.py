@@ -150,7 +150,7 @@ def test_activations_stay_8_bit_from_the_first_layer_to_the_last():
     ran = kernels(quantized, x)
     assert set(ran) == {"fused", "quantized_encode", "quantized_conv", "quantized_pool", "quantized_sum"}
     assert ran.count("quantized_encode") == 1
-    steps = quantized._cache._steps((x,), {})
+    steps = quantized._trace_cache._steps((x,), {})
     assert not [origin for _, _, origin in steps if origin.startswith(("Activation", "relu", "BatchNorm"))]
 
 

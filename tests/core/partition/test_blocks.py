@@ -324,7 +324,7 @@ def test_a_plain_block_hands_the_back_end_to_its_children():
 def test_hybridize_takes_the_arguments_of_either_mxnet(args, keywords, flags):
     net = mlp()
     net.hybridize(True, *args, **keywords)
-    assert net._flags == flags and len(net._steps) == ("default" in args)
+    assert net._flags == flags and len(net._backend_steps) == ("default" in args)
 
 
 def test_options_need_a_back_end_that_exists():

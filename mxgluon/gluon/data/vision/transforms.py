@@ -64,7 +64,7 @@ class HybridCompose(HybridSequential):
         self.add(*transforms)
         self.hybridize()
 
-    def _emptied(self) -> Any:
+    def _empty_copy(self) -> Any:
         return HybridCompose([])
 
 
@@ -78,7 +78,7 @@ class Compose(Sequential):
             run = list(group)
             self.add(*([HybridCompose(run)] if hybrid and len(run) > 1 else run))
 
-    def _emptied(self) -> Any:
+    def _empty_copy(self) -> Any:
         return Compose([])
 
 
