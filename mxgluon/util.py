@@ -73,9 +73,15 @@ def np_array(active: bool = True) -> contextlib.AbstractContextManager[None]:
 def _within(scope: Callable[[], Any], target: Any) -> Any:
     if inspect.isclass(target):
         for name, member in list(vars(target).items()):
-            if inspect.isfunction(member) and (name in ("__init__", "__call__") or not name.startswith("__")):
+            is_code = inspect.isfunction(member) or type(member) in (property, staticmethod, classmethod)
+            if is_code and (name in ("__init__", "__call__") or not name.startswith("__")):
                 setattr(target, name, _within(scope, member))
         return target
+    if isinstance(target, (staticmethod, classmethod)):
+        return type(target)(_within(scope, target.__func__))
+    if isinstance(target, property):
+        get, put, delete = (x and _within(scope, x) for x in (target.fget, target.fset, target.fdel))
+        return property(get, put, delete, target.__doc__)
     if not callable(target):
         raise TypeError(f"expected a function or a class to decorate, but got {target!r}")
 

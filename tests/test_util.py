@@ -49,3 +49,13 @@ def test_the_scope_classes_know_the_current_scope():
         assert mx.name.NameManager.current is names
         assert mx.AttrScope.current.get(None) == {"group": "1", "kind": "2"}
     assert mx.name.NameManager.current is not names and mx.AttrScope.current.get(None) == {}
+
+
+def test_a_decorated_class_has_the_mode_in_every_kind_of_member():
+    @util.use_np
+    class Probe:
+        read = property(lambda self: util.is_np_array())
+        static = staticmethod(lambda: util.is_np_array())
+        of_class = classmethod(lambda cls: util.is_np_array())
+
+    assert [Probe().read, Probe.static(), Probe.of_class(), util.is_np_array()] == [True, True, True, False]

@@ -47,13 +47,8 @@ class Trainer:
         compression_params: Any = None,
         update_on_kvstore: bool | None = None,
     ) -> None:
-        given = list(
-            params.values()
-            if isinstance(params, Mapping)
-            else params
-            if isinstance(params, Iterable)
-            else [None]
-        )
+        members = params.values() if isinstance(params, Mapping) else params
+        given = list(members) if isinstance(members, Iterable) else [None]
         if not all(isinstance(parameter, Parameter) for parameter in given):
             raise ValueError(
                 f"expected a dict or list of Parameters, such as net.collect_params(), but got {params!r}"
@@ -135,16 +130,13 @@ class Trainer:
         doing = "Trainer.allreduce_grads"
         self._align_ranks(doing)
         self._survey()
-        recording = _native.set_recording(False)
-        try:
+        with _native.Scope(False, None):
             self._sum_gradients(self._replicated)
             if self._ranks is not None:
                 # With no backward at all, the caller has written the gradients.
                 self._ranks.sum_gradients(
                     self._fresh_on_any_rank(doing, self._fresh(True), {}) or self._ready
                 )
-        finally:
-            _native.set_recording(recording)
 
     def update(self, batch_size: float, ignore_stale_grad: bool = False) -> None:
         """`step`, for gradients that `allreduce_grads` has summed."""

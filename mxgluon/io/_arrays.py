@@ -8,7 +8,7 @@ from typing import Any
 import numpy
 
 from .. import ndarray
-from .._core.engine import REGISTRY, Array
+from .._core.engine import REGISTRY
 from ._base import DataBatch, DataDesc, WholeBatchIter
 
 
@@ -31,7 +31,7 @@ def _named(source: Any, default_name: str) -> list[tuple[str, Any]]:
 
 
 def _rows(source: Any, positions: numpy.ndarray) -> Any:
-    if isinstance(source, Array):
+    if isinstance(source, ndarray.NDArray):
         return REGISTRY["take"](source.as_nd_ndarray(), ndarray.array(positions, source.context, "int64"))
     # A data set on disk, such as h5py's, wants its indices distinct and in order.
     distinct, inverse = numpy.unique(positions, return_inverse=True)
@@ -70,7 +70,7 @@ class NDArrayIter(WholeBatchIter):
                 f"expected the last_batch_handle pad, discard or roll_over, but got {last_batch_handle!r}"
             )
         if last_batch_handle != "discard" and any(
-            isinstance(x, Array) and x.stype == "csr" for _, x in self.data + self.label
+            isinstance(x, ndarray.NDArray) and x.stype == "csr" for _, x in self.data + self.label
         ):
             raise NotImplementedError(
                 f"expected the last_batch_handle discard for csr data, but got {last_batch_handle!r}"
@@ -85,7 +85,7 @@ class NDArrayIter(WholeBatchIter):
             DataDesc(
                 name,
                 (self.batch_size, *x.shape[1:]),
-                x.dtype if isinstance(x, Array) else numpy.float32,
+                x.dtype if isinstance(x, ndarray.NDArray) else numpy.float32,
                 layout,
             )
             for name, x in arrays

@@ -56,6 +56,11 @@ class EvalMetric:
     `label_names` choose what `update_dict` reads. Other keywords are kept for `get_config`.
     """
 
+    num_inst: Any
+    sum_metric: Any
+    global_num_inst: Any
+    global_sum_metric: Any
+
     def __init__(
         self, name: str, output_names: Names = None, label_names: Names = None, **kwargs: Any
     ) -> None:
@@ -97,10 +102,8 @@ class EvalMetric:
 
     def reset(self) -> None:
         """Forgets all batches."""
-        self.num_inst: Any = 0
-        self.sum_metric: Any = 0.0
-        self.global_num_inst: Any = 0
-        self.global_sum_metric: Any = 0.0
+        self.num_inst = self.global_num_inst = 0
+        self.sum_metric = self.global_sum_metric = 0.0
 
     def reset_local(self) -> None:
         """Forgets all batches for `get`, but not for `get_global`."""

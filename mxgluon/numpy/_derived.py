@@ -138,10 +138,10 @@ def lcm(x1: Any, x2: Any) -> Any:
 
 def ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Any:
     """The differences of neighbours in the flattened array, between `to_begin` and `to_end`."""
-    flat, first, last = (x if x is None else x.ravel() for x in _arrays(ary, to_begin, to_end))
-    return np.concatenate(
-        [x.astype(flat.dtype) for x in (first, flat[1:] - flat[:-1], last) if x is not None]
-    )
+    given, first, last = _arrays(ary, to_begin, to_end)
+    flat = given.ravel()
+    parts = first, flat[1:] - flat[:-1], last
+    return np.concatenate([x.ravel().astype(flat.dtype) for x in parts if x is not None])
 
 
 def resize(a: Any, new_shape: Any) -> Any:

@@ -79,19 +79,14 @@ class RuleOptimizer(Optimizer):
         return False
 
     def _can_fuse(self) -> bool:
-        return all(
-            getattr(getattr(self, x), "__func__", None) is getattr(RuleOptimizer, x) for x in _BYPASSED
-        )
+        return self._inherits_all(_BYPASSED)
 
     def _changed_rows(self, grad: Any) -> Any:
-        lazy = self._is_lazy and grad.stype == "row_sparse" and self._keeps_rule()
+        lazy = self._is_lazy and grad.stype == "row_sparse" and self._inherits_all(("update", "step"))
         return grad._entries()[0] if lazy else None
 
-    def _keeps_rule(self) -> bool:
-        return all(
-            getattr(getattr(self, x), "__func__", None) is getattr(RuleOptimizer, x)
-            for x in ("update", "step")
-        )
+    def _inherits_all(self, methods: Sequence[str]) -> bool:
+        return all(getattr(getattr(self, x), "__func__", None) is getattr(RuleOptimizer, x) for x in methods)
 
     def update(self, index: Any, weight: Any, grad: Any, state: Any) -> None:
         lists = (
@@ -180,18 +175,8 @@ class FusedUpdate:
         def update_all(settings: dict[str, Any], rates: list[Any], counts: Any) -> None:
             for i, (_, weight, grad, state, group) in enumerate(entries):
                 t, (plain, has_master) = counts[i] if isinstance(counts, list) else counts, traits[i]
-                _apply(
-                    kind,
-                    settings,
-                    rates[group][0],
-                    rates[group][1],
-                    t,
-                    plain,
-                    weight,
-                    grad,
-                    state,
-                    has_master,
-                )
+                lr, wd = rates[group]
+                _apply(kind, settings, lr, wd, t, plain, weight, grad, state, has_master)
 
         self.indices = [entry[0] for entry in entries]
         self.run = CachedFunction(update_all, static_shape=True)
