@@ -41,7 +41,8 @@ def modules():
 
 
 def definition(member):
-    """`nd` and `npx` each have an operator of their own around one body."""
+    """`nd` and `npx` each have an operator of their own around one body, and `sym` wraps those again."""
+    member = inspect.unwrap(member, stop=lambda x: not inspect.isfunction(x))
     return member.body if isinstance(member, Op) else getattr(member, "__func__", member)
 
 
@@ -57,7 +58,11 @@ def remoteness(module, name, member):
     """Orders the names of one definition. `nd.linalg_gemm` and `npx.convolution` are only second names."""
     flattened = isinstance(member, Op) and name.startswith(("linalg_", "random_"))
     renamed = name != getattr(member, "__name__", name)
-    return "numpy_extension" in module.__name__, flattened, module.__name__.count("."), renamed
+    mirrors = (
+        "symbol" in module.__name__ and hasattr(member, "__wrapped__"),
+        "numpy_extension" in module.__name__,
+    )
+    return *mirrors, flattened, module.__name__.count("."), renamed
 
 
 @cache

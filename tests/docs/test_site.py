@@ -35,12 +35,19 @@ def test_no_page_loads_anything_from_another_host(site):
         ("mx.ndarray", "Convolution", "num_filter"),
         ("mx.ndarray", "NDArray.asnumpy", "NumPy"),
         ("mx.numpy.linalg", "svd", "svd"),
+        ("mx.symbol", "Symbol.infer_shape", "shape"),
         ("mx.contrib.quantization", "quantize_net", "calib_mode"),
     ],
 )
 def test_the_reference_describes_classes_methods_and_operators(site, page, anchor, text):
     html = (site / "api" / f"{page}.html").read_text(encoding="utf-8")
     assert text in re.search(rf'id="{anchor}">.*?</h\d>(.*?)(<h\d|$)', html, re.DOTALL)[1]
+
+
+def test_an_operator_is_described_once_and_linked_from_symbols(site):
+    pages = {x.stem: x.read_text(encoding="utf-8") for x in site.glob("api/*.html")}
+    assert [name for name, html in pages.items() if 'id="Convolution"' in html] == ["mx.ndarray"]
+    assert 'href="mx.ndarray.html#Convolution"' in pages["mx.symbol"]
 
 
 def test_the_readme_lists_every_page():
