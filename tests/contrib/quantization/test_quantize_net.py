@@ -119,7 +119,7 @@ def error(got, want):
 
 def layers(block, *inputs):
     counts = collections.Counter(kernels(block, *inputs))
-    return counts["quantized_conv"], counts["conv"] + counts["matmul"]
+    return counts["quantized_conv"], counts["conv"] + counts["matmul"] + 2 * counts["attention"]
 
 
 @every_model
