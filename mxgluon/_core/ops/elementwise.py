@@ -24,12 +24,24 @@ def _round_away(x: Value) -> Value:
 
 def _cube_root(x: Value) -> Value:
     # With `sign` and `abs`, the infinite slope at zero would be NaN.
-    root = p.where(x < 0, -x, x) ** (1 / 3)
+    size = p.wide(p.where(x < 0, -x, x))
+    root = size ** (1 / 3)
+    step = (size / (root * root) - root) / 3  # Newton's, since 1 / 3 is rounded
+    root = p.cast(root + p.stop_gradient(p.where(is_finite(step), step, 0)), x.dtype)
     return p.where(x < 0, -root, root)
 
 
+def _logarithm(x: Value, base: int) -> Value:
+    """Measured from the nearest power of the base, so that a power gives a whole number."""
+    wide, scale = p.wide(x), math.log(base)
+    rough = p.stop_gradient(p.log(wide) / scale)
+    is_normal = abs(rough) < (1000 if x.dtype is float64 else 120) / math.log2(base)
+    whole = p.where(is_normal, p.round_even(rough), 0)
+    return p.cast(whole + p.log(wide / base**whole) / scale, x.dtype)
+
+
 def _gamma(x: Value) -> Value:
-    magnitude = p.exp(p.lgamma(x))
+    magnitude = p.cast(p.exp(p.lgamma(p.cast(x, float64))), x.dtype)  # `exp` magnifies the rounding.
     return p.where((x < 0) & p.eq(p.floor(x) % 2, 1), -magnitude, magnitude)
 
 
@@ -57,8 +69,8 @@ _REAL: dict[str, tuple[Unary, str]] = {
     "expm1": (p.expm1, "`exp(x) - 1`, accurate near zero,"),
     "log": (p.log, "The natural logarithm"),
     "log1p": (p.log1p, "`log(1 + x)`, accurate near zero,"),
-    "log2": (lambda x: p.log(x) / math.log(2), "The logarithm to base 2"),
-    "log10": (lambda x: p.log(x) / math.log(10), "The logarithm to base 10"),
+    "log2": (lambda x: _logarithm(x, 2), "The logarithm to base 2"),
+    "log10": (lambda x: _logarithm(x, 10), "The logarithm to base 10"),
     "sqrt": (p.sqrt, "The square root"),
     "cbrt": (_cube_root, "The cube root"),
     "reciprocal": (lambda x: 1 / x, "The reciprocal"),
