@@ -131,9 +131,8 @@ class Node:
         self.op, self.inputs, self.attrs = op, tuple(inputs), attrs
         self.outputs = tuple([Value(type.shape, type.dtype, self, i) for i, type in enumerate(types)])
         self.origin, self.phase, self.serial = _emitter.origin, _emitter.phase, next(_serials)
-        self.merged: Sequence[
-            Origin
-        ] = ()  # those of the nodes that passes have folded into it; see `rewrite`
+        # Those of the nodes that passes have folded into it; see `rewrite`.
+        self.merged: Sequence[Origin] = ()
 
 
 class Graph:

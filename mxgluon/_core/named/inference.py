@@ -179,10 +179,8 @@ class _Solver:
             arguments = node.bound(lambda x: self._stand_in(tracing, x, self.shapes.get(x)))
             try:
                 shapes = node.op.weights(**with_defaults(node.op, arguments))
-            except (
-                *_FAILURES,
-                AttributeError,
-            ):  # It has not enough to go on, or expanding will say what is wrong.
+            # It has not enough to go on, or expanding will say what is wrong.
+            except (*_FAILURES, AttributeError):
                 return
         for key, shape in shapes.items():
             given = node.arguments.get(key)

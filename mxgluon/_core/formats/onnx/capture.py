@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import math
-import operator
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -15,17 +14,10 @@ import numpy
 from .... import _native
 from ...engine import Array, Tracer, Tracing, current_tracing, from_numpy, leaves, map_leaves, trace
 from ...graph import Dim, Expression, Graph, Guard, Size, Symbols, Value, known
+from ...graph.symbolic import OPERATIONS, evaluate
 from ...transforms import simplify
 from .target import ExportError
 
-_FUNCTIONS: dict[str, Callable[..., Any]] = {
-    **{name: getattr(operator, name) for name in "add sub mul pow floordiv mod eq lt le".split()},
-    "div": operator.truediv,
-    "is": operator.eq,
-    "min": min,
-    "max": max,
-    "product": lambda *factors: math.prod(factors),
-}
 _MEASURED = "data_dependent_"
 _PACKAGE = __name__.partition(".")[0]
 
@@ -110,27 +102,17 @@ class Capture:
                     found.add(self._axes[x.args])
         return found
 
-    def evaluate(self, x: Any, sizes: Mapping[str, int], memo: dict[int, Any]) -> Any:
+    def _at(self, x: Any, sizes: Mapping[str, int]) -> Any:
         """What `x` comes to when the dynamic axes have these sizes."""
-        if not isinstance(x, Expression):
-            return x
-        if x.op == "symbol":
-            return sizes.get(self._axes[x.args], x.value) if x.args in self._axes else x.value
-        if x.serial not in memo:
-            if x.op == "sum":
-                memo[x.serial] = x.args[0] + sum(
-                    w * self.evaluate(term, sizes, memo) for w, term in x.args[1:]
-                )
-            else:
-                memo[x.serial] = _FUNCTIONS[x.op](*(self.evaluate(arg, sizes, memo) for arg in x.args))
-        return memo[x.serial]
+        given = {key: sizes[name] for key, name in self._axes.items() if name in sizes}
+        return evaluate(x, lambda symbol: given.get(symbol.args, symbol.value))
 
     def _holds(self, guard: Guard, sizes: Mapping[str, int]) -> bool:
         try:
-            sides = [self.evaluate(side, sizes, {}) for side in (guard.left, guard.right)]
+            sides = [self._at(side, sizes) for side in (guard.left, guard.right)]
         except ArithmeticError:
             return False
-        return _FUNCTIONS[guard.relation](*sides) == guard.outcome
+        return OPERATIONS[guard.relation](*sides) == guard.outcome
 
     def _fixed_by(self, guard: Guard) -> list[str]:
         """The axes that a guard pins. One such as `height % 2 == 0` only narrows them."""
@@ -181,7 +163,7 @@ class Capture:
 
         def shapes(capture: Capture) -> list[list[Size]]:
             outputs = capture.graph.outputs
-            return [[capture.evaluate(known(n), other.sizes, {}) for n in y.shape] for y in outputs]
+            return [[capture._at(known(n), other.sizes) for n in y.shape] for y in outputs]
 
         return all(self._holds(x, other.sizes) for x in self._branches) and shapes(self) == shapes(other)
 
