@@ -319,6 +319,8 @@ class Load:
 
     def __init__(self, param: Any, default_init: Any = None, verbose: bool = False) -> None:
         arrays: Mapping[str, Any] = nd.load(param) if isinstance(param, (str, os.PathLike)) else param
+        if isinstance(arrays, list):
+            raise ValueError("expected named arrays to initialize from, but got a list")
         self.param = {re.sub("^(arg|aux):", "", name): array for name, array in arrays.items()}
         self.default_init, self.verbose = default_init, verbose
 

@@ -202,10 +202,11 @@ class ParameterDict(Mapping[str, Parameter]):
         # Files with structural names hold only the parameters that are attributes.
         expected = self._structural if self._structural.keys() & param_dict.keys() else self._params
         if not allow_missing and (missing := [name for name, x in expected.items() if x not in found]):
-            raise ParameterError(
-                f"{_brief(missing)} is missing in {source}, which has {_brief(param_dict) or 'no arrays'}. "
-                "Pass allow_missing=True to load the rest."
-            )
+            advice = "Pass allow_missing=True to load the rest."
+            if not found and any(key.startswith("arg:") for key in param_dict):
+                advice = "Read an export or a checkpoint with SymbolBlock.imports."
+            held = _brief(param_dict) or "no arrays"
+            raise ParameterError(f"{_brief(missing)} is missing in {source}, which has {held}. {advice}")
         if extra and not ignore_extra:
             raise ParameterError(
                 f"{source} has {_brief(extra)}, which is not among the parameters "

@@ -15,6 +15,10 @@ from ._base import Host, Mean, Names, Pooled, alias, check_label_shapes, registe
 
 def _classes(label: Host, pred: Host, axis: int) -> tuple[Host, Host]:
     """True and predicted classes, flat. A prediction of the label's shape holds classes already."""
+    if pred.size < label.size:
+        raise ValueError(
+            f"expected labels first and then predictions, but got {label.shape} and {pred.shape}"
+        )
     chosen = pred if pred.shape == label.shape else pred.argmax(axis)
     return check_label_shapes(label.astype(int).ravel(), chosen.astype(int).ravel())
 

@@ -97,7 +97,11 @@ def test_swapped_arguments_and_files_of_another_kind_are_named(model):
     symbol, params = "net-symbol.json", "net-0000.params"
     with zipfile.ZipFile("net.pt", "w") as checkpoint:
         checkpoint.writestr("net/data.pkl", b"")
+    mx.nd.save("list.nd", [mx.nd.ones(1)])
     mistakes = [
+        ("named arrays", lambda: mx.init.Load("list.nd")),
+        ("SymbolBlock.imports", lambda: gluon.nn.Dense(2, prefix="other_").load_parameters(params)),
+        ("labels first", lambda: mx.metric.Accuracy().update(sample(4, 3), sample(4))),
         ("PyTorch checkpoint", lambda: model.load_parameters("net.pt")),
         ("symbol file comes first", lambda: gluon.SymbolBlock.imports(params, "data", symbol)),
         ("inputs second", lambda: gluon.SymbolBlock.imports(symbol, params, "data")),
