@@ -157,7 +157,9 @@ def check_calls(program, nets, calls, recording, training):
             if recording:
                 found = gradients(loss, variables, twice=program.seed % 3 == 0)
                 assert_agree(program, found, slopes or {}, f"gradients of call {call}")
-                assert not slopes or written(variables) == reached
+                # An index may happen to overwrite everything; docs/hybridize.md lists that difference.
+                if slopes and not (program.has("assign") or program.has("fill")):
+                    assert written(variables) == reached
                 if net is nets[0] and not (call and slopes):
                     check_slope(program, call, training, found)
 
