@@ -274,11 +274,11 @@ class GemmWeightGradient final : public Kernel {
 }  // namespace
 
 KernelPtr make_gemm_convolution(const Convolution& problem) {
-  return make_floating<GemmConvolution>(problem);
+  return make_floating<GemmConvolution>(problem.dtype, problem);
 }
 
 KernelPtr make_gemm_weight_gradient(const Convolution& problem) {
-  return make_floating<GemmWeightGradient>(problem);
+  return make_floating<GemmWeightGradient>(problem.dtype, problem);
 }
 
 }  // namespace mxgluon::cpu

@@ -146,11 +146,4 @@ void gather_weight_gradient(T* partial, int64_t parts, int64_t filters, int64_t 
   });
 }
 
-template <template <class> class Implementation>
-KernelPtr make_floating(const Convolution& problem) {
-  if (problem.dtype == DType::f32) return std::make_unique<Implementation<float>>(problem);
-  if (problem.dtype == DType::f64) return std::make_unique<Implementation<double>>(problem);
-  throw Error("convolution expects float32 or float64, but received " + std::string(name_of(problem.dtype)));
-}
-
 }  // namespace mxgluon::cpu

@@ -52,8 +52,7 @@ std::vector<Link> read_links(const KernelSpec& spec) {
     const Ints& shape = own.ints("shape");
     const int64_t row = shape.at(3) * shape[1], item = size_of(data.dtype);
     own.outputs = {{data.dtype, shape, {shape[2] * row, 1, row, shape[1]}}};
-    links.push_back(
-        {read_fused_convolution(own), next, weights, data.shape[3] * data.shape[1] * item, row * item});
+    links.push_back({read_convolution(own), next, weights, data.shape[3] * data.shape[1] * item, row * item});
     data = own.outputs[0];
     next += weights;
   }

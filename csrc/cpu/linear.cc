@@ -177,13 +177,19 @@ bool onednn_may_run(const KernelSpec& spec) {
 // With fewer channels than this, gathering patches costs our GEMM more than it can win.
 bool is_wide(const Convolution& problem) { return problem.in_channels >= 16 && problem.out_channels >= 16; }
 
+// The kernels that beat all others where they apply.
+KernelPtr make_special(const Convolution& problem) {
+  KernelPtr kernel = make_winograd_convolution(problem);
+  return kernel ? std::move(kernel) : make_grouped_convolution(problem);
+}
+
 KernelPtr make_direct(const Convolution& problem) {
   return problem.is_depthwise() ? make_depthwise_convolution(problem) : make_gemm_convolution(problem);
 }
 
 KernelPtr make_convolution(const KernelSpec& spec) {
   const Convolution problem = read_convolution(spec);
-  if (KernelPtr kernel = make_winograd_convolution(problem)) return kernel;
+  if (KernelPtr kernel = make_special(problem)) return kernel;
   if constexpr (kHasOneDnn) {
     // Ours gains by prefetching packed weights, and by fusing every epilogue.
     const bool has_epilogue =
@@ -201,7 +207,7 @@ KernelPtr make_data_gradient(const KernelSpec& spec) {
   const Convolution forward = read_convolution(spec);
   const std::vector<Convolution> phases = data_gradient_phases(forward);
   if (phases.size() == 1) {
-    if (KernelPtr kernel = make_winograd_convolution(phases[0])) return kernel;
+    if (KernelPtr kernel = make_special(phases[0])) return kernel;
   }
   if constexpr (kHasOneDnn) {
     if (onednn_may_run(spec) && !(is_wide(forward) && phases.size() > 1)) {
@@ -268,11 +274,7 @@ Convolution read_convolution(const KernelSpec& spec) {
   const TensorDesc &first = spec.inputs.at(0), &second = spec.inputs.at(1), &result = spec.outputs.at(0);
   if (spec.name == "conv_grad_data") return read_geometry(spec, result, second, first);
   if (spec.name == "conv_grad_weight") return read_geometry(spec, first, result, second);
-  return read_fused_convolution(spec);
-}
-
-Convolution read_fused_convolution(const KernelSpec& spec) {
-  Convolution problem = read_geometry(spec, spec.inputs.at(0), spec.inputs.at(1), spec.outputs.at(0));
+  Convolution problem = read_geometry(spec, first, second, result);
   problem.epilogue = read_epilogue(spec);
   require_dense_epilogue(spec, problem.epilogue, true);
   if (problem.epilogue.scale >= 0) problem.constant_weights &= spec.inputs[problem.epilogue.scale].constant;
@@ -280,7 +282,7 @@ Convolution read_fused_convolution(const KernelSpec& spec) {
 }
 
 KernelPtr make_own_convolution(const Convolution& problem) {
-  KernelPtr kernel = make_winograd_convolution(problem);
+  KernelPtr kernel = make_special(problem);
   return kernel ? std::move(kernel) : make_direct(problem);
 }
 

@@ -72,9 +72,7 @@ inline int64_t offset_of(int64_t index, const Ints& extents, const Ints& strides
 }
 
 Epilogue read_epilogue(const KernelSpec&);
-// Of the kernel "conv", with its epilogue.
-Convolution read_fused_convolution(const KernelSpec&);
-// The same, or for a gradient's kernel the convolution that it is the gradient of.
+// With its epilogue; or for a gradient's kernel, the convolution that it is the gradient of.
 Convolution read_convolution(const KernelSpec&);
 // The best of ours.
 KernelPtr make_own_convolution(const Convolution&);
@@ -90,6 +88,9 @@ KernelPtr make_gemm_weight_gradient(const Convolution&);
 // Only where `is_depthwise`.
 KernelPtr make_depthwise_convolution(const Convolution&);
 KernelPtr make_depthwise_weight_gradient(const Convolution&);
+
+// Null unless the groups are narrow and fit whole vectors, and a row of the window has three taps.
+KernelPtr make_grouped_convolution(const Convolution&);
 
 // Null where Winograd's algorithm does not apply, would not be faster, or is off: by MXGLUON_WINOGRAD=0 or
 // `plain_only`.

@@ -70,6 +70,7 @@ struct DepthwiseRun {
   // For `convolve_threes` only: whether the first pixel's first tap along the row, and the last pixel's last,
   // fall in the padding. `input` and `weights` are at that first tap even so.
   bool overhangs_left = false, overhangs_right = false;
+  int64_t members = 1;  // for `convolve_group`: the input channels of a group
 };
 
 struct LinearLoops {
@@ -86,6 +87,10 @@ struct DepthwiseLoops {
   void (*convolve)(const DepthwiseRun&);
   // Also for one plane, and three adjacent taps along a row whose stride is one or two.
   void (*convolve_threes)(const DepthwiseRun&);
+  // The same for one vector of the filters of a grouped convolution, with a vector of weights for each
+  // member. That is a part of one group, or `is_narrow`: several whole groups, with as many filters as
+  // members.
+  void (*convolve_group)(const DepthwiseRun&, bool is_narrow);
 };
 
 MXGLUON_PER_ISA(DepthwiseLoops, depthwise_loops)

@@ -158,6 +158,8 @@ FAMILIES = {
     "strided": ((2, 64, 11, 12), (96, 64, 3, 3), {"strides": (2, 2), **padded_by(1)}),
     "winograd": ((2, 32, 18, 23), (48, 32, 3, 3), padded_by(1)),
     "depthwise": ((2, 48, 13, 11), (48, 1, 3, 3), {"groups": 48, **padded_by(1)}),
+    "narrow-groups": ((2, 48, 9, 14), (48, 4, 3, 3), {"groups": 12, **padded_by(1)}),
+    "groups": ((2, 15, 9, 14), (48, 5, 3, 3), {"groups": 3, **padded_by(1)}),
     "odd-depthwise": ((2, 13, 9, 8), (13, 1, 3, 3), {"groups": 13}),
 }
 
@@ -299,6 +301,31 @@ def test_depthwise_rows_of_three_taps_match_numpy_at_every_width(dtype):
             case = Convolution(random, dtype, (2, 48, 3, width), (48, 1, 3, 3), **geometry)
             compiled, expected = case.passes(constant=True)[0]
             assert_close(compiled(), expected, case.note)
+
+
+def test_narrow_groups_match_numpy_at_every_width():
+    random = np.random.default_rng(0)
+    for width in range(1, 40):
+        groups, members, filters = pick(random, (8, 2, 2), (12, 4, 4), (6, 8, 8), (3, 24, 16), (2, 1, 32))
+        begin, end = (1, 1) if width < 3 else (pick(random, 0, 1), pick(random, 0, 1))
+        geometry = {
+            "strides": (pick(random, 1, 3), pick(random, 1, 1, 2)),
+            "dilations": (pick(random, 1, 2), 1),
+            "pads_begin": (pick(random, 0, 3), begin),
+            "pads_end": (1, end),
+        }
+        data = (pick(random, 1, 2), groups * members, pick(random, 5, 30), width)
+        weight = (groups * filters, members, pick(random, 1, 3), 3)
+        with threads(pick(random, 1, 3)):
+            case = Convolution(random, "float32", data, weight, groups=groups, **geometry)
+            assert case.check(constant=width % 2)[0].implementation.startswith("grouped")
+
+
+def test_nan_stays_in_its_group():
+    case = family("narrow-groups", np.random.default_rng(0))
+    case.x[:, 5] = np.nan
+    result = case.passes(constant=True)[0][0]()
+    assert np.isnan(result).any((0, 2, 3)).nonzero()[0].tolist() == [4, 5, 6, 7]
 
 
 def test_winograd_can_be_switched_off(monkeypatch):
