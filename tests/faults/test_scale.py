@@ -44,3 +44,33 @@ def test_a_graph_of_50000_nodes_compiles():
 
     x = sample(3)
     assert_close(hybridized(lambda x: chain(mx.np, x))(x), chain(np, x.asnumpy()))
+
+
+@pytest.mark.filterwarnings("ignore:.*compares the dynamic axis")
+def test_sizes_and_floats_may_be_computed_in_long_chains(tmp_path):
+    def chain(x, scale):
+        for i in range(350):
+            x, scale = x[: 500 - i], scale * 0.999 + 0.001
+        return x * scale if x.shape[0] > 2 and x.shape[1] == 2 else x
+
+    net = hybridized(chain)
+    for rows, scale in (5, 2.0), (200, 3.0), (2, 1.0):
+        assert_close(net(x := sample(rows, 2), scale), chain(x.asnumpy(), scale))
+    net = hybridized(lambda x: chain(x, 2.0))
+    net.export_onnx(tmp_path / "net.onnx", sample(5, 2), dynamic_axes=[{0: "rows"}], verify=True)
+
+
+def test_a_size_that_each_step_uses_twice_can_be_traced_again_and_exported(tmp_path):
+    def rolled(module, x):
+        for _ in range(40):
+            x = module.concatenate([x[1:], x[:1]])
+        return x * 2 if x.shape[0] % 2 else x
+
+    net = hybridized(lambda x: rolled(mx.np, x))
+    for x in sample(6), sample(7):
+        assert_close(net(x), rolled(np, x.asnumpy()))
+    symbol, parameters = net.export(tmp_path / "net")
+    loaded = mx.gluon.SymbolBlock.imports(symbol, "data", parameters)
+    assert_close(loaded(x), net(x))
+    with pytest.raises(mx.MXNetError, match=r"data.shape\[0\] == 7"):
+        loaded(sample(6))

@@ -35,6 +35,8 @@ class Assembler:
             return emit("constant", x, 0)
         if x.op == "symbol":
             return emit("argument", self.symbols.slots[x.serial], 0)
+        for part in x.deep_parts(lambda part: (part.serial,) in self._sizes):
+            register(part)
         op = {"sum": "add", "product": "mul"}.get(x.op, x.op)
         total, *rest = (register(arg[0] * arg[1] if isinstance(arg, tuple) else arg) for arg in x.args)
         for term in rest:
@@ -58,6 +60,8 @@ class Assembler:
             elif x.op == "symbol":
                 self._reals[key] = emit("argument", x.args[0], 0, 0.0)
             else:
+                for part in x.deep_parts(lambda part: identity(part) in self._reals):
+                    self.real(part)
                 self._reals[key] = emit(x.op, self.real(x.args[0]), self.real(x.args[1]), 0.0)
         return self._reals[key]
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import collections
-import functools
 import reprlib
 import sys
 import warnings
@@ -12,7 +11,7 @@ from typing import Any, NamedTuple
 
 from ... import _native
 from ..graph import Dim, Expression, Guard
-from ..graph.symbolic import OPERATIONS, user_line
+from ..graph.symbolic import OPERATIONS, evaluate, user_line
 from .context import current_context
 from .tracing import Traced
 from .tree import children
@@ -21,6 +20,7 @@ _MOST_KEPT = 128  # as many as the native cache keeps
 _REPEATS_TO_WARN = 8
 
 # How each operation is written, and what joins its operands.
+_TERMS_SHOWN = 5
 _SPELLINGS = {
     "sum": ("({})", " + "),
     "add": ("({})", " + "),
@@ -100,48 +100,50 @@ class _Call:
             if old.facts.get(name, value) != value
         ]
 
-    def _read(self, x: Any, symbols: dict[str, Any]) -> tuple[Any, str]:
-        """What an expression of an earlier trace comes to in this call, and how it is written."""
+    def _symbol(self, x: Any) -> tuple[str, Any]:
+        """The name of a symbol of an earlier trace, and its value in this call."""
+        if x.op == "open":
+            return repr(x), x.value
+        if type(x) is not Dim:
+            return self.names["real", x.args[0]], self.reals[x.args[0]]
+        value, (source, index) = self.sizes[x.symbols.slots[x.serial]], x.args
+        if source >= 0:
+            return f"{self.names['array', source]}.shape[{index}]", value
+        return self.names["size", index] if source == -1 else "a size that depends on data", value
+
+    def _text(self, x: Any, levels: int = 6) -> str:
+        """Only the outer levels: a size that is used twice in each step doubles its text each time."""
         if type(x) is tuple:  # a weighted term of a sum
-            value, text = self._read(x[1], symbols)
-            return x[0] * value, text if x[0] == 1 else f"{x[0]} * {text}"
-        if not issubclass(type(x), Expression) or x.op == "open":
-            return getattr(x, "value", x), repr(x)
-        if x.op == "symbol":
-            if type(x) is not Dim:
-                value, name = self.reals[x.args[0]], self.names["real", x.args[0]]
-            else:
-                value, (source, index) = self.sizes[x.symbols.slots[x.serial]], x.args
-                name = (
-                    f"{self.names['array', source]}.shape[{index}]"
-                    if source >= 0
-                    else self.names["size", index]
-                    if source == -1
-                    else "a size that depends on data"
-                )
-            symbols[name] = value
-            return value, name
-        neutral = {"sum": 0, "product": 1}.get(x.op)
-        values, texts = zip(
-            *(self._read(arg, symbols) for arg in x.args if type(arg) is not int or arg != neutral),
-            strict=True,
-        )
-        form, sign = _SPELLINGS[x.op]
-        return functools.reduce(OPERATIONS[x.op], values), form.format(sign.join(texts))
+            return f"{x[0]} * " * (x[0] != 1) + self._text(x[1], levels)
+        if not issubclass(type(x), Expression):
+            return repr(x)
+        if x.op in ("symbol", "open"):
+            return self._symbol(x)[0]
+        if not levels:
+            return "..."
+        neutral, (form, sign) = {"sum": 0, "product": 1}.get(x.op), _SPELLINGS[x.op]
+        shown = [arg for arg in x.args if type(arg) is not int or arg != neutral]
+        texts = [self._text(arg, levels - 1) for arg in shown[:_TERMS_SHOWN]]
+        return form.format(sign.join(texts + ["..."] * (len(shown) > _TERMS_SHOWN)))
 
     def breach_of(self, guard: Guard) -> _Cause | None:
         symbols: dict[str, Any] = {}
+
+        def value_of(symbol: Any) -> Any:
+            name, value = self._symbol(symbol)
+            if symbol.op == "symbol":
+                symbols[name] = value
+            return value
+
         try:
-            (left, left_text), (right, right_text) = (
-                self._read(guard.left, symbols),
-                self._read(guard.right, symbols),
-            )
+            left, right = evaluate(guard.left, value_of), evaluate(guard.right, value_of)
             if OPERATIONS[guard.relation](left, right) == guard.outcome:
                 return None
-        except (LookupError, ArithmeticError, TypeError, RecursionError):  # It means nothing for this call.
+        except (LookupError, ArithmeticError, TypeError):  # It means nothing for this call.
             return None
         now = " and ".join(f"{name} is {value}" for name, value in symbols.items())
-        assumed = f"{left_text} {_RELATIONS[guard.relation][guard.outcome]} {right_text}"
+        relation = _RELATIONS[guard.relation][guard.outcome]
+        assumed = f"{self._text(guard.left)} {relation} {self._text(guard.right)}"
         return _Cause(guard.line, f"the guard {assumed} from {guard.line} failed, as {now}")
 
 

@@ -252,6 +252,8 @@ def known(x: Size) -> Size:
         return x
     equals, resolved = x.symbols.equals, x.symbols.resolved
     if x.serial not in resolved:
+        for part in () if x.serial in equals else x.deep_parts(lambda part: part.serial in resolved):
+            known(part)
         result: Any
         if x.serial in equals:
             result = known(equals[x.serial])

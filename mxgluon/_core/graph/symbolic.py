@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
+_SHALLOW = 16  # the depth of an expression that a walk may take by recursion
 # The operations of expressions, which fold their operands from the left, and the relations of guards.
 OPERATIONS: dict[str, Callable[[Any, Any], Any]] = {
     **{name: getattr(operator, name) for name in "add sub mul pow floordiv mod eq lt le".split()},
@@ -73,12 +74,27 @@ class Symbols:
 class Expression:
     """A number computed from a call's arguments. `value` is what it came to in the traced call."""
 
-    __slots__ = ("args", "op", "serial", "symbols", "value")
+    __slots__ = ("args", "depth", "op", "serial", "symbols", "value")
     __array_priority__ = 100  # NumPy's scalars then leave mixed arithmetic to us.
 
     def __init__(self, symbols: Symbols, op: str, args: tuple[Any, ...], value: Any) -> None:
         self.symbols, self.op, self.args, self.value = symbols, op, args, value
         self.serial = len(symbols.expressions)
+        self.depth: int = 1 + max((x.depth for x in self._operands()), default=0)
+
+    def _operands(self) -> list[Expression]:
+        return [x for arg in self.args if isinstance(x := arg[1] if type(arg) is tuple else arg, Expression)]
+
+    def deep_parts(self, is_done: Callable[[Any], bool]) -> list[Any]:
+        """What a memoized walk must visit first, in this order, so that it never recurses far."""
+        found: dict[int, Expression] = {}
+        pending = [self] if self.depth > _SHALLOW else []
+        while pending:
+            for x in pending.pop()._operands():
+                if x.depth > _SHALLOW and x.serial not in found and not is_done(x):
+                    found[x.serial] = x
+                    pending.append(x)
+        return [found[serial] for serial in sorted(found)]
 
     def fix(self) -> Any:
         """The example value, with a guard that it is always this."""
@@ -181,7 +197,22 @@ def evaluate(x: Any, value_of: Callable[[Any], Any]) -> Any:
             memo[x.serial] = functools.reduce(OPERATIONS[x.op], map(visit, x.args))
         return memo[x.serial]
 
+    for part in x.deep_parts(lambda _: False) if isinstance(x, Expression) else ():
+        visit(part)
     return visit(x)
+
+
+def symbols_in(x: Any) -> list[Any]:
+    """The symbols of an expression, or of a tuple of them, each once."""
+    seen: dict[int, Expression] = {}
+    pending = [x]
+    while pending:
+        if isinstance(x := pending.pop(), tuple):
+            pending.extend(x)
+        elif isinstance(x, Expression) and x.serial not in seen:
+            seen[x.serial] = x
+            pending.append(x.args)
+    return [x for x in seen.values() if x.op == "symbol"]
 
 
 def identity(x: Any) -> Any:

@@ -6,17 +6,20 @@ A size is a number, ["size", input name, axis], or [operation, sizes...].
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import itertools
 import json
 import operator
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from ..errors import MXNetError, ShapeError
 from ..graph import Expression, Guard
-from ..graph.symbolic import OPERATIONS
+from ..graph.symbolic import OPERATIONS, symbols_in
 
 KEY = "__shape_guards__"
+_MOST_PARTS = 300
 # In floats, so that a file cannot ask for an integer of any size.
 _OPERATIONS = {**OPERATIONS, "pow": lambda a, b: float(a) ** b}
 _SIGNS = {
@@ -32,16 +35,31 @@ _SIGNS = {
 _SIGNS |= {"eq": "==", "is": "==", "lt": "<", "le": "<=", "pow": "**", "min": "min", "max": "max"}
 
 
-def _encode(x: Any, names: Sequence[str]) -> Any:
+class _TooLong(Exception):
+    """As a tree, a size that is used twice in each step doubles each time."""
+
+
+def _encode(x: Any, names: Sequence[str], parts: Iterator[int]) -> Any:
+    if next(parts) > _MOST_PARTS:
+        raise _TooLong
     if isinstance(x, tuple):
-        return ["product", *(_encode(part, names) for part in x)]
+        return ["product", *(_encode(part, names, parts) for part in x)]
     if not isinstance(x, Expression):
         return x
     if x.op != "symbol":
-        return [x.op, *(_encode(arg, names) for arg in x.args)]
+        return [x.op, *(_encode(arg, names, parts) for arg in x.args)]
     if x.args[0] < 0:
         raise LookupError
     return ["size", names[x.args[0]], x.args[1]]
+
+
+def _conditions(guard: Guard, names: Sequence[str]) -> list[Any]:
+    """The guard, or if it is too long to write, the stricter one that its sizes stay as they are."""
+    sides, parts = (guard.left, guard.right), itertools.count()
+    try:
+        return [[[guard.relation, *(_encode(x, names, parts) for x in sides)], guard.outcome]]
+    except _TooLong:
+        return [[["eq", _encode(x, names, itertools.count()), x.value], True] for x in symbols_in(sides)]
 
 
 def encode(guards: Iterable[Guard], ranks: Mapping[str, int], assumes_ranks: bool) -> str:
@@ -51,15 +69,8 @@ def encode(guards: Iterable[Guard], ranks: Mapping[str, int], assumes_ranks: boo
     """
     encoded = []
     for guard in guards:
-        try:
-            encoded.append(
-                [
-                    [guard.relation, *(_encode(x, list(ranks)) for x in (guard.left, guard.right))],
-                    guard.outcome,
-                ]
-            )
-        except LookupError:  # It is about a size that depends on data.
-            continue
+        with contextlib.suppress(LookupError):  # It is about a size that depends on data.
+            encoded += _conditions(guard, list(ranks))
     return json.dumps({"ranks": ranks, "assumes_ranks": assumes_ranks, "guards": encoded}, ensure_ascii=False)
 
 

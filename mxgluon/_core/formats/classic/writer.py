@@ -14,6 +14,7 @@ from ... import primitives as p
 from ...engine import Op, leaves, map_leaves
 from ...graph import Dim, Expression, Graph, Node, Value, active_trace, emitting, known
 from ...graph.dtype import boolean
+from ...graph.symbolic import symbols_in
 from ...named import Output, apply
 from ...named.graph import depth_first
 from ...named.interface import RESULT_COUNT, array_parameters, is_input, missing_inputs
@@ -30,14 +31,8 @@ class _Call(NamedTuple):
     marks: list[Value]  # as the trace went on with them
 
 
-def _depends_on_data(x: Any) -> bool:
-    if isinstance(x, Expression):
-        return x.args[0] == -2 if x.op == "symbol" else _depends_on_data(x.args)
-    return isinstance(x, tuple) and any(map(_depends_on_data, x))
-
-
 def _fixed(leaf: Any) -> Any:
-    if _depends_on_data(leaf):
+    if any(x.args[0] == -2 for x in symbols_in(leaf)):
         raise Inexpressible("a setting that depends on data")
     return leaf.fix() if isinstance(leaf, Expression) else leaf
 

@@ -13,8 +13,8 @@ import numpy
 
 from .... import _native
 from ...engine import Array, Tracer, Tracing, current_tracing, from_numpy, leaves, map_leaves, trace
-from ...graph import Dim, Expression, Graph, Guard, Size, Symbols, Value, known
-from ...graph.symbolic import OPERATIONS, evaluate
+from ...graph import Dim, Graph, Guard, Size, Symbols, Value, known
+from ...graph.symbolic import OPERATIONS, evaluate, symbols_in
 from ...transforms import simplify
 from .target import ExportError
 
@@ -90,17 +90,7 @@ class Capture:
 
     def _names(self, x: Any) -> set[str]:
         """The dynamic axes that an expression, or a tuple of them, depends on."""
-        found, seen, pending = set(), set(), [x]
-        while pending:
-            if isinstance(x := pending.pop(), tuple):
-                pending.extend(x)
-            elif isinstance(x, Expression) and x.serial not in seen:
-                seen.add(x.serial)
-                if x.op != "symbol":
-                    pending.append(x.args)
-                elif x.args in self._axes:
-                    found.add(self._axes[x.args])
-        return found
+        return {self._axes[symbol.args] for symbol in symbols_in(x) if symbol.args in self._axes}
 
     def _at(self, x: Any, sizes: Mapping[str, int]) -> Any:
         """What `x` comes to when the dynamic axes have these sizes."""

@@ -99,6 +99,8 @@ class Target:
         if not isinstance(size, Dim):
             return ints(size)
         if size.serial not in self._sizes:
+            for part in size.deep_parts(lambda part: part.serial in self._sizes):
+                self.size(part)
             self._sizes[size.serial] = self._compute(size)
         return self._sizes[size.serial]
 
