@@ -34,6 +34,15 @@ void require_dense_epilogue(const KernelSpec& spec, const Epilogue& epilogue, bo
   if (epilogue.residual >= 0) require_dense(spec, spec.inputs[epilogue.residual], channels_last);
 }
 
+// Of a channels-last operand, whose channels may be some of a wider one's.
+int64_t pixel_stride(const TensorDesc& tensor) {
+  for (int64_t i = tensor.rank(); i > 1 && tensor.size() > 0; --i) {
+    const int64_t axis = i > 2 ? i - 1 : 0;
+    if (tensor.shape[axis] > 1) return tensor.strides[axis];
+  }
+  return tensor.shape[1];
+}
+
 int spatial_rank(const KernelSpec& spec) { return static_cast<int>(spec.outputs.at(0).rank()) - 2; }
 
 Convolution read_geometry(const KernelSpec& spec, const TensorDesc& x, const TensorDesc& w,
@@ -44,7 +53,11 @@ Convolution read_geometry(const KernelSpec& spec, const TensorDesc& x, const Ten
   }
   require_dense(spec, x, true);
   require_dense(spec, w, false);
-  require_dense(spec, y, true);
+  // Only a forward result with no residual, which would share its offsets, may have gaps between its pixels.
+  TensorDesc whole = y;
+  if (spec.name == "conv" && read_epilogue(spec).residual < 0)
+    whole.shape[1] = std::max(y.shape[1], pixel_stride(y));
+  require_dense(spec, whole, true);
   Convolution problem{};
   problem.dtype = x.dtype;
   problem.batch = x.shape[0];
@@ -52,7 +65,7 @@ Convolution read_geometry(const KernelSpec& spec, const TensorDesc& x, const Ten
   problem.in_channels = w.shape[1];
   problem.out_channels = w.shape[0] / problem.groups;
   problem.constant_weights = w.constant;
-  int64_t weight_stride = 1, output_stride = y.shape[1];
+  int64_t weight_stride = 1, output_stride = pixel_stride(y);
   for (int i = rank - 1; i >= 0; --i) {
     problem.axes[3 - rank + i] = {.input = x.shape[2 + i],
                                   .output = y.shape[2 + i],
@@ -196,7 +209,8 @@ KernelPtr make_convolution(const KernelSpec& spec) {
         problem.epilogue.residual >= 0 || problem.epilogue.activation != Activation::none;
     const bool suits_ours =
         problem.is_depthwise() ? problem.groups % gemm_loops<float>().lanes == 0 : is_wide(problem);
-    if (onednn_may_run(spec) && !(suits_ours && (problem.constant_weights || has_epilogue))) {
+    const bool is_dense = pixel_stride(spec.outputs[0]) == spec.outputs[0].shape[1];
+    if (onednn_may_run(spec) && is_dense && !(suits_ours && (problem.constant_weights || has_epilogue))) {
       if (KernelPtr kernel = onednn::make_convolution(problem, spatial_rank(spec))) return kernel;
     }
   }

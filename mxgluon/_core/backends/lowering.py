@@ -58,7 +58,8 @@ class Lowering:
         self._copies: dict[Any, Operand] = {}
         self._scalars: dict[Any, Operand] = {}
         self._overwritten: Collection[Buffer] = ()
-        self._leaving: set[Value] = set()
+        self._graph: Any = None  # that is being walked
+        self.begun: dict[Node, Operand] = {}  # results that earlier steps have written parts of
         self._makers: dict[Buffer, Origin] = {}  # of the outputs, whose copies to the caller count for them
 
     def optimize(self, graph: Graph, parameters: Collection[Value]) -> Graph:
@@ -95,14 +96,14 @@ class Lowering:
 
     def lower_body(self, graph: Graph, inputs: Sequence[Operand]) -> list[Operand]:
         """Optimizes and lowers the body of a branch or a loop, in the present phase."""
-        outer = self._operands, self._copies, self._leaving, self.origin
+        outer = self._operands, self._copies, self._graph, self.origin
         outputs = self._walk(self.optimize(graph, ()), inputs, self.phase)
-        self._operands, self._copies, self._leaving, self.origin = outer
+        self._operands, self._copies, self._graph, self.origin = outer
         return outputs
 
     def _walk(self, graph: Graph, inputs: Sequence[Operand], phase: Phase | None) -> list[Operand]:
         self._operands = dict(zip(graph.inputs, inputs, strict=True))
-        self._copies, self._leaving = {}, set(graph.outputs)
+        self._copies, self._graph = {}, graph
         for node in graph.nodes:
             self.phase, self.origin = node.phase if phase is None else phase, node.origin
             if node.op not in self.rules:
@@ -146,7 +147,11 @@ class Lowering:
 
     def leaves(self, value: Value) -> bool:
         """Whether `value` goes to the caller, who takes it row-major."""
-        return value in self._leaving
+        return None in self.users(value)
+
+    def users(self, value: Value) -> Sequence[Node | None]:
+        """The nodes that read `value`, once for each use."""
+        return self._graph.users[value]
 
     def scalar(self, value: Any, dtype: DType, source: str = "number") -> Operand:
         """A 0-d operand that each call fills in."""

@@ -54,14 +54,26 @@ def _update_slice(lowering: Lowering, node: Node) -> Operand:
     return y
 
 
+def part_of_concat(lowering: Lowering, value: Value, axis: int, order: Sequence[int]) -> Operand | None:
+    """Where to compute `value` so that it need not be copied, if it is only joined to others along `axis`."""
+    node = users[0] if len(users := lowering.users(value)) == 1 else None
+    if not (node and node.op is p.concat_p and node.attrs["axis"] == axis and node.phase is lowering.phase):
+        return None
+    if lowering.leaves(node.outputs[0]):
+        return None
+    whole = lowering.begun.setdefault(node, lowering.new(*node.outputs[0].type, order))
+    start = sum(x.shape[axis] for x in itertools.takewhile(lambda x: x is not value, node.inputs))
+    return whole.sliced(p.replaced([0] * value.ndim, axis, start), value.shape)
+
+
 def _concat(lowering: Lowering, node: Node) -> Operand:
     parts, result, axis = [lowering.operand(x) for x in node.inputs], node.outputs[0], node.attrs["axis"]
-    y = lowering.new(
+    y = lowering.begun.pop(node, None) or lowering.new(
         result.shape, result.dtype, None if lowering.leaves(result) else _order_like(lowering, node, parts)
     )
     starts = itertools.accumulate((part.shape[axis] for part in parts), initial=0)
     for part, start in zip(parts, starts, strict=False):
-        if not same(part.shape[axis], 0):
+        if part.buffer is not y.buffer and not same(part.shape[axis], 0):
             lowering.copy(part, y.sliced(p.replaced([0] * result.ndim, axis, start), part.shape))
     return y
 

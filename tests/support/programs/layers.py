@@ -152,6 +152,13 @@ def separable(on, pick, a, b):
     return _epilogue(on, pick, _convolved(on, pick, a, last), b, 2)
 
 
+def branches(on, pick, a, b):
+    kinds = pick.choices(["full", "pointwise", "depthwise"], k=2)
+    parts = [_epilogue(on, pick, _convolved(on, pick, a, kind), b, 2) for kind in kinds]
+    parts.insert(pick.randrange(3), pick.choice([a, parts[0]]))
+    return on.activate(on.xp.concatenate(parts, axis=1), "relu")[:, ::3]
+
+
 def batch_norm(on, pick, a, b):
     y = _normalized(on, pick, a)
     y = pick.choice([lambda: y, lambda: y + b, lambda: b + y, lambda: y + _normalized(on, pick, b)])()
@@ -184,6 +191,7 @@ LAYERS = [
     attention,
     convolution,
     separable,
+    branches,
     batch_norm,
     layer_norm,
     recurrence,

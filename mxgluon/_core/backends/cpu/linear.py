@@ -6,8 +6,10 @@ from typing import Any
 
 from ... import primitives as p
 from ...graph import Node, Value, example, product, same
+from ...graph.dtype import float32
 from ..lowering import Lowering, Rule, as_shape
 from ..operand import Operand, channels_last
+from ..rules import part_of_concat
 
 _GEOMETRY = ("strides", "pads_begin", "pads_end", "dilations", "groups")
 
@@ -25,6 +27,13 @@ def convolution_attributes(node: Node) -> dict[str, Any]:
     return {**_epilogue_attributes(node), **{key: node.attrs[key] for key in _GEOMETRY}}
 
 
+def _takes_any_output(node: Node, inputs: list[Operand]) -> bool:
+    """Our own kernels do, and they run wide float32 convolutions with constant weights anyway."""
+    data, weight = inputs[:2]
+    is_ours = node.op is p.conv and weight.buffer.constant and min(map(example, weight.shape[:2])) >= 16
+    return is_ours and data.dtype is float32 and "residual" not in _parts(node)
+
+
 def _conv(lowering: Lowering, node: Node) -> Operand:
     result = node.outputs[0]
     order, of_weight = channels_last(result.ndim), node.op is p.conv_grad_weight
@@ -34,7 +43,8 @@ def _conv(lowering: Lowering, node: Node) -> Operand:
         lowering.dense(node.inputs[1], order if of_weight else None),
     ]
     inputs += [lowering.dense(x, order if name == "residual" else None) for name, x in parts.items()]
-    y = lowering.new(result.shape, result.dtype, None if of_weight else order)
+    y = part_of_concat(lowering, result, 1, order) if _takes_any_output(node, inputs) else None
+    y = y or lowering.new(result.shape, result.dtype, None if of_weight else order)
     lowering.emit(node.op.name, inputs, [y], attrs, [(0, len(inputs) - 1)] if "residual" in parts else [])
     return y
 

@@ -135,6 +135,26 @@ def test_a_handwritten_layer_merges_its_projections_and_copies_no_heads():
     assert calls == {"matmul": 4, "attention": 1, "layer_norm": 2}
 
 
+@pytest.mark.parametrize("shape", [(2, 16, 9, 11), (3, 16, 1, 1), (1, 16, 1, 1), (2, 16, 5, 1)])
+def test_convolutions_write_straight_into_a_concatenation(shape):
+    random = np.random.default_rng(0)
+    x = random.standard_normal(shape)
+    weights = [random.standard_normal((n, 16, k, k)) / 9 for n, k in ((17, 1), (32, 3), (16, 5), (16, 1))]
+
+    def joined(x, *weights):
+        def conv(w):
+            pads = (int(w.shape[2]) // 2,) * 2
+            return p.conv(x, w, strides=(1, 1), dilations=(1, 1), pads_begin=pads, pads_end=pads, groups=1)
+
+        a, b, c, twice = map(conv, weights)
+        return -p.concat([p.relu(a), x, b, twice, p.tanh(c), twice], 1)
+
+    (result,), steps = run(joined, [x], weights)
+    assert_close(result, one_at_a_time(joined, x, *weights).asnumpy())
+    # Of the parts, only `x` and `twice` are copied; `x` also to be channels-last.
+    assert sum(name.startswith("copy") for _, name in steps) <= 4
+
+
 class Chain:
     """Convolutions, each with a scale, a bias and a clamp. `links` are (filters, taps, stride, groups)."""
 
