@@ -11,6 +11,14 @@ double cycles_of(const Convolution& problem) {
   return static_cast<double>(problem.pixels()) * problem.taps() * (problem.groups / 4 + 4);
 }
 
+bool is_vectorized(const Convolution& problem) {
+  return problem.dtype == DType::f32 && problem.groups % gemm_loops<float>().lanes == 0;
+}
+
+std::string implementation_of(const Convolution& problem) {
+  return is_vectorized(problem) ? "depthwise " + std::string(instruction_set()) : "depthwise";
+}
+
 template <class T>
 void add_products(T* __restrict sums, const T* a, const T* b, int64_t count) {
   for (int64_t i = 0; i < count; ++i) sums[i] += a[i] * b[i];
@@ -100,7 +108,7 @@ class DepthwiseConvolution final : public PreparedConvolution<T> {
  public:
   explicit DepthwiseConvolution(const Convolution& problem)
       : PreparedConvolution<T>(problem), workers_(workers_for(cycles_of(problem))) {
-    this->implementation = is_vectorized() ? "depthwise " + std::string(instruction_set()) : "depthwise";
+    this->implementation = implementation_of(problem);
     this->reserve("depthwise", problem.taps() * problem.groups, 0);
   }
 
@@ -113,17 +121,13 @@ class DepthwiseConvolution final : public PreparedConvolution<T> {
     }
   }
 
-  bool is_vectorized() const {
-    return std::is_same_v<T, float> && problem_.groups % gemm_loops<T>().lanes == 0;
-  }
-
   void convolve(const KernelArgs& args, const T* weights, void*) const override {
     const int64_t chunks = std::min<int64_t>(problem_.pixels(), 4 * workers_);
     parallel_for(chunks, workers_, [&](int64_t chunk, int) {
       const Range pixels = share(problem_.pixels(), chunks, chunk);
       if constexpr (std::is_same_v<T, float>) {
         const DepthwiseLoops& loops = depthwise_loops();
-        if (is_vectorized()) {
+        if (is_vectorized(problem_)) {
           return convolve_runs(problem_, args, {{0, problem_.groups}, 0, weights}, pixels,
                                has_rows_of_three(problem_) ? loops.convolve_threes : loops.convolve);
         }
@@ -199,6 +203,40 @@ class GroupedConvolution final : public PreparedConvolution<float> {
   int64_t bands_, parts_;
 };
 
+// The forward loop with the roles swapped: a tap's sum is one output, of a window along the row whose weights
+// are the gradient.
+void add_gradient_of_runs(const Convolution& problem, const KernelArgs& args, Range pixels, float* sums) {
+  const auto& [deep, high, wide] = problem.axes;
+  const int64_t channels = problem.groups;
+  for (PixelCursor pixel(problem, pixels.begin); pixels.size() > 0;) {
+    const int64_t first = pixel.column(), count = std::min(wide.output - first, pixels.size());
+    const Range planes = pixel.taps_inside(0), rows = pixel.taps_inside(1);
+    for (int64_t w = 0; w < wide.taps; ++w) {
+      const Range reached = outputs_reached(wide, w);
+      const Range run = {std::max<int64_t>(reached.begin - first, 0), std::min(reached.end - first, count)};
+      for (int64_t d = planes.begin; d < planes.end && run.size() > 0 && rows.size() > 0; ++d) {
+        float* const out = sums + ((d * high.taps + rows.begin) * wide.taps + w) * channels;
+        const int64_t at = pixel.input_offset() + pixel.line_offset(d, rows.begin) +
+                           (run.begin * wide.stride + w * wide.dilation) * channels;
+        depthwise_loops().convolve(
+            {.axes = {{1, 0, 0}, {1, 0, 0}, {run.size(), wide.stride * channels, channels}},
+             .pixels = rows.size(),
+             .channels = channels,
+             .input = args.input<float>(0) + at,
+             .weights = args.input<float>(1) + (pixels.begin + run.begin) * channels,
+             .out = out,
+             .input_step = pixel.line_offset(0, 1),
+             .output_step = wide.taps * channels,
+             .bias = nullptr,
+             .addend = out,
+             .activation = Activation::none});
+      }
+    }
+    pixel.advance(count);
+    pixels.begin += count;
+  }
+}
+
 template <class T>
 class DepthwiseWeightGradient final : public Kernel {
  public:
@@ -207,7 +245,7 @@ class DepthwiseWeightGradient final : public Kernel {
         workers_(workers_for(cycles_of(problem))),
         // Many short sums also round less than one long one.
         parts_(std::max<int64_t>(workers_, std::min<int64_t>(problem.pixels() / 1024, 64))) {
-    implementation = "depthwise";
+    implementation = implementation_of(problem);
     scratch_bytes = parts_ * problem.taps() * problem.groups * sizeof(T);
   }
 
@@ -219,6 +257,9 @@ class DepthwiseWeightGradient final : public Kernel {
       std::fill_n(sums, size, T{});
       const Range pixels = share(problem_.pixels(), parts_, part);
       if (pixels.size() == 0) return;
+      if constexpr (std::is_same_v<T, float>) {
+        if (is_vectorized(problem_)) return add_gradient_of_runs(problem_, args, pixels, sums);
+      }
       PixelCursor pixel(problem_, pixels.begin);
       for (int64_t i = pixels.begin; i < pixels.end; ++i, pixel.advance()) {
         pixel.for_each_tap([&](int64_t tap, int64_t offset) {

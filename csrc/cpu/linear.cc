@@ -237,9 +237,12 @@ KernelPtr make_weight_gradient(const KernelSpec& spec) {
   const Convolution forward = read_convolution(spec);
   if (KernelPtr kernel = make_winograd_weight_gradient(forward)) return kernel;
   if constexpr (kHasOneDnn) {
-    // oneDNN has better code for this on AVX-512 than below it.
-    const bool ours_is_faster = active_isa() != Isa::avx512 && forward.out_channels >= 32 &&
-                                forward.in_channels * forward.taps() >= 128;
+    // oneDNN has depthwise code only for small windows, and for the rest better code on AVX-512 than below
+    // it.
+    const bool ours_is_faster = forward.is_depthwise()
+                                    ? forward.groups % gemm_loops<float>().lanes == 0 || forward.taps() > 9
+                                    : active_isa() != Isa::avx512 && forward.out_channels >= 32 &&
+                                          forward.in_channels * forward.taps() >= 128;
     if (onednn_may_run(spec) && !ours_is_faster) {
       if (KernelPtr kernel = onednn::make_weight_gradient(forward, spatial_rank(spec))) return kernel;
     }

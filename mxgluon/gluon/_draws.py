@@ -26,7 +26,7 @@ def _states() -> _States:
 
 
 def _first_numpy_state() -> Any:
-    seed = numpy.random.get_bit_generator().seed_seq  # type: ignore[attr-defined]
+    seed: Any = numpy.random.get_bit_generator().seed_seq  # type: ignore[attr-defined]
     return numpy.random.RandomState(numpy.random.MT19937(seed)).get_state(legacy=False)
 
 

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Sequence
 
 from .. import primitives as p
-from ..graph import Node, Shape, same, same_shape
+from ..graph import Node, Shape, Value, same, same_shape
 from ..graph.dtype import int64
 from ..transforms import Chain, Instruction, fused
 from .control import CONTROL_RULES
