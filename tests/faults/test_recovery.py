@@ -1,7 +1,9 @@
 """After Ctrl-C, an exception or a failed allocation, a block goes on as if nothing had happened."""
 
+import contextlib
 import itertools
 import os
+import resource
 import signal
 import sys
 import threading
@@ -12,7 +14,7 @@ import pytest
 import mxgluon as mx
 from mxgluon import autograd, gluon
 from tests.support.engine import assert_close, eager_and_every_flag, hybridized, sample, variable
-from tests.support.isolation import run_alone
+from tests.support.isolation import cap_memory, run_alone
 
 X = sample(4, 3)
 
@@ -217,3 +219,32 @@ def test_an_impossible_allocation_is_a_memory_error_and_the_next_call_works(impo
             with pytest.raises(MemoryError):
                 net(large)
             assert_close(net(small), function(small))
+
+
+def compile_with_no_room():
+    net = gluon.nn.HybridSequential()
+    net.add(gluon.nn.Conv2D(32, 3), gluon.nn.MaxPool2D(), gluon.nn.Conv2DTranspose(8, 2, 2))
+    net.initialize()
+    net.hybridize()
+
+    def train(x):
+        with autograd.record():
+            y = net(x)
+        y.backward()
+        return y
+
+    small, large = sample(2, 3, 8, 8), sample(2, 3, 40, 40)
+    train(small)
+    limits = resource.getrlimit(resource.RLIMIT_AS)
+    cap_memory(1 << 17)
+    with contextlib.suppress(MemoryError):
+        train(large)
+    resource.setrlimit(resource.RLIMIT_AS, limits)
+    found = train(large)
+    net.hybridize(False)
+    assert_close(found, net(large))
+
+
+@pytest.mark.unsanitized("it cannot run with so little memory")
+def test_a_block_is_usable_after_memory_ran_out_while_its_kernels_were_made():
+    run_alone(compile_with_no_room)

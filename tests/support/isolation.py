@@ -13,7 +13,7 @@ def cap_memory(spare_bytes):
     """On Linux, lets this process grow by no more than that."""
     if (sizes := Path("/proc/self/statm")).exists():
         cap = int(sizes.read_text().split()[0]) * resource.getpagesize() + spare_bytes
-        resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
+        resource.setrlimit(resource.RLIMIT_AS, (cap, resource.getrlimit(resource.RLIMIT_AS)[1]))
 
 
 def run_python(code, threads=1):

@@ -1,5 +1,7 @@
 #include "cpu/onednn/common.h"
 
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <numeric>
 
@@ -62,8 +64,16 @@ bool is_optimized(const dnnl::primitive_desc_base& descriptor) {
   return descriptor && !std::string_view(descriptor.impl_info_str()).starts_with("ref");
 }
 
+dnnl::primitive generate(const dnnl::primitive_desc_base& descriptor) {
+  constexpr size_t kRoom = 16 << 20;
+  void* room = mmap(nullptr, kRoom, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (room == MAP_FAILED) throw OutOfMemory("out of memory: no room for a kernel's code");
+  munmap(room, kRoom);
+  return {descriptor.get()};
+}
+
 Primitive::Primitive(const dnnl::primitive_desc_base& descriptor, std::vector<int> arguments)
-    : primitive_(descriptor.get()),
+    : primitive_(generate(descriptor)),
       arguments_(std::move(arguments)),
       scratch_bytes_((descriptor.scratchpad_desc().get_size() + 63) / 64 * 64),
       implementation_(std::string("onednn ") + descriptor.impl_info_str()) {

@@ -29,6 +29,10 @@ dnnl::primitive_attr attributes();
 // False for an empty descriptor (made with `allow_empty`) and for oneDNN's slow reference code.
 bool is_optimized(const dnnl::primitive_desc_base& descriptor);
 
+// Generates a primitive's code. Throws OutOfMemory if the address space is nearly used up: once oneDNN's
+// assembler has failed to map memory, it fails for good in that thread.
+dnnl::primitive generate(const dnnl::primitive_desc_base& descriptor);
+
 // A primitive with a fixed list of arguments. Several threads may run it at once.
 class Primitive {
  public:

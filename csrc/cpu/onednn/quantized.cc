@@ -14,7 +14,7 @@ namespace {
 class QuantizedConvolution final : public Kernel {
  public:
   QuantizedConvolution(const dnnl::primitive_desc_base& descriptor, const Layout& weights, int64_t filters)
-      : primitive_(descriptor.get()),
+      : primitive_(generate(descriptor)),
         layouts_{descriptor.src_desc(0), descriptor.weights_desc(0), Layout({filters}, Type::f32, Tag::a),
                  descriptor.dst_desc(0), descriptor.scratchpad_desc()},
         reorder_(dnnl::reorder::primitive_desc(engine(), weights, engine(), layouts_.weights, attributes()),
