@@ -227,6 +227,8 @@ def check_onnx(program, opset, path):
     inputs = [[program.values(call)[name].astype(program.dtype) for name in ARGUMENTS] for call in (0, 1)]
     axes = [dict(enumerate(names)) for names in ["nm", "m", "n-m", "n-hm", "nm", "nm"]]
     axes = [{axis: name for axis, name in each.items() if name != "-"} for each in axes]
+    if program.may_write_a_view_by_chance():  # docs/onnx.md lists that limit.
+        axes, inputs = None, inputs[:1]
     net, example = Wrapped(forward), [arrays[name] for name in ARGUMENTS]
     try:
         with warnings.catch_warnings():
@@ -234,7 +236,7 @@ def check_onnx(program, opset, path):
             net.export_onnx(path, *example, dynamic_axes=axes, opset=opset)
     except (mx.MXNetError, UserWarning):  # The program depends on its sizes, and the export has said so.
         net.export_onnx(path, *example, opset=opset)
-        del inputs[1]
+        del inputs[1:]
     for each in inputs:
         expected = {i: y.asnumpy() for i, y in enumerate(net(*map(mx.np.array, each)))}
         with unless_chaotic(program, False):

@@ -68,6 +68,12 @@ class Program(NamedTuple):
     def has(self, name):
         return f"{name}(" in repr(self.steps)
 
+    def may_write_a_view_by_chance(self):
+        libraries = [Reference(self.values(call), self.rate(0), False, self.dtype) for call in (0, 1)]
+        for on in libraries:
+            self.outputs(on, on.weights)
+        return any(on.views_by_chance for on in libraries) and any(map(self.has, WRITES))
+
 
 def _attempt(step, probes):
     """The probes after the step, if all can run it."""
