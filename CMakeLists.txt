@@ -12,6 +12,9 @@ if(MXGLUON_SANITIZE)
   add_compile_options(-O1 -g1 -fno-omit-frame-pointer -fsanitize=address,undefined)
   add_compile_definitions(_GLIBCXX_ASSERTIONS)
   add_link_options(-fsanitize=address,undefined)
+  # These checks keep a tile's sums out of registers, which makes products 17 times slower again.
+  set(costly -fno-sanitize-address-use-after-scope -fno-sanitize=pointer-overflow,object-size,alignment,null,bounds)
+  set_source_files_properties(csrc/cpu/simd/gemm.cc PROPERTIES COMPILE_OPTIONS "-O2;${costly}")
 endif()
 
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)

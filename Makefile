@@ -125,7 +125,7 @@ sanitize:
 	  .venv-sanitize/test.extra
 	rm -rf "$(REPORTS)" && mkdir -p "$(REPORTS)"
 	$(SANITIZED_PYTEST) -q tests/faults/check_sanitizer.py && \
-	  $(SANITIZED_PYTEST) -m "not unsanitized" $(ARGS); status=$$?; \
+	  $(SANITIZED_PYTEST) -m "not unsanitized" --timeout 1200 $(ARGS); status=$$?; \
 	  grep -rlE 'ERROR: |runtime error' "$(REPORTS)" | xargs -r -d '\n' cat | grep . && exit 1; exit $$status
 
 build: $(VENV)/built
