@@ -6,10 +6,15 @@ bytes padded to a multiple of four. A record is cut wherever it holds the marker
 
 from __future__ import annotations
 
+import atexit
+import contextlib
+import importlib
 import io
 import numbers
 import os
 import struct
+import sys
+import weakref
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -21,6 +26,7 @@ from ._core.formats import images
 from ._core.formats.atomic import Path
 from ._core.formats.foreign import FormatError, foreign_cause
 from ._core.formats.lines import bad_line, numbered_lines
+from ._core.formats.streams import Streams
 
 __all__ = ["IRHeader", "MXIndexedRecordIO", "MXRecordIO", "pack", "pack_img", "unpack", "unpack_img"]
 
@@ -39,20 +45,37 @@ def _framed(record: bytes) -> bytes:
     return b"".join(framed) + bytes(-len(record) % 4)
 
 
-def _write_all(file: io.FileIO, data: bytes) -> None:
-    rest = memoryview(data)
-    while rest:
-        rest = rest[file.write(rest) :]
+# The open writers that will replace a file. By `id`, since a subclass need not be hashable.
+_replacing: weakref.WeakValueDictionary[int, MXRecordIO] = weakref.WeakValueDictionary()
+
+
+@atexit.register
+def _close_writers() -> None:
+    crashed = hasattr(sys, "last_value") and not hasattr(sys, "ps1")
+    with contextlib.ExitStack() as steps:  # One that fails does not stop the others.
+        for writer in list(_replacing.values()):
+            steps.callback(writer._abandon if crashed else writer.close)
+
+
+def _close_at_exit(writer: MXRecordIO) -> None:
+    _replacing[id(writer)] = writer
+    processes = sys.modules.get("multiprocessing")
+    if processes and processes.parent_process():  # Its children skip `atexit`.
+        importlib.import_module("multiprocessing.util").Finalize(None, _close_writers, exitpriority=0)
 
 
 class MXRecordIO:
     """Reads (`flag` "r") or writes ("w") the records of the file `uri`, in order.
 
     A reader can be pickled, or inherited by a forked process, and each copy keeps its own position.
+    A writer replaces an earlier file when it is closed. After a failed write it is closed, and replaces
+    nothing.
     """
 
     # Never buffered nor seeked: forked processes would repeat the buffer, and share the position.
     _file: io.FileIO | None = None
+    _streams: Streams | None = None
+    _readers: tuple[weakref.ref[MXRecordIO], ...] = ()  # that opened the file that this writer will replace
 
     def __init__(self, uri: Path, flag: str) -> None:
         if flag not in ("r", "w"):
@@ -63,18 +86,47 @@ class MXRecordIO:
     @property
     def is_open(self) -> bool:
         """Whether the file is open."""
-        return self._file is not None
+        return self._file is not None and not self._file.closed
+
+    def _paths(self) -> list[str]:
+        return [self.uri]
 
     def open(self) -> None:
         """Opens the file at its start. A writer empties it."""
-        self.close()
-        self._file, self._position, self._owner = io.FileIO(self.uri, self.flag), 0, os.getpid()
+        if self._streams and self.is_open and not self._streams.is_inherited:
+            self._streams.empty()
+        elif self.writable:
+            self.close()
+            self._streams = Streams(*self._paths())
+            self._file = self._streams.files[0]
+            if self._streams.drafts:
+                _close_at_exit(self)
+        else:
+            self.close()
+            self._file = io.FileIO(self.uri)
+            for writer in list(_replacing.values()):
+                if writer._streams and os.path.realpath(self.uri) in writer._streams.drafts.values():
+                    writer._readers += (weakref.ref(self),)
+        self._position = 0
 
     def close(self) -> None:
         """Closes the file."""
-        if self._file is not None:
-            self._file.close()
-            self._file = None
+        file, streams, readers = self._file, self._streams, self._readers
+        self._file, self._streams, self._readers = None, None, ()
+        _replacing.pop(id(self), None)
+        if streams:
+            streams.finish()
+        elif file:
+            file.close()
+        # In `record = MXRecordIO(path, "r")` the reader opens just before the writer of that name is dropped.
+        for reference in readers:
+            if (reader := reference()) is not None and reader.is_open and reader._position == 0:
+                reader.open()
+
+    def _abandon(self) -> None:
+        if self._streams:
+            self._streams.abandon()
+        self.close()
 
     def reset(self) -> None:
         """Goes back to the first record. A writer empties the file."""
@@ -85,19 +137,21 @@ class MXRecordIO:
         return self._position
 
     def _opened(self, flag: str) -> io.FileIO:
-        if self._file is None or self.flag != flag:
-            state = "closed" if self._file is None else f"open with {self.flag!r}"
+        if self._file is None or self._file.closed or self.flag != flag:
+            state = f"open with {self.flag!r}" if self.is_open else "closed"
             raise MXNetError(f"expected {self.uri} to be open with the flag {flag!r}, but it is {state}")
-        if self.writable and os.getpid() != self._owner:
+        if self._streams and self._streams.is_inherited:
             raise MXNetError(f"only the process that opened {self.uri} can write to it")
         return self._file
 
     def write(self, buf: bytes) -> None:
         """Appends a record."""
-        file, view = self._opened("w"), memoryview(buf)
+        self._opened("w")
+        assert self._streams is not None
+        view = memoryview(buf)
         if view.nbytes >> _LENGTH_BITS:
             raise ValueError(f"expected a record of under 512 MiB, but got {view.nbytes} bytes")
-        _write_all(file, framed := _framed(view.tobytes()))
+        self._streams.append(framed := _framed(view.tobytes()))
         self._position += len(framed)
 
     def read(self) -> bytes | None:
@@ -137,7 +191,7 @@ class MXRecordIO:
     def __getstate__(self) -> dict[str, Any]:
         if self.writable and self.is_open:
             raise TypeError(f"cannot copy the open writer of {self.uri}: the two would overwrite each other")
-        return {**vars(self), "_file": self.is_open}
+        return {**vars(self), "_file": self.is_open, "_streams": None, "_readers": ()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _file=io.FileIO(state["uri"]) if state["_file"] else None)
@@ -146,6 +200,8 @@ class MXRecordIO:
         return self
 
     def __exit__(self, *exception: object) -> None:
+        if exception and exception[0]:
+            self._abandon()
         self.close()
 
     def __del__(self) -> None:
@@ -158,13 +214,14 @@ class MXIndexedRecordIO(MXRecordIO):
     `keys` lists the keys in order, and `idx` maps them to offsets. Threads may share `read_idx`.
     """
 
-    _index_file: io.FileIO | None = None
-
     def __init__(self, idx_path: Path, uri: Path, flag: str, key_type: Callable[[Any], Any] = int) -> None:
         self.idx_path, self.key_type = os.fspath(idx_path), key_type
         if self.idx_path.endswith(".rec") and os.fspath(uri).endswith(".idx"):
             raise ValueError(f"expected the index first and then the records, but got {idx_path} and {uri}")
         super().__init__(uri, flag)
+
+    def _paths(self) -> list[str]:
+        return [self.uri, self.idx_path]
 
     def open(self) -> None:
         """Opens both files at their start. A writer empties them."""
@@ -172,7 +229,6 @@ class MXIndexedRecordIO(MXRecordIO):
         self.idx: dict[Any, int] = {}
         self.keys: list[Any] = []
         if self.writable:
-            self._index_file = io.FileIO(self.idx_path, "w")
             return
         for number, line in numbered_lines(self.idx_path):
             try:
@@ -188,13 +244,6 @@ class MXIndexedRecordIO(MXRecordIO):
     def _list(self, key: Any, offset: int) -> None:
         self.idx[key] = offset
         self.keys.append(key)
-
-    def close(self) -> None:
-        """Closes both files."""
-        super().close()
-        if self._index_file is not None:
-            self._index_file.close()
-            self._index_file = None
 
     def seek(self, idx: Any) -> None:
         """Makes the record with this key the next that `read` gives."""
@@ -214,8 +263,8 @@ class MXIndexedRecordIO(MXRecordIO):
         if set(str(key)) & set("\t\r\n"):
             raise ValueError(f"expected a key without tabs or line breaks, but got {key!r}")
         self.write(buf)
-        assert self._index_file is not None
-        _write_all(self._index_file, f"{key}\t{offset}\n".encode())
+        assert self._streams is not None
+        self._streams.append(b"", f"{key}\t{offset}\n".encode())
         self._list(key, offset)
 
 

@@ -1,6 +1,13 @@
+import gc
+import multiprocessing
+import os
 import pickle
 import random
+import resource
+import signal
 import struct
+import subprocess
+import sys
 import tracemalloc
 
 import numpy as np
@@ -111,3 +118,99 @@ def test_workers_share_a_record_file(tmp_path, threads):
     lengths = mx.gluon.data.RecordFileDataset(tmp_path / "a.rec").transform(len)
     loader = mx.gluon.data.DataLoader(lengths, 10, num_workers=2, thread_pool=threads)
     assert np.concatenate([x.asnumpy() for x in loader]).tolist() == list(range(200))
+
+
+def indexed(folder, flag, *records):
+    file = recordio.MXIndexedRecordIO(folder / "a.idx", folder / "a.rec", flag)
+    for key, record in enumerate(records):
+        file.write_idx(key, record)
+    return file
+
+
+def stored(folder):
+    with indexed(folder, "r") as reader:
+        return list(map(reader.read_idx, reader.keys))
+
+
+@pytest.fixture
+def earlier(tmp_path):
+    indexed(tmp_path, "w", b"old", b"older").close()
+    return tmp_path
+
+
+@pytest.mark.parametrize("ending", ["close", "drop", "cycle"])
+def test_earlier_files_stay_until_the_writer_is_closed(earlier, ending):
+    (earlier / "a.rec").chmod(0o640)
+    writer = indexed(earlier, "w", b"first", b"try", b"of three")
+    writer.reset()
+    writer.write_idx(0, b"new")
+    assert (writer.tell(), stored(earlier)) == (12, [b"old", b"older"])
+    if ending == "close":
+        writer.close()
+    else:
+        writer.cycle = writer if ending == "cycle" else None
+        del writer
+        gc.collect()
+    assert (stored(earlier), sorted(os.listdir(earlier))) == ([b"new"], ["a.idx", "a.rec"])
+    assert ((status := (earlier / "a.rec").stat()).st_mode & 0o777, status.st_size) == (0o640, 12)
+
+
+def test_a_reader_that_takes_the_writers_name_reads_the_new_records(earlier):
+    record = indexed(earlier, "w", b"new")
+    record = indexed(earlier, "r")
+    assert (record.keys, record.read()) == ([0], b"new")
+
+
+def test_a_failure_leaves_the_earlier_files(earlier):
+    writer, limits = indexed(earlier, "w", b"new"), resource.getrlimit(resource.RLIMIT_FSIZE)
+    with pytest.raises(OSError, match=r"a\.rec"):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100, limits[1]))
+        try:
+            writer.write_idx(1, bytes(200))
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    with pytest.raises(mx.MXNetError, match="closed"):
+        writer.write(b"more")
+    writer.close()
+    with pytest.raises(KeyboardInterrupt), indexed(earlier, "w", b"new"):
+        raise KeyboardInterrupt
+    with pytest.raises(FileNotFoundError, match=r"missing/a\.idx"):
+        recordio.MXIndexedRecordIO(earlier / "missing" / "a.idx", earlier / "a.rec", "w")
+    assert (stored(earlier), sorted(os.listdir(earlier))) == ([b"old", b"older"], ["a.idx", "a.rec"])
+
+
+@pytest.mark.parametrize(
+    ("ending", "status"), [("pass", 0), ("1 / 0", 1), ("os.kill(os.getpid(), 9)", -signal.SIGKILL)]
+)
+def test_a_writer_left_open_replaces_the_files_only_at_a_normal_exit(earlier, ending, status):
+    program = "import os, mxgluon as mx; w = mx.recordio.MXIndexedRecordIO('a.idx', 'a.rec', 'w')"
+    program += f"; w.write_idx(0, b'new'); {ending}"
+    environment = {**os.environ, "PYTHONPATH": os.path.dirname(mx.__path__[0])}
+    done = subprocess.run([sys.executable, "-c", program], cwd=earlier, env=environment, capture_output=True)
+    assert (done.returncode, bool(done.stderr)) == (status, status == 1)
+    assert stored(earlier) == ([b"old", b"older"] if status else [b"new"])
+
+
+def test_a_forked_process_finishes_its_own_writers_only(earlier):
+    def in_child(action):
+        (child := multiprocessing.get_context("fork").Process(target=action)).start()
+        child.join()
+
+    with indexed(earlier, "w", b"new") as writer:
+        in_child(writer.close)
+        assert stored(earlier) == [b"old", b"older"]
+    assert stored(earlier) == [b"new"]
+    kept = []
+    in_child(lambda: kept.append(indexed(earlier, "w", b"child")))
+    assert stored(earlier) == [b"child"]
+
+
+def test_new_files_pipes_and_devices_are_written_in_place(tmp_path):
+    with indexed(tmp_path, "w", b"new"):
+        assert stored(tmp_path) == [b"new"]
+    os.mkfifo(tmp_path / "pipe")
+    with open(os.open(tmp_path / "pipe", os.O_RDONLY | os.O_NONBLOCK), "rb") as pipe:
+        with recordio.MXIndexedRecordIO(os.devnull, tmp_path / "pipe", "w") as writer:
+            writer.reset()
+            writer.write_idx(0, b"new")
+        assert pipe.read() == (tmp_path / "a.rec").read_bytes()

@@ -44,11 +44,11 @@ def together(write: _Function) -> _Function:
         try:
             with _native.Swap(_waiting, drafts=drafts):
                 result = write(*args, **kwargs)
-            _publish(drafts)
+            publish(drafts)
             return result
         finally:
             for draft in drafts:
-                _discard(draft)
+                discard(draft)
 
     return cast(_Function, all_or_none)
 
@@ -59,7 +59,13 @@ def _hand_in(draft: str, target: str) -> None:
     _waiting.drafts[draft] = target
 
 
-def _publish(drafts: dict[str, str]) -> None:
+def draft_beside(target: str) -> str:
+    """A new name on the same file system, since only there is a rename atomic."""
+    return os.path.join(os.path.dirname(target), f".mxgluon-{os.urandom(8).hex()}.tmp")
+
+
+def publish(drafts: dict[str, str]) -> None:
+    """Renames each draft to its target."""
     with contextlib.ExitStack() as steps:  # Its steps run last to first, and Ctrl-C does not skip the rest.
         # Freeing a large file is slow. While it is open that is put off, and the renames follow at once.
         for target in drafts.values():
@@ -69,7 +75,7 @@ def _publish(drafts: dict[str, str]) -> None:
             steps.callback(os.replace, draft, target)
 
 
-def _discard(draft: str) -> None:
+def discard(draft: str) -> None:
     with contextlib.suppress(OSError):
         os.unlink(draft)
 
@@ -87,7 +93,7 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
         return
 
     target = os.path.realpath(path)  # A link keeps pointing at the new contents.
-    draft = os.path.join(os.path.dirname(target), f".mxgluon-{os.urandom(8).hex()}.tmp")
+    draft = draft_beside(target)
     try:
         with open(draft, "xb") as file:
             if mode is not None:
@@ -97,7 +103,7 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
             os.fsync(file.fileno())
         _hand_in(draft, target)
     except BaseException as error:
-        _discard(draft)
+        discard(draft)
         if isinstance(error, OSError) and error.errno and error.filename in (None, draft):
             error.filename = os.fspath(path)
         raise
