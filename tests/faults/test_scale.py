@@ -74,3 +74,56 @@ def test_a_size_that_each_step_uses_twice_can_be_traced_again_and_exported(tmp_p
     assert_close(loaded(x), net(x))
     with pytest.raises(mx.MXNetError, match=r"data.shape\[0\] == 7"):
         loaded(sample(6))
+
+
+def repeating(module, x, steps):
+    for _ in range(steps):
+        x = module.concatenate([x, x[:1]])
+    return x
+
+
+def caching(module, x, steps):
+    cache = x[:1]
+    for t in range(steps):
+        cache = module.concatenate([cache, x[t : t + 1]])
+    return cache
+
+
+def attending(module, x, steps):
+    cache, y = x[:1], x[:1]
+    for t in range(steps):
+        cache = module.concatenate([cache, x[t : t + 1] + y])
+        y = module.dot(module.dot(y, cache.T), cache) / cache.size * 0.01
+    return cache[1:] + y
+
+
+@pytest.mark.parametrize("grow", [repeating, caching, attending])
+def test_a_size_that_gains_a_term_at_each_step_takes_linear_work(grow):
+    def calls(steps):
+        net, x = hybridized(lambda x: grow(mx.np, x, steps)), sample(steps, 2)
+        x.attach_grad()
+        with cProfile.Profile() as profile, mx.autograd.record():
+            net(x).backward()
+        gradient = x.grad.copy()
+        with mx.autograd.record():
+            grow(mx.np, x, steps).backward()
+        assert_close(gradient, x.grad)
+        assert_close(net(x := sample(steps + 3, 2)), grow(np, x.asnumpy(), steps))
+        return sum(entry.callcount for entry in profile.getstats())
+
+    assert calls(200) < 4.6 * calls(50)
+
+
+def test_deep_chains_of_sizes_and_floats_are_exported(tmp_path):
+    def chain(x):
+        size = scale = x.shape[0]
+        for i in range(600):
+            size, scale = (size * 3 + i) % 1009, scale * 0.5 + scale / 2.001
+        return x * scale + size
+
+    net, x = hybridized(chain), sample(5, 2)
+    net(x)
+    net.export_onnx(tmp_path / "net.onnx", x, dynamic_axes=[{0: "rows"}], verify=True)
+    symbol, parameters = net.export(tmp_path / "net")
+    loaded = mx.gluon.SymbolBlock.imports(symbol, "data", parameters)
+    assert_close(loaded(x := sample(7, 2)), chain(x.asnumpy()))

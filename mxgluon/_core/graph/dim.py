@@ -2,13 +2,15 @@
 
 A `Dim` is kept in a light normal form, so that sizes which are equal for every input are usually the same
 object: a `product` is a coefficient and sorted factors, and a `sum` is a constant and (coefficient, term)
-pairs with no common divisor. Products are not multiplied out, so a reshape can divide them again.
+pairs with no common divisor. Products are not multiplied out, so a reshape can divide them again. A long
+sum is one term of the next, so that a size which gains a term at each step of a loop takes linear work.
 """
 
 from __future__ import annotations
 
 import bisect
 import functools
+import itertools
 import math
 import numbers
 import operator
@@ -21,6 +23,7 @@ Size = Union[int, "Dim"]
 Shape = tuple[Size, ...]
 
 _SERIAL = operator.attrgetter("serial")
+_LONG_SUM = 24
 
 
 def _binary(op: str, on_sizes: Callable[..., Size] | None, function: Callable[..., Any]) -> tuple[Any, Any]:
@@ -59,7 +62,7 @@ def _terms(x: Size) -> tuple[int, list[tuple[int, Any]]]:
     coefficient, factors = _factors(x)
     if not factors:
         return coefficient, []
-    if len(factors) == 1 and factors[0].op == "sum":
+    if len(factors) == 1 and factors[0].op == "sum" and len(factors[0].args) <= _LONG_SUM:
         constant, *terms = factors[0].args
         return coefficient * constant, [(coefficient * weight, term) for weight, term in terms]
     return 0, [(coefficient, _from_factors(1, factors))]
@@ -262,7 +265,8 @@ def known(x: Size) -> Size:
         elif x.op == "product":
             result = product(map(known, x.args))
         elif x.op == "sum":
-            result = sum((weight * known(term) for weight, term in x.args[1:]), x.args[0])
+            constants, terms = zip(*(_terms(weight * known(term)) for weight, term in x.args[1:]))
+            result = _from_terms(sum(constants, x.args[0]), itertools.chain(*terms))
         else:
             result = _REBUILD[x.op](*map(known, x.args))
         resolved[x.serial] = equals.get(result.serial, result) if isinstance(result, Dim) else result

@@ -19,6 +19,11 @@ def stored_dtype(dtype: DType) -> str:
     return "float32" if dtype is boolean else dtype.name
 
 
+def _is_at_hand(write: Writer, x: Any) -> bool:
+    x = known(x) if isinstance(x, Dim) else x
+    return not isinstance(x, Expression) or x.serial in write.numbers or write.having(x) is not None
+
+
 def _computed(write: Writer, x: Any) -> Output:
     x = known(x) if isinstance(x, Dim) else x
     if isinstance(x, Dim) and (found := write.having(x)):
@@ -26,10 +31,14 @@ def _computed(write: Writer, x: Any) -> Output:
         return write("Cast", size, dtype="float64")
     if not isinstance(x, Expression) or x.op == "symbol":
         return write("_full", shape=(1,), value=x, dtype="float64")
-    total, *rest = (_computed(write, arg[0] * arg[1] if isinstance(arg, tuple) else arg) for arg in x.args)
-    for term in rest:
-        total = write(f"broadcast_{_ARITHMETIC[x.op]}", total, term)
-    return write("floor", total) if x.op == "floordiv" else total
+    if x.serial not in write.numbers:
+        for part in x.deep_parts(lambda part: _is_at_hand(write, part)):
+            _computed(write, part)
+        total, *rest = (_computed(write, arg[0] * arg[1] if type(arg) is tuple else arg) for arg in x.args)
+        for term in rest:
+            total = write(f"broadcast_{_ARITHMETIC[x.op]}", total, term)
+        write.numbers[x.serial] = write("floor", total) if x.op == "floordiv" else total
+    return write.numbers[x.serial]
 
 
 def number(write: Writer, x: Any, dtype: DType) -> Output:

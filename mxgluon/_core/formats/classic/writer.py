@@ -46,6 +46,7 @@ class Writer:
         self._written: dict[Value, Output] = {}
         self._taken: dict[str, int] = {}
         self._sizes: dict[int, tuple[Output, int]] = {}
+        self.numbers: dict[int, Output] = {}  # the expressions written so far, by serial number
         self._scope = ""
         self._lacking: set[str] = set()  # what has been warned of
         self.tables: dict[str, Any] = {}  # NumPy arrays that must be stored beside the parameters
@@ -79,7 +80,7 @@ class Writer:
             if isinstance(size, Dim):
                 self._sizes.setdefault(size.serial, (output, axis))
 
-    def having(self, size: Dim) -> tuple[Output, int] | None:
+    def having(self, size: Expression) -> tuple[Output, int] | None:
         """An array and its axis that have this size."""
         return self._sizes.get(size.serial)
 
@@ -112,8 +113,8 @@ class Writer:
         # Calls were noted on the values that the body is a copy of. They may name outer values that the copy
         # lacks, because only their shapes were read.
         parameters, results = (active_trace().for_file and graph.source) or (graph.inputs, graph.outputs)
-        outer = self._written, self._sizes
-        self._written, self._sizes = dict(self._written), dict(self._sizes)
+        outer = self._written, self._sizes, self.numbers
+        self._written, self._sizes, self.numbers = dict(self._written), dict(self._sizes), dict(self.numbers)
         self.loops += is_loop
         try:
             for value, output in zip(parameters, inputs, strict=True):
@@ -121,7 +122,7 @@ class Writer:
             self._write_calls(results, set(parameters))
             return [self.get(y) for y in results]
         finally:
-            self._written, self._sizes = outer
+            self._written, self._sizes, self.numbers = outer
             self.loops -= is_loop
 
     def get(self, value: Value) -> Output:

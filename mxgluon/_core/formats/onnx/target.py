@@ -14,7 +14,7 @@ import numpy
 
 from ... import primitives as p
 from ...errors import MXNetError
-from ...graph import Dim, DType, Expression, Graph, Node, Size, Type, Value, known
+from ...graph import Dim, DType, Expression, Graph, Node, Size, Type, Value, example, known
 from ...graph.dtype import float64, int64
 
 OPSETS = range(13, 22)
@@ -68,12 +68,15 @@ def onnx_many(op_type: str, likes: Sequence[Value | Type], *inputs: Value, **att
 
 def fixed(number: Any) -> Any:
     """`number` as an int or a float, if it is the same on every run of the model; else None."""
-    if isinstance(number, Dim):
-        number = known(number)
-    elif isinstance(number, Expression):
-        left, right = map(fixed, number.args)
-        return None if left is None or right is None else number.value
-    return None if isinstance(number, Expression) else number
+    seen, pending = set(), [number]
+    while pending:
+        if isinstance(x := pending.pop(), Dim):
+            if isinstance(known(x), Dim):
+                return None
+        elif isinstance(x, Expression) and x.serial not in seen:
+            seen.add(x.serial)
+            pending += x.args
+    return example(number)
 
 
 def ints(*values: int) -> Value:
@@ -92,6 +95,7 @@ class Target:
         self.opset, self.users = opset, graph.users
         self._inputs, self._measured = graph.inputs, measured
         self._sizes: dict[int, Value] = {}
+        self._reals: dict[int, Any] = {}
 
     def size(self, size: Size) -> Value:
         """A size as an int64 vector of one element."""
@@ -136,10 +140,24 @@ class Target:
 
     def number(self, number: Any, dtype: DType) -> Value:
         """A Python number, a `Dim` or a `Real` as a 0-d value."""
-        if (plain := fixed(number)) is not None:
-            with numpy.errstate(all="ignore"):
-                return p.constant(numpy.array(plain).astype(dtype.numpy))
+        if isinstance(number := self._folded(number), Value):
+            return p.cast(number, dtype)
         if isinstance(number, Dim):
             return p.cast(onnx("Squeeze", Type((), int64), self.size(number), ints(0)), dtype)
-        operands = [self.number(operand, float64) for operand in number.args]
-        return p.cast(onnx(_REAL_OPS[number.op], Type((), float64), *operands), dtype)
+        with numpy.errstate(all="ignore"):
+            return p.constant(numpy.array(number).astype(dtype.numpy))
+
+    def _folded(self, x: Any) -> Any:
+        """A plain number if `x` is fixed. Else a `Dim` stays one, and a `Real` becomes a float64 value."""
+        if isinstance(x, Dim):
+            return known(x)
+        if not isinstance(x, Expression):
+            return x
+        if x.serial not in self._reals:
+            for part in x.deep_parts(lambda part: isinstance(part, Dim) or part.serial in self._reals):
+                self._folded(part)
+            self._reals[x.serial] = x.value
+            if any(isinstance(self._folded(arg), (Dim, Value)) for arg in x.args):
+                operands = [self.number(arg, float64) for arg in x.args]
+                self._reals[x.serial] = onnx(_REAL_OPS[x.op], Type((), float64), *operands)
+        return self._reals[x.serial]
