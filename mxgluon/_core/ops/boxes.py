@@ -52,13 +52,15 @@ def take_rows(x: Value, order: Value) -> Value:
 
 def overlap(a: Value, b: Value) -> Value:
     """The intersection over union of corner boxes, which broadcast."""
-    first, second = ([column(boxes, i) for i in range(4)] for boxes in (a, b))
+    dtype = p.float_dtype(a, b)
+    # An area in pixels overflows float16.
+    first, second = ([column(p.wide(boxes), i) for i in range(4)] for boxes in (a, b))
     width, height = (
         p.relu(p.minimum(first[i + 2], second[i + 2]) - p.maximum(first[i], second[i])) for i in (0, 1)
     )
     areas = [p.relu(right - left) * p.relu(bottom - top) for left, top, right, bottom in (first, second)]
     shared = width * height
-    return shared / p.where(shared > 0, areas[0] + areas[1] - shared, 1)
+    return p.cast(shared / p.where(shared > 0, areas[0] + areas[1] - shared, 1), dtype)
 
 
 def encoded(anchors: Value, boxes: Value) -> Value:
@@ -208,6 +210,7 @@ def box_nms(
     """
     if data.ndim < 2:
         raise ShapeError(f"expected detections (..., count, fields), but got the shape {data.shape}")
+    p.float_dtype(data)
     count, fields = data.shape[-2:]
     require(
         0 <= coord_start <= fields - 4 and 0 <= score_index < fields and id_index < fields,
@@ -241,6 +244,7 @@ def bipartite_matching(
     """
     if data.ndim < 2:
         raise ShapeError(f"expected scores (..., rows, columns), but got the shape {data.shape}")
+    p.float_dtype(data)
     scores = p.reshape(data, (product(data.shape[:-2]), *data.shape[-2:]))
     allowed = scores < threshold if is_ascend else scores > threshold
     partners = greedy_matches(-scores if is_ascend else scores, allowed, topk)

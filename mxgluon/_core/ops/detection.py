@@ -98,6 +98,8 @@ def MultiBoxTarget(
     if label.ndim != 3 or label.shape[0] != cls_pred.shape[0] or label.shape[2] < 5:
         raise ShapeError(f"expected labels ({cls_pred.shape[0]}, boxes, 5 or more), but got {label.shape}")
     batch, label = label.shape[0], p.cast(label, anchor.dtype)
+    if label.shape[1] == 0:
+        label = p.full((batch, 1, 5), -1, anchor.dtype)
     real = p.eq(p.cumsum(p.cast(p.eq(column(label, 0), -1), int64), 1), 0)
     boxes = p.reshape(p.narrow(label, 2, 1, 4), (batch, 1, label.shape[1], 4))
     shared = p.where(
@@ -147,7 +149,7 @@ def MultiBoxDetection(
     scores, best = p.reduce(objects, "max", [1]), p.argreduce(objects, 1, largest=True)
     boxes = decoded(p.reshape(loc_pred, (batch, count, 4)) * _variances(variances, anchor), anchor, "corner")
     order = best_first(scores, scores >= threshold)
-    classes = p.where(best > background_id, best - 1, best)
+    classes = p.where(best > background_id, best - 1, best) if background_id >= 0 else best
     classes, scores, boxes = (
         take_rows(x, order) for x in (classes, scores, p.clamp(boxes, 0, 1) if clip else boxes)
     )
