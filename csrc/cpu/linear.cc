@@ -2,7 +2,9 @@
 #include "cpu/linear.h"
 
 #include <algorithm>
+#include <cstring>
 #include <numeric>
+#include <set>
 
 #include "cpu/gemm.h"
 #include "cpu/kernels.h"
@@ -85,9 +87,27 @@ Convolution read_geometry(const KernelSpec& spec, const TensorDesc& x, const Ten
   return problem;
 }
 
+// Strides so far beyond the window that a kernel for each remainder would cost more than the work.
+bool has_wide_gaps(const Convolution& forward) {
+  double count = 1;
+  for (const WindowAxis& axis : forward.axes) count *= static_cast<double>(std::min(axis.stride, axis.input));
+  return count > static_cast<double>(std::max<int64_t>(1024, forward.taps()));
+}
+
+// The first input of each remainder by the stride; with `reached_only`, of those that some tap reaches.
+std::set<int64_t> phase_starts(const WindowAxis& axis, bool reached_only) {
+  std::set<int64_t> starts;
+  for (int64_t i = 0; i < (reached_only ? axis.taps : std::min(axis.stride, axis.input)); ++i) {
+    const int64_t start = (reached_only ? i * axis.dilation - axis.pad : i) % axis.stride;
+    starts.insert(start < 0 ? start + axis.stride : start);
+  }
+  starts.erase(starts.lower_bound(axis.input), starts.end());
+  return starts;
+}
+
 // The inputs whose positions leave the same remainders by the strides are all reached by the same taps. So
 // their gradient is a convolution of stride one with those taps reversed, and no multiplication by a zero.
-std::vector<Convolution> data_gradient_phases(const Convolution& forward) {
+std::vector<Convolution> data_gradient_phases(const Convolution& forward, bool reached_only) {
   Convolution whole = forward;
   std::swap(whole.in_channels, whole.out_channels);
   std::swap(whole.weight_in_stride, whole.weight_out_stride);
@@ -97,7 +117,7 @@ std::vector<Convolution> data_gradient_phases(const Convolution& forward) {
     const WindowAxis& axis = forward.axes[i];
     const int64_t common = std::gcd(axis.stride, axis.dilation), tap_step = axis.stride / common;
     std::vector<Convolution> finer;
-    for (int64_t start = 0; start < std::min(axis.stride, axis.input); ++start) {
+    for (const int64_t start : phase_starts(axis, reached_only)) {
       int64_t last = axis.taps - 1;
       while (last >= 0 && (start + axis.pad - last * axis.dilation) % axis.stride != 0) --last;
       for (Convolution phase : phases) {
@@ -124,6 +144,9 @@ std::vector<Convolution> data_gradient_phases(const Convolution& forward) {
 // Kernels that each write a part of the output. They share the scratch and divide the packed data.
 class Phases final : public Kernel {
  public:
+  // If the phases leave gaps, `cleared_bytes` is the size of the output.
+  explicit Phases(int64_t cleared_bytes) : cleared_bytes_(cleared_bytes) {}
+
   void add(KernelPtr phase) {
     implementation = phase->implementation;
     scratch_bytes = std::max(scratch_bytes, phase->scratch_bytes);
@@ -133,7 +156,10 @@ class Phases final : public Kernel {
   }
 
   void pack(const KernelArgs& args) const override { each(&Kernel::pack, args); }
-  void run(const KernelArgs& args) const override { each(&Kernel::run, args); }
+  void run(const KernelArgs& args) const override {
+    if (cleared_bytes_ > 0) std::memset(args.outputs[0], 0, cleared_bytes_);
+    each(&Kernel::run, args);
+  }
 
  private:
   void each(void (Kernel::*step)(const KernelArgs&) const, KernelArgs args) const {
@@ -143,6 +169,7 @@ class Phases final : public Kernel {
     }
   }
 
+  int64_t cleared_bytes_;
   std::vector<KernelPtr> phases_;
 };
 
@@ -219,16 +246,18 @@ KernelPtr make_convolution(const KernelSpec& spec) {
 
 KernelPtr make_data_gradient(const KernelSpec& spec) {
   const Convolution forward = read_convolution(spec);
-  const std::vector<Convolution> phases = data_gradient_phases(forward);
-  if (phases.size() == 1) {
+  const bool has_gaps = has_wide_gaps(forward);
+  const std::vector<Convolution> phases = data_gradient_phases(forward, has_gaps);
+  if (!has_gaps && phases.size() == 1) {
     if (KernelPtr kernel = make_special(phases[0])) return kernel;
   }
   if constexpr (kHasOneDnn) {
-    if (onednn_may_run(spec) && !(is_wide(forward) && phases.size() > 1)) {
+    if (!has_gaps && onednn_may_run(spec) && !(is_wide(forward) && phases.size() > 1)) {
       if (KernelPtr kernel = onednn::make_data_gradient(forward, spatial_rank(spec))) return kernel;
     }
   }
-  auto kernel = std::make_unique<Phases>();
+  auto kernel =
+      std::make_unique<Phases>(has_gaps ? spec.outputs[0].size() * size_of(spec.outputs[0].dtype) : 0);
   for (const Convolution& phase : phases) kernel->add(make_direct(phase));
   return kernel;
 }

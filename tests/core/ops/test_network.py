@@ -141,3 +141,36 @@ def test_ctc_ignores_whatever_lies_beyond_a_length():
     loss.backward()
     assert loss.asscalar() == pytest.approx(nd.CTCLoss(x[:3], nd.array([[1, 2]])).asscalar())
     assert numpy.isfinite(x.grad.asnumpy()).all() and not x.grad[3].asnumpy().any()
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "float16"])
+@pytest.mark.parametrize(("channels", "groups"), [(2, 1), (16, 1), (4, 4)])
+@pytest.mark.parametrize(
+    ("stride", "taps", "dilate", "pad"), [(50, 3, 1, 0), (50, 3, 25, 2), (41, 1, 1, 3), (90, 2, 7, 1)]
+)
+def test_deconvolution_with_strides_far_beyond_its_window(stride, taps, dilate, pad, channels, groups, dtype):
+    rng = numpy.random.default_rng(0)
+    x = rng.integers(-3, 4, (2, channels, 2, 3)).astype(dtype)
+    w = rng.integers(-3, 4, (channels, channels // groups, taps, taps)).astype(dtype)
+    reach = (taps - 1) * dilate + 1
+    whole = numpy.zeros((2, channels, stride + reach, 2 * stride + reach), dtype)
+    for i, j in numpy.ndindex(taps, taps):
+        grouped = x.reshape(2, groups, -1, 2, 3), w[..., i, j].reshape(groups, channels // groups, -1)
+        reached = whole[..., i * dilate :: stride, j * dilate :: stride][..., :2, :3]
+        reached += numpy.einsum("ngchw,gcf->ngfhw", *grouped).reshape(x.shape)
+    geometry = {"kernel": taps, "stride": stride, "dilate": dilate, "pad": pad}
+    y = nd.Deconvolution(
+        *(nd.array(a, dtype=dtype) for a in (x, w)),
+        **{name: (n, n) for name, n in geometry.items()},
+        num_filter=channels,
+        num_group=groups,
+    )
+    numpy.testing.assert_array_equal(y.asnumpy(), whole[..., pad : -pad or None, pad : -pad or None])
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "float16"])
+@pytest.mark.parametrize("stride", [(2**20, 2**20), (2**16,) * 3, (2**44,)])
+def test_a_deconvolution_too_large_for_memory_is_a_memory_error(stride, dtype):
+    x, w = (nd.ones((2, 2, *[n] * len(stride)), dtype=dtype) for n in (8, 3))
+    with pytest.raises(MemoryError):
+        nd.Deconvolution(x, w, kernel=w.shape[2:], stride=stride, num_filter=2)
