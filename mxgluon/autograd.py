@@ -177,6 +177,16 @@ def _with_history(gradient: Any, variable: Any) -> Any:
     return gradient
 
 
+def _detach_saved(function: Function) -> None:
+    """In `f(f(x))`, a saved input's recording holds `f`. The collector cannot see that cycle."""
+    if type(saved := vars(function).get("saved_tensors")) is tuple:
+        function.saved_tensors = tuple(x._alias(type(x), True) if _is_recorded(x) else x for x in saved)
+
+
+def _is_recorded(x: Any) -> bool:
+    return isinstance(x, Array) and not is_sparse(x) and x._requires_grad
+
+
 class Function:
     """An operation with a gradient of your own: define `forward` and `backward`, and call an instance."""
 
@@ -203,10 +213,12 @@ class Function:
         outputs = _arrays(result, "outputs")
         # What this call left on the instance, since a later one may replace it before the backward.
         state = dict(vars(self))
+        _detach_saved(self)
 
         def differentiate(*heads: Any) -> list[Any]:
             vars(self).update(state)
             gradients = _arrays(self.backward(*heads), "gradients")
+            _detach_saved(self)
             if len(gradients) != len(arrays):
                 name = type(self).__name__
                 raise ValueError(f"{name}.backward gave {len(gradients)} gradients for {len(arrays)} inputs")

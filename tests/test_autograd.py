@@ -1,4 +1,6 @@
+import gc
 import threading
+import weakref
 
 import numpy
 import pytest
@@ -132,6 +134,29 @@ def test_function_gives_its_own_gradient_on_each_use(compiled, module):
     y.backward()
     assert_array_equal(y.asnumpy(), [23, 25, 27])
     assert (a.grad.tolist(), b.grad.tolist()) == ([7, 10, 12], [3, 6, 9])
+
+
+@pytest.mark.parametrize("retained_backward", [False, True])
+@pytest.mark.parametrize("uses", [1, 2])
+def test_a_function_that_saved_its_input_and_output_is_freed(uses, retained_backward):
+    class Square(autograd.Function):
+        def forward(self, x):
+            self.save_for_backward(x, y := x * x)
+            return y
+
+        def backward(self, head):
+            return 2 * self.saved_tensors[0] * head
+
+    function, x = Square(), variable()
+    with autograd.record():
+        y = function(x) if uses == 1 else function(function(x))
+    if retained_backward:
+        y.backward(retain_graph=True)
+        assert x.grad.tolist() == ([2, 4, 6] if uses == 1 else [4, 32, 108])
+    reference = weakref.ref(function)
+    del function, y
+    gc.collect()
+    assert reference() is None
 
 
 def test_function_that_gives_too_few_gradients_is_refused():
