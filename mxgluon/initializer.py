@@ -52,6 +52,12 @@ _BY_SUFFIX = {
     "min": "_init_zero",
     "max": "_init_one",
 }
+# The beginnings and endings that count first in a name that is a plain string.
+_LEGACY_NAMES = {
+    ("upsampling", ""): "_init_bilinear",
+    ("stn_loc", "weight"): "_init_zero",
+    ("stn_loc", "bias"): "_init_loc_bias",
+}
 
 
 def _fill(arr: Any, values: Any) -> None:
@@ -105,13 +111,15 @@ class Initializer:
 
     def __call__(self, desc: str, arr: Any) -> None:
         """Fills `arr` with the initializer that `desc` asks for, or else as its name's ending suggests."""
+        legacy = {} if isinstance(desc, InitDesc) else _LEGACY_NAMES
         desc = desc if isinstance(desc, InitDesc) else InitDesc(desc)
         desc.global_init = desc.global_init or self
         if own := desc.attrs.get("__init__"):
             create(own)._init_weight(desc, arr)
         else:
-            method = next((name for end, name in _BY_SUFFIX.items() if desc.endswith(end)), "_init_default")
-            getattr(self, method)(desc, arr)
+            methods = [name for (a, z), name in legacy.items() if desc.startswith(a) and desc.endswith(z)]
+            methods += [name for end, name in _BY_SUFFIX.items() if desc.endswith(end)]
+            getattr(self, methods[0] if methods else "_init_default")(desc, arr)
         if self._verbose:
             summary = (
                 self._print_func(arr) if self._print_func else numpy.sqrt(numpy.mean(arr.asnumpy() ** 2))
@@ -126,6 +134,14 @@ class Initializer:
 
     def _init_one(self, name: str, arr: Any) -> None:
         _fill(arr, 1)
+
+    def _init_bilinear(self, name: str, arr: Any) -> None:
+        Bilinear()._init_weight(name, arr)
+
+    def _init_loc_bias(self, name: str, arr: Any) -> None:
+        if arr.shape != (6,):
+            raise ShapeError(f"expected the 6 numbers of an affine map, but {name} has the shape {arr.shape}")
+        _fill(arr, numpy.eye(2, 3).ravel())
 
     _init_bias = _init_beta = _init_zero
     _init_gamma = _init_one

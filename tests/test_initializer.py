@@ -67,3 +67,17 @@ def test_mixed_load_and_subclasses_initialize_a_block():
 def test_an_unknown_name_lists_the_known_ones():
     with pytest.raises(ValueError, match="xavier.*'glorot'"):
         nn.Dense(1).initialize("glorot")
+
+
+@pytest.mark.parametrize(
+    "name, shape, legacy, described",
+    [
+        ("upsampling0_weight", (1, 1, 2, 3), [1 / 16, 3 / 16, 3 / 16, 3 / 16, 9 / 16, 9 / 16], 3),
+        ("stn_loc_weight", (6,), [0] * 6, 3),
+        ("stn_loc_bias", (6,), [1, 0, 0, 0, 1, 0], 0),
+        ("stn_loc_gamma", (6,), [1] * 6, 1),
+    ],
+)
+def test_only_a_plain_string_has_the_legacy_meanings(name, shape, legacy, described):
+    assert filled(init.Constant(3), *shape, name=name).ravel().tolist() == legacy
+    assert filled(init.Constant(3), *shape, name=init.InitDesc(name)).ravel().tolist() == [described] * 6

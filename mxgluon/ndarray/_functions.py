@@ -132,10 +132,14 @@ def split_v2(ary: Methods, indices_or_sections: Any, axis: int = 0, squeeze_axis
 
 
 def histogram(a: Any, bins: Any = 10, range: tuple[float, float] | None = None) -> Any:
-    """The counts of the elements in a number of equal bins, or between given edges, and the edges."""
+    """The counts of the elements in a number of equal bins, or between given edges, and the edges.
+
+    The counts are int64. With a number of bins and no `range`, both results are float32, as in MXNet.
+    """
     if isinstance(bins, Methods):
         return REGISTRY["_histogram"](a, bins)
-    return REGISTRY["_histogram"](a, bin_cnt=bins, range=range)
+    results = REGISTRY["_histogram"](a, bin_cnt=bins, range=range)
+    return tuple(y.astype("float32") for y in results) if range is None else results
 
 
 def onehot_encode(indices: Any, out: Any) -> Any:

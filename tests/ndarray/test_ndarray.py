@@ -174,3 +174,11 @@ def test_the_default_context_can_be_read_and_assigned():
         mx.Context.default_ctx = mx.cpu(2)
         assert nd.ones(1).context == mx.cpu(2)
     assert mx.Context.default_ctx == mx.cpu()
+
+
+def test_a_histogram_with_no_range_is_float32_so_that_shares_are_not_truncated():
+    x = mx.nd.array([1, 2, 2, 4], dtype="int32")
+    counts, edges = mx.nd.histogram(x, bins=3)
+    assert counts.asnumpy().dtype == edges.asnumpy().dtype == "float32"
+    assert (counts / counts.sum()).asnumpy().tolist() == [0.25, 0.5, 0.25]
+    assert mx.nd.histogram(x, bins=3, range=(1, 4))[0].asnumpy().dtype == "int64"
