@@ -236,3 +236,10 @@ def test_a_method_names_its_node_after_itself():
         "_mulscalar1",
         "_maximumscalar0",
     ]
+
+
+def test_the_slopes_that_prelu_makes_start_at_a_quarter():
+    module = mx.mod.Module(sym.LeakyReLU(sym.var("data"), act_type="prelu", name="a"), label_names=None)
+    module.bind([("data", (2, 3))])
+    module.init_params()
+    assert module.get_params()[0]["a_gamma"].asnumpy().tolist() == [0.25] * 3

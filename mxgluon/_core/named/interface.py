@@ -29,6 +29,7 @@ RESULT_COUNT = "__num_outputs__"  # an annotation, for where the settings do not
 _MAX_RESULTS = 1 << 16
 # The inputs that operators update, and how they start.
 _FIRST_VALUES = {"moving_mean": '["zero", {}]', "moving_var": '["one", {}]'}
+_FIRST_SLOPES = {"gamma": '["Constant", {"value": 0.25}]'}
 
 
 def _numbered(count: int) -> Sequence[str]:
@@ -110,8 +111,9 @@ def apply(
     if op.ports:
         return _apply_opaque(op, name, given, dict(annotations or {}))
     settings, arguments = with_defaults(op, given), dict(given)
+    first_values = _FIRST_SLOPES if op.name == "LeakyReLU" else _FIRST_VALUES
     for key in missing_inputs(op, given) if complete else ():
-        first = {"__init__": _FIRST_VALUES[key]} if key in _FIRST_VALUES else {}
+        first = {"__init__": first_values[key]} if key in first_values else {}
         arguments[key] = variable(f"{name}_{key}", {**(annotations or {}), **first})
     for key, parameter in op.signature.parameters.items():
         if (
