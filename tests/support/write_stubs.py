@@ -78,7 +78,8 @@ def lines_of(path, values, defined):
         home = value.__name__.rpartition(".")[::2] if isinstance(value, ModuleType) else home_of(value)
         if not home and (key, name) in defined:
             home = defined[key, name], name
-        if vars(numpy).get(name, ...) is value:
+        # Old NumPy also has `os` and `sys` as attributes.
+        if vars(numpy).get(name, ...) is value and not isinstance(value, ModuleType):
             home = "numpy", name
         if name == "bool":  # Whether NumPy has this name depends on its version, as with the constants.
             statements.append("bool = bool_;")
