@@ -18,6 +18,8 @@ class GpuPool final : public Pool {
  public:
   GpuPool(void* context, bool pinned) : context_(context), pinned_(pinned) {}
 
+  bool is_host() const override { return pinned_; }
+
  private:
   std::byte* allocate(int64_t bytes) override {
     const ContextScope scope(context_);

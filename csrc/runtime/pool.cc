@@ -41,7 +41,7 @@ Pool::Block Pool::take(int64_t bytes) {
     statistics_.cached_bytes -= bytes_of(size_class);
     statistics_.live_bytes += bytes_of(size_class);
     peak_live_bytes_ = std::max(peak_live_bytes_, statistics_.live_bytes);
-    set_addressable(block.data, bytes, true);
+    fence(block.data, bytes, true);
     return block;
   }
   const int64_t live = statistics_.live_bytes + bytes_of(wanted), peak = std::max(peak_live_bytes_, live);
@@ -54,13 +54,17 @@ Pool::Block Pool::take(int64_t bytes) {
   if (!data) fail(bytes, statistics_.live_bytes);
   statistics_.live_bytes = live;
   peak_live_bytes_ = peak;
-  set_addressable(data + bytes, bytes_of(wanted) - bytes, false);
+  fence(data + bytes, bytes_of(wanted) - bytes, false);
   return {data, wanted};
+}
+
+void Pool::fence(std::byte* data, int64_t bytes, bool open) const {
+  if (kSanitized && is_host()) set_addressable(data, bytes, open);
 }
 
 void Pool::give(Block block) {
   const std::lock_guard lock(mutex_);
-  set_addressable(block.data, bytes_of(block.size_class), false);
+  fence(block.data, bytes_of(block.size_class), false);
   shelves_[block.size_class].blocks.push_back(block.data);
   shelves_[block.size_class].last_used = statistics_.requests;
   statistics_.live_bytes -= bytes_of(block.size_class);
@@ -72,7 +76,7 @@ void Pool::trim(int64_t cached_bytes) {
     const auto oldest = std::ranges::min_element(
         shelves_, {}, [](const Shelf& shelf) { return shelf.blocks.empty() ? INT64_MAX : shelf.last_used; });
     const int64_t bytes = bytes_of(static_cast<int>(oldest - shelves_.begin()));
-    set_addressable(oldest->blocks.back(), bytes, true);
+    fence(oldest->blocks.back(), bytes, true);
     release(oldest->blocks.back(), bytes);
     oldest->blocks.pop_back();
     statistics_.cached_bytes -= bytes;

@@ -32,6 +32,7 @@ class Pool {
  protected:
   virtual std::byte* allocate(int64_t bytes) = 0;  // null when there is none left
   virtual void release(std::byte* data, int64_t bytes) = 0;
+  virtual bool is_host() const { return true; }
 
  private:
   static constexpr int kClasses = 4 * 56;
@@ -40,6 +41,7 @@ class Pool {
     int64_t last_used = 0;
   };
 
+  void fence(std::byte* data, int64_t bytes, bool open) const;
   void trim(int64_t cached_bytes);
 
   std::mutex mutex_;
