@@ -49,16 +49,22 @@ def _framed(record: bytes) -> bytes:
 _replacing: weakref.WeakValueDictionary[int, MXRecordIO] = weakref.WeakValueDictionary()
 
 
+def _last_uncaught() -> BaseException | None:
+    """Tools such as pytest also set this, and go on. So one from before a writer opened means nothing."""
+    return getattr(sys, "last_value", None)
+
+
 @atexit.register
 def _close_writers() -> None:
-    crashed = hasattr(sys, "last_value") and not hasattr(sys, "ps1")
     with contextlib.ExitStack() as steps:  # One that fails does not stop the others.
         for writer in list(_replacing.values()):
+            crashed = _last_uncaught() is not writer._uncaught_before and not hasattr(sys, "ps1")
             steps.callback(writer._abandon if crashed else writer.close)
 
 
 def _close_at_exit(writer: MXRecordIO) -> None:
     _replacing[id(writer)] = writer
+    writer._uncaught_before = _last_uncaught()
     processes = sys.modules.get("multiprocessing")
     if processes and processes.parent_process():  # Its children skip `atexit`.
         importlib.import_module("multiprocessing.util").Finalize(None, _close_writers, exitpriority=0)
@@ -75,6 +81,7 @@ class MXRecordIO:
     # Never buffered nor seeked: forked processes would repeat the buffer, and share the position.
     _file: io.FileIO | None = None
     _streams: Streams | None = None
+    _uncaught_before: BaseException | None = None
     _readers: tuple[weakref.ref[MXRecordIO], ...] = ()  # that opened the file that this writer will replace
 
     def __init__(self, uri: Path, flag: str) -> None:
@@ -191,7 +198,13 @@ class MXRecordIO:
     def __getstate__(self) -> dict[str, Any]:
         if self.writable and self.is_open:
             raise TypeError(f"cannot copy the open writer of {self.uri}: the two would overwrite each other")
-        return {**vars(self), "_file": self.is_open, "_streams": None, "_readers": ()}
+        return {
+            **vars(self),
+            "_file": self.is_open,
+            "_streams": None,
+            "_readers": (),
+            "_uncaught_before": None,
+        }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _file=io.FileIO(state["uri"]) if state["_file"] else None)

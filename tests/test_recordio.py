@@ -191,7 +191,9 @@ def test_a_writer_left_open_replaces_the_files_only_at_a_normal_exit(earlier, en
     assert stored(earlier) == ([b"old", b"older"] if status else [b"new"])
 
 
-def test_a_forked_process_finishes_its_own_writers_only(earlier):
+def test_a_forked_process_finishes_its_own_writers_only(earlier, monkeypatch):
+    monkeypatch.setattr("sys.last_value", ValueError("reported long ago"), raising=False)
+
     def in_child(action):
         (child := multiprocessing.get_context("fork").Process(target=action)).start()
         child.join()
