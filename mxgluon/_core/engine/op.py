@@ -193,7 +193,8 @@ class Op(CachedFunction):
         results = self.body(*args, **kwargs)
         paused = tracing.recording and not _native.is_recording()
         for state, value in tracing.assignments:
-            _overwrite(given[state], value, paused)
+            if value is not state:  # `x[:] = x` changes nothing, not even a history.
+                _overwrite(given[state], value, paused)
 
         if not (numpy or _native.is_np_shape()):  # Classic arrays are never 0-d.
             results = map_leaves(

@@ -112,6 +112,23 @@ def test_a_paused_write_leaves_the_history_alone(flags):
 
 
 @eager_and_every_flag
+@pytest.mark.parametrize(("copies", "expected"), [(False, [3, 3, 3, 3]), (True, [0, 0, 0, 3])])
+def test_assigning_an_array_to_itself_is_no_write(copies, expected, flags):
+    def rewritten(x):
+        y = x * 3
+        with mx.autograd.pause():
+            view = y[:3]
+        view[:] = view.copy() if copies else view
+        return y
+
+    x = variable(4)
+    with mx.autograd.record():
+        y = hybridized(rewritten, **flags)(x)
+    y.backward()
+    assert x.grad.tolist() == expected
+
+
+@eager_and_every_flag
 def test_a_seed_gives_the_same_draws_and_each_call_new_ones(flags):
     def noisy(x):
         mx.np.random.uniform(size=2)
