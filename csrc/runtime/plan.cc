@@ -171,6 +171,7 @@ Plan::Plan(std::shared_ptr<const Program> source, Ints values, bool preparing)
       serial(next_serial()),
       poisons(is_switched_on("MXGLUON_POISON")),
       steps(program->steps.size()) {
+  const OwnThreadCount threads;
   for (const Program::External& external : program->externals) {
     externals.push_back(std::make_shared<ArrayType>(read(external.shape, registers), external.dtype));
   }
@@ -328,11 +329,19 @@ void Plan::walk(Phase phase, Resolve pointers_of, Watch& watch) const {
     const Step& step = steps[next];
     return !step.source->callback && !(step.kernel && step.kernel->opens_threads);
   };
+  std::optional<OwnThreadCount> threads;
   try {
     while (next < end(phase)) {
+      // A callback runs the user's Python, which may call other libraries.
+      if (steps[next].source->callback) {
+        threads.reset();
+      } else if (!threads) {
+        threads.emplace();
+      }
       run_next();
       // A small graph never wakes a thread. Any other keeps them at hand from its first shared loop on.
       if (has_shared_work() && next_suits_team()) {
+        if (!threads) threads.emplace();
         with_team([&] {
           while (next_suits_team()) run_next();
         });
@@ -376,6 +385,7 @@ void Plan::run_bound(Phase phase, std::span<void* const> pointers) const {
 void Plan::pack(const Step& step, std::span<std::byte* const> bases) const {
   std::vector<void*> pointers(step.operands() + 1);
   resolve(std::span(addresses).subspan(step.first, step.operands()), bases, pointers.data());
+  const OwnThreadCount threads;
   const auto work = [&] { step.kernel->pack(arguments(step, pointers)); };
   if (!Profiler::is_on()) return work();
   Stopwatch stopwatch(*this);

@@ -215,10 +215,13 @@ void set_num_threads(int count) {
   thread_count().store(count, std::memory_order_relaxed);
 }
 
-void adopt_thread_count() {
-  // Asked each time, because another library on the same OpenMP may have changed it.
+OwnThreadCount::OwnThreadCount() : others_(omp_get_max_threads()) {
   const int count = thread_count().load(std::memory_order_relaxed);
-  if (omp_get_max_threads() != count) omp_set_num_threads(count);
+  if (count != others_) omp_set_num_threads(count);
+}
+
+OwnThreadCount::~OwnThreadCount() {
+  if (omp_get_max_threads() != others_) omp_set_num_threads(others_);
 }
 
 bool has_shared_work() { return std::exchange(shared_work, false); }

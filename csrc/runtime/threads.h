@@ -23,9 +23,20 @@ class PlanningForOneThread {
   bool outer_;
 };
 
-// Makes the calling thread's OpenMP regions, oneDNN's among them, use `num_threads()`. The CPU device calls
-// it before it makes or runs kernels.
-void adopt_thread_count();
+// While it lives, the calling thread's OpenMP regions, oneDNN's among them, use our count of threads. OpenMP
+// keeps one setting for all libraries in the process, so afterwards it is theirs again. A plan holds one
+// while it makes, packs or runs kernels.
+class OwnThreadCount {
+ public:
+  OwnThreadCount();
+  OwnThreadCount(const OwnThreadCount&) = delete;
+  ~OwnThreadCount();
+
+ private:
+  int others_;
+};
+
+inline void adopt_thread_count() {}
 
 namespace detail {
 void run_chunks(int64_t chunks, int workers, void (*body)(void*, int64_t, int), void* context);
