@@ -20,7 +20,7 @@ struct Unversioned {
 
 struct Versioned {
   static constexpr const char *kName = "dltensor_versioned", *kUsedName = "used_dltensor_versioned";
-  static constexpr uint64_t kReadOnly = 1;
+  static constexpr uint64_t kReadOnly = 1, kIsCopied = 2;
   uint32_t major = 1, minor = 0;
   void* context;
   void (*deleter)(Versioned*);
@@ -48,7 +48,7 @@ void delete_export(Managed* managed) {
 }
 
 template <class Managed>
-nb::object export_array(const Array& array, int device_type) {
+nb::object export_array(const Array& array, int device_type, [[maybe_unused]] bool copied) {
   array.storage->share();
   auto kept = std::make_unique<Export>(Export{array.storage, array.type->shape, array.type->shape});
   int64_t stride = 1;
@@ -62,6 +62,7 @@ nb::object export_array(const Array& array, int device_type) {
   managed->tensor.dtype = to_dlpack(array.type->dtype);
   managed->tensor.shape = kept->shape.data();
   managed->tensor.strides = kept->strides.data();
+  if constexpr (std::is_same_v<Managed, Versioned>) managed->flags = copied ? Versioned::kIsCopied : 0;
   managed->context = kept.release();
   managed->deleter = delete_export<Managed>;
   return nb::steal(PyCapsule_New(managed, Managed::kName, [](PyObject* capsule) {
@@ -116,8 +117,9 @@ ArrayPtr import_array(nb::handle capsule, nb::handle find_device) {
 }  // namespace
 
 void bind_dlpack(nb::module_& module) {
-  module.def("to_dlpack", [](const Handle& self, int device_type, bool versioned) {
-    return (versioned ? export_array<Versioned> : export_array<Unversioned>)(*self.array, device_type);
+  module.def("to_dlpack", [](const Handle& self, int device_type, bool versioned, bool copied) {
+    return (versioned ? export_array<Versioned> : export_array<Unversioned>)(*self.array, device_type,
+                                                                             copied);
   });
   module.def("from_dlpack", [](nb::handle kind, nb::handle capsule, nb::handle find_device) {
     const bool versioned = PyCapsule_IsValid(capsule.ptr(), Versioned::kName);

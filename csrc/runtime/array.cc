@@ -42,13 +42,21 @@ ArrayPtr detach(const Array& array) {
   return std::make_shared<Array>(array.type, array.storage, array.offset);
 }
 
+bool overlap(const Array& a, const Array& b) {
+  if (&a.device() != &b.device() && !(a.device().is_host() && b.device().is_host())) return false;
+  const auto begin = [](const Array& x) { return reinterpret_cast<uintptr_t>(x.data()); };
+  const auto end = [&](const Array& x) { return begin(x) + x.type->bytes; };
+  return (a.storage == b.storage || (a.storage->shared && b.storage->shared)) &&
+         std::max(begin(a), begin(b)) < std::min(end(a), end(b));
+}
+
 void copy_contents(Array& to, const Array& from) {
   const int64_t bytes = to.type->bytes;
   ++to.storage->version;
   if (bytes == 0) return;
-  if (to.storage == from.storage) {
-    if (to.offset == from.offset) return;
-    if (std::abs(to.offset - from.offset) < bytes) return copy_contents(to, *copy_to(to.device(), from));
+  if (overlap(to, from)) {
+    if (to.data() != from.data()) copy_contents(to, *copy_to(to.device(), from));
+    return;
   }
   if (&to.device() == &from.device()) return to.device().copy(to.data(), from.data(), bytes);
   if (from.device().is_host()) return to.device().upload(to.data(), from.data(), bytes);

@@ -78,6 +78,9 @@ ArrayPtr make_array(Device& device, TypePtr type);
 ArrayPtr make_zeros(Device& device, TypePtr type);
 // The same memory, with no history.
 ArrayPtr detach(const Array& array);
+// Whether some byte belongs to both. It goes by addresses, since memory that came from another library has a
+// storage for each time that it was imported.
+bool overlap(const Array& a, const Array& b);
 // Between arrays of one size in bytes, on any devices.
 void copy_contents(Array& to, const Array& from);
 ArrayPtr copy_to(Device& device, const Array& from);

@@ -80,12 +80,8 @@ uint64_t encode(const Program::Scalar& scalar, const Call& call) {
 
 // Whether the input `j` shares memory with another that the program writes.
 bool overlaps_written(const Program& program, const Call& call, int j) {
-  const Array& other = *call.arrays[j];
-  return std::ranges::any_of(program.written, [&](int i) {
-    const Array& target = *call.arrays[i];
-    return i != j && target.storage == other.storage && target.offset < other.offset + other.type->bytes &&
-           other.offset < target.offset + target.type->bytes;
-  });
+  return std::ranges::any_of(program.written,
+                             [&](int i) { return i != j && overlap(*call.arrays[i], *call.arrays[j]); });
 }
 
 // Kernels assume that distinct inputs are distinct memory, so one that overlaps a written one is copied.
@@ -109,8 +105,9 @@ bool writes_overlap(const Call& call) {
   for (int i : program.written) storages += !std::exchange(call.arrays[i]->storage->marked, true);
   for (int j = 0; j < program.inputs; ++j) sharers += call.arrays[j]->storage->marked;
   for (int i : program.written) call.arrays[i]->storage->marked = false;
-  for (int j = 0; sharers > storages && j < program.inputs; ++j) {
-    if (overlaps_written(program, call, j)) return true;
+  for (int j = 0; j < program.inputs; ++j) {
+    const bool suspect = sharers > storages || call.arrays[j]->storage->shared;
+    if (suspect && overlaps_written(program, call, j)) return true;
   }
   return false;
 }

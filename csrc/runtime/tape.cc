@@ -106,7 +106,7 @@ class Sweep {
     }
     // A gradient buffer given as a head gradient must outlast the writes to it.
     for (const State* state : order_) {
-      if (state->variable && state->variable->grad && state->variable->grad->storage == given->storage) {
+      if (state->variable && state->variable->grad && overlap(*state->variable->grad, *given)) {
         return move_to(given->device(), given, options_.create_graph);
       }
     }
@@ -138,12 +138,14 @@ class Sweep {
       gradient = with_rows(make_zeros(rows->parts[0].rows->device(), rows->type), *rows);
   }
 
-  // A variable's only gradient is computed straight into its buffer, unless a node has saved that.
+  // A variable's only gradient is computed straight into its buffer, unless a node has saved that or may
+  // read the same memory as another library's.
   ArrayPtr destination(const Edge& edge) {
     const State* state = find(edge);
     const bool direct = state && state->variable && state->runs && state->arrivals == 1 &&
                         !state->variable->accumulates && !options_.create_graph && state->variable->grad &&
-                        state->variable->grad->storage.use_count() == 1;
+                        state->variable->grad->storage.use_count() == 1 &&
+                        !state->variable->grad->storage->shared;
     return direct ? state->variable->grad : nullptr;
   }
 

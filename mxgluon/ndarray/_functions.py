@@ -158,6 +158,9 @@ def _on_numbers_too(name: str, on_numbers: Callable[[Any, Any], Any]) -> Callabl
         if isinstance(lhs, Methods) or number(lhs) is None or number(rhs) is None:
             return on_arrays(lhs, rhs, **common)
         result = on_numbers(lhs, rhs)
+        if (out := common.get("out")) is not None:
+            out[...] = result
+            return out
         return int(result) if isinstance(result, bool) else result
 
     function.__name__, function.__doc__ = name, f"{on_arrays.__doc__} Two numbers give a number."

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
+import inspect
 import operator
 import sys
 from collections.abc import Callable
@@ -11,7 +14,7 @@ import numpy
 
 from .. import _native, autograd
 from .._core import engine
-from .._core.engine import REGISTRY, Array, Context, Tracer, current_tracing, map_leaves
+from .._core.engine import REGISTRY, Array, Context, Tracer, current_tracing, leaves, map_leaves
 from .._core.engine.context import native_device
 from .._core.engine.tracer import FLAVOURS
 from .._core.graph import DType
@@ -79,7 +82,8 @@ class NDArray(Methods, Array):
         return numpy.asarray(self.asnumpy(), dtype)
 
     def __array_function__(self, function: Callable[..., Any], types: Any, args: Any, kwargs: Any) -> Any:
-        if function in _WRITERS and isinstance(args[0], Array) or isinstance(kwargs.get("out"), Array):
+        args, kwargs = with_out_by_keyword(function, args, kwargs)
+        if any(isinstance(x, Array) for x in leaves(_written_by(function, args, kwargs))):
             return NotImplemented
         return getattr(function, "_implementation", function)(*on_host(args), **on_host(kwargs))
 
@@ -164,10 +168,36 @@ class NDArray(Methods, Array):
             autograd.backward(self, [out_grad], retain_graph, train_mode)
 
 
-# NumPy's functions that change their first argument, which would be a copy.
-_WRITERS = frozenset(
-    {numpy.copyto, numpy.put, numpy.place, numpy.putmask, numpy.fill_diagonal, numpy.put_along_axis}
-)
+# NumPy's functions that change their first argument, with its name.
+_WRITERS: dict[Any, str] = dict.fromkeys((numpy.put, numpy.putmask, numpy.fill_diagonal), "a")
+_WRITERS |= {numpy.copyto: "dst", numpy.place: "arr", numpy.put_along_axis: "arr"}
+# Those that take `out` by position, and of which older releases of NumPy give no signature.
+_BUILT_IN = {numpy.concatenate: ("arrays", "axis", "out"), numpy.dot: ("a", "b", "out")}
+
+
+@functools.lru_cache(maxsize=1024)
+def _positions(function: Any) -> tuple[str, ...]:
+    with contextlib.suppress(ValueError):
+        parameters = inspect.signature(function).parameters.values()
+        return tuple(x.name for x in parameters if x.kind in (x.POSITIONAL_ONLY, x.POSITIONAL_OR_KEYWORD))
+    return _BUILT_IN.get(function, ())
+
+
+def with_out_by_keyword(function: Any, args: Any, kwargs: Any) -> tuple[Any, Any]:
+    """The same call of one of NumPy's functions, with keywords from `out` on."""
+    names = _positions(function)
+    first = names.index("out") if "out" in names else len(args)
+    return args[:first], dict(zip(names[first:], args[first:])) | kwargs
+
+
+def _written_by(function: Any, args: Any, kwargs: Any) -> Any:
+    """The arguments that NumPy's function changes. Of our arrays it would get copies."""
+    if function in _WRITERS:
+        return args[0] if args else kwargs.get(_WRITERS[function])
+    if function is numpy.nan_to_num:
+        given = dict(zip(_positions(function), args)) | kwargs
+        return None if given.get("copy", True) else given["x"]
+    return kwargs.get("out")
 
 
 def converted(kind: type[NDArray], source: Any, dtype: DType, context: Context | None) -> Any:

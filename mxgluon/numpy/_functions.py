@@ -72,7 +72,7 @@ def can_cast(from_: Any, to: Any, casting: Any = "safe") -> bool:
 def where(condition: Any, x: Any = None, y: Any = None, **common: Any) -> Any:
     """`x` where `condition` is not zero, and `y` elsewhere. With neither, `nonzero(condition)`."""
     if x is None and y is None:
-        return REGISTRY["_np_nonzero"](condition)
+        return REGISTRY["_np_nonzero"](condition, **common)
     return REGISTRY["_np_where"](condition, x, y, **common)
 
 
@@ -105,7 +105,8 @@ def fliplr(m: Any) -> Any:
 def shares_memory(a: Any, b: Any, max_work: Any = None) -> bool:
     """Whether two arrays have an element in the same place."""
     ends = [x._address + x.size * x._dtype.itemsize for x in (a, b)]
-    return a._device is b._device and max(a._address, b._address) < min(ends)
+    is_one_memory = a._device is b._device or a._device.kind == b._device.kind == "cpu"
+    return is_one_memory and max(a._address, b._address) < min(ends)
 
 
 may_share_memory = shares_memory

@@ -15,7 +15,7 @@ from .._core.errors import MXNetError
 from .._core.graph import DType
 from .._core.graph.dtype import float32
 from ..ndarray import _interop
-from ..ndarray.ndarray import NDArray, converted, on_host
+from ..ndarray.ndarray import NDArray, converted, on_host, with_out_by_keyword
 from ._methods import NumpyMethods
 
 __all__ = ["array", "asarray", "from_dlpack", "from_numpy", "ndarray"]
@@ -65,6 +65,8 @@ class ndarray(NumpyMethods, NDArray):
             raise MXNetError(f"mx.np has no {name} with these arguments, and NumPy's own cannot be recorded")
 
     def __array_function__(self, function: Callable[..., Any], types: Any, args: Any, kwargs: Any) -> Any:
+        args, kwargs = with_out_by_keyword(function, args, kwargs)
+        kwargs = {key: x for key, x in kwargs.items() if key != "out" or x is not None}
         on_numpy = isinstance(kwargs.get("out"), numpy.ndarray) or function in _ABOUT_DTYPES
         if not on_numpy and (ours := _our_own(function.__module__, function.__name__, args, kwargs)):
             return ours(*self._beside(args), **self._beside(kwargs))
@@ -72,11 +74,13 @@ class ndarray(NumpyMethods, NDArray):
         return super().__array_function__(function, types, args, kwargs)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Any:
-        (out, *_) = kwargs.get("out", (None,))
-        if method == "__call__" and not isinstance(out, numpy.ndarray):
+        outs = kwargs.get("out", ())
+        if method == "__call__" and len(outs) <= 1 and not any(isinstance(x, numpy.ndarray) for x in outs):
             if ours := _our_own("numpy", ufunc.__name__, inputs, kwargs):
-                return ours(*self._beside(inputs), **({} if out is None else {"out": out}))
-        if isinstance(out, Array) or (method == "at" and isinstance(inputs[0], Array)):
+                return ours(
+                    *self._beside(inputs), **self._beside(kwargs) | ({"out": outs[0]} if outs else {})
+                )
+        if any(isinstance(x, Array) for x in outs) or (method == "at" and isinstance(inputs[0], Array)):
             return NotImplemented
         self._refuse_to_lose_gradients(ufunc.__name__, inputs)
         return getattr(ufunc, method)(*on_host(inputs), **on_host(kwargs))

@@ -25,6 +25,7 @@ def _find_device(device_type: int, index: int) -> Any:
 
 def to_dlpack(array: Any, stream: int | None, max_version: Any, dl_device: Any, copy: bool | None) -> Any:
     """The work of `__dlpack__`."""
+    original = array
     if dl_device is not None and tuple(dl_device) != device_pair(array._device):
         if copy is False:
             raise BufferError(
@@ -36,7 +37,8 @@ def to_dlpack(array: Any, stream: int | None, max_version: Any, dl_device: Any, 
     device = array._device
     if device.kind == "cuda":
         backend_for("cuda").hand_over(device, stream)
-    return _native.to_dlpack(array, device_pair(device)[0], max_version is not None and max_version[0] >= 1)
+    versioned = max_version is not None and max_version[0] >= 1
+    return _native.to_dlpack(array, device_pair(device)[0], versioned, array is not original)
 
 
 def from_dlpack(kind: Any, source: Any) -> Any:
