@@ -109,6 +109,9 @@ Library read_mxnet_interface(std::shared_ptr<const File> file);
 
 // Seeds the generators that MXNet's interface lends to operators.
 void seed_generators(uint64_t seed);
+// Where they stand, as text, and the way back there.
+std::string generators_state();
+void restore_generators(const std::string& state);
 
 // The kernel "library", on any device.
 class LibraryKernel : public Kernel {

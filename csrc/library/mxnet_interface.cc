@@ -9,6 +9,7 @@
 #include <new>
 #include <random>
 #include <span>
+#include <sstream>
 
 #include "library/library.h"
 
@@ -22,6 +23,13 @@ constexpr std::array<int, 2> kMXNetVersions = {20000, 10901};
 constexpr std::array<DType, 7> kTypes = {DType::f32, DType::f64, DType::f16, DType::u8,
                                          DType::i32, DType::i8,  DType::i64};
 
+std::vector<std::mt19937> new_generators(uint64_t seed) {
+  std::mt19937_64 seeds(seed);
+  std::vector<std::mt19937> generators;
+  for (int i = 0; i < kGenerators; ++i) generators.emplace_back(static_cast<uint32_t>(seeds()));
+  return generators;
+}
+
 // MXNet never runs two of these operators at once, as they share its generators, and so they need not be
 // thread-safe. Their list of messages is not.
 struct Shared {
@@ -32,11 +40,7 @@ struct Shared {
   size_t version = 0;
 
   std::mt19937* seeded() {
-    if (reseeds.exchange(false)) {
-      std::mt19937_64 seeds(seed);
-      generators.clear();
-      for (int i = 0; i < kGenerators; ++i) generators.emplace_back(static_cast<uint32_t>(seeds()));
-    }
+    if (reseeds.exchange(false)) generators = new_generators(seed);
     return generators.data();
   }
 };
@@ -390,6 +394,37 @@ Library read_mxnet_interface(std::shared_ptr<const File> file) {
 void seed_generators(uint64_t seed) {
   shared().seed = seed;
   shared().reseeds = true;
+}
+
+// The seed, and then the position and the state of each generator that has been drawn from.
+std::string generators_state() {
+  const std::lock_guard lock(shared().mutex);
+  std::ostringstream text;
+  text << shared().seed;
+  if (shared().reseeds) return text.str();
+  const std::vector<std::mt19937> unused = new_generators(shared().seed);
+  for (int i = 0; i < kGenerators; ++i) {
+    if (shared().generators[i] != unused[i]) text << ' ' << i << ' ' << shared().generators[i];
+  }
+  return text.str();
+}
+
+void restore_generators(const std::string& state) {
+  std::istringstream text(state);
+  uint64_t seed = 0;
+  text >> seed;
+  std::vector<std::mt19937> generators;
+  while (text && !text.eof()) {
+    if (generators.empty()) generators = new_generators(seed);
+    size_t i = kGenerators;
+    if (text >> i; i >= generators.size()) text.setstate(std::ios::failbit);
+    if (text) text >> generators[i];
+  }
+  if (!text) throw Error("the state of the libraries' generators is damaged");
+  const std::lock_guard lock(shared().mutex);
+  shared().seed = seed;
+  shared().reseeds = generators.empty();
+  shared().generators = std::move(generators);
 }
 
 }  // namespace mxgluon::library
