@@ -115,6 +115,7 @@ class ConvertedBlock(SymbolBlock):
     """For sizes that its graph does not serve, it traces the original again and keeps its own weights."""
 
     _recipe: _Recipe | None = None
+    _cache_attributes = ("_others",)  # Its files leave them out.
 
     def __init__(
         self,

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import collections
 import os
 import re
+import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -13,7 +15,7 @@ from .. import initializer
 from .._core.engine import Context, to_numpy
 from .._core.engine.context import Contexts, context_list
 from .._core.errors import ParameterError
-from .._core.formats.arrays import load_arrays, save_arrays
+from .._core.formats.arrays import load_arrays, save_arrays, ties_of
 from .._core.graph import DType
 from ._parameter import Constant, Parameter
 
@@ -27,12 +29,25 @@ def _brief(names: Iterable[str]) -> str:
     return ", ".join(first[:6]) + (f" and {len(first) - 6} more" if len(first) > 6 else "")
 
 
+def ties_among(names: Mapping[str, Parameter], stored: Mapping[str, Parameter]) -> dict[str, str]:
+    """For each of the several `names` of a parameter, unless a file has it: the one that is `stored`."""
+    users = collections.Counter(names.values())
+    kept = {parameter: name for name, parameter in stored.items()}
+    return {name: kept[x] for name, x in names.items() if users[x] > 1 and name not in stored and x in kept}
+
+
+def _same_values(a: Any, b: Any) -> bool:
+    return a is b or (a.shape == b.shape and to_numpy(a).tobytes() == to_numpy(b).tobytes())
+
+
 class ParameterDict(Mapping[str, Parameter]):
     """Parameters by name, in the order in which they were made.
 
     `get` puts `prefix` before a name, and looks in `shared` before it makes a new parameter. The result of
     `Block.collect_params` also answers to structural names, such as "features.0.weight".
     """
+
+    _unregistered: Mapping[str, Parameter] = {}  # further ones for `save` and `load`; see `_saving.py`
 
     __eq__, __hash__ = object.__eq__, object.__hash__  # type: ignore[assignment]
 
@@ -154,7 +169,13 @@ class ParameterDict(Mapping[str, Parameter]):
             raise ParameterError(
                 f"expected names that start with {strip_prefix!r}, but got {_brief(strangers)}"
             )
-        save_arrays(filename, {name[len(strip_prefix) :]: self[name]._reduce() for name in self})
+        stored = {name[len(strip_prefix) :]: parameter for name, parameter in self.items()}
+        listed = set(stored.values())
+        stored |= {
+            name: x for name, x in self._unregistered.items() if x not in listed and x._data is not None
+        }
+        arrays = {name: parameter._reduce() for name, parameter in stored.items()}
+        save_arrays(filename, arrays, ties=ties_among(self._structural, stored))
 
     def load(
         self,
@@ -192,14 +213,8 @@ class ParameterDict(Mapping[str, Parameter]):
         or the "saved" one.
         """
         source = f"the file {filename}" if filename else "the dict"
-        found, extra = {}, []
-        for key, array in param_dict.items():
-            name = re.sub("^(arg|aux):", "", key)
-            if known := [x for x in (restore_prefix + name, name) if x in self]:
-                found[self._structural.get(name) or self[known[0]]] = array
-            else:
-                extra.append(key)
-        # Files with structural names hold only the parameters that are attributes.
+        found, extra = self._match(param_dict, restore_prefix, source)
+        # Files with structural names hold the parameters that are attributes, and perhaps unregistered ones.
         expected = self._structural if self._structural.keys() & param_dict.keys() else self._params
         if not allow_missing and (missing := [name for name, x in expected.items() if x not in found]):
             advice = "Pass allow_missing=True to load the rest."
@@ -212,7 +227,35 @@ class ParameterDict(Mapping[str, Parameter]):
                 f"{source} has {_brief(extra)}, which is not among the parameters "
                 f"{_brief(self._structural or self)}. Pass ignore_extra=True to load the rest."
             )
+        # Neither MXNet nor release 0.1.0 saved these, and their files must load.
+        absent = [
+            name for name, x in self._unregistered.items() if x not in found and (x._data or x._deferred_init)
+        ]
+        if absent and not allow_missing:
+            warnings.warn(
+                f"{source} lacks the unregistered {_brief(absent)}, which is not loaded", stacklevel=4
+            )
         for parameter, array in found.items():
             parameter._check_load(array, ctx, cast_dtype, dtype_source)
         for parameter, array in found.items():
             parameter._load_init(array, ctx, cast_dtype, dtype_source)
+
+    def _named(self, key: str, prefix: str) -> Parameter | None:
+        name = re.sub("^(arg|aux):", "", key)
+        return self._structural.get(name) or next(
+            (self[x] for x in (prefix + name, name) if x in self), self._unregistered.get(name)
+        )
+
+    def _match(self, arrays: Any, prefix: str, source: str) -> tuple[dict[Parameter, Any], list[str]]:
+        """The array of each parameter that has one, and the names of the arrays that none takes."""
+        keys: dict[Parameter, str] = {}
+        used = set()
+        for name, key in (*zip(arrays, arrays), *ties_of(arrays).items()):
+            if parameter := self._named(name, prefix):
+                used.add(key)
+                if not _same_values(arrays[first := keys.setdefault(parameter, key)], arrays[key]):
+                    raise ParameterError(
+                        f"{source} has different values for {first!r} and {name!r}, but here they are one "
+                        "shared parameter. Load them before you tie them, or leave one out of the dict."
+                    )
+        return {x: arrays[key] for x, key in keys.items()}, [key for key in arrays if key not in used]

@@ -11,6 +11,7 @@ from .._core.formats.arrays import load_arrays
 from .._core.formats.atomic import atomic_write, together
 from .._core.formats.foreign import FormatError, foreign_cause_at
 from ._parameter_dict import Path
+from ._saving import unregistered
 
 if TYPE_CHECKING:
     from ._block import Block
@@ -68,10 +69,11 @@ def load(root: Block, prefix: Path) -> None:
         )
         raise ParameterError(f"{outline} has {pair[0]} as block {place}, but this model has {pair[1]}")
     arrays, names = load_arrays(parameters) or {}, root._collect_params_with_prefix()
-    if not isinstance(arrays, dict) or len(arrays) != len(names):
+    if not isinstance(arrays, dict) or not 0 <= len(arrays) - len(names) <= len(unregistered(root)):
         raise ParameterError(f"expected {len(names)} named arrays in {parameters}, but it has {len(arrays)}")
     # A child's key may hold its automatic name, which depends on what the process built before it.
-    root.load_dict(arrays if arrays.keys() == names.keys() else dict(zip(names, arrays.values())))
+    keys = [*names, *list(arrays)[len(names) :]]  # The unregistered come last.
+    root.load_dict(arrays if arrays.keys() >= names.keys() else dict(zip(keys, arrays.values())))
     for block, (_, flags) in zip(blocks, saved):
         if flags is not None:
             block.hybridize(static_alloc=flags[0], static_shape=flags[1])

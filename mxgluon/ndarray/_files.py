@@ -7,7 +7,7 @@ from typing import Any
 
 from .._core.engine import Array, Context, from_numpy
 from .._core.errors import DTypeError
-from .._core.formats.arrays import Arrays, load_arrays, parse_arrays, save_arrays
+from .._core.formats.arrays import Arrays, load_arrays, parse_arrays, save_arrays, ties_of, with_ties
 from .._core.formats.atomic import Path, check_path
 from .._core.formats.sparse import SparseParts
 from ._sparse_array import BaseSparseNDArray, from_parts
@@ -22,7 +22,7 @@ def save(fname: Path, data: Any) -> None:
     A name that ends in `.safetensors` picks that format. The file is replaced whole or not at all.
     """
     check_path(fname)
-    save_arrays(fname, _on_host(data))
+    save_arrays(fname, _on_host(data), ties=ties_of(data))
 
 
 def load(fname: Path) -> Any:
@@ -59,5 +59,5 @@ def _as_arrays(kind: type[Array], found: Arrays, source: Path) -> Any:
             raise DTypeError(f"cannot load array {key!r} from {source}: {error}") from None
 
     if isinstance(found, dict):
-        return {name: convert(name, array) for name, array in found.items()}
+        return with_ties({name: convert(name, array) for name, array in found.items()}, ties_of(found))
     return [convert(i, array) for i, array in enumerate(found)]

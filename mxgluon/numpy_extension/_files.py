@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy
 
-from .._core.formats.arrays import densified, load_arrays, save_arrays
+from .._core.formats.arrays import densified, load_arrays, save_arrays, ties_of
 from .._core.formats.atomic import Path, atomic_write, check_path
 from ..ndarray._files import _as_arrays, _on_host
 from ..numpy.multiarray import ndarray
@@ -20,7 +20,7 @@ def save(file: Path, arr: Any) -> None:
     A name that ends in `.safetensors` picks that format. The file is replaced whole or not at all.
     """
     check_path(file)
-    save_arrays(file, _on_host(arr), np_shape=True)
+    save_arrays(file, _on_host(arr), np_shape=True, ties=ties_of(arr))
 
 
 def savez(file: Path, *args: Any, **kwds: Any) -> None:

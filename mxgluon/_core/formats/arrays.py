@@ -2,18 +2,24 @@
 
 A `.params` file is little-endian throughout:
 
-    file    u64 0x112, u64 0, u64 count, arrays, u64 count (0 for a list), names (u64 length, UTF-8)
+    file    u64 0x112, u64 0, u64 count, arrays, u64 count (0 for a list), names (u64 length, UTF-8), [ties]
+    ties    "mxgluon ties 1\\n", u64 length, JSON
     array   u32 version, i32 storage type, [stored shape], shape, i32 device type, i32 device id, i32 dtype,
             [dtype and shape of each index array], elements, [index arrays]
     shape   i32 rank, i64 sizes
 
-The parts in brackets belong to sparse arrays. Version 1 has no storage type. Before that there was no version
-either, and sizes were u32. Version 3 differs from 2 only in that rank 0 means a scalar, and not "no array".
+An array's parts in brackets belong to sparse ones. Version 1 has no storage type. Before that there was no
+version either, and sizes were u32. Version 3 differs from 2 only in that rank 0 means a scalar, and not "no
+array".
+
+*Ties* map the further names of an array that is stored once to its name in the file. MXNet stops reading
+before them. A safetensors file has them as its metadata, where that library's `save_model` puts them too.
 """
 
 from __future__ import annotations
 
 import io
+import json
 import math
 import os
 import struct
@@ -32,6 +38,7 @@ from .sparse import STORAGE, SparseParts, ascends, positions_of, range_fault, sh
 Arrays = dict[str, Any] | list[Any]  # of NumPy arrays, and of `SparseParts` where those were asked for
 
 _MAGIC = 0x112
+_TIES = b"mxgluon ties 1\n"
 _V1, _V2, _V3 = 0xF993FAC8, 0xF993FAC9, 0xF993FACA
 _MAX_RANK = 32
 _MAX_IMPLIED_ROWS = 1 << 26  # of a csr array of zeros, whose indptr a file may leave out
@@ -40,7 +47,31 @@ _DTYPES = "float32 float64 float16 uint8 int32 int8 int64 bool int16 uint16 uint
 _SAFETENSORS_CODES = "F32 F64 F16 U8 I32 I8 I64 BOOL I16 U16 U32 U64 BF16".split()
 
 
-def save_arrays(path: Path, arrays: Mapping[str, Any] | Sequence[Any], np_shape: bool | None = None) -> None:
+class _Tied(dict[str, Any]):
+    """Named arrays, of which some have further names."""
+
+    ties: Mapping[str, str]
+
+
+def with_ties(arrays: dict[str, Any], ties: Mapping[str, str]) -> dict[str, Any]:
+    if ties:
+        arrays = _Tied(arrays)
+        arrays.ties = ties
+    return arrays
+
+
+def ties_of(arrays: Any) -> dict[str, str]:
+    """The further names of arrays that were loaded, each with the array's key."""
+    ties = arrays.ties if isinstance(arrays, _Tied) else {}
+    return {alias: name for alias, name in ties.items() if alias not in arrays and name in arrays}
+
+
+def save_arrays(
+    path: Path,
+    arrays: Mapping[str, Any] | Sequence[Any],
+    np_shape: bool | None = None,
+    ties: dict[str, str] | None = None,
+) -> None:
     """Writes NumPy arrays and `SparseParts` as MXNet 1.9 does, or densely to a `.safetensors` path.
 
     MXNet reads a file only in the shape semantics that it was written in. `np_shape` picks them, and defaults
@@ -56,7 +87,8 @@ def save_arrays(path: Path, arrays: Mapping[str, Any] | Sequence[Any], np_shape:
         if len(names) != len(values):
             raise ValueError(f"{os.fspath(path)}: safetensors needs a name for each array; give a dict")
         with atomic_write(path) as file:
-            file.write(require("safetensors.numpy").save(dict(zip(names, map(densified, values)))))
+            tensors = dict(zip(names, map(densified, values)))
+            file.write(require("safetensors.numpy").save(tensors, ties or None))
         return
 
     np_shape = _native.is_np_shape() if np_shape is None else np_shape
@@ -68,6 +100,9 @@ def save_arrays(path: Path, arrays: Mapping[str, Any] | Sequence[Any], np_shape:
         file.write(struct.pack("<Q", len(names)))
         for text in map(str.encode, names):
             file.write(struct.pack("<Q", len(text)) + text)
+        if ties:
+            text = json.dumps(ties).encode()
+            file.write(_TIES + struct.pack("<Q", len(text)) + text)
 
 
 def _write_array(file: Any, array: Any, version: int) -> None:
@@ -111,11 +146,9 @@ def parse_arrays(data: bytes, sparse: bool = False) -> Arrays:
 def _as_asked(found: Arrays, sparse: bool) -> Arrays:
     if sparse:
         return found
-    return (
-        dict(zip(found, map(densified, found.values())))
-        if isinstance(found, dict)
-        else list(map(densified, found))
-    )
+    if isinstance(found, dict):
+        return with_ties(dict(zip(found, map(densified, found.values()))), ties_of(found))
+    return list(map(densified, found))
 
 
 def densified(array: Any) -> numpy.ndarray:
@@ -227,9 +260,22 @@ def _read_params(reader: _Reader) -> Arrays:
             names.append(reader.file.read(reader.need(length, f"name {i + 1}")).decode())
         except UnicodeDecodeError:
             raise FormatError(f"name {i + 1} is not UTF-8") from None
-    if reader.left:
-        raise FormatError(f"{reader.left} bytes follow its end")
-    return _by_name(names, arrays) if names else arrays
+    ties = _read_ties(reader) if reader.left else {}
+    return with_ties(_by_name(names, arrays), ties) if names else arrays
+
+
+def _read_ties(reader: _Reader) -> dict[str, str]:
+    left = reader.left
+    if reader.file.read(len(_TIES)) != _TIES:
+        raise FormatError(f"{left} bytes follow its end")
+    (length,) = reader.numbers("Q", "the list of tied names")
+    try:
+        ties = json.loads(reader.file.read(reader.need(length, "the list of tied names")))
+    except (ValueError, RecursionError):
+        ties = None
+    if reader.left or not isinstance(ties, dict) or not all(isinstance(x, str) for x in ties.values()):
+        raise FormatError("its list of tied names is truncated or damaged")
+    return ties
 
 
 def _contents(array: Any) -> tuple[Any, ...]:
@@ -368,4 +414,6 @@ def _read_safetensors(data: bytes) -> Arrays:
             raise FormatError(f"{name!r} has the unsupported dtype {entry['dtype']}")
         dtype = _dtype(_DTYPES[_SAFETENSORS_CODES.index(entry["dtype"])])
         found[name] = numpy.frombuffer(entry["data"], dtype).reshape(entry["shape"])
-    return found
+    header = json.loads(data[8 : 8 + struct.unpack_from("<Q", data)[0]])
+    metadata = header.get("__metadata__") or {}
+    return with_ties(found, {alias: name for alias, name in metadata.items() if name in found})
