@@ -9,7 +9,7 @@ from typing import Any
 REQUIREMENTS = {
     "onnx": "onnx>=1.16 onnxruntime>=1.18",
     "safetensors": "safetensors>=0.4",
-    "image": "pillow>=9.1",
+    "image": "pillow>=11",
     "hub": "huggingface_hub>=0.20 safetensors>=0.4",
     "tqdm": "tqdm",
     "viz": "graphviz>=0.19 matplotlib>=3.6",
