@@ -25,7 +25,7 @@ from ._core.errors import MXNetError
 from ._core.formats import images
 from ._core.formats.atomic import Path
 from ._core.formats.foreign import FormatError, foreign_cause
-from ._core.formats.lines import bad_line, numbered_lines
+from ._core.formats.lines import bad_line, integer, numbered_lines, tabbed_fields
 from ._core.formats.streams import Streams
 
 __all__ = ["IRHeader", "MXIndexedRecordIO", "MXRecordIO", "pack", "pack_img", "unpack", "unpack_img"]
@@ -221,10 +221,18 @@ class MXRecordIO:
         self.close()
 
 
+class _Occurrence(NamedTuple):
+    """One of the records that share a key."""
+
+    key: Any
+    offset: int
+
+
 class MXIndexedRecordIO(MXRecordIO):
     """RecordIO with access by key. Each line of the file `idx_path` is a key, a tab and an offset.
 
     `keys` lists the keys in order, and `idx` maps them to offsets. Threads may share `read_idx`.
+    A key may repeat: data sets and iterators read each of its records, but it cannot be used to ask for one.
     """
 
     def __init__(self, idx_path: Path, uri: Path, flag: str, key_type: Callable[[Any], Any] = int) -> None:
@@ -241,12 +249,18 @@ class MXIndexedRecordIO(MXRecordIO):
         super().open()
         self.idx: dict[Any, int] = {}
         self.keys: list[Any] = []
+        self._offsets: list[int] = []  # one for each of `keys`
+        self._repeated: set[Any] = set()
         if self.writable:
             return
         for number, line in numbered_lines(self.idx_path):
             try:
-                key, offset = line.split("\t")[:2] if "\t" in line else line.split()
-                self._list(self.key_type(key), int(offset))
+                # A key that is text stands as it was written, with any quotes and spaces.
+                fields = tabbed_fields(line) if self.key_type is int and '"' in line else line.split("\t")
+                key, offset = fields[:2] if "\t" in line else line.split()
+                if not key:
+                    raise ValueError
+                self._list(integer(key) if self.key_type is int else self.key_type(key), integer(offset))
             except ValueError:
                 raise bad_line(self.idx_path, number, line, "a key, a tab and an offset") from None
         if not self.keys and os.path.getsize(self.uri):
@@ -255,17 +269,35 @@ class MXIndexedRecordIO(MXRecordIO):
             )
 
     def _list(self, key: Any, offset: int) -> None:
+        if self.idx.get(key, offset) != offset:
+            self._repeated.add(key)
         self.idx[key] = offset
         self.keys.append(key)
+        self._offsets.append(offset)
+
+    def _distinct_keys(self) -> list[Any]:
+        """For each line of the index, what `read_idx` takes to give its record."""
+        lines = zip(self.keys, self._offsets)
+        return [_Occurrence(key, offset) if key in self._repeated else key for key, offset in lines]
+
+    def _offset_of(self, key: Any) -> int:
+        if isinstance(key, _Occurrence):
+            return key.offset
+        if key in self._repeated:
+            raise FormatError(
+                f"{self.idx_path} lists {self.keys.count(key)} records under the key {key!r}; "
+                "read them in order, with `read` or gluon.data.RecordFileDataset"
+            )
+        return self.idx[key]
 
     def seek(self, idx: Any) -> None:
         """Makes the record with this key the next that `read` gives."""
         self._opened("r")
-        self._position = self.idx[idx]
+        self._position = self._offset_of(idx)
 
     def read_idx(self, idx: Any) -> bytes:
         """The record with this key."""
-        record, self._position = self._read_at(offset := self.idx[idx])
+        record, self._position = self._read_at(offset := self._offset_of(idx))
         if record is None:
             raise self._corrupt(offset, f"the file ends, but {self.idx_path} lists a record there")
         return record
@@ -273,8 +305,10 @@ class MXIndexedRecordIO(MXRecordIO):
     def write_idx(self, idx: Any, buf: bytes) -> None:
         """Appends a record with this key."""
         key, offset = self.key_type(idx), self._position
-        if set(str(key)) & set("\t\r\n"):
-            raise ValueError(f"expected a key without tabs or line breaks, but got {key!r}")
+        if not str(key) or set(str(key)) & set("\t\r\n"):
+            raise ValueError(
+                f"expected a key that is not empty, without tabs or line breaks, but got {key!r}"
+            )
         self.write(buf)
         assert self._streams is not None
         self._streams.append(b"", f"{key}\t{offset}\n".encode())
@@ -293,9 +327,14 @@ class IRHeader(NamedTuple):
 def pack(header: IRHeader | tuple[Any, ...], s: bytes) -> bytes:
     """A record of a header, whose `flag` follows from its label, and the bytes `s`."""
     _, label, *ids = IRHeader(*header)
+    given = numpy.asarray(label) if isinstance(label, numbers.Real) else to_numpy(label)
+    labels = given.astype("<f4")
+    if given.dtype.kind in "iu" and (labels != given.astype(float)).any():
+        raise FormatError(
+            f"a record stores labels as float32, which would round {label}; keep such a number in `id2`"
+        )
     if isinstance(label, numbers.Real):
         return _LABELS.pack(0, label, *ids) + s
-    labels = to_numpy(label).astype("<f4")
     return _LABELS.pack(labels.size, 0, *ids) + labels.tobytes() + s
 
 
@@ -315,7 +354,8 @@ def unpack(s: bytes) -> tuple[IRHeader, bytes]:
 def pack_img(header: IRHeader | tuple[Any, ...], img: Any, quality: int = 95, img_fmt: str = ".jpg") -> bytes:
     """A record of a header and an image, whose channels are in OpenCV's order, BGR.
 
-    For ".png", `quality` is the level of compression, up to 9.
+    For ".png", `quality` is the level of compression, up to 9. A grey image may also be uint16 in ".png",
+    and int32 or float32 in ".tif". Values or channels that the format cannot hold are an error.
     """
     pixels = to_numpy(img)
     pixels = pixels[:, :, None] if pixels.ndim == 2 else images.swap_red_and_blue(pixels)
@@ -323,7 +363,10 @@ def pack_img(header: IRHeader | tuple[Any, ...], img: Any, quality: int = 95, im
 
 
 def unpack_img(s: bytes, iscolor: int = -1) -> tuple[IRHeader, Any]:
-    """The header, and the image as a NumPy array: BGR for `iscolor` 1, 2-D grey for 0, as stored for -1."""
+    """The header, and the image as a NumPy array: uint8 BGR for `iscolor` 1, and 2-D uint8 grey for 0.
+
+    For -1 it has the stored channels, dtype and values.
+    """
     header, data = unpack(s)
     pixels = images.decode(bytes(data), iscolor, f"record {header.id}")
     return header, pixels[:, :, 0].copy() if pixels.shape[2] == 1 else images.swap_red_and_blue(pixels)

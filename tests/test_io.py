@@ -1,3 +1,5 @@
+import random
+
 import numpy
 import pytest
 
@@ -117,3 +119,31 @@ def test_the_parts_of_image_records_cover_them_under_random_augmentation(records
 def test_an_augmentation_that_we_lack_is_not_ignored(records):
     with pytest.raises(NotImplementedError, match="max_rotate_angle=10"):
         io.ImageRecordIter(records[0], (3, 4, 4), 1, max_rotate_angle=10)
+
+
+def test_integer_batches_never_wrap_around(records):
+    path, _, images = records
+    batch = io.ImageRecordIter(path, (3, 6, 8), 5, dtype="int8", mean_r=100).next().data[0].asnumpy()
+    numpy.testing.assert_array_equal(batch.transpose(0, 2, 3, 1), numpy.minimum(images - [100, 0, 0], 127))
+    with pytest.raises(ValueError, match="uint8"):
+        io.ImageRecordIter(path, (3, 6, 8), 5, dtype="uint8", mean_r=100)
+
+
+def test_a_resumed_iterator_repeats_the_unbroken_one(records):
+    path, index, _ = records
+
+    def image_iter():
+        return mx.image.ImageIter(2, (3, 4, 4), path_imgrec=path, path_imgidx=index, shuffle=True)
+
+    def reseeded(batches):
+        numpy.random.seed(1)
+        random.seed(1)
+        batches.reset()
+        return passes(batches)
+
+    for make in image_iter, lambda: counting(9, 2, shuffle=True):
+        passes(unbroken := make())
+        assert reseeded(unbroken) == reseeded(make())
+    unbroken, resumed = (io.ImageRecordIter(path, (3, 4, 4), 3, shuffle=True) for _ in range(2))
+    resumed.set_epoch(2)
+    assert passes(resumed, 3) == passes(unbroken, 5)[2:]

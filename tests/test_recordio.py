@@ -100,6 +100,31 @@ def test_a_bad_index_or_header_is_named(reader, tmp_path):
         recordio.unpack(struct.pack("<IfQQ", 4_000_000_000, 0, 0, 0))
 
 
+def test_a_label_that_float32_would_round_is_refused():
+    assert recordio.unpack(recordio.pack((0, 2**24, 0, 0), b""))[0].label == 2**24
+    for label in 2**24 + 1, [1, 2**24 + 1]:
+        with pytest.raises(mx.MXNetError, match="would round"):
+            recordio.pack((0, label, 0, 0), b"")
+
+
+def test_every_reader_gives_each_record_of_a_repeated_key(tmp_path):
+    index, records = tmp_path / "a.idx", tmp_path / "a.rec"
+    with recordio.MXIndexedRecordIO(index, records, "w") as writer:
+        for label, key in enumerate([7, 3, 7, 7]):
+            writer.write_idx(key, recordio.pack_img((0, label, key, 0), pixels()))
+    assert [label for _, label in mx.gluon.data.vision.ImageRecordDataset(records)] == [0, 1, 2, 3]
+    for kind in mx.io.ImageRecordIter, mx.image.ImageIter:
+        batches = kind(
+            path_imgrec=records, path_imgidx=index, data_shape=(3, 4, 4), batch_size=4, shuffle=True
+        )
+        assert sorted(batches.next().label[0].asnumpy()) == [0, 1, 2, 3]
+    reader = recordio.MXIndexedRecordIO(index, records, "r")
+    assert (reader.keys, recordio.unpack(reader.read_idx(3))[0].label) == ([7, 3, 7, 7], 1)
+    for ambiguous in reader.read_idx, reader.seek:
+        with pytest.raises(mx.MXNetError, match="3 records under the key 7"):
+            ambiguous(7)
+
+
 def test_packed_images_are_bgr():
     record = recordio.pack_img((0, 1, 2, 3), pixels(), img_fmt=".png")
     np.testing.assert_array_equal(recordio.unpack_img(record)[1], pixels())

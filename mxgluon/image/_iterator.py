@@ -14,9 +14,10 @@ from .. import io, recordio
 from .._core.engine import to_numpy
 from .._core.errors import MXNetError, ShapeError
 from .._core.formats.atomic import Path
+from .._core.formats.foreign import FormatError
 from ._arrays import loaded
 from ._augmenters import CreateAugmenter
-from ._files import imdecode, index_list, read_list
+from ._files import imdecode, index_list, listed_labels, read_list
 
 __all__ = ["ImageIter"]
 
@@ -69,12 +70,14 @@ class ImageIter(io.DataIter):
         self._names = data_name, label_name
         self.auglist: Any = CreateAugmenter(data_shape, **kwargs) if aug_list is None else aug_list
 
-        self.imglist: Any = read_list(path_imglist) if path_imglist else index_list(imglist or ())
+        self.imglist: Any = self._read_list(path_imglist) if path_imglist else index_list(imglist or ())
         self.imgrec: Any = None
         self.seq: list[Any] | None = None  # the keys, unless records can only be read in order
         if path_imgrec and path_imgidx:
             self.imgrec = recordio.MXIndexedRecordIO(path_imgidx, path_imgrec, "r")
-            self.seq = list(self.imglist if path_imglist else self.imgrec.keys)
+            self.seq = list(self.imglist) if path_imglist else self.imgrec._distinct_keys()
+            if path_imglist and (absent := self.imglist.keys() - self.imgrec.idx.keys()):
+                raise FormatError(f"{path_imglist} has the key {min(absent)}, which {path_imgidx} lacks")
         elif path_imgrec:
             self.imgrec = recordio.MXRecordIO(path_imgrec, "r")
             if shuffle or num_parts > 1:
@@ -87,6 +90,9 @@ class ImageIter(io.DataIter):
             share = len(self.seq) // num_parts
             self.seq = self.seq[part_index * share : (part_index + 1) * share]
         self.hard_reset()
+
+    def _read_list(self, path: Path) -> Any:
+        return read_list(path, self.label_width)
 
     @property
     def provide_data(self) -> list[Any]:
@@ -101,6 +107,8 @@ class ImageIter(io.DataIter):
     def reset(self) -> None:
         """Starts an epoch."""
         if self.shuffle and self.seq is not None:
+            # Sorted, so that the order follows from the random state alone, as a resumed run needs.
+            self.seq.sort(key=lambda key: key if isinstance(key, tuple) else (key,))
             random.shuffle(self.seq)
         self._rewind()
         self._ended = False
@@ -132,7 +140,7 @@ class ImageIter(io.DataIter):
             header, data = recordio.unpack(self.imgrec.read_idx(key))
         self.cur += 1
         self._key = key
-        return (self.imglist[key][0] if self.imglist else header.label), data
+        return (listed_labels(self.imglist, key) if self.imglist else header.label), data
 
     def _samples(self) -> Iterator[tuple[Any, bytes]]:
         return iter(self.next_sample, None)
@@ -190,7 +198,7 @@ class ImageIter(io.DataIter):
             if (key := getattr(self, "_key", None)) is None:
                 raise
             source = self.imglist[key][1] if self.imgrec is None else f"record {key} of {self.imgrec.uri}"
-            raise MXNetError(f"{source}: {error}") from None
+            raise type(error)(f"{source}: {error}") from None
 
     def augmentation_transform(self, data: Any) -> Any:
         """The image after each augmenter."""

@@ -17,6 +17,7 @@ from .._core.engine import REGISTRY, to_numpy
 from .._core.errors import ShapeError
 from .._core.formats.atomic import Path
 from ._augmenters import Described, ForceResizeAug, ResizeAug, colour_augmenters
+from ._files import BOXES, are_boxes, read_list
 from ._geometry import copyMakeBorder, fixed_crop, size_of
 from ._iterator import ImageIter
 
@@ -231,13 +232,12 @@ def CreateDetAugmenter(
 def _objects(stored: Any) -> Any:
     """The rows that have an area."""
     flat = to_numpy(stored).ravel().astype(numpy.float32)
-    header, width = (int(flat[0]), int(flat[1])) if flat.size > 1 else (0, 0)
-    if not 2 <= header <= flat.size or width < 5 or (flat.size - header) % width:
+    if not are_boxes(flat):
         raise ShapeError(
             f"expected a label [header length, row length, ..., rows of 5 or more], but got {flat.size} "
             f"numbers that start with {flat[:2].tolist()}"
         )
-    rows = flat[header:].reshape(-1, width)
+    rows = flat[int(flat[0]) :].reshape(-1, int(flat[1]))
     return rows[_areas(rows) > 0]
 
 
@@ -288,6 +288,9 @@ class ImageDetIter(ImageIter):
             raise ShapeError(f"expected labels whose rows have one length, but got {sorted(widths)}")
         self.label_shape = max(shapes)
         self._rewind()
+
+    def _read_list(self, path: Path) -> Any:
+        return read_list(path, BOXES)
 
     def _augmented(self, image: Any, label: Any) -> tuple[Any, Any]:
         image, rows = self.augmentation_transform(image, _objects(label))

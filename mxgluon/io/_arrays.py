@@ -111,6 +111,7 @@ class NDArrayIter(WholeBatchIter):
         rolls = self.last_batch_handle == "roll_over" and len(self._waiting) < self.batch_size
         carried = self._waiting if rolls else self.idx[:0]
         if self.shuffle:
+            self.idx.sort()  # So that the order follows from the random state alone, as a resumed run needs.
             numpy.random.shuffle(self.idx)
         self._waiting, self._carried = numpy.concatenate([carried, self.idx]), len(carried)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import concurrent.futures
 import importlib
 import random
 from collections.abc import Sequence
@@ -11,8 +10,10 @@ from typing import Any
 import numpy
 
 from .. import ndarray, recordio
+from .._core.errors import MXNetError
 from .._core.formats.atomic import Path
 from ._base import DataBatch, DataDesc, MXDataIter
+from ._threads import Threads
 
 # MXNet's options that only tune its C++ pipeline.
 _NOT_NEEDED = {"verbose", "device_id", "shuffle_chunk_size", "shuffle_chunk_seed", "prefetch_buffer", "ctx"}
@@ -39,7 +40,7 @@ def _check_options(options: dict[str, Any]) -> None:
 def _offsets(records: recordio.MXRecordIO, index: Path | None) -> list[int]:
     if index:
         with recordio.MXIndexedRecordIO(index, records.uri, "r") as indexed:
-            return sorted(indexed.idx.values())
+            return sorted(indexed._offsets)
     offsets = [0]
     while records.read() is not None:
         offsets.append(records.tell())
@@ -119,8 +120,8 @@ class ImageRecordIter(MXDataIter):
                 f"expected a positive batch_size and records, but got {batch_size} and {len(self._offsets)} "
                 f"in part {part_index} of {num_parts}"
             )
-        self._labels = image._files.read_list(path_imglist) if path_imglist else None
-        self._shuffler = random.Random(seed) if shuffle else None
+        self._labels = image._files.read_list(path_imglist, label_width) if path_imglist else None
+        self._seed = seed if shuffle else None
         self._round_batch, self._threads = round_batch, max(preprocess_threads, 1)
         self._label_width, dtype = label_width, numpy.dtype(dtype or "float32").type
         self.provide_data = [DataDesc(data_name, (batch_size, *data_shape), dtype)]
@@ -147,8 +148,22 @@ class ImageRecordIter(MXDataIter):
         self._augment = image.SequentialAug([step for wanted, step in steps if wanted])
         self._mean = numpy.array([mean_r, mean_g, mean_b][:channels], "float32")
         self._factor = scale / numpy.array([std_r, std_g, std_b][:channels], "float32")
+        if dtype is numpy.uint8 and (self._mean.any() or (self._factor != 1).any()):
+            raise ValueError(
+                "uint8 cannot hold normalized images; leave out mean_*, std_* and scale, or dtype"
+            )
+        self.set_epoch(0)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Starts the pass that follows `epoch` whole ones, as when a run resumes."""
+        self._offsets.sort()
+        self._shuffler = None if self._seed is None else random.Random(self._seed)
         self._taken_early: int | None = None
         self.reset()
+        for _ in range(epoch):
+            while self._next_offsets()[0]:
+                pass
+            self.reset()
 
     def _reorder(self) -> None:
         if self._shuffler:
@@ -161,28 +176,48 @@ class ImageRecordIter(MXDataIter):
         self._position, self._taken_early = self._taken_early or 0, None
 
     def _label(self, header: Any) -> Any:
-        label = numpy.ravel(header.label if self._labels is None else self._labels[header.id][0])
+        label = numpy.ravel(
+            header.label
+            if self._labels is None
+            else self._image._files.listed_labels(self._labels, header.id)
+        )
         if label.size != self._label_width:
             raise ValueError(
                 f"expected {self._label_width} labels (label_width), but record {header.id} has {label.size}"
             )
         return label
 
-    def _advance(self) -> DataBatch | None:
+    def _next_offsets(self) -> tuple[list[int], int]:
+        """Those of the next batch, and how many of them only fill it up."""
         chosen = self._offsets[self._position : self._position + self.batch_size]
-        if not chosen:
-            return None
-        if pad := self.batch_size - len(chosen):
+        if pad := -len(chosen) % self.batch_size:
             self._reorder()
             chosen += numpy.resize(self._offsets, pad).tolist()
             self._taken_early = pad % len(self._offsets) if self._round_batch else None
         self._position = len(self._offsets) if pad else self._position + self.batch_size
-        headers, files = zip(*(recordio.unpack(self._records._read_at(x)[0] or b"") for x in chosen))
+        return chosen, pad
+
+    def _decoded(self, offset: int) -> tuple[Any, Any]:
+        try:
+            header, file = recordio.unpack(self._records._read_at(offset)[0] or b"")
+            return header, self._image.imdecode(file, flag=self.provide_data[0].shape[1] == 3)
+        except MXNetError as error:
+            raise type(error)(f"the record at byte {offset} of {self._records.uri}: {error}") from None
+
+    def _advance(self) -> DataBatch | None:
+        chosen, pad = self._next_offsets()
+        if not chosen:
+            return None
         (data,), (label,) = self.provide_data, self.provide_label
-        with concurrent.futures.ThreadPoolExecutor(self._threads) as threads:
-            decoded = threads.map(lambda file: self._image.imdecode(file, flag=data.shape[1] == 3), files)
-            pixels = numpy.array([self._augment(x).asnumpy() for x in decoded])
-        pixels = ((pixels - self._mean) * self._factor).transpose(0, 3, 1, 2)
+        threads = Threads(self._threads)
+        try:
+            decoded = (task.result() for task in [threads.submit(self._decoded, x) for x in chosen])
+            headers, images = zip(*((header, self._augment(x).asnumpy()) for header, x in decoded))
+        finally:
+            threads.close()
+        pixels = ((numpy.array(images) - self._mean) * self._factor).transpose(0, 3, 1, 2)
+        if numpy.issubdtype(data.dtype, numpy.integer):  # A cast would wrap around.
+            pixels = pixels.round().clip(numpy.iinfo(data.dtype).min, numpy.iinfo(data.dtype).max)
         labels = numpy.reshape([self._label(header) for header in headers], label.shape)
         index = numpy.array([header.id for header in headers], numpy.uint64)
         return DataBatch([ndarray.array(pixels, dtype=data.dtype)], [ndarray.array(labels)], pad, index)

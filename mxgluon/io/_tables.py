@@ -2,59 +2,17 @@
 
 from __future__ import annotations
 
-import array
-import itertools
-import math
 import os
-import re
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Any
 
 import numpy
 
 from .. import ndarray
 from .._core.formats.foreign import FormatError
-from .._core.formats.lines import bad_line, numbered_lines
+from .._core.formats.tables import check_aligned, read_csv, read_libsvm
 from ._arrays import NDArrayIter
 from ._base import DataBatch, MXDataIter
-
-
-def _files_at(path: str | os.PathLike[str]) -> list[Path]:
-    """The file, or those of a directory but for the hidden ones, which desktops and editors leave."""
-    if not Path(path).is_dir():
-        return [Path(path)]
-    return sorted(file for file in Path(path).iterdir() if not file.name.startswith("."))
-
-
-def _read_csv(path: str | os.PathLike[str], shape: Any, dtype: Any) -> Any:
-    shape = numpy.atleast_1d(shape).tolist()
-    kind, width = numpy.dtype(dtype), math.prod(shape)
-    latest = Path(path), 0, ""  # the line that was read last, with its file and number
-
-    def rows() -> Iterator[str]:
-        nonlocal latest
-        for file in _files_at(path):
-            for number, line in numbered_lines(file):
-                latest = file, number, line
-                # Spreadsheets write unused columns, and unused rows, as bare commas.
-                # A comment needs its space: "#N/A" and "#DIV/0!" are cells.
-                if row := re.sub(r"#(\s.*|$)", "", line).strip().rstrip(","):
-                    if row.count(",") != width - 1:
-                        raise ValueError(f"it has {row.count(',') + 1}")
-                    yield row
-
-    try:
-        lines = rows()
-        if (first := next(lines, None)) is not None:
-            table = numpy.loadtxt(
-                itertools.chain([first], lines), kind, comments=None, delimiter=",", quotechar='"'
-            )
-            return ndarray.array(table.reshape(-1, *shape), dtype=kind)
-    except ValueError as error:
-        expected = f"{width} values between commas (and no header)"
-        raise bad_line(*latest, expected, str(error).partition(" at row ")[0]) from None
-    raise FormatError(f"expected lines of data in {os.fspath(path)}, but it has none")
 
 
 class _TableIter(MXDataIter):
@@ -84,7 +42,8 @@ class _TableIter(MXDataIter):
 class CSVIter(_TableIter):
     """Batches of the lines of a file of numbers, or of a directory of them, which is read into memory.
 
-    Each line has `data_shape`, and its label, by default 0, is the same line of `label_csv`. A last, short
+    Each line has `data_shape`, and its label, by default 0, is the same line of `label_csv`. Values stand
+    between commas, semicolons or tabs, and may follow a header of names. A last, short
     batch is filled up from the start; with `round_batch`, the next pass goes on from there. `ctx` and
     `prefetch_buffer` are accepted and not needed.
     """
@@ -103,11 +62,13 @@ class CSVIter(_TableIter):
         prefetch_buffer: int = 4,
         ctx: Any = None,
     ) -> None:
-        data = _read_csv(data_csv, data_shape, dtype or "float32")
+        table = read_csv(data_csv, data_shape, dtype or "float32")
+        data = ndarray.array(table.values, dtype=table.values.dtype)
         if label_csv is None:
             label = ndarray.zeros((len(data), 1), dtype=data.dtype)
         else:
-            label = _read_csv(label_csv, label_shape, data.dtype)
+            check_aligned(table, labels := read_csv(label_csv, label_shape, data.dtype))
+            label = ndarray.array(labels.values, dtype=data.dtype)
         label = label.reshape(-1) if label.size == len(label) else label
         super().__init__({data_name: data}, {label_name: label}, batch_size, round_batch)
 
@@ -121,28 +82,8 @@ def _width(shape: int | Sequence[int], what: str) -> int:
 
 def _read_libsvm(path: str | os.PathLike[str], width: int, dtype: Any) -> tuple[Any, Any]:
     """The csr matrix of a file's lines, and the number that each starts with."""
-    labels, values = array.array("d"), array.array("d")
-    columns, starts = array.array("q"), array.array("q", [0])
-    for name in _files_at(path):
-        for number, line in numbered_lines(name):
-            if not (words := line.partition("#")[0].split()):
-                continue
-            try:
-                labels.append(float(words[0].partition(":")[0]))  # A weight may follow the label.
-                for column, colon, value in (word.partition(":") for word in words[1:]):
-                    if column == "qid":
-                        continue
-                    if not 0 <= int(column) < width:
-                        raise ValueError(f"it has the column {int(column)}")
-                    columns.append(int(column))
-                    values.append(float(value) if colon else 1.0)
-            except ValueError as error:
-                expected = f"`label column:value ...` with columns from 0 to {width - 1}"
-                raise bad_line(name, number, line, expected, str(error)) from None
-            starts.append(len(columns))
-    if not labels:
-        raise FormatError(f"expected lines of data in {os.fspath(path)}, but it has none")
-    matrix = ndarray.sparse.csr_matrix((values, columns, starts), (len(labels), width), dtype=dtype)
+    labels, *parts = read_libsvm(path, width)
+    matrix = ndarray.sparse.csr_matrix(tuple(parts), (len(labels), width), dtype=dtype)
     return matrix, ndarray.array(labels, dtype=dtype)
 
 

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import concurrent.futures
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ._base import DataBatch, DataDesc, WholeBatchIter
+from ._threads import Threads
 
 
 def _next_or_none(batches: Any) -> DataBatch | None:
@@ -62,7 +62,7 @@ class PrefetchingIter(WholeBatchIter):
             raise ValueError("expected at least one iterator")
         self.rename_data, self.rename_label = rename_data, rename_label
         super().__init__(self.provide_data[0].shape[0])
-        self._threads = [concurrent.futures.ThreadPoolExecutor(1) for _ in self.iters]
+        self._threads = [Threads(1) for _ in self.iters]
         self._fetch()
 
     def _fetch(self) -> None:
@@ -93,7 +93,7 @@ class PrefetchingIter(WholeBatchIter):
         self._fetch()
 
     def _advance(self) -> DataBatch | None:
-        parts = [part for future in self._coming if (part := future.result()) is not None]
+        parts = [part for task in self._coming if (part := task.result()) is not None]
         if not parts:
             return None
         if len(parts) < len(self.iters) or len({part.pad for part in parts}) > 1:

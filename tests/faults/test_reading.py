@@ -180,7 +180,7 @@ def test_a_table_reads_the_same_as_editors_save_it(read, text, expected, tmp_pat
         read(path)
 
 
-@pytest.mark.parametrize("row", ["#N/A,2", "1;2", "1,5;2,5", "1,", ",2", "a,b"])
+@pytest.mark.parametrize("row", ["#N/A,2", "1;2", "1,5;2,5", "1,", ",2", "a,b", "1"])
 def test_a_csv_row_that_is_not_all_numbers_is_named_and_never_skipped(row, tmp_path):
     (tmp_path / ".DS_Store").write_bytes(b"\0\0\0\1Bud1")
     (tmp_path / "a.csv").write_text(f"1,2\n\n{row}\n3,4\n")

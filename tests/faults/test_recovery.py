@@ -124,17 +124,29 @@ def test_ctrl_c_at_the_edge_of_a_scope_leaves_the_thread_outside_it(tmp_path):
     run_alone(interrupt_each_scope, str(tmp_path))
 
 
-def test_a_prefetcher_starts_afresh_after_ctrl_c():
-    class Slow(mx.io.NDArrayIter):
-        def next(self):
-            time.sleep(0.01)
-            return super().next()
+class Slow(mx.io.NDArrayIter):
+    def next(self):
+        time.sleep(0.001)
+        return super().next()
 
+
+def interrupt_threads_everywhere():
     batches = mx.io.PrefetchingIter(Slow(X.asnumpy(), batch_size=2))
-    # Its thread has been given the next batch to make, and nothing has noted that yet.
-    assert interrupted(batches.next, 0, lambda frame: frame.f_code.co_name == "_adjust_thread_count")
-    batches.reset()
-    assert [x for batch in batches for x in batch.data[0].asnumpy().tolist()] == X.tolist()
+    loader = gluon.data.DataLoader(X.asnumpy(), 2, num_workers=2, thread_pool=True)
+
+    def one_pass():
+        batches.reset()
+        return [batch.data[0] for batch in batches]
+
+    for work in one_pass, lambda: list(loader):
+        for moment in range(interrupted(work, -1)):
+            with contextlib.suppress(RuntimeError):  # `Thread.start` may report the interrupt as this.
+                interrupted(work, moment)
+            assert [x for batch in work() for x in batch.tolist()] == X.tolist()
+
+
+def test_ctrl_c_at_any_moment_blocks_neither_the_threads_that_work_ahead_nor_the_exit():
+    run_alone(interrupt_threads_everywhere)
 
 
 def train_until_signalled():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import csv
 import os
 from collections.abc import Iterator
 
@@ -16,6 +17,27 @@ def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
     """
     with open(path, encoding="utf-8-sig", errors="surrogateescape") as file:
         yield from ((number, line) for number, line in enumerate(file, 1) if not line.isspace())
+
+
+def tabbed_fields(line: str) -> list[str]:
+    """The fields up to the last that is not empty, without the quotes that a spreadsheet may give them."""
+    try:
+        return [field.strip() for field in next(csv.reader([line.rstrip()], delimiter="\t", strict=True))]
+    except csv.Error as error:
+        raise ValueError(error) from None
+
+
+def integer(field: str) -> int:
+    """Also as "7.0", which pandas writes for a column that once had a gap."""
+    return int(field.rstrip().removesuffix(".0"))
+
+
+def is_number(field: str) -> bool:
+    try:
+        float(field)
+    except ValueError:
+        return False
+    return True
 
 
 def bad_line(path: Path, number: int, line: str, expected: str, problem: str = "") -> FormatError:

@@ -97,12 +97,13 @@ class RecordFileDataset(Dataset):
         self.filename = os.path.expanduser(filename)
         self.idx_file = os.path.splitext(self.filename)[0] + ".idx"
         self._record = MXIndexedRecordIO(self.idx_file, self.filename, "r")
+        self._keys = self._record._distinct_keys()
 
     def __getitem__(self, idx: Any) -> Any:
-        return self._record.read_idx(self._record.keys[idx])
+        return self._record.read_idx(self._keys[idx])
 
     def __len__(self) -> int:
-        return len(self._record.keys)
+        return len(self._keys)
 
 
 def _column(data: Any) -> Any:
