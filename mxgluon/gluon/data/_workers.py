@@ -7,7 +7,6 @@ it however the processes end. Each batch in flight has one slot, and the pipes c
 from __future__ import annotations
 
 import collections
-import concurrent.futures
 import contextlib
 import io
 import itertools
@@ -16,7 +15,6 @@ import mmap
 import multiprocessing
 import os
 import pickle
-import random
 import signal
 import sys
 import tempfile
@@ -29,6 +27,8 @@ import numpy
 from ... import _native
 from ..._core.engine import Array, Context, current_context, empty
 from ..._core.errors import MXNetError
+from ...io._threads import Task, Threads
+from ._seeding import Seeds
 
 _PARENT_CHECK_SECONDS = 0.5
 
@@ -92,13 +92,6 @@ class _Slot:
         self._file.close()
 
 
-def _draw_seeds() -> tuple[int, int, int]:
-    """One seed from each generator, so that seeding it in the caller fixes what it gives in the workers."""
-    seed, streams = _native.random_state()
-    _native.set_random_state(seed, streams + 1)
-    return hash((seed, streams)) % 2**63, int(numpy.random.randint(2**31)), random.getrandbits(63)
-
-
 def _portable(error: BaseException) -> bytes:
     try:
         pickle.loads(data := pickle.dumps(error))
@@ -108,21 +101,19 @@ def _portable(error: BaseException) -> bytes:
 
 
 def _serve(
-    make: Callable[[Any], Any], pipe: Any, slots: list[_Slot], seeds: tuple[int, ...], parent: int
+    make: Callable[[Any], Any], pipe: Any, slots: list[_Slot], seeds: Seeds, first: int, parent: int
 ) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent gets it too, and ends us.
     _native.set_num_threads(1)
     _native.set_recording(False)
+    seeds.start_worker(first)
     with Context("cpu"), contextlib.suppress(EOFError, ConnectionError):
         # The other workers hold copies of the parent's end, so its death does not close the pipe.
         while os.getppid() == parent:
             if not pipe.poll(_PARENT_CHECK_SECONDS):
                 continue
             number, indices = pipe.recv()
-            # Seeded by the batch, so that results do not depend on the number of workers.
-            _native.set_random_state(hash((seeds[0], number)) % 2**63, 0)
-            numpy.random.seed([seeds[1], number])
-            random.seed(seeds[2] + (number << 63))
+            seeds.start_batch(number)
             try:
                 reply: Any = slots[number % len(slots)].put(make(indices)), None
             except Exception as error:
@@ -130,7 +121,7 @@ def _serve(
             # A worker is killed, and cannot flush then.
             for stream in filter(None, (sys.stdout, sys.stderr)):
                 stream.flush()
-            pipe.send(reply)
+            pipe.send((*reply, seeds.used()))
 
 
 def _timed_out(timeout: float | None) -> TimeoutError:
@@ -139,12 +130,12 @@ def _timed_out(timeout: float | None) -> TimeoutError:
     )
 
 
-def _receive(worker: tuple[Any, Any], slot: _Slot, timeout: float | None) -> Any:
+def _receive(worker: tuple[Any, Any], slot: _Slot, seeds: Seeds, timeout: float | None) -> Any:
     process, pipe = worker
     if not pipe.poll(timeout):
         raise _timed_out(timeout)
     try:
-        place, failure = pipe.recv()
+        place, failure, used = pipe.recv()
     except (EOFError, ConnectionError):
         process.join()
         code = process.exitcode
@@ -156,6 +147,7 @@ def _receive(worker: tuple[Any, Any], slot: _Slot, timeout: float | None) -> Any
         raise MXNetError(
             f"a DataLoader worker {how}; with num_workers=0 the cause shows in this process"
         ) from None
+    seeds.move_on(used)
     if failure:
         raise pickle.loads(failure[0]) from _WorkerTraceback(f"in a DataLoader worker:\n{failure[1]}")
     return slot.get(*place)
@@ -180,15 +172,17 @@ def in_processes(
     forking, parent = multiprocessing.get_context("fork"), os.getpid()
     workers: list[tuple[Any, Any]] = []
     slots = [_Slot() for _ in range(depth)]
-    seeds: list[int] = []
+    count = min(count, depth)  # So that all are forked before the first batch moves a generator on.
+    seeds: Any = None
 
     def submit(number: int, indices: Any) -> int:
+        nonlocal seeds
         # After the sampler has shuffled, so that a seed gives the order that it does without workers.
-        if not seeds:
-            seeds.extend(_draw_seeds())
+        seeds = seeds or Seeds()
         if number < count:
             ours, theirs = forking.Pipe()
-            process = forking.Process(target=_serve, args=(make, theirs, slots, seeds, parent), daemon=True)
+            arguments = make, theirs, slots, seeds, number, parent
+            process = forking.Process(target=_serve, args=arguments, daemon=True)
             process.start()
             theirs.close()
             workers.append((process, ours))
@@ -198,7 +192,7 @@ def in_processes(
 
     try:
         yield from _ahead(
-            tasks, depth, submit, lambda n: _receive(workers[n % count], slots[n % depth], timeout)
+            tasks, depth, submit, lambda n: _receive(workers[n % count], slots[n % depth], seeds, timeout)
         )
     finally:
         if os.getpid() == parent:  # A later fork may collect its copy of this generator.
@@ -224,13 +218,13 @@ def in_threads(
         with context:
             return make(indices)
 
-    def collect(future: concurrent.futures.Future[Any]) -> Any:
-        if not concurrent.futures.wait([future], timeout).done:
+    def collect(task: Task) -> Any:
+        if not task.wait(timeout):
             raise _timed_out(timeout)
-        return future.result()
+        return task.result()
 
-    pool = concurrent.futures.ThreadPoolExecutor(count)
+    threads = Threads(count)
     try:
-        yield from _ahead(tasks, depth, lambda number, indices: pool.submit(work, indices), collect)
+        yield from _ahead(tasks, depth, lambda number, indices: threads.submit(work, indices), collect)
     finally:
-        pool.shutdown(wait=False, cancel_futures=True)
+        threads.close()

@@ -31,6 +31,8 @@ def _stack(data: Sequence[Any]) -> Any:
         raise ValueError("expected at least one sample in a batch")
     first = data[0]
     if isinstance(first, Mapping):
+        if other := next((sample for sample in data if sample.keys() != first.keys()), None):
+            raise ValueError(f"expected samples with the same keys, but got {list(first)} and {list(other)}")
         return {key: _stack([sample[key] for sample in data]) for key in first}
     if isinstance(first, tuple) or (isinstance(first, list) and first and isinstance(first[0], Array)):
         return [_stack(field) for field in _fields(data, len(first))]

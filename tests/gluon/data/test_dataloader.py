@@ -164,3 +164,41 @@ def test_workers_need_no_memfd(monkeypatch):
     monkeypatch.delattr("os.memfd_create", raising=False)
     (batch,) = DataLoader(np.arange(4.0), batch_size=4, num_workers=1)
     assert batch.asnumpy().tolist() == [0, 1, 2, 3]
+
+
+GENERATORS = {
+    "RandomState": (np.random.RandomState, lambda x: x.standard_normal()),
+    "Generator": (np.random.default_rng, lambda x: x.random()),
+    "Random": (random.Random, lambda x: x.gauss(0, 1)),
+}
+
+
+@pytest.mark.parametrize(("make", "draw"), GENERATORS.values(), ids=GENERATORS)
+def test_a_data_sets_own_generator_moves_on_and_follows_its_own_seed(make, draw):
+    def epochs(seed, **options):
+        own, twin, unused = make(seed), make(seed), make(seed)
+        dataset = computed(lambda i: np.array([draw(own), draw(twin)]), 4)
+        early = next(iter(DataLoader(dataset, 1, **options))).asnumpy()
+        rows = [x.asnumpy() for _ in range(2) for x in DataLoader(dataset, 1, **options)]
+        drawn, twins = np.concatenate([early, *rows]).T.tolist()
+        assert drawn == twins and draw(unused) == draw(make(seed))
+        return drawn
+
+    drawn = epochs(0, num_workers=2)
+    assert len(set(drawn)) == 9 and drawn == epochs(0, num_workers=3, prefetch=1)
+    assert set(drawn).isdisjoint(epochs(1, num_workers=1))
+
+
+def test_a_generator_for_each_sample_moves_on_too_even_if_frozen():
+    own = [random.Random(0) for _ in range(300)]
+    loader = DataLoader(computed(lambda i: own[i].random(), 2), 1, num_workers=2)
+    gc.freeze()
+    try:
+        assert len({x.asscalar() for _ in range(2) for x in loader}) == 4
+    finally:
+        gc.unfreeze()
+
+
+def test_a_key_that_the_first_sample_lacks_is_not_dropped():
+    with pytest.raises(ValueError, match="same keys"):
+        list(DataLoader([{"a": 1}, {"a": 2, "b": 3}], 2))
