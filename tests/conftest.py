@@ -7,7 +7,9 @@ and its name, and so does Hypothesis. A test therefore draws the same alone as i
 import contextlib
 import os
 import random
+import socket
 import sys
+import urllib.parse
 import zlib
 
 import numpy
@@ -33,7 +35,27 @@ def _restart(name):
     return seed
 
 
+def _keep_off_the_publishers(config):
+    """Gives their hosts, and MXNet's, a proxy that refuses. Child processes inherit it."""
+    from mxgluon.gluon._download import _REPOSITORY
+    from mxgluon.gluon.data.vision._sources import PUBLISHERS
+
+    refusing = socket.socket()
+    refusing.bind(("127.0.0.1", 0))  # It never listens.
+    config.add_cleanup(refusing.close)
+    if "*" in (os.environ.get("no_proxy"), os.environ.get("NO_PROXY")):  # That would turn this proxy off too.
+        for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+            del os.environ[name]
+    for url in _REPOSITORY, *(url for urls in PUBLISHERS.values() for url in urls):
+        address = urllib.parse.urlsplit(url)
+        os.environ[f"{address.scheme}://{address.hostname}_proxy"] = "http://{}:{}".format(
+            *refusing.getsockname()
+        )
+
+
 def pytest_configure(config):
+    if "mxgluon" in sys.modules:
+        _keep_off_the_publishers(config)
     if not SEED.isdecimal():
         raise pytest.UsageError(f"expected a whole number in MXNET_TEST_SEED, but got {SEED!r}")
     if hypothesis:

@@ -130,13 +130,14 @@ def test_a_git_url_installs(tmp_path):
     environment.do_the_main_job()
 
 
-def test_numpy_is_all_that_the_wheel_needs_and_the_advice_for_an_extra_works(built, tmp_path):
+def test_the_wheel_needs_only_numpy_and_requests_and_the_advice_for_an_extra_works(built, tmp_path):
     environment = Environment(tmp_path)
     environment.install(built("wheel"))
     installed = {
         line.partition("=")[0] for line in environment.run("-m", "pip", "list", "--format=freeze").split()
     }
-    assert installed - {"pip", "setuptools"} == {"mxgluon", "numpy"}
+    with_requests = {"requests", "urllib3", "certifi", "charset-normalizer", "idna"}
+    assert installed - {"pip", "setuptools"} == {"mxgluon", "numpy", *with_requests}
     environment.copy_tests()
     environment.run("-c", "from tests.support.public_api import public_modules; public_modules()")
     export = "import mxgluon as mx\ntry: mx.gluon.nn.Identity().export_onnx('a.onnx', mx.nd.ones(1))\n"

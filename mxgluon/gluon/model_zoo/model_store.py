@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import os
+import shutil
 import tempfile
 import warnings
 import zipfile
 import zlib
-from typing import Any
 
 from ..._core.errors import MXNetError
 from ..._core.formats.atomic import Path
-from .._download import _get_repo_file_url, cache_folder, check_sha1, download, save_checked
+from .._download import _get_repo_file_url, cache_folder, check_sha1, chunks_of, download, save_checked
 
 __all__ = ["get_model_file", "purge", "short_hash"]
 
@@ -64,27 +64,31 @@ def get_model_file(name: str, root: Path | None = None) -> str:
     """The path of a model's weights in `root`, by default ~/.mxnet/models.
 
     If they are missing or have another hash, they are downloaded from `$MXNET_GLUON_REPO` or MXNet's address.
+    A file with another hash is kept, under a name that ends in ".replaced".
     """
     root, stem = cache_folder(root, "models"), f"{name}-{short_hash(name)}"
     path = os.path.join(root, f"{stem}.params")
+    kept = None
     if os.path.exists(path):
         if check_sha1(path, _model_sha1[name]):
             return path
-        warnings.warn(f"{path} is not the published file, so that is downloaded again", stacklevel=2)
+        kept = f"{path}.{os.urandom(4).hex()}.replaced"  # Someone may have saved their own weights over it.
+        warnings.warn(f"{path} is not the published file; once that is here, it becomes {kept}", stacklevel=2)
     os.makedirs(root, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=root) as scratch:
+    with tempfile.TemporaryDirectory(prefix=".mxgluon-", dir=root) as scratch:
+        draft = os.path.join(scratch, f"{stem}.params")
         try:
-            with zipfile.ZipFile(
-                download(_get_repo_file_url("gluon/models", f"{stem}.zip"), scratch)
-            ) as archive:
-                source: Any = archive.open(f"{stem}.params")
-                with source:
-                    save_checked(source, path, _model_sha1[name])
+            packed = download(_get_repo_file_url("gluon/models", f"{stem}.zip"), scratch)
+            with zipfile.ZipFile(packed) as archive, archive.open(f"{stem}.params") as source:
+                save_checked(chunks_of(source), draft, _model_sha1[name])
         except (MXNetError, KeyError, zipfile.BadZipFile, zlib.error) as error:
             raise MXNetError(
                 f"cannot get the weights of {name}: {error}. "
                 f"Put them at {path}, or set MXNET_GLUON_REPO to a mirror."
             ) from error
+        if kept:
+            shutil.copyfile(path, kept)  # Not a rename, since another process may be doing the same.
+        os.replace(draft, path)
     return path
 
 

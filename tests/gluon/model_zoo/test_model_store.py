@@ -53,6 +53,12 @@ def test_a_wrong_file_is_replaced_only_by_the_right_one(server, tmp_path, monkey
     with pytest.warns(UserWarning, match="not the published file"):
         assert model_store.get_model_file(NAME, tmp_path) == str(path)
     assert path.read_bytes() == b"right"
+    assert [x.read_bytes() for x in tmp_path.glob("*.replaced")] == [b"wrong"]
+
+
+def test_a_failed_download_names_the_weights_that_do_load(server):
+    with pytest.raises(mx.MXNetError, match=r"404.*resnet18_v1\(pretrained='timm/resnet18.a1_in1k'\)"):
+        vision.mobilenet0_25(pretrained=True)
 
 
 @pytest.mark.parametrize(

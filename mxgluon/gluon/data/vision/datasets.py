@@ -12,7 +12,7 @@ import struct
 import tarfile
 import warnings
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar
 
 import numpy
@@ -20,11 +20,14 @@ import numpy
 from .... import _native, recordio
 from ...._core.errors import MXNetError
 from ...._core.formats.atomic import Path
+from ...._core.formats.folders import entries_of
 from ...._core.formats.foreign import FormatError
+from ...._core.formats.images import EXTENSIONS, UNREADABLE_EXTENSIONS
 from ....image._arrays import loaded
-from ....image._files import imdecode, imread, index_list, read_list
-from ..._download import _get_repo_file_url, cache_folder, download, save_checked
+from ....image._files import ALIKE, imdecode, imread, index_list, read_list
+from ..._download import cache_folder, check_sha1, chunks_of, digest, save_checked
 from ..dataset import Dataset, RecordFileDataset
+from ._sources import CONTENTS, fetched
 
 __all__ = [
     "CIFAR10",
@@ -58,17 +61,6 @@ class _Published(Dataset):
     def _read(self, train: bool) -> tuple[Any, Any]:
         raise NotImplementedError
 
-    def _fetched(self, name: str, sha1: str) -> str:
-        # Other publishers compress the same data differently, so only a download is held to the hash.
-        if os.path.exists(path := os.path.join(self._root, name)):
-            return path
-        try:
-            return download(
-                _get_repo_file_url(f"gluon/dataset/{self._namespace}", name), path, sha1_hash=sha1
-            )
-        except MXNetError as error:
-            raise MXNetError(f"{error}. Put the file there, or set MXNET_GLUON_REPO to a mirror.") from error
-
     def __getitem__(self, idx: Any) -> Any:
         image = self._data[idx]
         if _native.is_np_array() and not image._numpy:
@@ -79,7 +71,8 @@ class _Published(Dataset):
         return len(self._label)
 
 
-def _read_idx(path: str, rank: int) -> Any:
+def _read_idx(path: str, rank: int) -> tuple[Any, str]:
+    """The array, and the SHA-1 of the unpacked file."""
     try:
         with gzip.open(path) as file:
             data = file.read()
@@ -92,7 +85,7 @@ def _read_idx(path: str, rank: int) -> Any:
             f"expected an IDX array of bytes with {rank} axes in {path}, but got the type {magic:#x}, "
             f"the shape {tuple(shape)} and {values.size} bytes"
         )
-    return values.reshape(shape)
+    return values.reshape(shape), digest([data])
 
 
 class MNIST(_Published):
@@ -106,13 +99,26 @@ class MNIST(_Published):
 
     def _read(self, train: bool) -> tuple[Any, Any]:
         part = "train" if train else "t10k"
-        images, labels = (
-            _read_idx(self._fetched(f"{part}-{content}-idx{rank}-ubyte.gz", sha1), rank)
-            for content, rank, sha1 in zip(("images", "labels"), (3, 1), self._hashes[part])
-        )
+        images, labels = self._array(part, 0), self._array(part, 1)
         if len(images) != len(labels):
             raise FormatError(f"{self._root} has {len(images)} {part} images, but {len(labels)} labels")
         return images[..., None], labels
+
+    def _array(self, part: str, which: int) -> Any:
+        content, rank = (("images", 3), ("labels", 1))[which]
+        name = f"{part}-{content}-idx{rank}-ubyte.gz"
+        path = fetched(self._root, self._namespace, name, self._hashes[part][which])
+        values, sha1 = _read_idx(path, rank)
+        # The two sets have files of the same names and shapes. Other data in this format is welcome.
+        for other in MNIST, FashionMNIST:
+            if other._namespace != self._namespace and (
+                sha1 == CONTENTS[other._namespace][name] or check_sha1(path, other._hashes[part][which])
+            ):
+                raise FormatError(
+                    f"{path} is a file of {other.__name__}, and not of {type(self).__name__}; "
+                    "give each data set a `root` of its own"
+                )
+        return values
 
 
 class FashionMNIST(MNIST):
@@ -149,13 +155,13 @@ class CIFAR10(_Published):
 
     def _extract(self, wanted: dict[str, str]) -> None:
         """Names in the archive only pick its members, and never say where they go."""
-        path = self._fetched(*self._archive)
+        path = fetched(self._root, self._namespace, *self._archive)
         try:
             with tarfile.open(path) as archive:
                 for member in archive:
                     if member.isfile() and (target := wanted.pop(member.name.rpartition("/")[2], None)):
                         source: Any = archive.extractfile(member)
-                        save_checked(source, target, None)
+                        save_checked(chunks_of(source), target, None)
         except (tarfile.TarError, gzip.BadGzipFile, EOFError, zlib.error) as error:
             raise FormatError(f"{path} is damaged ({error}); delete it to download it again") from None
         if wanted:
@@ -198,36 +204,60 @@ class ImageRecordDataset(RecordFileDataset):
         return _sample(self._transform, image, header.label)
 
 
+def _files_under(folder: str, within: tuple[str, ...] = ()) -> Iterator[str]:
+    if (real := os.path.realpath(folder)) not in within:  # A link may lead back up.
+        for entry in entries_of(folder):
+            yield from _files_under(entry.path, (*within, real)) if entry.is_dir() else (entry.path,)
+
+
 class ImageFolderDataset(Dataset):
-    """The JPEG and PNG files in the folders of `root`: in colour, or grey for `flag` 0.
+    """The image files in the folders of `root`, at any depth: in colour, or grey for `flag` 0.
 
     Each folder is a class. `synsets` lists their names in sorted order, and `items` each path and label.
+    Hidden entries, and those that operating systems and editors leave, are neither classes nor images.
     """
 
     def __init__(self, root: Path, flag: int = 1, transform: Transform = None) -> None:
         self._root, self._flag, self._transform = os.path.expanduser(root), flag, transform
-        self._exts = [".jpg", ".jpeg", ".png"]
+        self._exts = list(EXTENSIONS)
         self._list_images(self._root)
 
     def _list_images(self, root: str) -> None:
         self.synsets: list[str] = []
         self.items: list[tuple[str, int]] = []
         ignored = []
-        for name in sorted(os.listdir(root)):
-            if not os.path.isdir(folder := os.path.join(root, name)):
-                ignored.append(folder)
+        for entry in entries_of(root):
+            if not entry.is_dir():
+                if not os.path.exists(entry):
+                    raise FormatError(
+                        f"{entry.path} is a broken link; if it is a class, later labels would shift"
+                    )
+                ignored.append(entry.path)
                 continue
-            for path in (os.path.join(folder, x) for x in sorted(os.listdir(folder))):
-                if os.path.splitext(path)[1].lower() in self._exts:
+            for path in _files_under(entry.path, (os.path.realpath(root),)):
+                if (extension := os.path.splitext(path)[1].lower()) in self._exts:
                     self.items.append((path, len(self.synsets)))
+                elif extension in UNREADABLE_EXTENSIONS:
+                    raise FormatError(f"cannot read {extension} images, such as {path}; convert or move them")
                 else:
                     ignored.append(path)
-            self.synsets.append(name)
+            self.synsets.append(entry.name)
+        self._check_layout(root)
         if ignored:
             warnings.warn(
-                f"ignoring {len(ignored)} files that are not {', '.join(self._exts)} in a class's folder, "
-                f"such as {ignored[0]}",
+                f"ignoring {len(ignored)} files that are not images of a class, such as {ignored[0]}",
                 stacklevel=3,
+            )
+
+    def _check_layout(self, root: str) -> None:
+        if not self.items:
+            raise FormatError(f"expected a folder of images for each class in {root}, but found none")
+        folders = {os.path.dirname(path): label for path, label in self.items}
+        only_nested = folders.keys().isdisjoint(os.path.join(root, name) for name in self.synsets)
+        if only_nested and len(folders) > len(set(folders.values())):
+            raise FormatError(
+                f"expected a folder of images for each class in {root}, but its folders hold only further "
+                f"folders, such as {next(iter(folders))}; if those are classes, `root` is their parent"
             )
 
     def __getitem__(self, idx: Any) -> Any:
@@ -242,7 +272,7 @@ class ImageListDataset(Dataset):
     """Listed images under `root`, with float32 vectors as labels: in colour, or grey for `flag` 0.
 
     `imglist` holds rows `[label, ..., path]`, or names a .lst file under `root`, whose lines are a key,
-    labels and a path, between tabs.
+    labels and a path, between tabs. Each line has as many labels as the others, unless they are boxes.
     """
 
     def __init__(self, root: Path = ".", imglist: Path | Sequence[Any] | None = None, flag: int = 1) -> None:
@@ -252,7 +282,7 @@ class ImageListDataset(Dataset):
                 "expected rows [label, path] or the name of a .lst file as imglist, but got None"
             )
         named = isinstance(imglist, (str, os.PathLike))
-        entries = read_list(os.path.join(self._root, imglist)) if named else index_list(imglist)  # type: ignore
+        entries = read_list(os.path.join(self._root, imglist), ALIKE) if named else index_list(imglist)  # type: ignore
         self._entries = list(entries.values())
 
     def __getitem__(self, idx: Any) -> Any:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from typing import Any
 
+from ...._core.errors import MXNetError
 from ...._core.extras import require
 from ....ndarray import array
 from ..model_store import _model_sha1, get_model_file
@@ -38,13 +39,16 @@ def finished(net: Any, name: str, pretrained: bool | str, ctx: Any, root: Any) -
     """The model, with MXNet's weights for True, or those of the Hugging Face repository that is named."""
     if not pretrained:
         return net
+    pairs = " and ".join(f"{model}(pretrained={source!r})" for source, model in _VERIFIED.items())
+    available = f"From Hugging Face, with the `hub` extra, there are {pairs}"
     if isinstance(pretrained, str) or name not in _model_sha1:
         if not isinstance(pretrained, str) or _VERIFIED.get(pretrained) != name:
-            pairs = " and ".join(f"{model}(pretrained={source!r})" for source, model in _VERIFIED.items())
-            raise ValueError(
-                f"{name} cannot load pretrained={pretrained!r}. From Hugging Face there are {pairs}"
-            )
+            raise ValueError(f"{name} cannot load pretrained={pretrained!r}. {available}")
         net.load_dict(_from_hub(net, pretrained, root), ctx)
-    else:
-        net.load_parameters(get_model_file(name, root), ctx)
+        return net
+    try:
+        path = get_model_file(name, root)
+    except MXNetError as error:
+        raise MXNetError(f"{error} MXNet's own host has been reported down since 2024. {available}") from None
+    net.load_parameters(path, ctx)
     return net
