@@ -12,7 +12,7 @@ from .. import _native, autograd, ndarray
 from .._core import primitives as p
 from .._core.engine import Array, Context, Op
 from .._core.graph import Value
-from .._core.graph.dtype import float32, float64
+from .._core.graph.dtype import DType, float32, float64
 from ._download import _get_repo_file_url, _get_repo_url, check_sha1, download, replace_file  # noqa: F401
 
 __all__ = ["HookHandle", "clip_global_norm", "shape_is_known", "split_and_load", "split_data"]
@@ -44,9 +44,19 @@ def split_and_load(
     return [part.as_in_context(ctx) for part, ctx in zip(parts, ctx_list)]
 
 
-def _add_squares(*arrays: Value) -> Value:
+def _norm(*arrays: Value, branching: bool) -> Value:
     dtype = float64 if any(x.dtype is float64 for x in arrays) else float32
-    return sum((p.reduce(p.cast(x, dtype) * p.cast(x, dtype), "sum") for x in arrays), p.scalar(0, dtype))
+
+    def squares(wide: DType) -> Value:
+        parts = (p.reduce(p.cast(x, wide) * p.cast(x, wide), "sum") for x in arrays)
+        return sum(parts, p.scalar(0, wide))
+
+    # The square of a gradient over 2e19 is beyond float32, and an infinite norm would zero every array.
+    if not branching:
+        return p.cast(squares(float64) ** 0.5, dtype)
+    total = squares(dtype)
+    (norm,) = p.cond(total < math.inf, lambda: [total**0.5], lambda: [p.cast(squares(float64) ** 0.5, dtype)])
+    return norm
 
 
 def _shrink(norm: Value, max_norm: float, *arrays: Value) -> list[Value]:
@@ -55,7 +65,12 @@ def _shrink(norm: Value, max_norm: float, *arrays: Value) -> list[Value]:
     return [p.cast(p.wide(x) * p.cast(factor, x.dtype.wide), x.dtype) for x in arrays]
 
 
-_sum_of_squares, _shrunk = Op(_add_squares, "clip_global_norm"), Op(_shrink, "clip_global_norm")
+_norm_of, _shrunk = Op(_norm, "clip_global_norm"), Op(_shrink, "clip_global_norm")
+
+
+def _joint_norm(*arrays: Any) -> Any:
+    """A branch would wait for a GPU, so there the sum is always in float64."""
+    return _norm_of(*arrays, branching=arrays[0].context.device_type != "gpu")
 
 
 def clip_global_norm(arrays: Sequence[Any], max_norm: float, check_isfinite: bool = True) -> Any:
@@ -70,10 +85,9 @@ def clip_global_norm(arrays: Sequence[Any], max_norm: float, check_isfinite: boo
     if not by_context:
         raise ValueError("expected at least one array to clip")
     with autograd.pause():
-        first, *others = (_sum_of_squares(*group) for group in by_context.values())
-        for other in others:
-            first = first + other.as_in_context(first.context).astype(first.dtype)
-        norm = first**0.5
+        norm, *others = (_joint_norm(*group) for group in by_context.values())
+        if others:
+            norm = _joint_norm(norm, *(other.as_in_context(norm.context) for other in others))
         for context, group in by_context.items():
             _shrunk(norm.as_in_context(context), float(max_norm), *group, out=group)
     if not check_isfinite:

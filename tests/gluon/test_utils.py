@@ -26,3 +26,10 @@ def test_clipping_scales_arrays_of_any_device_and_dtype_together(limit, factor):
 def test_clipping_warns_of_a_norm_that_is_not_finite():
     with pytest.warns(UserWarning, match="nan"):
         utils.clip_global_norm([nd.array([np.nan])], 1)
+
+
+def test_clipping_survives_gradients_whose_squares_overflow():
+    arrays = [nd.array([3e20]), nd.array([4e20], ctx=mx.cpu(1))]
+    assert utils.clip_global_norm(arrays, 5) == pytest.approx(5e20)
+    close(np.concatenate([value(x) for x in arrays]), [3, 4])
+    assert utils._norm_of(nd.array([3e20, 4e20]), branching=False).asscalar() == pytest.approx(5e20)
