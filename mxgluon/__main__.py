@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import platform
 import runpy
 import sys
@@ -14,6 +15,8 @@ import numpy
 
 import mxgluon
 from mxgluon import compat
+from mxgluon._core.named import walk
+from mxgluon._core.named.replay import optional_labels
 from mxgluon.runtime import Features
 
 
@@ -32,17 +35,30 @@ def _info() -> None:
         print(f"{name:<17}{value}")
 
 
-def _input(text: str) -> tuple[str, list[int | str], str]:
-    """`name:N,3,224,224` or `name:N,T:int32`. A size that is no number may be anything."""
+def _size(text: str) -> int | str | None:
+    if text in ("-1", "?", "None"):
+        return None
+    if text.isidentifier():
+        return text
+    if (size := int(text)) < 0:
+        raise ValueError
+    return size
+
+
+def _input(text: str) -> tuple[str, list[int | str | None], str]:
+    """`name:N,3,224,224` or `name:N,T:int32`. A size that is a name, -1 or ? may be anything."""
     name, _, rest = text.partition(":")
     sizes, _, dtype = rest.partition(":")
-    shape: list[int | str] = [int(size) if size.isdigit() else size for size in sizes.split(",")]
-    if not name or not all(shape):
-        raise argparse.ArgumentTypeError(f"expected something like data:N,3,224,224, but got {text!r}")
-    return name, shape, dtype or "float32"
+    with contextlib.suppress(ValueError):
+        if name.strip():
+            shape = [_size(size.strip()) for size in sizes.strip(" ()[]").removesuffix(",").split(",")]
+            return name.strip(), shape, dtype.strip() or "float32"
+    raise argparse.ArgumentTypeError(f"expected something like data:N,3,224,224, but got {text!r}")
 
 
 def _convert(symbol: str, params: str, inputs: list[Any], output: str, opset: int, verify: bool) -> None:
+    if Path(output).exists() and any(Path(output).samefile(source) for source in (symbol, params)):
+        raise ValueError(f"the output would overwrite {output}, which is one of the model's files")
     graph, stored = mxgluon.sym.load(symbol), mxgluon.nd.load(params) or {}
     known = (
         {name.removeprefix("arg:").removeprefix("aux:") for name in stored}
@@ -54,10 +70,16 @@ def _convert(symbol: str, params: str, inputs: list[Any], output: str, opset: in
         raise ValueError(
             f"the model has no input named {', '.join(unknown)}; its inputs are {', '.join(free)}"
         )
+    names = [name for name, _, _ in inputs]
+    # The shapes are passed on by position, so an input that is left out or repeated would take another's.
+    labels = optional_labels(walk(graph._outputs))
+    needed = [name for name in free if name in names or name not in labels]
+    if sorted(names) != sorted(set(needed)):
+        raise ValueError(f"expected one --input for each of {', '.join(needed)}, but got {', '.join(names)}")
     _, shapes, dtypes = zip(*sorted(inputs, key=lambda given: free.index(given[0])))
     # Free image sizes are traced at one that any network takes, and other free sizes at 2.
     examples = [
-        [(224 if i > 1 and len(x) == 4 else 2) if isinstance(n, str) else n for i, n in enumerate(x)]
+        [n if isinstance(n, int) else 224 if i > 1 and len(x) == 4 else 2 for i, n in enumerate(x)]
         for x in shapes
     ]
     options: dict[str, Any] = {"dynamic_input_shapes": shapes, "opset_version": opset, "verify": verify}

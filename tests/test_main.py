@@ -55,3 +55,20 @@ def test_run_gives_a_script_mxnet_its_arguments_and_its_exit_status(tmp_path, co
     line = [sys.executable, "-m", "mxgluon", "run", *command, "--help", "-m", "x"]
     done = subprocess.run(line, cwd=tmp_path, env=environment, capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (7, "__main__ --help -m x 3.0\n"), done.stderr
+
+
+def test_convert_reads_sizes_as_typed_and_refuses_what_it_would_misplace(tmp_path, capsys):
+    (mx.sym.dot(mx.sym.var("a"), mx.sym.var("b"))).save(symbol := str(tmp_path / "net.json"))
+    mx.nd.save(params := str(tmp_path / "net.params"), {"arg:unused": mx.nd.ones(1)})
+    path = str(tmp_path / "net.onnx")
+    main(["convert", symbol, params, "--input", "b: (3, -1)", "--input", "a:-1, 3", "-o", path])
+    assert run_onnx(path, numpy.ones((4, 3), "f"), numpy.ones((3, 5), "f"))[0].tolist() == [[3] * 5] * 4
+    mistakes = [
+        (["a:3,3", "a:3,3"], path, "one --input for each of a, b"),
+        (["a:3x3", "b:3,3"], path, "something like"),
+        (["a:3,3", "b:3,3"], params, "would overwrite"),
+    ]
+    for inputs, output, cause in mistakes:
+        with pytest.raises(SystemExit):
+            main(["convert", symbol, params, *(f"--input={x}" for x in inputs), "-o", output])
+        assert cause in capsys.readouterr().err

@@ -120,4 +120,5 @@ if __name__ == "__main__":
     options = parser.parse_args()
     # Several topics repeat paragraphs of others, which would put held-out text in the training part.
     paragraphs = dict.fromkeys(x for topic in topics.values() for x in topic.split("\n\n"))
-    main(options.text.read_text(encoding="utf-8") if options.text else "\n\n".join(paragraphs), options.quick)
+    text = options.text.read_text(encoding="utf-8-sig") if options.text else "\n\n".join(paragraphs)
+    main(text, options.quick)
