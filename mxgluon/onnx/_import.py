@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import re
 import warnings
+from collections.abc import Iterable
 from typing import Any
 
 import numpy
@@ -13,6 +15,7 @@ from .._core.engine.context import Contexts
 from .._core.errors import ShapeError
 from .._core.formats.atomic import Path
 from .._core.formats.onnx_import import Input, Model, UnsupportedError, read_model, run_model
+from .._core.named import walk
 from ..gluon import HybridBlock, Parameter, ParameterDict
 from ..gluon._export import named_graph
 from ..ndarray import NDArray
@@ -34,7 +37,7 @@ class ONNXBlock(HybridBlock):
         for name in model.weights:
             values = weights.pop(name)
             parameter = Parameter(
-                name, shape=values.shape, dtype=values.dtype.type, differentiable=name not in model.statistics
+                name, shape=values.shape, dtype=values.dtype.type, differentiable=name not in model.fixed
             )
             parameter._load_init(values, ctx)
             self._params[name] = self._reg_params[name] = parameter
@@ -63,18 +66,41 @@ class ONNXBlock(HybridBlock):
         return outputs[0] if len(outputs) == 1 else outputs
 
 
+def _matching(argument: str, patterns: str | Iterable[str], names: list[str]) -> set[str]:
+    found: set[str] = set()
+    for pattern in [patterns] if isinstance(patterns, str) else patterns:
+        matches = [pattern] if pattern in names else list(filter(re.compile(pattern).match, names))
+        if not matches:
+            shown = ", ".join(map(repr, names[:8])) + ", ..." * (len(names) > 8)
+            raise ValueError(f"{pattern!r} in `{argument}` matches none of the model's parameters: {shown}")
+        found.update(matches)
+    return found
+
+
 def import_to_gluon(
-    path: Path | None = None, ctx: Contexts = None, *, model_file: Path | None = None
+    path: Path | None = None,
+    ctx: Contexts = None,
+    *,
+    frozen: str | Iterable[str] = (),
+    trainable: str | Iterable[str] = (),
+    model_file: Path | None = None,
 ) -> HybridBlock:
     """The ONNX model in a file, as a hybridized block on `ctx` that can be trained and exported again.
 
     The block takes the model's inputs in order or by name, and returns its output, or a list of several. Its
     parameters are the floating-point initializers, under their own names. One error lists everything in the
     model that is not supported. `model_file` is MXNet's name for `path`.
+
+    Training leaves masks, statistics and other fixed buffers alone: their `grad_req` is "null". `frozen` adds
+    parameters to those, and `trainable` takes some out. Each takes names, or patterns that match the start
+    of a name, as in `collect_params`.
     """
     if (file := model_file if path is None else path) is None:
         raise TypeError("expected the path of an ONNX model")
-    return ONNXBlock(*read_model(file), ctx)
+    model, weights = read_model(file)
+    fixed = model.fixed | _matching("frozen", frozen, model.weights)
+    fixed -= _matching("trainable", trainable, model.weights)
+    return ONNXBlock(model._replace(fixed=fixed), weights, ctx)
 
 
 def _example(declared: Input, size: int) -> Any:
@@ -85,7 +111,10 @@ def _example(declared: Input, size: int) -> Any:
 
 
 def import_model(model_file: Path) -> tuple[symbol.Symbol, dict[str, Any], dict[str, Any]]:
-    """The ONNX model in a file, as (sym, arg_params, aux_params). Inputs and weights keep their names."""
+    """The ONNX model in a file, as (sym, arg_params, aux_params). Inputs and weights keep their names.
+
+    Fixed buffers and tables are arguments whose `lr_mult` and `wd_mult` are 0.
+    """
     model, weights = read_model(model_file)
     cpu = Context("cpu")
     block = ONNXBlock(model, weights, cpu)
@@ -102,6 +131,10 @@ def import_model(model_file: Path) -> tuple[symbol.Symbol, dict[str, Any], dict[
         except UserWarning as warning:
             reason = str(warning).partition(") ")[2].partition(", so only")[0]
             raise UnsupportedError(f"as a Symbol, the model {reason}; use import_to_gluon") from None
+    learnt = set(model.weights) - model.fixed
+    for node in walk(outputs):
+        if node.op is None and node.name in arrays and node.name not in learnt:
+            node.annotations.update(__lr_mult__="0", __wd_mult__="0")
     graph = from_outputs(outputs)
     arguments, states = (
         {name: from_numpy(NDArray, arrays[name], cpu) for name in names if name in arrays}

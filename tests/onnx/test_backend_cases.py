@@ -12,9 +12,9 @@ from onnx.backend.test.case.node import collect_testcases
 from onnx.backend.test.runner import Runner
 
 import mxgluon as mx
-from mxgluon._core.engine import from_numpy
 from mxgluon._core.formats.onnx_import import OPERATORS
 from mxgluon._core.formats.onnx_import.rules import DTYPES
+from tests.support.onnx_runtime import run_imported
 
 # These expect the draws of NumPy's generator. test_import.py checks the distributions.
 RANDOM = re.compile(r"test_(bernoulli|training_dropout(?!_zero_ratio))")
@@ -58,9 +58,7 @@ def check(case, path):
     onnx.save(case.model, path)
     net = mx.onnx.import_to_gluon(path)
     for inputs, expected in case.data_sets:
-        with mx.util.np_shape():
-            results = net(*(from_numpy(mx.np.ndarray, as_array(x)) for x in inputs))
-        results = [y.asnumpy() for y in (results if isinstance(results, list) else [results])]
+        results = run_imported(net, *map(as_array, inputs))
         expected = list(map(as_array, expected))
         assert [(y.shape, y.dtype) for y in results] == [(y.shape, y.dtype) for y in expected]
         if not RANDOM.match(case.name):

@@ -20,11 +20,6 @@ from tests.support.op_table import floats
 BATCH = [{0: "batch"}]
 
 
-@pytest.fixture
-def path(tmp_path):
-    return tmp_path / "model.onnx"
-
-
 def chain(*layers):
     net = nn.HybridSequential()
     net.add(*layers)

@@ -11,7 +11,7 @@ from onnx.reference import ReferenceEvaluator
 import mxgluon as mx
 from mxgluon._core.engine import trace
 from mxgluon.gluon import nn
-from tests.support.onnx_runtime import run_onnx
+from tests.support.onnx_runtime import parse, run_onnx
 
 
 def floats(*shape):
@@ -20,24 +20,6 @@ def floats(*shape):
 
 def array(x):
     return mx.nd.array(x, dtype=x.dtype)
-
-
-def parse(text, opset=17, **initializers):
-    model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": {opset}, "local": 1]> model {text}')
-    model.graph.initializer.extend(
-        onnx.numpy_helper.from_array(np.asarray(x), n) for n, x in initializers.items()
-    )
-    return model
-
-
-@pytest.fixture
-def save(tmp_path):
-    def write(model, *args, **kwargs):
-        model = parse(model, *args, **kwargs) if isinstance(model, str) else model
-        (tmp_path / "model.onnx").write_bytes(model.SerializeToString())
-        return str(tmp_path / "model.onnx")
-
-    return write
 
 
 def assert_agrees(net, path, *inputs):
@@ -394,3 +376,42 @@ def test_names_from_the_file_stay_text(name, save, tmp_path):
     assert list(net.collect_params()) == [name]
     again = net.export_onnx(tmp_path / "again.onnx", mx.nd.ones(2))
     np.testing.assert_array_equal(run_onnx(again, np.ones(2, "float32"))[0], floats(2))
+
+
+@pytest.mark.parametrize("shared", [("model.onnx", "weights"), ("weights",), ()])
+def test_external_data_is_read_from_a_hub_cache_and_no_further(shared, tmp_path):
+    values, blobs, store = floats(4), tmp_path / "models--a--b" / "blobs", tmp_path / "blobs"
+    folder = blobs.parent / "snapshots" / "0" / "onnx"
+    model = parse("(float[4] x) => (float[4] y) { y = Add(x, w) }", w=values)
+    onnx.external_data_helper.set_external_data(model.graph.initializer[0], "weights", length=16)
+    model.graph.initializer[0].ClearField("raw_data")
+    for place in folder, blobs, store / "mo", store / "we":
+        place.mkdir(parents=True)
+    (marker := store / ".huggingface-shared-blobs").write_text("1\n")
+    for name, content in ("model.onnx", model.SerializeToString()), ("weights", values.tobytes()):
+        (folder / name).symlink_to(f"../../../blobs/{name}")
+        if name in shared:
+            (blobs / name).symlink_to(f"../../blobs/{name[:2]}/{name}")
+        (blobs / name).write_bytes(content)
+
+    def load():
+        return mx.onnx.import_to_gluon(folder / "model.onnx")
+
+    np.testing.assert_array_equal(load()(mx.nd.zeros(4)).asnumpy(), values)
+    other, outside = store / "we" / "other", tmp_path / "outside"
+    for target in other, outside:
+        target.write_bytes(values.tobytes())
+    for link, target in (blobs, outside), (blobs, other), (folder, other):
+        marker.touch() if target is outside or link is folder else marker.unlink()
+        (link / "weights").unlink()
+        (link / "weights").symlink_to(target)
+        with pytest.raises(mx.MXNetError, match="must be in the model's folder"):
+            load()
+
+
+def test_external_data_of_another_length_than_its_shape_is_refused(save, tmp_path):
+    model = parse("(float[4] x) => (float[4] y) { y = Add(x, w) }", w=floats(4))
+    onnx.external_data_helper.set_external_data(model.graph.initializer[0], "weights", length=8)
+    (tmp_path / "weights").write_bytes(bytes(64))
+    with pytest.raises(mx.MXNetError, match="takes 16 bytes, but its data has 8"):
+        mx.onnx.import_to_gluon(save(model))

@@ -7,12 +7,12 @@ from typing import Any
 
 from ... import primitives as p
 from ...errors import ShapeError, TracingError
-from ...graph import Size, Value, larger, smaller
+from ...graph import Size, Value, active_trace, larger, smaller
 from ...graph.dtype import boolean, int64
 from ...ops.arguments import require
-from .model import Body
 from .rules import rule
 from .sizes import foreseen, integers, literal, sizes
+from .steps import Body
 
 Run = Callable[[Body, Sequence[Value]], list[Value]]
 _UNBOUNDED = 2**31 - 1
@@ -40,15 +40,17 @@ def _(
     start = [p.scalar(0, int64), p.scalar(1, boolean) if flag is None else p.reshape(flag, ()), *states]
     count: Size = _UNBOUNDED if limit is None else larger(sizes(limit)[0], 0)
     try:
-        steps = count
+        steps, draws = count, active_trace().generator
         # On unknown states, so that a condition which is a constant is one at every step.
         unknown = [Value(x.shape, x.dtype) for x in start]
         if flag is not None and not (literal(flag) and literal(step(unknown)[0][1])):
             # The number of steps is a size that depends on data, so a first run counts them.
+            active_trace().generator = draws
             last, _ = p.while_loop(
                 lambda state: state[1], lambda state: (step(state)[0], []), start, smaller(count, _UNBOUNDED)
             )
             steps = p.read_size(last[0])
+        active_trace().generator = draws  # The run that counts and the real one draw the same numbers.
         last, outputs = p.scan(step, start, length=steps)
     except (ShapeError, TracingError):  # Shapes may change from step to step, which only unrolling follows.
         last, outputs = _unrolled(step, start, count, stops=flag is not None)
@@ -86,15 +88,11 @@ def _(
             results = run(body, [*state, *rows])
             return results[:count], results[count:]
 
-        sequences = [
-            p.move_axis(x, axis, 0) for x, axis in zip(given[count:], scan_input_axes or [0] * len(given))
-        ]
+        axes = scan_input_axes or [0] * num_scan_inputs
+        sequences = [p.move_axis(x, axis, 0) for x, axis in zip(given[count:], axes, strict=True)]
         last, outputs = p.scan(step, given[:count], _flipped(sequences, scan_input_directions))
-        axes = scan_output_axes or [0] * len(outputs)
-        return [
-            *last,
-            *(p.move_axis(y, 0, axis) for y, axis in zip(_flipped(outputs, scan_output_directions), axes)),
-        ]
+        axes, outputs = scan_output_axes or [0] * len(outputs), _flipped(outputs, scan_output_directions)
+        return [*last, *(p.move_axis(y, 0, axis) for y, axis in zip(outputs, axes, strict=True))]
 
     if opset > 8:
         return scan(inputs)

@@ -5,13 +5,15 @@ from __future__ import annotations
 import functools
 import itertools
 import operator
+from typing import NamedTuple
 
 from ... import primitives as p
+from ...errors import ShapeError
 from ...graph import Size, Value, product
 from ...graph.dtype import boolean, int64
 from ...ops.arguments import choice
 from ...ops.boxes import converted, halves, survivors, take_rows
-from .resize import cubic_weight
+from .resize import cubic_weight, for_blending, saturated
 from .rules import rule
 from .sizes import reals
 
@@ -44,8 +46,14 @@ def _(
     return p.concat([p.along(column, 0, 2) for column in columns], 1)
 
 
-def _taps(place: Value, size: Size, mode: str, padding: str, corners: int) -> list[tuple[Value, Value]]:
-    """The pixels around places from -1 to 1 on one axis, and their weights."""
+class _Tap(NamedTuple):
+    pixel: Value
+    weight: Value
+    is_inside: Value
+
+
+def _taps(place: Value, size: Size, mode: str, padding: str, corners: int) -> list[_Tap]:
+    """The pixels around places from -1 to 1 on one axis."""
     span = size - corners
 
     def inside(at: Value) -> Value:
@@ -56,7 +64,7 @@ def _taps(place: Value, size: Size, mode: str, padding: str, corners: int) -> li
         return p.clamp(at, 0, size - 1)
 
     at = (place + 1) * span / 2 - 0.5 * (1 - corners)
-    if mode != "cubic" and padding != "zeros":
+    if mode == "linear" and padding != "zeros":
         at = inside(at)
     low = p.floor(at)
     if mode == "nearest":
@@ -65,9 +73,10 @@ def _taps(place: Value, size: Size, mode: str, padding: str, corners: int) -> li
         taps = [(low, 1 - (at - low)), (low + 1, at - low)]
     else:
         taps = [(low + i, cubic_weight(abs(low + i - at), -0.75)) for i in range(-1, 3)]
-    if padding == "zeros":
-        taps = [(pixel, p.where((pixel >= 0) & (pixel < size), weight, 0)) for pixel, weight in taps]
-    return [(p.clamp(p.cast(inside(pixel), int64), 0, size - 1), weight) for pixel, weight in taps]
+    return [
+        _Tap(p.clamp(p.cast(inside(pixel), int64), 0, size - 1), weight, (pixel >= 0) & (pixel < size))
+        for pixel, weight in taps
+    ]
 
 
 @rule("GridSample")
@@ -76,8 +85,12 @@ def _(
 ) -> Value:
     mode = choice("mode", mode.removeprefix("bi"), ("nearest", "linear", "cubic"))
     choice("padding_mode", padding_mode, ("zeros", "border", "reflection"))
+    choice("align_corners", align_corners, (0, 1))
     grid, spatial = p.wide(grid), x.shape[2:]
-    rows = p.reshape(p.move_axis(p.cast(x, grid.dtype), 1, -1), (x.shape[0] * product(spatial), x.shape[1]))
+    if (grid.ndim, grid.shape[0], grid.shape[-1]) != (x.ndim, x.shape[0], len(spatial)):
+        raise ShapeError(f"the grid {grid.shape} does not fit the data {x.shape}")
+    rows = p.reshape(p.move_axis(x, 1, -1), (x.shape[0] * product(spatial), x.shape[1]))
+    rows = rows if mode == "nearest" else for_blending(rows)
     axes = [
         _taps(p.narrow(grid, -1, len(spatial) - 1 - i, 1), size, mode, padding_mode, align_corners)
         for i, size in enumerate(spatial)
@@ -85,8 +98,12 @@ def _(
     terms = []
     for taps in itertools.product(*axes):
         row = p.along(p.iota(x.shape[0]), 0, grid.ndim)
-        for (pixel, _), size in zip(taps, spatial):
-            row = row * size + pixel
-        weight = functools.reduce(operator.mul, (weight for _, weight in taps))
-        terms.append(p.gather(rows, p.reshape(row, grid.shape[:-1])) * weight)
-    return p.cast(p.move_axis(p.total(terms), -1, 1), x.dtype)
+        for tap, size in zip(taps, spatial):
+            row = row * size + tap.pixel
+        values = p.gather(rows, p.reshape(row, grid.shape[:-1]))
+        weight = functools.reduce(operator.mul, (tap.weight for tap in taps))
+        if padding_mode == "zeros":  # Both, since either may be infinite.
+            is_inside = functools.reduce(operator.and_, (tap.is_inside for tap in taps))
+            values, weight = p.where(is_inside, values, 0), p.where(is_inside, weight, 0)
+        terms.append(values if mode == "nearest" else values * p.cast(weight, values.dtype))
+    return saturated(p.move_axis(p.total(terms), -1, 1), x.dtype)

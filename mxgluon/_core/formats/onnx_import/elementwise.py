@@ -11,9 +11,9 @@ import numpy
 
 from ... import primitives as p
 from ...graph import DType, Value
-from ...graph.dtype import boolean, float32, float64, uint8
+from ...graph.dtype import boolean, float32, float64, int64, uint8
 from ...ops.activation import LeakyReLU
-from ...ops.arguments import choice
+from ...ops.arguments import as_value, choice, require
 from ...ops.sampling import normal, uniform
 from .rules import element_type, rule
 from .sizes import integers, literal
@@ -42,7 +42,7 @@ _PLAIN: dict[str, Callable[..., Value]] = {
     "BitwiseOr": p.bit_or,
     "BitwiseXor": p.bit_xor,
     "Ceil": p.ceil,
-    "Celu": lambda x, alpha=1.0: p.elu(x / alpha, alpha=1.0) * alpha,
+    "Celu": lambda x, alpha=1.0: p.where(x > 0, x, alpha * p.expm1(p.minimum(x, 0) / alpha)),
     "Cos": p.cos,
     "Cosh": p.cosh,
     "Div": p.div,
@@ -64,7 +64,7 @@ _PLAIN: dict[str, Callable[..., Value]] = {
     "Log": p.log,
     "Log1p": p.log1p,
     "Max": lambda *xs: functools.reduce(p.maximum, xs),
-    "Mean": lambda *xs: p.total(xs) / len(xs),
+    "Mean": lambda *xs: p.cast(p.total(map(p.wide, xs)) / len(xs), xs[0].dtype),
     "Min": lambda *xs: functools.reduce(p.minimum, xs),
     "Mish": lambda x: x * p.tanh(p.softplus(x)),
     "Mul": p.mul,
@@ -115,13 +115,15 @@ def _(x: Value, approximate: str = "none") -> Value:
 
 @rule("Pow", settings=[1])
 def _(x: Value, exponent: Value) -> Value:
-    dtype = float64 if exponent.dtype.is_float and not x.dtype.is_float else x.dtype
+    dtype = x.dtype
+    if exponent.dtype is not dtype:  # The exponent must keep its value.
+        dtype = x.dtype.wide if x.dtype.is_float else float64 if exponent.dtype.is_float else int64
     return p.cast(p.cast(x, dtype) ** p.cast(exponent, dtype), x.dtype)
 
 
 @rule("Mod")
 def _(a: Value, b: Value, fmod: int = 0) -> Value:
-    if not fmod:
+    if not choice("fmod", fmod, (0, 1)):
         return a % b
     if not a.dtype.is_float:
         return a - a / b * b
@@ -136,7 +138,10 @@ def _(x: Value, detect_negative: int = 1, detect_positive: int = 1) -> Value:
 
 
 @rule("Clip", settings=[1, 2])
-def _(x: Value, min: Any = None, max: Any = None) -> Value:
+def _(x: Value, min: Any = None, max: Any = None, *, opset: int) -> Value:
+    if 6 <= opset < 11:  # The attributes have defaults.
+        largest = float(numpy.finfo("float32").max)
+        min, max = -largest if min is None else min, largest if max is None else max
     low, high = (literal(bound) if isinstance(bound, Value) else bound for bound in (min, max))
     if low is not None and high is not None:
         return p.clip(x, low=low, high=high)
@@ -172,10 +177,15 @@ def _(
     axis: int = 1,
     block_size: int = 0,
     output_dtype: int = 0,
+    precision: int = 0,
     saturate: int = 1,
 ) -> Value:
     dtype = zero.dtype if zero is not None else element_type(output_dtype) if output_dtype else uint8
-    y = p.cast(p.round_even(p.cast(x, scale.dtype) / _per_block(scale, x, axis, block_size)), float32)
+    require(
+        not output_dtype or element_type(output_dtype) is dtype, "expected the zero point's `output_dtype`"
+    )
+    real = element_type(precision) if precision else scale.dtype if scale.dtype.is_float else float64
+    y = p.cast(p.round_even(p.cast(x, real) / p.cast(_per_block(scale, x, axis, block_size), real)), float32)
     if zero is not None:
         y = y + p.cast(_per_block(zero, x, axis, block_size), float32)
     limits = numpy.iinfo(dtype.numpy)
@@ -202,12 +212,15 @@ def _(
 
 
 @rule("Dropout", settings=[1])
-def _(x: Value, ratio: Any = None, training: Value | None = None, seed: int = 0) -> list[Value]:
-    if training is None or not integers(training)[0]:
-        return [x, p.full(x.shape, 1, boolean)]
-    ratio = p.scalar(0.5, float32) if ratio is None else p.cast(ratio, float32)
+def _(
+    x: Value, ratio: Any = None, training: Value | None = None, is_test: int = 1, seed: int = 0, *, opset: int
+) -> list[Value]:
+    mask_dtype = boolean if opset >= 10 else x.dtype
+    if is_test and (training is None or not integers(training)[0]):
+        return [x, p.full(x.shape, 1, mask_dtype)]
+    ratio = as_value(0.5 if ratio is None else ratio, float32)
     kept = uniform(x.shape) >= ratio
-    return [p.where(kept, x * p.cast(1 / (1 - ratio), x.dtype), 0), kept]
+    return [p.where(kept, x * p.cast(1 / (1 - ratio), x.dtype), 0), p.cast(kept, mask_dtype)]
 
 
 @rule("Bernoulli")

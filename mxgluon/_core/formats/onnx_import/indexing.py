@@ -8,7 +8,7 @@ from ... import primitives as p
 from ...errors import ShapeError
 from ...graph import Size, Value, product
 from ...graph.dtype import int64
-from ...ops.arguments import choice, positions
+from ...ops.arguments import choice, positions, require
 from ...ops.subscripts import flat_positions
 from .rules import rule
 from .sizes import literal, sizes
@@ -81,9 +81,10 @@ def _(x: Value, indices: Value, updates: Value, axis: int = 0, reduction: str = 
 
 
 @rule("OneHot", settings=[1, 2])
-def _(indices: Value, depth: Value, values: Value, axis: int = -1) -> Value:
+def _(indices: Value, depth: Value, values: Value, axis: int = -1, *, opset: int) -> Value:
     (size,), axis = sizes(depth), p.axis_index(axis, indices.ndim + 1)
-    at = p.reshape(positions(indices, size, "raise"), (*indices.shape[:axis], 1, *indices.shape[axis:]))
+    at = positions(indices, size, "raise") if opset >= 11 else p.cast(indices, int64)
+    at = p.reshape(at, (*indices.shape[:axis], 1, *indices.shape[axis:]))
     off, on = (p.narrow(values, 0, i, 1) for i in (0, 1))
     return p.where(p.eq(at, p.along(p.iota(size), axis, at.ndim)), on, off)
 
@@ -91,7 +92,9 @@ def _(indices: Value, depth: Value, values: Value, axis: int = -1) -> Value:
 @rule("NonZero")
 def _(x: Value) -> Value:
     flat = p.nonzero(x)
-    flat, shape = p.reshape(flat, (1, flat.size)), x.shape or (1,)
+    if not x.ndim:
+        return p.full((0, flat.size), 0, int64)
+    flat, shape = p.reshape(flat, (1, flat.size)), x.shape
     return p.concat([flat / product(shape[i + 1 :]) % size for i, size in enumerate(shape)], 0)
 
 
@@ -102,6 +105,7 @@ def _(x: Value, condition: Value, axis: Any = None) -> Value:
 
 @rule("ReverseSequence")
 def _(x: Value, lengths: Value, batch_axis: int = 1, time_axis: int = 0) -> Value:
+    require({batch_axis, time_axis} == {0, 1}, "expected the axes of batch and time to be 0 and 1")
     time, lengths = (
         p.along(p.iota(x.shape[time_axis]), time_axis, x.ndim),
         p.along(lengths, batch_axis, x.ndim),

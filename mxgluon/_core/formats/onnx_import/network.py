@@ -11,12 +11,14 @@ from typing import Any
 from ... import primitives
 from ... import primitives as p
 from ...graph import Size, Value, product, smaller
-from ...graph.dtype import float32, int64
+from ...graph.dtype import float32, float64, int64
 from ...ops.arguments import axes_of, choice, require
+from .reductions import root
 from .rules import element_type, rule
 from .structure import padded
 
 Ints = Sequence[int]
+_AUTO_PADS = "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"
 
 
 def _spans(kernel: Sequence[Size], dilations: Ints) -> list[int]:
@@ -28,15 +30,34 @@ def _halves(totals: Ints, auto_pad: str) -> list[int]:
     return [*first, *(total - part for total, part in zip(totals, first))]
 
 
+def _automatic(given: Ints, totals: Ints, auto_pad: str) -> list[int]:
+    """The pads of `auto_pad`. Some exporters write them out as well."""
+    pads = _halves(totals, auto_pad)
+    require(not any(given) or list(given) == pads, f"the pads {given} contradict `auto_pad`, {auto_pad}")
+    return pads
+
+
+def _kernel(w: Value, kernel_shape: Ints) -> Sequence[Size]:
+    agrees = not kernel_shape or tuple(kernel_shape) == w.shape[2:]
+    require(agrees, f"`kernel_shape` is {kernel_shape}, but the weight has the shape {w.shape}")
+    return w.shape[2:]
+
+
 def _geometry(
     x: Value, kernel: Sequence[Size], auto_pad: str, dilations: Ints, pads: Ints, strides: Ints
 ) -> dict[str, Any]:
     rank = len(kernel)
     strides, dilations, pads = strides or [1] * rank, dilations or [1] * rank, pads or [0] * 2 * rank
-    require(min(strides) > 0, f"expected positive strides, but got {strides}")
-    if choice("auto_pad", auto_pad, ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")).startswith("SAME"):
+    require(
+        2 * len(strides) == 2 * len(dilations) == len(pads) == 2 * rank == 2 * (x.ndim - 2),
+        f"expected strides, dilations and two pads for each of the {x.ndim - 2} spatial axes of the data",
+    )
+    require(min(*strides, *dilations) > 0, f"expected positive strides and dilations: {strides}, {dilations}")
+    require(min(pads) >= 0, f"expected no negative pads, but got {pads}")
+    if choice("auto_pad", auto_pad, _AUTO_PADS) != "NOTSET":
         axes = zip(x.shape[2:], _spans(kernel, dilations), strides, strict=True)
-        pads = _halves([max(span - (int(size % step) or step), 0) for size, span, step in axes], auto_pad)
+        totals = (max(span - (int(size % step) or step), 0) for size, span, step in axes)
+        pads = _automatic(pads, [0] * rank if auto_pad == "VALID" else list(totals), auto_pad)
     parts = {"strides": strides, "dilations": dilations, "pads_begin": pads[:rank], "pads_end": pads[rank:]}
     return {key: tuple(part) for key, part in parts.items()}
 
@@ -57,7 +78,7 @@ def _(
     pads: Ints = (),
     strides: Ints = (),
 ) -> Value:
-    geometry = _geometry(x, w.shape[2:], auto_pad, dilations, pads, strides)
+    geometry = _geometry(x, _kernel(w, kernel_shape), auto_pad, dilations, pads, strides)
     return _biased(p.conv(x, w, groups=group, **geometry), bias)
 
 
@@ -75,23 +96,28 @@ def _(
     pads: Ints = (),
     strides: Ints = (),
 ) -> Value:
-    rank, geometry = w.ndim - 2, _geometry(x, w.shape[2:], "NOTSET", dilations, pads, strides)
+    rank, geometry = w.ndim - 2, _geometry(x, _kernel(w, kernel_shape), "NOTSET", dilations, pads, strides)
     strides, extra = geometry["strides"], output_padding or [0] * rank
     spans = _spans(w.shape[2:], geometry["dilations"])
     whole = [(size - 1) * step + span for size, step, span in zip(x.shape[2:], strides, spans, strict=True)]
     pads = geometry["pads_begin"] + geometry["pads_end"]
-    if output_shape or auto_pad.startswith("SAME"):
+    lead = [0] * rank
+    if choice("auto_pad", auto_pad, _AUTO_PADS) == "VALID" and not output_shape:
+        _automatic(pads, [0] * rank, auto_pad)
+    elif output_shape or auto_pad != "NOTSET":
         wanted = output_shape[-rank:] or [size * step for size, step in zip(x.shape[2:], strides)]
-        totals = [int(size + more - target) for size, more, target in zip(whole, extra, wanted)]
-        pads = _halves([max(total, 0) for total in totals], auto_pad)
-        extra = [more - min(total, 0) for more, total in zip(extra, totals)]
+        totals = [int(size + more - target) for size, more, target in zip(whole, extra, wanted, strict=True)]
+        pads = _automatic(() if output_shape else pads, [max(total, 0) for total in totals], auto_pad)
+        if not output_shape:  # SAME shares out negative padding too. `output_shape` adds only at the end.
+            lead = [max(-first, 0) for first in _halves(totals, auto_pad)[:rank]]
+        extra = [more - min(total, 0) - first for more, total, first in zip(extra, totals, lead)]
     # The primitive reaches less than a stride beyond the last window. Further out all is zero.
     near = [min(more, end + step - 1) for more, end, step in zip(extra, pads[rank:], strides)]
     ends = tuple(max(end - more, 0) for end, more in zip(pads[rank:], near))
     size = tuple(n + more - a - b for n, more, a, b in zip(whole, near, pads[:rank], pads[rank:]))
     geometry.update(pads_begin=tuple(pads[:rank]), pads_end=ends)
     y = p.conv_grad_data(x, w, size=size, groups=group, **geometry)
-    return _biased(padded(y, [0] * y.ndim, [0, 0, *(a - b for a, b in zip(extra, near))]), bias)
+    return _biased(padded(y, [0, 0, *lead], [0, 0, *(a - b for a, b in zip(extra, near))]), bias)
 
 
 class _Windows:
@@ -163,8 +189,12 @@ def _(
     if windows.has_kernel:
         return windows.pool(x, "avg", bool(count_include_pad))
     # With dilations, ONNX's tests count what a last window overhangs as padding too.
-    ones = p.full((1, 1, *x.shape[2:]), 1, x.dtype)
-    return p.total(windows.taps(x, 0, 0)) / p.total(windows.taps(ones, count_include_pad, count_include_pad))
+    ones, beyond = (
+        p.full((1, 1, *x.shape[2:]), 1, x.dtype.wide),
+        count_include_pad and max(windows.dilations) > 1,
+    )
+    counts = p.total(windows.taps(ones, count_include_pad, beyond))
+    return p.cast(p.total(windows.taps(p.wide(x), 0, 0)) / counts, x.dtype)
 
 
 @rule("LpPool")
@@ -179,22 +209,27 @@ def _(
     strides: Ints = (),
 ) -> Value:
     windows = _Windows(x, kernel_shape, ceil_mode, auto_pad, dilations, pads, strides)
-    return primitives.total(windows.taps(abs(x) ** p, 0, 0)) ** (1 / p)
+    return primitives.cast(root(primitives.total(windows.taps(_powers(x, p), 0, 0)), p), x.dtype)
 
 
-def _norm(x: Value, order: int, axes: Ints) -> Value:
-    return p.reduce(abs(x) ** order, "sum", axes, keepdims=True) ** (1 / order)
+def _powers(x: Value, order: float) -> Value:
+    require(order > 0, f"expected a positive `p`, but got {order}")
+    return abs(p.wide(x)) ** order
+
+
+def _norm(x: Value, order: float, axes: Ints) -> Value:
+    return root(p.reduce(_powers(x, order), "sum", axes, keepdims=True), order)
 
 
 rule("GlobalAveragePool")(lambda x: p.mean(x, range(2, x.ndim), keepdims=True))
 rule("GlobalMaxPool")(lambda x: p.reduce(x, "max", range(2, x.ndim), keepdims=True))
-rule("GlobalLpPool")(lambda x, p=2: _norm(x, p, range(2, x.ndim)))
+rule("GlobalLpPool")(lambda x, p=2: primitives.cast(_norm(x, p, range(2, x.ndim)), x.dtype))
 
 
 @rule("LpNormalization")
 def _(x: Value, axis: int = -1, p: int = 2) -> Value:
     norm = _norm(x, p, [axis])
-    return x / primitives.where(primitives.eq(norm, 0), 1, norm)
+    return primitives.cast(primitives.wide(x) / primitives.where(primitives.eq(norm, 0), 1, norm), x.dtype)
 
 
 @rule("LRN")
@@ -213,14 +248,24 @@ def _(
     *given: Value,
     epsilon: float = 1e-5,
     momentum: float = 0.9,
+    is_test: int = 1,
     spatial: int = 1,
     training_mode: int = 0,
 ) -> list[Value]:
-    gamma, beta, *stored = (p.cast(vector, x.dtype.wide) for vector in given)
-    if not training_mode:
-        return [p.batch_norm_inference(x, gamma, beta, *stored, axis=1, eps=epsilon)]
-    y, *seen = p.batch_norm(x, gamma, beta, axis=1, eps=epsilon)
-    return [y, *(p.cast(a * momentum + b * (1 - momentum), given[2].dtype) for a, b in zip(stored, seen))]
+    require(len(given) == 4, "expected a scale, a bias, a mean and a variance")
+    # Unless `spatial`, each place in each channel has statistics of its own.
+    rows = x if spatial and x.ndim > 1 else p.reshape(x, (x.shape[0], product(x.shape[1:])))
+    gamma, beta, *stored = (p.cast(p.reshape(vector, (vector.size,)), x.dtype.wide) for vector in given)
+    if is_test and not training_mode:
+        return [p.reshape(p.batch_norm_inference(rows, gamma, beta, *stored, axis=1, eps=epsilon), x.shape)]
+    y, *seen = p.batch_norm(rows, gamma, beta, axis=1, eps=epsilon)
+    moved = (p.reshape(a * momentum + b * (1 - momentum), given[2].shape) for a, b in zip(stored, seen))
+    return [p.reshape(y, x.shape), *(p.cast(statistic, given[2].dtype) for statistic in moved)]
+
+
+def _stashed(x: Value, stash_type: int) -> Value:
+    """`x` as the statistics are to be computed from it. They never have less precision than float32."""
+    return p.cast(x, float64) if element_type(stash_type) is float64 else x
 
 
 def _standardize(x: Value, axis: int, eps: float, *affine: Value) -> list[Value]:
@@ -236,7 +281,8 @@ def _standardize(x: Value, axis: int, eps: float, *affine: Value) -> list[Value]
 def _(x: Value, *affine: Value, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1) -> list[Value]:
     axis = p.axis_index(axis, x.ndim)
     fits = all(vector.shape == x.shape[axis:] for vector in affine)
-    y, centre, variance = _standardize(x, axis, epsilon, *(affine if fits else ()))
+    y, centre, variance = _standardize(_stashed(x, stash_type), axis, epsilon, *(affine if fits else ()))
+    y = p.cast(y, x.dtype)
     if not fits:
         y = p.total([y * affine[0], *affine[1:]])
     return [y, *(p.cast(s, element_type(stash_type)) for s in (centre, 1 / p.sqrt(variance + epsilon)))]
@@ -254,17 +300,18 @@ def _(
     groups = p.reshape(x, (x.shape[0], num_groups, product(x.shape[1:]) // num_groups))
     # Opset 18 has a scale for each group, and later ones for each channel.
     shape = (x.shape[0], scale.size, product(x.shape[1:]) // scale.size)
-    y = p.reshape(_standardize(groups, 2, epsilon)[0], shape)
+    y = p.reshape(p.cast(_standardize(_stashed(groups, stash_type), 2, epsilon)[0], x.dtype), shape)
     return p.reshape(_biased(y * p.along(scale, 1, 3), bias), x.shape)
 
 
 @rule("RMSNormalization")
 def _(x: Value, scale: Value, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1) -> Value:
-    wide, axes = p.wide(x), range(p.axis_index(axis, x.ndim), x.ndim)
+    wide, axes = p.wide(_stashed(x, stash_type)), range(p.axis_index(axis, x.ndim), x.ndim)
     return p.cast(wide / p.sqrt(p.mean(wide * wide, axes, keepdims=True) + epsilon), scale.dtype) * scale
 
 
 @rule("MeanVarianceNormalization")
 def _(x: Value, axes: Ints = (0, 2, 3), epsilon: float = 1e-9) -> Value:
-    centred = x - p.mean(x, axes_of(axes, x.ndim), keepdims=True)
-    return centred / (p.sqrt(p.mean(centred * centred, axes, keepdims=True)) + epsilon)
+    over = axes_of(axes, x.ndim) or range(x.ndim)
+    centred = p.wide(x) - p.mean(p.wide(x), over, keepdims=True)
+    return p.cast(centred / (root(p.mean(centred * centred, over, keepdims=True), 2) + epsilon), x.dtype)

@@ -12,7 +12,7 @@ from typing import Any
 from ... import primitives as p
 from ...graph import Value
 from ...graph.dtype import int64
-from ...ops.arguments import choice
+from ...ops.arguments import choice, require
 from .rules import OPERATORS, rule
 
 Activation = Callable[[Value], Value]
@@ -112,12 +112,19 @@ def _layer(
     ways = choice(
         "direction", direction, {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
     )
-    x = p.move_axis(x, layout, 0)
+    require(hidden_size in (0, r.shape[-1]), f"`hidden_size` is {hidden_size}, but R has the shape {r.shape}")
+    require(w.shape[0] == len(ways), f"`direction` is {direction}, but W has the shape {w.shape}")
+    require(op == "LSTM" or not input_forget, "only LSTM has `input_forget`")
+    require(op == "GRU" or not linear_before_reset, "only GRU has `linear_before_reset`")
+    x = p.move_axis(x, choice("layout", layout, (0, 1)), 0)
     zeros = p.full((len(ways), x.shape[1], r.shape[2]), 0, x.dtype)
     first = [zeros if s is None else p.move_axis(s, layout, 0) for s in ([h, c] if op == "LSTM" else [h])]
     bias = p.full((len(ways), 2 * r.shape[1]), 0, x.dtype) if bias is None else bias
     lengths = None if lengths is None else p.cast(lengths, int64)
     extras, count = {"alpha": list(activation_alpha), "beta": list(activation_beta)}, len(_DEFAULTS[op])
+    # RNN's default names two activations whatever the direction, and exporters copy that.
+    allowed = (0, count * len(ways), 2) if op == "RNN" else (0, count * len(ways))
+    require(len(activations) in allowed, f"expected {count * len(ways)} activations, but got {activations}")
     is_usual = (
         peepholes is None and clip is None and not input_forget and (op != "GRU" or linear_before_reset)
     )

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ... import primitives as p
-from ...engine import REGISTRY
+from ...engine import REGISTRY, current_tracing
 from ...graph import Value, product
 from ...graph.dtype import float16, float32, float64, int32
 from ...ops.arguments import axes_of
@@ -23,10 +23,27 @@ def _sum(x: Value, axes: Axes) -> Value:
     return p.reduce(x, "sum", axes, keepdims=True)
 
 
+def _is_recording() -> bool:
+    return (tracing := current_tracing()) is not None and tracing.recording
+
+
+def _apart(special: Value, result: float, function: Callable[[Value], Value], x: Value) -> Value:
+    """`function(x)`, which is `result` where `special` holds. There its gradient is zero, and not NaN."""
+    if not _is_recording():
+        return function(x)
+    return p.where(special, result, function(p.where(special, 1, x)))
+
+
+def root(x: Value, order: float) -> Value:
+    """The root that makes a sum of powers into a norm."""
+    return _apart(p.eq(x, 0), 0, p.sqrt if order == 2 else lambda x: x ** (1 / order), x)
+
+
 def _log_sum_exp(x: Value, axes: Axes) -> Value:
     peak = p.stop_gradient(extreme(x, "max", axes))
     peak = p.where(abs(peak) < math.inf, peak, 0)
-    return p.log(_sum(p.exp(x - peak), axes)) + peak
+    total = _sum(p.exp(x - peak), axes)
+    return _apart(p.eq(total, 0), -math.inf, p.log, total) + peak
 
 
 def _register(name: str, function: Callable[[Value, Axes], Value], real: bool) -> None:
@@ -47,7 +64,7 @@ _REDUCTIONS: dict[str, tuple[Callable[[Value, Axes], Value], bool]] = {
     "ReduceL1": (lambda x, axes: _sum(abs(x), axes), False),
     "ReduceSumSquare": (lambda x, axes: _sum(x * x, axes), False),
     "ReduceMean": (lambda x, axes: p.mean(x, axes, keepdims=True), True),
-    "ReduceL2": (lambda x, axes: p.sqrt(_sum(x * x, axes)), True),
+    "ReduceL2": (lambda x, axes: root(_sum(x * x, axes), 2), True),
     "ReduceLogSum": (lambda x, axes: p.log(_sum(x, axes)), True),
     "ReduceLogSumExp": (_log_sum_exp, True),
 }
@@ -109,16 +126,29 @@ def _hardmax(x: Value, axis: int) -> Value:
     return p.cast(p.eq(places, p.argreduce(x, axis, True, keepdims=True)), x.dtype)
 
 
+def _unless_masked(function: Callable[[Value], Value], x: Value, axis: int) -> Value:
+    """A row that is all -inf gives NaN, which models then replace. It must not spoil the gradients."""
+    if not _is_recording():
+        return function(x)
+    return _apart(p.eq(extreme(x, "max", [axis]), -math.inf), math.nan, function, x)
+
+
+def _softmax(x: Value, axis: int) -> Value:
+    return _unless_masked(lambda x: p.softmax(x, axis), x, axis)
+
+
 def log_softmax(x: Value, axis: int) -> Value:
     """Keeps the relative precision of a result near zero, as ONNX asks: the peak's 1 stays out of the sum."""
-    wide = p.wide(x)
-    shifted = wide - p.stop_gradient(extreme(wide, "max", [axis]))
-    peaks = p.cast(p.eq(shifted, 0), wide.dtype)
-    rest = _sum(p.exp(shifted) - peaks, [axis]) + (_sum(peaks, [axis]) - 1)
-    return p.cast(shifted - p.log1p(rest), x.dtype)
+
+    def precise(wide: Value) -> Value:
+        shifted = wide - p.stop_gradient(extreme(wide, "max", [axis]))
+        peaks = p.cast(p.eq(shifted, 0), wide.dtype)
+        return shifted - p.log1p(_sum(p.exp(shifted) - peaks, [axis]) + (_sum(peaks, [axis]) - 1))
+
+    return p.cast(_unless_masked(precise, p.wide(x), axis), x.dtype)
 
 
-rule("Softmax")(_along_axis(p.softmax))
+rule("Softmax")(_along_axis(_softmax))
 rule("LogSoftmax")(_along_axis(log_softmax))
 rule("Hardmax")(_along_axis(_hardmax))
 rule("Einsum")(lambda *xs, equation: REGISTRY["_np_einsum"].body(equation.replace(" ", ""), *xs))

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from ...errors import DTypeError
 from ...graph import DType, dtype
 
+NEWEST_OPSET = 29  # A later one may give an operator another meaning.
 # By the numbers of TensorProto.DataType.
 DTYPES = {
     1: dtype.float32,
@@ -27,6 +28,11 @@ class Rule(NamedTuple):
     function: Callable[..., Any]
     parameters: frozenset[str]
     settings: Sequence[int]
+
+    @property
+    def attributes(self) -> frozenset[str]:
+        # `consumed_inputs`, of the first opsets, is a hint about memory.
+        return self.parameters - {"opset", "outputs", "run"} | {"consumed_inputs"}
 
 
 # None stands for an operator that is read through ONNX's own definition of it in simpler ones.

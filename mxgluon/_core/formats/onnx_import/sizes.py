@@ -70,10 +70,11 @@ def _quotient(a: Size, b: Size) -> Size:
 def _as_element(x: Any, dtype: DType) -> Any:
     if dtype is boolean:
         return int(bool(x))
+    is_roomy = dtype.itemsize >= 4  # A narrower type may not hold a size.
     if not dtype.is_float:
         x = _truncate(x)
-        return known(x) if isinstance(x, Dim) else int(numpy.array(x).astype(dtype.numpy))
-    if isinstance(x, Dim) or _is_ratio(x):
+        return known(x) if isinstance(x, Dim) and is_roomy else int(numpy.array(x).astype(dtype.numpy))
+    if is_roomy and (isinstance(x, Dim) or _is_ratio(x)):
         return x
     # Anything else is fixed, since it must be rounded as the model would: 10 times 0.7 is 7 only in float32.
     # Whole floats are kept as ints, so that a size times 2.0 is still a size.
@@ -156,6 +157,9 @@ def _evaluate(node: Node, inputs: Sequence[Any]) -> Any:
     elif node.op is p.invert and dtype is boolean:
         result = 1 - inputs[0]
     else:
+        if node.op in (p.add, p.sub, p.mul, p.div, p.mod, p.power):  # The model has rounded a ratio by now.
+            rounded = numpy.frompyfunc(lambda x: _as_element(float(x), dtype) if _is_ratio(x) else x, 1, 1)
+            inputs = [_boxed(rounded(x)) for x in inputs]
         function = _quotient if node.op is p.div and not dtype.is_float else _SCALARS[node.op]
         result = numpy.frompyfunc(function, len(inputs), 1)(*inputs)
     return _boxed(numpy.frompyfunc(lambda x: _as_element(x, dtype), 1, 1)(_boxed(result)))

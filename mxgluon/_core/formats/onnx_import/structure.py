@@ -48,14 +48,15 @@ def _(shape: Value, value: Any = None) -> Value:
 @rule("Range", settings=[0, 1, 2])
 def _(start: Value, limit: Value, delta: Value, stash_type: int = 1) -> Value:
     dtype = start.dtype
-    start, limit, delta = (p.cast(p.reshape(x, ()), dtype.wide) for x in (start, limit, delta))
+    work = dtype if dtype.wide is dtype else element_type(stash_type)
+    start, limit, delta = (p.cast(p.reshape(x, ()), work) for x in (start, limit, delta))
     if dtype.is_float:
         (count,) = sizes(p.ceil((limit - start) / delta))
     else:
         (span,), (step,) = sizes(limit - start), sizes(delta)
         require(step != 0, "expected a step that is not zero")
         count = (span + step - 1) // step if step > 0 else (-span - step - 1) // -step
-    return p.cast(start + p.ramp(_at_least_zero(count), dtype.wide) * delta, dtype)
+    return p.cast(start + p.ramp(_at_least_zero(count), work) * delta, dtype)
 
 
 def _is_natural(size: Any) -> bool:
@@ -105,7 +106,7 @@ def _(x: Value, shape: Value, allowzero: int = 0) -> Value:
     open_axes = [i for i, size in enumerate(wanted) if _is_negative(size)]
     if open_axes:
         rest = product(size for i, size in enumerate(wanted) if i not in open_axes)
-        if len(open_axes) > 1 or example(rest) == 0:
+        if len(open_axes) > 1 or example(rest) == 0 or wanted[open_axes[0]] != -1:
             raise ShapeError(f"cannot reshape {x.shape} to {tuple(wanted)}")
         wanted[open_axes[0]] = known(x.size) // rest
     return p.reshape(x, wanted)
@@ -113,6 +114,7 @@ def _(x: Value, shape: Value, allowzero: int = 0) -> Value:
 
 @rule("Flatten")
 def _(x: Value, axis: int = 1) -> Value:
+    require(abs(axis) <= x.ndim, f"axis {axis} is out of range for an array of {x.ndim} dimensions")
     return p.reshape(x, (product(x.shape[:axis]), product(x.shape[axis:])))
 
 
@@ -161,6 +163,7 @@ def _(x: Value, split: Any = None, axis: int = 0, num_outputs: int = 0, *, outpu
     size, count = x.shape[p.axis_index(axis, x.ndim)], num_outputs or outputs
     even = (size + count - 1) // count
     parts = [even] * (count - 1) + [size - even * (count - 1)] if split is None else sizes(split)
+    require(len(parts) == count == outputs, f"expected {outputs} parts, one for each output")
     if sum(parts) != size:
         raise ShapeError(f"the parts {parts} do not add up to the size {size} of axis {axis}")
     return [p.narrow(x, axis, start, n) for start, n in zip(itertools.accumulate(parts, initial=0), parts)]
