@@ -256,7 +256,7 @@ class MXIndexedRecordIO(MXRecordIO):
         for number, line in numbered_lines(self.idx_path):
             try:
                 # A key that is text stands as it was written, with any quotes and spaces.
-                fields = tabbed_fields(line) if self.key_type is int and '"' in line else line.split("\t")
+                fields = tabbed_fields(line) if self.key_type is int else line.split("\t")
                 key, offset = fields[:2] if "\t" in line else line.split()
                 if not key:
                     raise ValueError

@@ -38,7 +38,7 @@ _BITS, _PHOTOMETRIC, _ORIENTATION, _PLANAR, _SAMPLE_FORMAT = 258, 262, 274, 284,
 _GREY_MODES = "1", "L", "I", "I;16", "I;16B", "I;16L", "F"
 _BIG_ENDIAN = "F;32BF", "I;32BS", "I;16BS"
 _DEEP_COLOUR = re.compile(r"RGB[AX]?;16[BLN]")
-_DAMAGE = OSError, ValueError, SyntaxError, EOFError, struct.error
+_DAMAGE = OSError, ValueError, SyntaxError, EOFError, KeyError, OverflowError, struct.error
 
 
 class _Samples(NamedTuple):
@@ -138,6 +138,8 @@ def _converted(image: Any, mode: str) -> Any:
     image.draft(mode, image.size)  # A JPEG stores its grey as a channel.
     if image.mode == "P" and "transparency" in image.info:  # The direct way warns.
         image = image.convert("RGBA")
+    elif image.mode == "LAB":  # There is no direct way to grey.
+        image = image.convert("RGB")
     return numpy.atleast_3d(numpy.asarray(image if image.mode == mode else image.convert(mode)))
 
 

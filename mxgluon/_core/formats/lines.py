@@ -21,6 +21,8 @@ def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
 
 def tabbed_fields(line: str) -> list[str]:
     """The fields up to the last that is not empty, without the quotes that a spreadsheet may give them."""
+    if '"' not in line:
+        return [field.strip() for field in line.rstrip().split("\t")]
     try:
         return [field.strip() for field in next(csv.reader([line.rstrip()], delimiter="\t", strict=True))]
     except csv.Error as error:

@@ -24,20 +24,7 @@ _LIBSVM_COMMENT = re.compile(r"#(?!N/A\b|[A-Z/0]+[!?]).*")
 _DECIMAL_COMMA = re.compile(r",(?!\d{3}(?!\d))|(?<!\d)0,|\d{4},")
 _SEPARATORS = ",;\t"
 # What programs write in a cell that has no number. A line of these is a row, and not a header.
-_VALUE_WORDS = {
-    "na",
-    "n/a",
-    "nan",
-    "nat",
-    "null",
-    "none",
-    "nil",
-    "missing",
-    "inf",
-    "infinity",
-    "true",
-    "false",
-}
+_VALUE_WORDS = "na n/a nan nat null none nil missing inf infinity true false".split()
 
 
 def _files_at(path: Path) -> list[Path]:
@@ -159,6 +146,8 @@ def read_libsvm(path: Path, width: int) -> tuple[Any, Any, Any, Any]:
                 continue
             try:
                 label, weighted, _ = words[0].partition(":")
+                if weighted and line[0].isspace():
+                    raise ValueError("it has no label")
                 labels.append(float(label))
                 for column, colon, value in (word.partition(":") for word in words[1:]):
                     if column == "qid":

@@ -59,12 +59,12 @@ def _draw(generator: Any) -> int:
 def _seed(generator: Any, *words: int) -> None:
     if isinstance(generator, random.Random):
         random.Random.seed(generator, sum(word << 64 * i for i, word in enumerate(words)))
-        return
-    state = type(_bits(generator))(words).state
-    if isinstance(generator, numpy.random.RandomState):
-        generator.set_state(state)  # This also drops a normal draw that it kept for later.
-    else:
-        _bits(generator).state = state
+    elif not isinstance(generator, numpy.random.RandomState):
+        _bits(generator).state = type(_bits(generator))(words).state
+    elif isinstance(_bits(generator), numpy.random.MT19937):  # Ten times faster than making a new one.
+        numpy.random.RandomState.seed(generator, numpy.array(words, numpy.uint64).view(numpy.uint32))
+    else:  # Like `seed`, this also drops a normal draw that it kept for later.
+        generator.set_state(type(_bits(generator))(words).state)
 
 
 class Seeds:

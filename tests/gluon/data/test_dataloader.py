@@ -168,6 +168,7 @@ def test_workers_need_no_memfd(monkeypatch):
 
 GENERATORS = {
     "RandomState": (np.random.RandomState, lambda x: x.standard_normal()),
+    "RandomState of PCG64": (lambda seed: np.random.RandomState(np.random.PCG64(seed)), lambda x: x.randn()),
     "Generator": (np.random.default_rng, lambda x: x.random()),
     "Random": (random.Random, lambda x: x.gauss(0, 1)),
 }
