@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import contextlib
 import platform
+import re
 import runpy
 import sys
 from collections.abc import Sequence
@@ -35,7 +36,9 @@ def _info() -> None:
         print(f"{name:<17}{value}")
 
 
-def _size(text: str) -> int | str | None:
+def _size(text: str) -> Any:
+    if found := re.fullmatch(r"(\w+)=(\d+)\.\.(\d*)", text):
+        return found[1], int(found[2]), int(found[3]) if found[3] else None
     if text in ("-1", "?", "None"):
         return None
     if text.isidentifier():
@@ -45,8 +48,14 @@ def _size(text: str) -> int | str | None:
     return size
 
 
-def _input(text: str) -> tuple[str, list[int | str | None], str]:
-    """`name:N,3,224,224` or `name:N,T:int32`. A size that is a name, -1 or ? may be anything."""
+def _example_size(size: Any, usual: int) -> int:
+    if isinstance(size, tuple):
+        return max(size[1], usual if size[2] is None else min(usual, size[2]))
+    return size if isinstance(size, int) else usual
+
+
+def _input(text: str) -> tuple[str, list[Any], str]:
+    """`name:N,3,224,224` or `name:N,T=1..512:int32`. A size that is a name, -1 or ? may be anything."""
     name, _, rest = text.partition(":")
     sizes, _, dtype = rest.partition(":")
     with contextlib.suppress(ValueError):
@@ -79,8 +88,7 @@ def _convert(symbol: str, params: str, inputs: list[Any], output: str, opset: in
     _, shapes, dtypes = zip(*sorted(inputs, key=lambda given: free.index(given[0])))
     # Free image sizes are traced at one that any network takes, and other free sizes at 2.
     examples = [
-        [n if isinstance(n, int) else 224 if i > 1 and len(x) == 4 else 2 for i, n in enumerate(x)]
-        for x in shapes
+        [_example_size(n, 224 if i > 1 and len(x) == 4 else 2) for i, n in enumerate(x)] for x in shapes
     ]
     options: dict[str, Any] = {"dynamic_input_shapes": shapes, "opset_version": opset, "verify": verify}
     print(mxgluon.onnx.export_model(graph, params, examples, dtypes, output, dynamic=True, **options))
@@ -112,7 +120,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         action="append",
         required=True,
         metavar="NAME:SIZES[:DTYPE]",
-        help="such as data:N,3,224,224, where N may be any size; once for each input",
+        help="such as data:N,3,224,224, where N may be any size, or N=1..8 a range; once for each input",
     )
     convert.add_argument("-o", "--output", required=True)
     convert.add_argument("--opset", type=int, default=17)

@@ -15,6 +15,7 @@ from .._core.engine import Array, from_numpy, leaves, map_leaves
 from .._core.engine.tracer import FLAVOURS
 from .._core.extras import require
 from .._core.formats import onnx as formats
+from .._core.formats.onnx import Axis, writes
 from .._core.transforms import narrow_dtypes
 from ..gluon import Block, HybridBlock
 
@@ -44,28 +45,62 @@ def export_block(
     args = map_leaves(_as_array, tuple(inputs))
     arrays = [leaf for leaf in leaves(args) if isinstance(leaf, Array)]
     input_names = _names("input_names", input_names, "data", len(arrays))
-    captured = formats.capture(_as_traced(net), args, input_names, _axes(dynamic_axes, input_names, arrays))
-    outputs = captured.graph.outputs
-    if not outputs:
+    axes, function = _axes(dynamic_axes, input_names, arrays), _as_traced(net)
+    captured = formats.capture(function, args, input_names, axes)
+    try:
+        model = _checked_model(net, captured, output_names, int(opset), verify)
+    except formats.SizeError:
+        if (tied := formats.tied(captured)) == axes:
+            raise
+        captured = formats.capture(function, args, input_names, tied)
+        model = _checked_model(net, captured, output_names, int(opset), verify)
+    if narrow_dtypes(captured.graph, None):
+        warnings.warn("the ONNX model computes in float32, without the block's mixed precision", stacklevel=3)
+    model.save(path)
+    return path
+
+
+def _checked_model(
+    net: Any, captured: formats.Capture, output_names: Sequence[str] | None, opset: int, verify: bool
+) -> formats.Model:
+    names = _weight_names(net)
+    for array in captured.written_weights:
+        what = f"the parameter {names[id(array)]}" if id(array) in names else "an array that it keeps"
+        raise formats.ExportError(
+            f"the block writes to {what}, but an ONNX model has no state. Pass that array as an argument: "
+            "its new value then becomes a further output."
+        )
+    if not captured.graph.outputs:
         raise ValueError(
             "the block returned no array, so there is nothing to export; did it get example inputs?"
         )
-    output_names = _names("output_names", output_names, "output", len(outputs))
-    if shared := set(input_names) & set(output_names):
-        raise ValueError(f"{shared.pop()!r} names both an input and an output")
-
-    _name_weights(net, captured)
-    model = formats.Model(captured, dict(zip(output_names, outputs, strict=True)), int(opset))
-    if complaint := captured.complaint():  # The definitions of composites leave guards too.
+    for value, array in zip(captured.graph.inputs, captured.arrays, strict=True):
+        value.name = names.get(id(array), value.name)
+    outputs = dict(zip(_output_names(captured, output_names), captured.graph.outputs, strict=True))
+    model = formats.Model(captured, outputs, opset)
+    if complaint := formats.complaint(captured):  # The definitions of composites leave guards too.
         raise complaint
     model.check()
-    if narrow_dtypes(captured.graph, None):
-        warnings.warn("the ONNX model computes in float32, without the block's mixed precision", stacklevel=3)
+    coverage, trials = formats.Coverage(captured), formats.Trials(model)
+    coverage.check(trials.difference)
     if verify:
-        formats.verify(model, args)
-    captured.warn_of_branches()
-    model.save(path)
-    return path
+        trials.verify(coverage.others())
+    return model
+
+
+def _output_names(captured: formats.Capture, given: Sequence[str] | None) -> list[str]:
+    """Those of the arrays returned, and then those of the arguments written, which `given` may leave out."""
+    count = len(captured.graph.outputs)
+    if given is None or isinstance(given, str) or len(given) != count:
+        count -= len(captured.writes)
+    names = _names("output_names", given, "output", count)
+    if shared := set(captured.input_names) & set(names):
+        raise ValueError(f"{shared.pop()!r} names both an input and an output")
+    for name in writes.output_names(captured.writes, captured.args, captured.input_names):
+        while name in names or name in captured.input_names:
+            name += "_"
+        names.append(name)
+    return names[: len(captured.graph.outputs)]
 
 
 def _as_traced(net: Any) -> Callable[..., Any]:
@@ -79,13 +114,11 @@ def _as_traced(net: Any) -> Callable[..., Any]:
     return call
 
 
-def _name_weights(net: Any, captured: formats.Capture) -> None:
-    """Names weights as `save_parameters` does. A tied weight takes the first of its names."""
+def _weight_names(net: Any) -> dict[int, str]:
+    """By an array's id, its name in `save_parameters`. A tied weight takes the first of its names."""
     parameters = net._collect_params_with_prefix() if isinstance(net, Block) else {}
     ready = [(name, parameter) for name, parameter in parameters.items() if parameter._data is not None]
-    names = {id(array): name for name, parameter in reversed(ready) for array in parameter.list_data()}
-    for value, array in zip(captured.graph.inputs, captured.arrays, strict=True):
-        value.name = names.get(id(array), value.name)
+    return {id(array): name for name, parameter in reversed(ready) for array in parameter.list_data()}
 
 
 def _as_array(leaf: Any) -> Any:
@@ -106,7 +139,22 @@ def _names(argument: str, given: Sequence[str] | None, stem: str, count: int) ->
     return names
 
 
-def _axes(given: Any, names: Sequence[str], arrays: Sequence[Array]) -> dict[tuple[int, int], str]:
+def _axis(given: Any, place: str, size: int) -> Axis:
+    """Takes a name, or (name, least, most), or (name, least, most, step). `most` may be None."""
+    if isinstance(given, Axis):
+        return given
+    name, *limits = given if isinstance(given, (tuple, list)) and len(given) in (3, 4) else [given]
+    whole = [hasattr(x, "__index__") and x >= i // 2 or (x is None and i == 1) for i, x in enumerate(limits)]
+    if not isinstance(name, str) or not name or not all(whole):
+        raise ValueError(f"expected a name, or (name, least, most), for {place}, but got {given!r}")
+    limits = [x if x is None else int(x) for x in limits or [None if size else 0]]
+    axis = Axis(name, *limits)
+    if axis.nearest(size) != size:
+        raise ValueError(f"{axis}, but {place} has the size {size}")
+    return axis
+
+
+def _axes(given: Any, names: Sequence[str], arrays: Sequence[Array]) -> dict[tuple[int, int], Axis]:
     """Takes one {axis: name} or None for each array, such dicts by input name, or that of a lone input."""
     if not given:
         return {}
@@ -127,7 +175,11 @@ def _axes(given: Any, names: Sequence[str], arrays: Sequence[Array]) -> dict[tup
                 raise ValueError(
                     f"the input {names[position]!r}, of shape {array.shape}, has no axis {axis!r}"
                 )
-            if not isinstance(name, str) or not name:
-                raise ValueError(f"expected a name for axis {axis} of {names[position]!r}, but got {name!r}")
-            axes[position, operator.index(axis) % array.ndim] = name
-    return axes
+            place = f"axis {axis} of {names[position]!r}"
+            axes[position, operator.index(axis) % array.ndim] = _axis(name, place, array.shape[axis])
+    # One mention of a name may give the range for all.
+    ranges = {axis.name: axis for axis in axes.values() if axis.least is not None}
+    for axis in axes.values():
+        if axis.least is not None and axis != ranges[axis.name]:
+            raise ValueError(f"expected one range for an axis, but {axis}, and {ranges[axis.name]}")
+    return {key: ranges.get(axis.name, axis) for key, axis in axes.items()}

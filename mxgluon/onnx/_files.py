@@ -15,6 +15,7 @@ from .._core.engine import Context, from_numpy
 from .._core.extras import require
 from .._core.formats.arrays import load_arrays
 from .._core.formats.atomic import Path
+from .._core.formats.onnx import Axis
 from .._core.formats.onnx_import.model import not_a_model
 from .._core.graph import DType
 from .._core.named import walk
@@ -32,7 +33,7 @@ def export_model(
     onnx_file_path: Any = "model.onnx",
     verbose: bool = False,
     dynamic: bool = False,
-    dynamic_input_shapes: Sequence[Sequence[int | str | None]] | None = None,
+    dynamic_input_shapes: Sequence[Sequence[Any]] | None = None,
     run_shape_inference: bool = False,
     input_type: Any = None,
     input_shape: Sequence[Sequence[int]] | None = None,
@@ -50,7 +51,7 @@ def export_model(
     - `in_types` is one dtype, or one for each shape. `input_shape` and `input_type` are older names for the
       two.
     - With `dynamic`, each None in `dynamic_input_shapes` takes any size. Axes with the same string in place
-      of None share that name and their size.
+      of None share that name and their size. `(name, least, most)` declares a range of sizes.
     - `run_shape_inference` and `large_model` change nothing: shapes are always checked, and a model over 2 GB
       always gets external data.
     """
@@ -138,9 +139,11 @@ def _example(name: str, shape: Any, dtype: Any) -> NDArray:
     return from_numpy(NDArray, numpy.full(shape, values, DType.of(dtype).numpy), Context("cpu"))
 
 
-def _dynamic_axes(name: str, shape: Sequence[int], pattern: Sequence[Any]) -> dict[int, str]:
+def _dynamic_axes(name: str, shape: Sequence[int], pattern: Sequence[Any]) -> dict[int, Any]:
     axes = {
-        i: size or f"{name}_{i}" for i, size in enumerate(pattern) if size is None or isinstance(size, str)
+        i: size or Axis(f"{name}_{i}", is_named=False)
+        for i, size in enumerate(pattern)
+        if size is None or isinstance(size, (str, tuple, list))
     }
     if len(pattern) != len(shape) or any(pattern[i] != size for i, size in enumerate(shape) if i not in axes):
         raise ValueError(

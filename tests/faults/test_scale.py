@@ -46,7 +46,6 @@ def test_a_graph_of_50000_nodes_compiles():
     assert_close(hybridized(lambda x: chain(mx.np, x))(x), chain(np, x.asnumpy()))
 
 
-@pytest.mark.filterwarnings("ignore:.*compares the dynamic axis")
 def test_sizes_and_floats_may_be_computed_in_long_chains(tmp_path):
     def chain(x, scale):
         for i in range(350):
@@ -57,7 +56,7 @@ def test_sizes_and_floats_may_be_computed_in_long_chains(tmp_path):
     for rows, scale in (5, 2.0), (200, 3.0), (2, 1.0):
         assert_close(net(x := sample(rows, 2), scale), chain(x.asnumpy(), scale))
     net = hybridized(lambda x: chain(x, 2.0))
-    net.export_onnx(tmp_path / "net.onnx", sample(5, 2), dynamic_axes=[{0: "rows"}], verify=True)
+    net.export_onnx(tmp_path / "net.onnx", sample(5, 2), dynamic_axes=[{0: ("rows", 3, None)}], verify=True)
 
 
 def test_a_size_that_each_step_uses_twice_can_be_traced_again_and_exported(tmp_path):

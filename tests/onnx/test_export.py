@@ -1,6 +1,5 @@
 import os
 import random
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -160,16 +159,6 @@ def test_a_fixed_dynamic_axis_names_the_line(function, batch, path):
         export_block(function, path, [nd.ones((batch, 2))], BATCH)
     assert not os.listdir(path.parent)
     assert_agrees(function, export_block(function, path, [nd.ones((batch, 2))]), floats(batch, 2))
-
-
-def test_only_a_branch_on_a_dynamic_axis_warns(path):
-    with pytest.warns(UserWarning, match=r"test_export.py:\d+ compares the dynamic axis 'batch'"):
-        export_block(lambda x: x * 2 if x.shape[0] > 2 else x, path, [nd.ones((3, 2))], BATCH)
-    with pytest.warns(UserWarning, match="compares the dynamic axis 'batch'"):
-        export_block(nd.squeeze, path, [nd.ones((3, 2))], BATCH)
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        export_block(lambda x: x[1:] if x.shape[1] > 1 else x, path, [nd.ones((3, 2))], BATCH)
 
 
 @pytest.mark.parametrize("layer", ["LSTM", "GRU", "RNN"])

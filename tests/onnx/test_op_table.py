@@ -10,7 +10,7 @@ from mxgluon._core.engine import trace
 from mxgluon._core.formats.onnx import OPSETS
 from mxgluon._core.primitives import PRIMITIVES, factorizations
 from mxgluon.onnx._export import export_block
-from tests.support.onnx_runtime import run_onnx
+from tests.support.onnx_runtime import run_onnx, run_row
 from tests.support.op_table import all_cases, floats, integers
 
 CASES = all_cases()
@@ -32,7 +32,13 @@ def test_the_model_computes_what_the_operator_does(name, tmp_path):
         with pytest.raises(mx.MXNetError, match=f"cannot export {case.op}"):
             export_block(function, path, case.arrays(), opset=opset)
     else:
-        case.verify(run_onnx(export_block(function, path, case.arrays(), opset=opset), *case.inputs))
+        results, written = run_row(
+            case, export_block(function, path, case.arrays(), opset=opset), case.inputs
+        )
+        case.verify(results)
+        if written:
+            function(*(arrays := case.arrays()))
+            case.assert_close(list(written.values()), [arrays[i].asnumpy() for i in written])
 
 
 def scatter_add(x):
@@ -73,6 +79,16 @@ def test_functions_that_onnx_lacks_are_accurate(name, tmp_path):
     np.testing.assert_allclose(
         run_onnx(path, x)[0], function(mx.nd.array(x)).asnumpy(), rtol=1e-4, atol=1e-11
     )
+
+
+@pytest.mark.parametrize("name", ["max", "min", "argmax", "argmin", "argsort"])
+def test_nan_wins_in_the_model_too(name, tmp_path):
+    def function(x):
+        return getattr(mx.np, name)(x, axis=1)
+
+    x = np.float32([[1, np.nan, np.inf, 0], [np.inf, -np.inf, np.nan, np.nan], [3, np.inf, 1, 2]])
+    path = export_block(function, tmp_path / "model.onnx", [mx.np.ones((3, 4))])
+    np.testing.assert_array_equal(run_onnx(path, x)[0], getattr(np, name)(x, axis=1))
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])

@@ -26,6 +26,15 @@ def run_onnx(path, *inputs):
     return runtime.run(None, {given.name: x for given, x in zip(runtime.get_inputs(), inputs, strict=True)})
 
 
+def run_row(case, path, inputs):
+    """The outputs of an exported row of the op table, and apart from them its written inputs by position."""
+    results = run_onnx(path, *inputs)
+    graph = onnx.load(path).graph
+    updates = {f"{x.name}_updated": i for i, x in enumerate(graph.input)}
+    written = {updates[y.name]: x for y, x in zip(graph.output, results) if y.name in updates}
+    return results[: len(results) - len(written)], written
+
+
 def run_imported(net, *inputs):
     """The same for a block, with every shape and dtype kept."""
     with mx.util.np_shape():

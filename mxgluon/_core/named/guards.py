@@ -35,6 +35,10 @@ _SIGNS = {
 _SIGNS |= {"eq": "==", "is": "==", "lt": "<", "le": "<=", "pow": "**", "min": "min", "max": "max"}
 
 
+class BranchError(ShapeError):
+    """At these sizes, the block that a graph was exported from would have taken another branch."""
+
+
 class _TooLong(Exception):
     """As a tree, a size that is used twice in each step doubles each time."""
 

@@ -12,11 +12,11 @@ import numpy
 
 from ... import primitives as p
 from ...extras import require
-from ...graph import Dim, DType, Graph, Node, Value, emitting, identity, known
-from ...graph.dtype import bfloat16, boolean, float32, int8, int32, uint8
+from ...graph import Dim, DType, Graph, Node, Origin, Type, Value, emitting, identity, known
+from ...graph.dtype import bfloat16, boolean, float32, int8, int32, int64, uint8
 from ..atomic import Path, atomic_write, together
 from .capture import Capture
-from .target import ABSENT, RULES, TYPE_CODES, UNSUPPORTED, ExportError, OnnxOp, Target
+from .target import ABSENT, RULES, TYPE_CODES, UNSUPPORTED, ExportError, OnnxOp, Target, ints, onnx
 
 LARGEST_FILE = 2**31 - 2**24  # Protobuf's limit, less room for the graph.
 _LARGEST_INLINE = 1024  # Smaller tensors may be shapes, which inference must be able to read.
@@ -81,7 +81,8 @@ class Model:
     ) -> None:
         self.captured, self.opset = captured, opset
         graph = Graph(captured.graph.inputs, list(outputs.values()))
-        self._target = Target(graph, captured.measured, opset)
+        least = {key: 1 if x.least is None else x.least for key, x in captured.axes.items() if key[0] >= 0}
+        self._target = Target(graph, captured.measured, opset, least)
         self._taken = dict.fromkeys(["", *captured.input_names, *outputs], 0)
         self._expansions: dict[Node | None, Sequence[Value]] = {
             value.node: [p.constant(array)] for value, array in (given or {}).items()
@@ -93,10 +94,27 @@ class Model:
         self._steps: list[_Step] = []
         self._domains: dict[str, int] = {}  # the versions of those that users' rules name
         inputs = [(Tensor(name), value) for name, value in zip(captured.input_names, graph.inputs)]
-        self._main = self._body(inputs, graph.outputs)
+        self._main = self._body(inputs, self._within_ranges(graph.outputs))
         for (tensor, _), name in zip(self._main.outputs, outputs, strict=True):
             tensor.name = name
         self._large = [x for x in self._initializers.values() if x.array.nbytes > _LARGEST_INLINE]
+
+    def _within_ranges(self, outputs: Sequence[Value]) -> Sequence[Value]:
+        """The outputs, behind a node for each declared range that fails outside it, and is named after it."""
+        ranged = {axis: key for key, axis in self.captured.axes.items() if axis.has_range}
+        zeros = []
+        for axis, (position, index) in ranged.items():
+            above = self._target.size(self.captured.graph.inputs[position].shape[index]) - (axis.least or 0)
+            wrong = (above < 0) | p.ne(above % axis.step, 0)
+            wrong = wrong if axis.most is None else wrong | (above > axis.most - (axis.least or 0))
+            with emitting(
+                Origin(block=str(axis))
+            ):  # ONNX has no assertion, but an index can be out of range.
+                zeros.append(onnx("Gather", above, ints(0), p.cast(wrong, int64)))
+        if not zeros:
+            return outputs
+        shapes = (onnx("Shape", Type((y.ndim,), int64), y) for y in outputs)
+        return [onnx("Reshape", y, y, onnx("Add", n, n, p.total(zeros))) for y, n in zip(outputs, shapes)]
 
     def _name(self, wanted: str) -> str:
         name = wanted
@@ -226,10 +244,10 @@ class Model:
 
     def check(self) -> None:
         """Runs ONNX's checker and shape inference, without copying the weights."""
-        onnx = require("onnx")
+        checker, inference = require("onnx.checker"), require("onnx.shape_inference")
         try:
-            onnx.checker.check_model(self._proto(_declare), full_check=True)
-        except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
+            checker.check_model(self._proto(_declare), full_check=True)
+        except (checker.ValidationError, inference.InferenceError) as error:
             raise ExportError(f"the model is not valid in opset {self.opset}: {error}") from None
 
     def in_memory(self) -> tuple[bytes, dict[str, Any]]:

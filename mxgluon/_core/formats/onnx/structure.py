@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy
 
 from ... import primitives as p
-from ...graph import DType, Shape, Size, Type, Value, product, same, same_shape
+from ...graph import DType, Shape, Size, Trace, Type, Value, product, same, same_shape
 from ...graph.dtype import boolean, float32, float64, int64
 from .target import ABSENT, Target, fixed, ints, onnx, onnx_many, rule
 
@@ -217,11 +218,33 @@ def _reduce(t: Target, op_type: str, y: Value, x: Value, axes: tuple[int, ...]) 
 def _(t: Target, y: Value, x: Value, kind: str, axes: tuple[int, ...]) -> Value:
     if fixed(product(x.shape[axis] for axis in axes)) == 0:
         return p.full(y.shape, kind == "prod", x.dtype)
+    if kind == "prod" and not x.dtype.is_float:
+        is_fixed = None not in (fixed(x.shape[axis]) for axis in axes)
+        return _product_by_halves(x, axes) if is_fixed else _product_by_rows(y, x, axes)
     if kind == "max" and x.dtype.is_float and _is_spatial(x, axes):
-        return onnx("GlobalMaxPool", y, x)
-    if kind == "prod" and not x.dtype.is_float and None not in (fixed(x.shape[axis]) for axis in axes):
-        return _product_by_halves(x, axes)
-    return _reduce(t, f"Reduce{kind.capitalize()}", y, x, axes)
+        result = onnx("GlobalMaxPool", y, x)
+    else:
+        result = _reduce(t, f"Reduce{kind.capitalize()}", y, x, axes)
+    if kind in ("max", "min") and x.dtype.is_float:  # ONNX leaves open whether NaN wins, as it does for us.
+        return p.where(_has_nan(x, axes), numpy.nan, result)
+    return result
+
+
+def _is_nan(x: Value) -> Value:
+    return onnx("IsNaN", Type(x.shape, boolean), x)
+
+
+def _has_nan(x: Value, axes: Sequence[int]) -> Value:
+    return p.reduce(p.cast(_is_nan(x), float32), "sum", axes, keepdims=True) > 0
+
+
+def _product_by_rows(y: Value, x: Value, axes: tuple[int, ...]) -> Value:
+    rows = p.transpose(x, [*axes, *(axis for axis in range(x.ndim) if axis not in axes)])
+    rows = p.reshape(rows, (product(rows.shape[: len(axes)]), *y.shape))
+    ones = p.full(y.shape, 1, x.dtype)
+    rows = p.concat([p.reshape(ones, (1, *y.shape)), rows], 0)  # Scan needs a row.
+    with Trace().activated():  # Rules run after the trace has ended.
+        return p.scan(lambda state, row: ([state[0] * row[0]], []), [ones], [rows])[0][0]
 
 
 def _product_by_halves(x: Value, axes: tuple[int, ...]) -> Value:
@@ -241,20 +264,25 @@ def _is_spatial(x: Value, axes: tuple[int, ...]) -> bool:
 
 @rule(p.mean_p)
 def _(t: Target, y: Value, x: Value, axes: tuple[int, ...]) -> Value | None:
-    if fixed(x.size) == 0:
+    # ReduceMean leaves the mean of nothing open.
+    if fixed(x.size) == 0 or any(t.may_be_empty(x.shape[axis]) for axis in axes if not _is_spatial(x, axes)):
         return None
     return onnx("GlobalAveragePool", y, x) if _is_spatial(x, axes) else _reduce(t, "ReduceMean", y, x, axes)
 
 
 @rule(p.argreduce_p)
 def _(t: Target, y: Value, x: Value, axis: int, largest: bool) -> Value:
-    return onnx("ArgMax" if largest else "ArgMin", y, x, axis=axis)
+    found = onnx("ArgMax" if largest else "ArgMin", y, x, axis=axis)
+    if not x.dtype.is_float:
+        return found
+    return p.where(_has_nan(x, [axis]), onnx("ArgMax", y, p.cast(_is_nan(x), float32), axis=axis), found)
 
 
 @rule(p.argsort_p)
 def _(t: Target, y: Value, x: Value, axis: int, descending: bool) -> Value:
     if x.dtype.is_float:  # TopK leaves the place of NaN open.
-        x = p.where(onnx("IsNaN", Type(x.shape, boolean), x), numpy.inf, x)
+        largest = float(numpy.finfo(x.dtype.numpy).max)
+        x = p.where(_is_nan(x), numpy.inf, p.where(_has_nan(x, [axis]) & (x > largest), largest, x))
     likes = [x.type, Type(x.shape, int64)]
     return onnx_many("TopK", likes, x, t.size(x.shape[axis]), axis=axis, largest=int(descending))[1]
 

@@ -7,7 +7,8 @@ the values that replace `y`, or None to use the composite's definition.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy
@@ -16,6 +17,7 @@ from ... import primitives as p
 from ...errors import MXNetError
 from ...graph import Dim, DType, Expression, Graph, Node, Size, Type, Value, example, known
 from ...graph.dtype import float64, int64
+from ...graph.symbolic import evaluate
 
 OPSETS = range(13, 22)
 _Rule = TypeVar("_Rule", bound=Callable[..., Any])
@@ -91,11 +93,18 @@ _SIZE_OPS = {"mod": "Mod", "min": "Min", "max": "Max"}
 class Target:
     """The model being written: its opset, and how it computes the sizes that are dynamic."""
 
-    def __init__(self, graph: Graph, measured: Sequence[Value], opset: int) -> None:
+    def __init__(self, graph: Graph, measured: Sequence[Value], opset: int, least: Mapping[Any, int]) -> None:
+        self._least = least  # the smallest size of each dynamic axis, by the arguments of its symbol
         self.opset, self.users = opset, graph.users
         self._inputs, self._measured = graph.inputs, measured
         self._sizes: dict[int, Value] = {}
         self._reals: dict[int, Any] = {}
+
+    def may_be_empty(self, size: Size) -> bool:
+        """Whether a size is 0 for the smallest inputs, or when nothing is selected."""
+        with contextlib.suppress(ZeroDivisionError):
+            return bool(evaluate(known(size), lambda symbol: self._least.get(symbol.args, 0)) <= 0)
+        return True
 
     def size(self, size: Size) -> Value:
         """A size as an int64 vector of one element."""

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import functools
+import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy
 
 from ... import primitives as p
-from ...engine import Array, CachedFunction, Tracer, current_tracing, leaves, map_leaves
+from ...engine import Array, CachedFunction, Tracer, current_tracing, from_numpy, leaves, map_leaves
+from ...errors import MXNetError
 from ...extras import require
 from ...graph import Graph, Node, Origin, Value, emitting
 from ...transforms import Precision, narrow_dtypes
+from .axes import Sizes
 from .capture import Capture, inference, results_graph
 from .model import Model
 from .target import ExportError
@@ -23,34 +27,117 @@ _TOLERANCES = {"float16": 2e-2, "bfloat16": 1e-1, "float32": 1e-4, "float64": 1e
 _QUANTIZED_TOLERANCE = 0.1
 
 
-def verify(model: Model, args: Sequence[Any]) -> None:
-    """Raises if the outputs for `args` are not the function's, and names the first block that differs."""
-    captured = model.captured
-    with inference():
-        wanted = [y.asnumpy() for y in leaves(captured.function(*args)) if isinstance(y, Array)]
-    random = _random_values(captured.graph)
-    least = _least_tolerance(captured.graph)
-    for i, (got, want) in enumerate(zip(_run(model, args), wanted, strict=True)):
-        if difference := _difference(got, want, captured.graph.outputs[i] in random, least):
-            if _differs_only_in_ties(captured, model.opset, args, random):
-                return
-            place = _first_block(captured, model.opset, args, random)
-            raise ExportError(f"in ONNX Runtime, output {i} {difference}{place}")
-    _verify_between_roundings(captured, model.opset, args, random)
+class _Session:
+    """A model in ONNX Runtime."""
+
+    def __init__(self, model: Model, optimize: bool = True) -> None:
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # Or it reports on each model to its makers.
+        runtime = require("onnxruntime")
+        options = runtime.SessionOptions()
+        options.log_severity_level = 4  # What fails is raised.
+        if not optimize:
+            options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        (data, self._weights), self._names = model.in_memory(), model.captured.input_names
+        self._session = self._trying(runtime.InferenceSession, data, options, ["CPUExecutionProvider"])
+
+    @staticmethod
+    def _trying(function: Callable[..., Any], *args: Any) -> Any:
+        try:
+            return function(*args)
+        except Exception as error:  # Its exceptions have no common base.
+            raise ExportError(
+                f"cannot verify the model, because ONNX Runtime does not run it: {error}"
+            ) from None
+
+    def run(self, args: Sequence[Any]) -> list[Any]:
+        inputs = dict(zip(self._names, (x.asnumpy() for x in leaves(args) if isinstance(x, Array))))
+        return self._trying(self._session.run, None, self._weights | inputs)
 
 
-def _run(model: Model, args: Sequence[Any], optimize: bool = True) -> list[Any]:
-    runtime = require("onnxruntime")
-    options = runtime.SessionOptions()
-    options.log_severity_level = 4  # What fails is raised.
-    if not optimize:
-        options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    data, feed = model.in_memory()
-    feed.update(zip(model.captured.input_names, (x.asnumpy() for x in leaves(args) if isinstance(x, Array))))
-    try:
-        return runtime.InferenceSession(data, options, providers=["CPUExecutionProvider"]).run(None, feed)
-    except Exception as error:  # Its exceptions have no common base.
-        raise ExportError(f"cannot verify the model, because ONNX Runtime does not run it: {error}") from None
+def _resized(captured: Capture, sizes: Sizes, varied: bool) -> Sequence[Any]:
+    """The examples, cut or repeated to other sizes, so that indices and the like stay valid."""
+    positions, rng = iter(range(len(captured.input_names))), numpy.random.default_rng(0)
+
+    def resize(leaf: Any) -> Any:
+        if not isinstance(leaf, Array):
+            return leaf
+        position, x = next(positions), leaf.asnumpy()
+        x = x if x.size else numpy.ones([max(n, 1) for n in x.shape], x.dtype)
+        for i, n in enumerate(leaf.shape):
+            axis = captured.axes.get((position, i))
+            x = x.take(range(sizes[axis.name] if axis else n), i, mode="wrap")
+        if varied and x.dtype.kind == "f" and x.size and x.min() == x.max():  # Equal numbers hide faults.
+            x = (x + 0.9 * rng.random(x.shape)).astype(x.dtype)
+        return from_numpy(type(leaf), x, leaf.context)
+
+    return map_leaves(resize, captured.args)
+
+
+class Trials:
+    """Runs a model and its function side by side."""
+
+    def __init__(self, model: Model) -> None:
+        self._model, self._captured = model, model.captured
+        self._random = _random_values(model.captured.graph)
+
+    @functools.cached_property
+    def _session(self) -> _Session:
+        return _Session(self._model)
+
+    def _wanted(self, args: Sequence[Any]) -> list[Any]:
+        with inference():
+            return [y.asnumpy() for y in leaves(self._captured.replayed(*args)) if isinstance(y, Array)]
+
+    def _wanted_if_any(self, args: Sequence[Any]) -> list[Any] | None:
+        try:
+            return self._wanted(args)
+        except (MXNetError, IndexError):  # Resizing has put an index out of range.
+            return None
+
+    @functools.cached_property
+    def _example_outputs(self) -> list[Any]:
+        return self._wanted(self._captured.args)
+
+    def _compare(self, args: Sequence[Any], wanted: list[Any]) -> str:
+        captured, random = self._captured, self._random
+        least, results = _least_tolerance(captured.graph), self._session.run(args)
+        for i, (got, want, y) in enumerate(zip(results, wanted, captured.graph.outputs, strict=True)):
+            # Repeated elements may cancel, and leave only the rounding of what the example gives.
+            usual = _magnitude(self._example_outputs[i]) / 10
+            if difference := _difference(got, want, y in random, least, usual):
+                is_tie = _differs_only_in_ties(captured, self._model.opset, args, random)
+                return "" if is_tie else f"output {i} {difference}"
+        return ""
+
+    def difference(self, sizes: Sizes) -> str:
+        """How the two differ at these sizes, if they do, and if the runtime has the model's kernels."""
+        try:
+            session = self._session
+        except ExportError:
+            session = None
+        args = _resized(self._captured, sizes, varied=True)
+        try:
+            return self._compare(args, wanted) if session and (wanted := self._wanted_if_any(args)) else ""
+        except ExportError as error:
+            return str(error)
+
+    def verify(self, others: Sequence[Sizes]) -> None:
+        """Raises if they differ, on the example or at other sizes, and names the first block that does."""
+        captured, opset = self._captured, self._model.opset
+        if difference := self._compare(captured.args, self._example_outputs):
+            place = _first_block(captured, opset, captured.args, self._random)
+            raise ExportError(f"in ONNX Runtime, {difference}{place}")
+        _verify_between_roundings(captured, opset, captured.args, self._random)
+        for sizes in others:
+            args = _resized(captured, sizes, varied=False)
+            declared = {axis.name for key, axis in captured.axes.items() if key[0] >= 0}
+            at = ", ".join(f"{name}={n}" for name, n in sizes.items() if name in declared)
+            try:
+                if (wanted := self._wanted_if_any(args)) and (difference := self._compare(args, wanted)):
+                    place = _first_block(captured, opset, args, self._random)
+                    raise ExportError(f"in ONNX Runtime, {difference}{place}")
+            except ExportError as error:
+                raise ExportError(f"at {at}: {error}") from None
 
 
 def _random_values(graph: Graph) -> set[Value]:
@@ -75,7 +162,12 @@ def _least_tolerance(graph: Graph) -> float:
     return max(_narrow_tolerance(graph), _QUANTIZED_TOLERANCE if _roundings(graph) else 0)
 
 
-def _difference(got: Any, want: Any, random: bool = False, least: float = 0) -> str:
+def _magnitude(x: Any) -> float:
+    x = x.astype(numpy.float64)
+    return float(numpy.abs(x[numpy.isfinite(x)]).max(initial=0))
+
+
+def _difference(got: Any, want: Any, random: bool = False, least: float = 0, usual: float = 0) -> str:
     if (got.shape, got.dtype) != (want.shape, want.dtype):
         return f"is {got.dtype} of shape {got.shape}, but should be {want.dtype} of shape {want.shape}"
     tolerance = _TOLERANCES.get(want.dtype.name, 0)
@@ -84,8 +176,8 @@ def _difference(got: Any, want: Any, random: bool = False, least: float = 0) -> 
     if random or numpy.array_equal(got, want):
         return ""
     got, want = got.astype(numpy.float64), want.astype(numpy.float64)
-    scale = numpy.abs(want[numpy.isfinite(want)]).max(initial=0)
-    wrong = ~numpy.isclose(got, want, rtol=0, atol=tolerance * max(scale, 1e-3), equal_nan=True)
+    scale = _magnitude(want)
+    wrong = ~numpy.isclose(got, want, rtol=0, atol=tolerance * max(scale, usual, 1e-3), equal_nan=True)
     if tolerance and not wrong.any():
         return ""
     error = numpy.abs(got[wrong] - want[wrong]).max(initial=0)
@@ -96,7 +188,7 @@ def _our_values(captured: Capture, args: Sequence[Any], choose: Callable[[Graph]
     """Computes, on our engine, the values that `choose` picks from the function's graph."""
 
     def chosen(*args: Any) -> Any:
-        result, tracing = captured.function(*args), current_tracing()
+        result, tracing = captured.replayed(*args), current_tracing()
         assert tracing is not None
         return map_leaves(lambda x: Tracer._of(tracing, x), choose(results_graph(tracing, result)[0]))
 
@@ -110,9 +202,8 @@ def _run_given(captured: Capture, opset: int, args: Sequence[Any], ours: dict[No
         probes = [*(node.op(*node.inputs, **node.attrs) for node in ours), *captured.graph.outputs]
     given = {node.outputs[0]: array for node, array in ours.items()}
     # The optimizer would fold constant codes into floats, and then quantize those again in its own way.
-    return _run(
-        Model(captured, {f"/probe{i}": y for i, y in enumerate(probes)}, opset, given), args, optimize=False
-    )
+    model = Model(captured, {f"/probe{i}": y for i, y in enumerate(probes)}, opset, given)
+    return _Session(model, optimize=False).run(args)
 
 
 def _roundings(graph: Graph) -> list[Node]:
@@ -188,7 +279,7 @@ def _first_block(captured: Capture, opset: int, args: Sequence[Any], random: set
     )
     model = Model(captured, {f"/probe{i}": theirs[key] for i, key in enumerate(wanted)}, opset)
     least = _least_tolerance(captured.graph)
-    for ((origin, _), want), got in zip(wanted.items(), _run(model, args) if wanted else []):
+    for ((origin, _), want), got in zip(wanted.items(), _Session(model).run(args) if wanted else []):
         if got.size == want.size and (difference := _difference(got.reshape(want.shape), want, least=least)):
             return f". The first result that differs is that of {origin}, which {difference}"
     return ". The model matches the trace, so the block does something else when it is not traced"

@@ -1,0 +1,260 @@
+"""Makes sure that a model is right at every size that was declared, and not only at the example's.
+
+A trace holds wherever its guards do. For the smallest sizes that break one, the function is traced again, and
+that trace accounts for all sizes that meet its own guards. This goes on until none are left. Each such trace
+must be a refusal, or compute what the model does.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy
+
+from ...errors import TracingError
+from ...graph import Guard, known
+from ...named.guards import BranchError
+from .axes import Axis, Sizes, points_for
+from .capture import MEASURED, Capture
+from .equivalence import are_equivalent, has_empty_values
+from .target import ExportError
+
+_MOST_TRACES = 300
+_MOST_ELEMENTS = 2**48  # in the inputs. Beyond that, products of sizes might overflow.
+_LARGEST_RUN = 2**22  # elements in the inputs of a trial, unless the example has more
+
+
+class SizeError(ExportError):
+    """A model would be wrong at a size that was declared."""
+
+
+def _by_name(captured: Capture) -> dict[str, Axis]:
+    return {axis.name: axis for axis in captured.axes.values()}
+
+
+def _fixed_by(captured: Capture, guard: Guard) -> list[str]:
+    """The axes that a guard pins. One such as `height % 2 == 0` only narrows them."""
+    names, axes = captured.names(guard), _by_name(captured)
+    example, moved = [captured.sizes[name] for name in names], []
+    for chosen, factor in itertools.product([names, *zip(names)], [2, 3, 0.5]):
+        sizes = [math.ceil(n * factor) if name in chosen else n for name, n in zip(names, example)]
+        moved.append([int(axes[name].nearest(n)) for name, n in zip(names, sizes)])
+    others = numpy.array([sizes for sizes in moved if sizes != example])
+    return names if others.size and not captured.sample(others, names).holds(guard).any() else []
+
+
+def complaint(captured: Capture) -> ExportError | None:
+    """The error to raise if the trace holds for one size only of an axis that was declared dynamic."""
+    for guard in captured.guards:
+        names = _fixed_by(captured, guard)
+        if any(name.startswith(MEASURED) for name in names):
+            return ExportError(
+                f"{guard.line} fixes a size that depends on data to what it is for the example. Do not "
+                "use the size as a Python number, and give an example for which it is at least 2."
+            )
+        if names:
+            axes = " and ".join(f"{name!r} to {captured.sizes[name]}" for name in names)
+            return ExportError(
+                f"{guard.line} fixes the dynamic axis {axes}{captured.blocks.get(id(guard), '')}: it uses "
+                "the size as a Python number, or combines it with an array of a fixed size. Pass sizes to "
+                "operators as `x.shape` gives them, or leave the axis out of `dynamic_axes`. If the block "
+                f"does the same for a range of sizes, declare that as ({names[0]!r}, least, most)."
+            )
+    return None
+
+
+def capture(
+    function: Callable[..., Any],
+    args: Sequence[Any],
+    input_names: Sequence[str],
+    axes: Mapping[tuple[int, int], Axis],
+) -> Capture:
+    """A trace that fixes no dynamic axis, or an error that says which line does."""
+    given = Capture(function, args, input_names, axes)
+    if (error := complaint(given)) is None:
+        return given
+    # Broadcasting, views and `squeeze` all treat a size of one apart, so try examples without it.
+    declared, unusual = _by_name(given), (n for n in itertools.count(2) if n not in given.sizes.values())
+    for larger in unusual, itertools.repeat(next(unusual)):
+        sizes = {
+            name: n if n > 1 else int(declared[name].nearest(next(larger))) for name, n in given.sizes.items()
+        }
+        general = given.resized(sizes) if sizes != given.sizes else None
+        if general and not general.failure and complaint(general) is None:
+            general.stands_for = given
+            return general
+    raise error
+
+
+def tied(captured: Capture) -> dict[tuple[int, int], Axis]:
+    """The declared axes, of which the unnamed have the name of an axis that the trace takes them to equal."""
+    axes = {key: axis for key, axis in captured.axes.items() if key[0] >= 0}
+    for (position, index), axis in axes.items():
+        size = known(captured.graph.inputs[position].shape[index])
+        if not axis.is_named and getattr(size, "op", None) == "symbol":
+            axes[position, index] = axes[size.args]  # type: ignore[union-attr]
+    return axes
+
+
+class Coverage:
+    """The sizes of a trace's dynamic axes, in order of the inputs' size, and what is known at each."""
+
+    def __init__(self, captured: Capture) -> None:
+        self._captured, self._axes, self._guards = captured, _by_name(captured), captured.guards
+        self._names, given = list(self._axes), (captured.stands_for or captured).sizes
+        self._example = numpy.array([given.get(name, 2) for name in self._names], "int64")
+        self._points = numpy.zeros((0, len(self._names)), "int64")
+
+    def _sizes(self, point: Any) -> dict[str, int]:
+        return dict(zip(self._names, map(int, point)))
+
+    def _elements(self, points: Any) -> Any:
+        """The number of elements in all inputs."""
+        sample, total = self._captured.sample(points, self._names), numpy.zeros(len(points))
+        for x in self._captured.graph.inputs[: len(self._captured.input_names)]:
+            total += math.prod(1.0 * sample.at(size) for size in x.shape)
+        return total
+
+    def _points_for(self, traced: Capture, guards: Sequence[Guard]) -> Any:
+        axes, centre = list(self._axes.values()), [traced.sizes.get(name, 2) for name in self._names]
+        points = points_for(axes, centre, guards, traced.columns(self._names))
+        # An axis that was not declared to be empty is so only where the model's own code singles that out.
+        is_empty = (points == 0) & [axis.least is None for axis in axes]
+        sample, filled = (self._captured.sample(x, self._names) for x in (points, points + is_empty))
+        is_kept = ~is_empty.any(1)
+        for guard in self._captured.branches.values():
+            if (holds := filled.holds(guard)).all():
+                is_kept |= sample.holds(guard) != holds
+        return points[is_kept & (self._elements(points) <= _MOST_ELEMENTS)]
+
+    def _smallest(self, points: Any) -> Any:
+        return points[numpy.lexsort((points.sum(1), self._elements(numpy.maximum(points, 1))))]
+
+    def check(self, difference: Callable[[Sizes], str]) -> None:
+        """Raises unless the model is right at all sizes. `difference` tries it against the function."""
+        captured, names = self._captured, self._names
+        if not names:
+            return
+        points = numpy.concatenate([self._example[None], self._points_for(captured, self._guards)])
+        inside = captured.sample(points, names).all_hold(self._guards)
+        right, pending, done = [points[inside]], self._smallest(points[~inside]), [(captured, self._guards)]
+        # ONNX's operators treat empty arrays in ways of their own, which only a run shows.
+        self._try(self._smallest(points[inside & has_empty_values(captured, points, names)]), difference)
+        while len(pending):
+            if len(done) > _MOST_TRACES:
+                raise self._error(pending[0], "may compute something else")
+            other = captured.resized(self._sizes(pending[0]))
+            # A refusal's message may spell a size out, which says nothing of what else is refused.
+            guards = [x for x in other.guards if not (other.failure and id(x) in other.spelt)]
+            # Its own branches may lie where no point is yet.
+            fresh = self._points_for(other, guards) if other.branches else pending[:0]
+            for traced, assumed in done if len(fresh) else ():
+                fresh = fresh[~traced.sample(fresh, names).all_hold(assumed)]
+            pending = numpy.concatenate(
+                [pending[:1], self._smallest(numpy.concatenate([pending[1:], fresh]))]
+            )
+            inside = other.sample(pending, names).all_hold(guards)
+            inside[0] = True
+            if other.failure is None:
+                self._compare(other, pending[inside], difference)
+                right.append(pending[inside])
+            elif isinstance(other.failure, (BranchError, ExportError, TracingError)):
+                raise self._error(pending[0], "does something else") from other.failure
+            pending = pending[~inside]
+            done.append((other, guards))
+        self._points = self._smallest(numpy.concatenate(right))
+
+    def _compare(self, other: Capture, points: Any, difference: Callable[[Sizes], str]) -> None:
+        captured, names = self._captured, self._names
+        if other.writes != captured.writes or other.written_weights:
+            raise self._error(points[0], "writes to other arrays")
+        if are_equivalent(captured, other, points, names):
+            return self._try(points[has_empty_values(other, points, names)], difference)
+        # A trial on one set of data could miss what a branch does. Our operators' choices are few and plain.
+        sample = captured.sample(points, names)
+        for guard in captured.branches.values():
+            if (taken := ~sample.holds(guard) & points.all(1)).any():
+                raise self._error(points[taken][0], "computes something else")
+        ranks = [[(y.ndim, y.dtype) for y in x.graph.outputs] for x in (captured, other)]
+        if ranks[0] != ranks[1] or not self._affordable(points).size:
+            raise self._error(points[0], "computes something else")
+        self._try(points, difference)
+
+    def _try(self, points: Any, difference: Callable[[Sizes], str]) -> None:
+        trials = self._affordable(points)
+        for point in (trials[i] for i in sorted({0, 1, min(len(trials) // 2, 16)}) if i < len(trials)):
+            if difference(self._sizes(point)):
+                raise self._error(point, "computes something else")
+
+    def _affordable(self, points: Any) -> Any:
+        return points[
+            self._elements(points) <= max(_LARGEST_RUN, 16 * self._elements(self._example[None])[0])
+        ]
+
+    def others(self) -> list[Sizes]:
+        """A few of the sizes that were checked: the smallest, and some just beyond the example's."""
+        declared = numpy.array([not name.startswith(MEASURED) for name in self._names], bool)
+        points, example = self._affordable(self._points), self._example[declared]
+        sizes = points[:, declared]
+        is_beyond = (sizes > example).all(1)
+        is_uneven = (numpy.diff(numpy.sort(sizes), axis=1) > 0).all(1) & (sizes > 2).all(1)
+        kinds = [
+            (sizes != example).any(1),
+            is_beyond,
+            is_uneven & (sizes != example).all(1),
+            *(sizes > example).T,
+        ]
+        chosen = {tuple(sizes[kind][0]): points[kind][0] for kind in kinds if kind.any()}
+        return [self._sizes(point) for point in chosen.values()]
+
+    def _error(self, point: Any, does: str) -> ExportError:
+        captured, sample = self._captured, self._captured.sample(point[None], self._names)
+        broken = [guard for guard in self._guards if not sample.holds(guard)[0]]
+        if not broken:
+            empty = " and ".join(name for name, n in self._sizes(point).items() if n == min(point))
+            return SizeError(
+                f"ONNX's operators do not treat the empty arrays at {self._sizes(point)} as the block does. "
+                f"Declare a range for {empty} that starts above {min(point)}, as (name, least, most)."
+            )
+        guard = next((guard for guard in broken if id(guard) in captured.branches), broken[0])
+        if captured.stands_for and not captured.sample(self._example[None], self._names).holds(guard)[0]:
+            return complaint(captured.stands_for)  # type: ignore[return-value]
+        names, sizes = captured.names(guard), self._sizes(point)
+        place = f"{guard.line}{captured.blocks.get(id(guard), '')}"
+        if all(name.startswith(MEASURED) for name in names):
+            return ExportError(
+                f"{place} compares a size that depends on data, and the block {does} if that is "
+                f"{sizes[names[0]]}. An ONNX model keeps only the example's branch; use `cond` or `where`."
+            )
+        names = [name for name in names if not name.startswith(MEASURED)]
+        if len(names) > 1 and guard.relation == "eq" and guard.outcome:
+            advice = "give the axes one name if they are always equal, or else an example where they differ"
+        else:
+            advice = (
+                f"declare a range of sizes that it is right for: write {self._range(guard, names, sizes)}"
+            )
+            advice += " in place of the axis's name"
+        return SizeError(
+            f"{place} depends on the dynamic axis {' and '.join(map(repr, names))}, and the block {does} at "
+            f"{', '.join(f'{name}={sizes[name]}' for name in names)}. An ONNX model keeps only the example's "
+            f"branch, so {advice}."
+        )
+
+    def _range(self, guard: Guard, names: Sequence[str], wrong: Sizes) -> tuple[Any, ...]:
+        """The sizes of one axis, around the example's, at which a guard and the model's own branches hold."""
+        captured = self._captured
+        name = next((name for name in names if wrong[name] != captured.sizes[name]), names[0])
+        guards, axis, size = [guard, *captured.branches.values()], self._axes[name], captured.sizes[name]
+        line = points_for([axis], [size], guards, captured.columns([name]))
+        line = line[line[:, 0] >= (axis.least != 0)]
+        holds = captured.sample(line, [name]).all_hold(guards)
+        good, bad = line[holds, 0], line[~holds, 0]
+        least = int(good[good > bad[bad < size].max(initial=-1)].min())
+        most = int(good[good < bad[bad > size].min()].max()) if (bad > size).any() else axis.most
+        steps = set(numpy.diff(good[good < 512]))
+        if least == most and len(steps) == 1:  # a remainder
+            return name, int(good[0]), axis.most, int(steps.pop())
+        return (name, least, most, axis.step)[: 3 + (axis.step > 1)]
