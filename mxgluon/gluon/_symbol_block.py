@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from .. import _native, symbol, util
+from .._core.distributed import pooled
 from .._core.engine import leaves, map_leaves
 from .._core.engine.context import Contexts
 from .._core.errors import MXNetError, ParameterError, ShapeError
@@ -190,6 +191,9 @@ class SymbolBlock(HybridBlock):
             results = [from_outputs([y], first._numpy) for y in outputs]
         else:
             feed |= {name: x.data() for name, x in self._reg_params.items()}
+            devices = max((len(x._data or ()) for x in self._reg_params.values()), default=1)
+            if devices > 1 and _native.is_training() and pooled.pools_in(flattened(self._graph)[1]):
+                raise pooled.cannot_pool(devices)
             results = self._replay(feed, first._numpy if first is not None else _native.is_np_array())
         remaining = iter(results)
         return map_leaves(lambda code: None if code < 0 else next(remaining), self._out_format)

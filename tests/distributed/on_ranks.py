@@ -271,6 +271,19 @@ def a_checkpoint_that_all_ranks_write_resumes_bit_for_bit():
 
 
 @check
+def an_optimizers_noise_is_the_same_on_ranks_with_different_seeds():
+    net, trainer = together(mlp, ("sgld", {}))
+    store, weight = mx.kv.create("mpi"), mx.nd.zeros(4, DEVICE)
+    store.init(0, weight)
+    store.set_optimizer(mx.optimizer.SGLD())
+    mx.random.seed(RANK)
+    train(net, trainer, batches(5))
+    store.pushpull(0, weight)
+    assert weight.abs().min() > 0
+    assert_same_on_all_ranks([*values(net), weight.asnumpy()])
+
+
+@check
 def a_write_on_one_rank_and_a_copy_leave_the_ranks_alike():
     data = batches(5)
     net, trainer = together(mlp)

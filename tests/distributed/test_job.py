@@ -143,3 +143,25 @@ def test_the_share_of_threads_follows_bindings_and_quotas():
     assert _share_of_threads(low, [low, high, low, high], 8) == 4
     assert _share_of_threads(everything, [everything] * 2, 6) == 3
     assert _share_of_threads({0}, [{0}] * 4, 1) == 1
+
+
+def test_tasks_of_slurm_that_cannot_see_each_other_are_an_error():
+    program = """
+import os, pytest, mxgluon as mx
+norm = mx.gluon.nn.SyncBatchNorm()
+norm.initialize()
+uses = lambda: mx.kv.create("dist_sync"), lambda: mx.gluon.data.ShardSampler(8)
+for use in *uses, lambda: norm(mx.nd.ones((2, 1))):
+    with pytest.raises(mx.MXNetError, match="SLURM_STEP_NUM_TASKS=4.*alone"), mx.autograd.record():
+        use()
+os.environ["MXGLUON_INDEPENDENT_RANKS"] = "1"
+assert mx.kv.create("dist_sync").num_workers == 1
+"""
+    done = launch(None, "-c", program, SLURM_STEP_NUM_TASKS="4", SLURM_PROCID="0")
+    assert done.returncode == 0, done.stdout
+
+
+def test_a_sampler_that_took_the_job_for_one_rank_is_an_error_once_it_joins():
+    before = "import mxgluon._core.distributed.job as job; job._SIZE_VARIABLES = job._RANK_VARIABLES = ()"
+    done = train(f"{before}; mx.gluon.data.ShardSampler(8)")
+    assert done.returncode != 0 and "as if there were one" in done.stdout

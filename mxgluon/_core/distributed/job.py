@@ -24,8 +24,20 @@ from ... import _native
 from ..errors import MXNetError
 from ..extras import require
 
-# Where launchers put the number of ranks: MPICH's and those derived from it, and Open MPI's.
-_SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE")
+# Where launchers put the number of ranks. One may start another, as `mpiexec` does under Slurm, and then the
+# first here is the inner one. A batch script has `SLURM_NTASKS` too, but is one process.
+_SIZE_VARIABLES = (
+    "PMI_SIZE",  # MPICH's, and those derived from it
+    "OMPI_COMM_WORLD_SIZE",
+    "MV2_COMM_WORLD_SIZE",
+    "DMLC_NUM_WORKER",  # MXNet's launch.py
+    "WORLD_SIZE",  # torchrun, and the operators of Kubernetes
+    "JSM_NAMESPACE_SIZE",  # LSF's jsrun
+    "FLUX_JOB_SIZE",
+    "SLURM_STEP_NUM_TASKS",  # srun
+)
+# Launchers that give no size still give this process's number, which proves the ranks before it.
+_RANK_VARIABLES = ("PMIX_RANK", "PMI_RANK", "PALS_RANKID", "ALPS_APP_PE", "SLURM_PROCID")
 # After a failure, the other ranks have this long to finish, say, a checkpoint.
 GRACE_SECONDS = 10
 # A rank that has waited this long for another stops spinning, and leaves the core to it.
@@ -39,8 +51,16 @@ class RankError(MXNetError):
     """The ranks of a job disagree, or one of them has ended."""
 
 
-def _announced_size(variables: tuple[str, ...] = _SIZE_VARIABLES) -> int:
-    return max(int(text) if (text := os.environ.get(name, "")).isdigit() else 1 for name in variables)
+def _are_independent() -> bool:
+    return os.environ.get("MXGLUON_INDEPENDENT_RANKS", "0") not in ("", "0")
+
+
+def _announced() -> tuple[int, str]:
+    """At least how many ranks were launched, and the variable that says so."""
+    for name in () if _are_independent() else (*_SIZE_VARIABLES, *_RANK_VARIABLES):
+        if (text := os.environ.get(name, "")).isdecimal() and (name != "WORLD_SIZE" or "RANK" in os.environ):
+            return max(int(text) + (name in _RANK_VARIABLES), 1), f"{name}={text}"
+    return 1, ""
 
 
 def _share_of_threads(own: set[int], on_host: list[set[int]], allowed: int) -> int:
@@ -67,6 +87,7 @@ class Job:
     """The ranks of `MPI.COMM_WORLD`. All of them make the same calls in the same order, from one thread."""
 
     joined: Job | None = None
+    was_taken_for_one = False  # by `expected_size`, before any had joined
     threads_are_chosen = False  # by `set_num_threads`
 
     def __init__(self, patience: float = math.inf) -> None:
@@ -75,10 +96,13 @@ class Job:
         world = self.mpi.COMM_WORLD
         self.rank: int = world.Get_rank()
         self.size: int = world.Get_size()
-        if self.size == 1 < (announced := _announced_size((*_SIZE_VARIABLES, "DMLC_NUM_WORKER"))):
+        announced, variable = _announced()
+        if self.size < announced:
+            seen = "this one alone" if self.size == 1 else f"only {self.size}"
             raise RankError(
-                f"expected the {announced} ranks that were launched, but MPI sees this one alone. Start the "
-                "job with the mpiexec of the MPI library that mpi4py loads."
+                f"expected the {announced} ranks that were launched ({variable}), but MPI sees {seen}. Start "
+                "the job with the mpiexec of the MPI library that mpi4py loads, or with srun and the --mpi "
+                "that it needs. If the processes are separate runs, set MXGLUON_INDEPENDENT_RANKS=1."
             )
         # The program's own messages never mix with ours, nor a failed rank's meeting with the others' data.
         (self._meetings, request), deadline = world.Idup(), time.monotonic() + patience
@@ -173,6 +197,11 @@ def join() -> Job:
         Job.joined = Job()
         if Job.joined.size > 1:
             _Ending.watch()
+    if Job.was_taken_for_one and Job.joined.size > 1:
+        raise RankError(
+            f"the job has {Job.joined.size} ranks, but its launcher did not say so, and a ShardSampler or a "
+            "SyncBatchNorm has already worked as if there were one. Call mx.kv.create('mpi') before those."
+        )
     return Job.joined
 
 
@@ -180,9 +209,13 @@ def expected_size() -> int:
     """The number of ranks, as far as it is known without starting MPI."""
     if Job.joined is not None:
         return Job.joined.size
-    if os.environ.get("MXGLUON_INDEPENDENT_RANKS", "0") not in ("", "0"):
+    if _are_independent():
         return 1
-    return _announced_size()
+    mpi = sys.modules.get("mpi4py.MPI")  # The program may have started it.
+    started = mpi.COMM_WORLD.Get_size() if mpi and mpi.Is_initialized() and not mpi.Is_finalized() else 1
+    size = max(started, _announced()[0])
+    Job.was_taken_for_one |= size == 1
+    return size
 
 
 class _Ending:
@@ -231,5 +264,5 @@ class _Ending:
 
 # MPICH's launcher, which sets this variable, does not notice a rank that ends while the others wait for it in
 # `MPI_Init`. It makes each rank the leader of a process group. Their children inherit only the variables.
-if "MPI_LOCALNRANKS" in os.environ and expected_size() > 1 and os.getpgrp() == os.getpid():
+if "MPI_LOCALNRANKS" in os.environ and _announced()[0] > 1 and os.getpgrp() == os.getpid():
     _Ending.watch()

@@ -3,12 +3,30 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Iterable
 from typing import Any
 
 from .. import primitives as p
+from ..errors import MXNetError
 from ..graph import Type, Value, product
 from ..graph.dtype import float64
 from .job import join
+
+
+def cannot_pool(devices: int) -> MXNetError:
+    """The call on one device returns before that on the next starts, so neither sees the other's batch."""
+    return MXNetError(
+        f"SyncBatchNorm cannot pool its statistics over {devices} devices in one process, only over the "
+        "ranks of an MPI job. Start one rank for each device (see docs/distributed.md), or use BatchNorm."
+    )
+
+
+def pools_in(nodes: Iterable[Any]) -> bool:
+    """Whether one of these named nodes takes statistics, in training, that must be those of all devices."""
+    return any(
+        x.op is not None and x.op.name == "_contrib_SyncBatchNorm" and not x.arguments.get("use_global_stats")
+        for x in nodes
+    )
 
 
 def _sum_on_host(doing: str, values: Any) -> Any:

@@ -108,10 +108,14 @@ def SyncBatchNorm(
 ) -> Any:
     """`BatchNorm` on axis 1, with the statistics of the batches of all ranks of an MPI job together.
 
-    The devices of one process do not pool theirs, whatever `ndev` says.
+    The devices of one process cannot pool theirs, so in training an `ndev` above the ranks is an error.
     """
     settings = eps, momentum, fix_gamma, use_global_stats, output_mean_var, 1
-    normalize = pooled.batch_norm if job.expected_size() > 1 else p.batch_norm
+    normalize: Callable[..., Any] = p.batch_norm
+    if active_trace().training and not use_global_stats:
+        if ndev > (ranks := job.expected_size()):
+            raise pooled.cannot_pool(ndev)
+        normalize = pooled.batch_norm if ranks > 1 else normalize
     return _batch_norm(normalize, data, gamma, beta, moving_mean, moving_var, *settings)
 
 

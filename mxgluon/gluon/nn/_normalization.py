@@ -6,20 +6,14 @@ left out.
 
 from __future__ import annotations
 
-import warnings
 from typing import Any
 
 from ... import _native
-from ..._core.distributed import job
+from ..._core.distributed import pooled
 from ..._core.graph import DType
 from ..block import HybridBlock
 
 __all__ = ["BatchNorm", "BatchNormReLU", "GroupNorm", "InstanceNorm", "LayerNorm", "RMSNorm", "SyncBatchNorm"]
-
-_UNPOOLED = (
-    "SyncBatchNorm does not pool its statistics over the devices of one process, only over the ranks of an "
-    "MPI job. Start one rank for each device; see docs/distributed.md."
-)
 
 
 class _Norm(HybridBlock):
@@ -98,8 +92,8 @@ class SyncBatchNorm(BatchNorm):
     """`BatchNorm` over axis 1, with the statistics of the batches of all ranks of an MPI job together.
 
     In training, every rank must make each call, and its backward. The devices of one process cannot pool
-    their statistics, since the call on one returns before the next one's starts: that gives a warning, as
-    does a `num_devices` above the number of ranks. Start one rank for each device instead.
+    their statistics, since the call on one returns before the next one's starts: training on several is an
+    error, as it is with a `num_devices` above the number of ranks. Start one rank for each device instead.
     """
 
     def __init__(
@@ -131,18 +125,17 @@ class SyncBatchNorm(BatchNorm):
             in_channels,
             **kwargs,
         )
-        if num_devices is not None and num_devices > job.expected_size():
-            warnings.warn(_UNPOOLED, stacklevel=2)
         del self._kwargs["axis"]
         self._kwargs.update(ndev=num_devices or 1, key=self.prefix)
 
     def hybrid_forward(
         self, F: Any, x: Any, gamma: Any, beta: Any, running_mean: Any, running_var: Any
     ) -> Any:
-        y = F.contrib.SyncBatchNorm(x, gamma, beta, running_mean, running_var, name="fwd", **self._kwargs)
-        if len(self.gamma._data or ()) > 1 and _native.is_training() and not self._kwargs["use_global_stats"]:
-            warnings.warn(_UNPOOLED, stacklevel=1)
-        return y
+        placed = self.gamma._data or self.gamma._deferred_init
+        if placed and _native.is_training() and not self._kwargs["use_global_stats"]:
+            if (devices := len(self.gamma.list_ctx())) > 1:
+                raise pooled.cannot_pool(devices)
+        return F.contrib.SyncBatchNorm(x, gamma, beta, running_mean, running_var, name="fwd", **self._kwargs)
 
 
 class LayerNorm(_Norm):
