@@ -126,3 +126,47 @@ def test_mistakes_are_named_and_change_nothing():
     with pytest.raises(ValueError, match="image"):
         mx.mod.Module(classifier(), ["image"])
     assert_allclose(module.predict(X).asnumpy(), probabilities(X), atol=1e-6)
+
+
+def lookup(kind):
+    table = mx.sym.var("table_weight", shape=(6, 2), stype="row_sparse" if kind == "declared" else None)
+    if kind == "csr":
+        rows = mx.sym.sparse.dot(mx.sym.var("data", stype="csr"), table)
+    else:
+        rows = mx.sym.Embedding(mx.sym.var("data"), table, 6, 2, sparse_grad=kind != "dense")
+    return mx.sym.MakeLoss(rows.square())
+
+
+@pytest.mark.parametrize("contexts", [ONE, TWO])
+@pytest.mark.parametrize("optimizer", ["sgd", "adam"])
+@pytest.mark.parametrize("kind", ["embedding", "declared", "csr", "dense"])
+def test_sparse_gradients_update_only_their_rows_as_in_gluon(kind, optimizer, contexts):
+    settings = {"learning_rate": 0.1, "wd": 0.5, "rescale_grad": 1} | (
+        {"momentum": 0.9} if optimizer == "sgd" else {}
+    )
+    start = mx.nd.array(X[:6, :2])
+    layer = mx.gluon.nn.Embedding(6, 2, sparse_grad=kind != "dense")
+    layer.initialize(mx.init.Constant(start))
+    trainer = mx.gluon.Trainer(layer.collect_params(), optimizer, settings)
+    module = mx.mod.Module(lookup(kind), label_names=None, context=contexts)
+    module.bind([("data", (2, 6) if kind == "csr" else (2,))])
+    module.set_params({"table_weight": start.tostype("row_sparse") if kind == "declared" else start}, {})
+    module.init_optimizer(optimizer=optimizer, optimizer_params=settings)
+    for rows in map(mx.nd.array, ([0, 1], [1, 1], [3, 0, 3])):
+        module.forward_backward(mx.io.DataBatch([rows.one_hot(6).tostype("csr") if kind == "csr" else rows]))
+        module.update()
+        with mx.autograd.record():
+            loss = layer(rows).square()
+        loss.backward()
+        trainer.step(1)
+    table = module.get_params()[0]["table_weight"].asnumpy()
+    assert_allclose(table, layer.weight.data().asnumpy(), atol=1e-6)
+    assert (table == X[:6, :2]).all(1).nonzero()[0].tolist() == ([] if kind == "dense" else [2, 4, 5])
+
+
+@pytest.mark.parametrize("contexts", [ONE, TWO])
+def test_padding_does_not_count_in_a_score(contexts):
+    module, data = bound(contexts), mx.io.NDArrayIter(X, Y, 8)
+    assert module.score(data, "ce")[0][1] == pytest.approx(-numpy.log(probabilities(X)[range(22), Y]).mean())
+    rolling = mx.io.NDArrayIter(X, Y, 8, last_batch_handle="roll_over")
+    assert [len(module.predict(rolling)) for _ in range(2)] == [16, 24]

@@ -33,6 +33,15 @@ def _call(callbacks: Any, *arguments: Any) -> None:
         callback(*arguments)
 
 
+def _with_true_padding(batches: Any) -> Iterator[Any]:
+    """An iterator that rolls over gives as `pad` the samples that it has carried, which are real ones."""
+    rolls_over = getattr(batches, "last_batch_handle", None) == "roll_over"
+    for batch in batches:
+        if rolls_over:
+            batch.pad = 0
+        yield batch
+
+
 class BaseModule:
     """`fit`, `score` and `predict`, for a subclass that defines the steps that `Module` does."""
 
@@ -62,7 +71,7 @@ class BaseModule:
         self.backward()
 
     def prepare(self, data_batch: DataBatch, sparse_row_id_fn: Any = None) -> None:
-        """Called before each batch. Dense parameters need no preparation."""
+        """Called before each batch. Every device holds all rows of the parameters, so none are fetched."""
 
     def _finish_epoch(self) -> None:
         pass
@@ -79,7 +88,7 @@ class BaseModule:
         self._require("params_initialized")
         if reset:
             batches.reset()
-        for nbatch, batch in enumerate(itertools.islice(batches, num_batch)):
+        for nbatch, batch in enumerate(itertools.islice(_with_true_padding(batches), num_batch)):
             self.prepare(batch)
             self.forward(batch, is_train=False)
             yield nbatch, batch
@@ -95,7 +104,7 @@ class BaseModule:
         epoch: int = 0,
         sparse_row_id_fn: Any = None,
     ) -> list[tuple[str, float]]:
-        """The names and values of a metric over at most `num_batch` batches. As in MXNet, padding counts."""
+        """The names and values of a metric over at most `num_batch` batches, without their padding."""
         eval_metric, nbatch = metric.create(eval_metric), -1
         eval_metric.reset()
         for nbatch, eval_batch in self._inferences(eval_data, num_batch, reset):
@@ -175,7 +184,7 @@ class BaseModule:
         for epoch in range(begin_epoch, num_epoch):
             start = time.perf_counter()
             eval_metric.reset()
-            for nbatch, data_batch in enumerate(train_data):
+            for nbatch, data_batch in enumerate(_with_true_padding(train_data)):
                 self.prepare(data_batch)
                 self.forward_backward(data_batch)
                 self.update()

@@ -9,10 +9,13 @@ from typing import Any
 
 from .. import autograd, model
 from .. import optimizer as optimizers
+from .._core.distributed import pooled
 from .._core.distributed.job import join
 from .._core.engine import REGISTRY, Array, Context
 from .._core.errors import MXNetError, ShapeError
 from .._core.formats.atomic import Path, together
+from .._core.named import flattened
+from .._core.named.storage import declared_stype, with_row_gradients
 from ..context import cpu
 from ..executor import Executor
 from ..gluon import Parameter, Trainer
@@ -46,6 +49,9 @@ class Module(BaseModule):
     and `update`. With several devices in `context`, each takes a share of the batch in proportion to its
     entry in `work_load_list`. `fixed_param_names` are not trained, and `state_names` are inputs that
     `set_states` fills.
+
+    Data whose variable states a sparse `stype` stays sparse. A table that is read only by `Embedding` with
+    `sparse_grad`, or by `dot` with such csr data, has a row_sparse gradient, and so lazy updates.
     """
 
     def __init__(
@@ -78,9 +84,13 @@ class Module(BaseModule):
         inputs = {*self.data_names, *self.label_names, *self._state_names}
         self._param_names = [name for name in arguments if name not in inputs]
         self._aux_names, self.output_names = symbol.list_auxiliary_states(), symbol.list_outputs()
+        nodes = flattened(symbol._outputs)[1]
+        self._stypes = {x.name: declared_stype(x) for x in nodes if x.op is None}
+        self._by_rows, self._pools = with_row_gradients(nodes, self._stypes), pooled.pools_in(nodes)
         self._parameters: dict[str, Parameter] = {}
         self._loaded: Any = None  # what `load` read, until `bind` has made room for it
         self._states_file: str | None = None
+        self._pad = 0  # of the last batch
 
     @staticmethod
     def load(prefix: str, epoch: int, load_optimizer_states: bool = False, **kwargs: Any) -> Module:
@@ -174,7 +184,8 @@ class Module(BaseModule):
         self._loaded = None
 
     def _new_parameter(self, name: str, shape: Any, dtype: Any) -> Parameter:
-        parameter = Parameter(name, "null", shape, dtype, init="zeros")
+        storage = "row_sparse" if name in self._by_rows else "default"
+        parameter = Parameter(name, "null", shape, dtype, init="zeros", grad_stype=storage)
         parameter.initialize(ctx=self._context)
         return parameter
 
@@ -183,7 +194,13 @@ class Module(BaseModule):
         key = tuple((x.name, tuple(x.shape), x.dtype, x.layout) for x in inputs)
         if key not in self._by_shapes:
             self._by_shapes[key] = Replicas(
-                self._symbol, self._context, self._loads, inputs, self._parameters, self._requests
+                self._symbol,
+                self._context,
+                self._loads,
+                inputs,
+                self._parameters,
+                self._requests,
+                self._stypes,
             )
         self._replicas = self._by_shapes[key] = self._by_shapes.pop(key)  # The newest is last.
         if len(self._by_shapes) > _SHAPES_KEPT:
@@ -338,6 +355,9 @@ class Module(BaseModule):
     def forward(self, data_batch: DataBatch, is_train: bool | None = None) -> None:
         """Computes the outputs, by default in the mode that the module was bound for. Shapes may change."""
         self._require("params_initialized")
+        is_train = self.for_training if is_train is None else is_train
+        if is_train and self._pools and len(self._context) > 1:
+            raise pooled.cannot_pool(len(self._context))
         data, labels = data_batch.data, getattr(data_batch, "label", None) if self._label_shapes else None
         data_shapes = _shaped_like(self._data_shapes, data)
         label_shapes = _shaped_like(self._label_shapes, labels) if labels else self._label_shapes
@@ -345,10 +365,11 @@ class Module(BaseModule):
             label_shapes = [resized(x, data[0].shape[batch_axis(data_shapes[0])]) for x in label_shapes]
         if (data_shapes, label_shapes) != (self._data_shapes, self._label_shapes):
             self._rebind(data_shapes, label_shapes)
+        self._pad = getattr(data_batch, "pad", None) or 0
         given = zip(data_shapes + label_shapes, [*data, *(labels or ())])
         self._replicas.forward(
             {x.name: array for x, array in given if x.name in self._replicas.input_axes},
-            self.for_training if is_train is None else is_train,
+            is_train,
         )
 
     def backward(self, out_grads: Any = None) -> None:
@@ -401,13 +422,13 @@ class Module(BaseModule):
 
     def update_metric(self, eval_metric: Any, labels: Sequence[Any] | None, pre_sliced: bool = False) -> None:
         """Updates the metric with these labels, with `pre_sliced` a list for each device, and the last
-        outputs.
+        outputs. The samples that only pad the batch do not count.
         """
         if pre_sliced and labels:
             labels = [
                 REGISTRY["Concat"](*(x.as_in_context(cpu()) for x in parts), dim=0) for parts in zip(*labels)
             ]
         names = [x.name for x in self._label_shapes] or self.label_names
-        eval_metric.update_dict(
-            dict(zip(names, labels or ())), dict(zip(self.output_names, self.get_outputs()))
-        )
+        label_axes = [batch_axis(x) for x in self._label_shapes] or [0] * len(names)
+        labels, outputs = self._replicas.unpadded(labels or (), label_axes, self._pad)
+        eval_metric.update_dict(dict(zip(names, labels)), dict(zip(self.output_names, outputs)))

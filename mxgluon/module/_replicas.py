@@ -43,6 +43,7 @@ class Replicas:
         inputs: Sequence[DataDesc],
         parameters: Mapping[str, Parameter],
         requests: Mapping[str, str],
+        stypes: Mapping[str, str],
     ) -> None:
         self.input_axes = {x.name: batch_axis(x) for x in inputs}
         sizes = [x.shape[batch_axis(x)] for x in inputs if 0 <= batch_axis(x) < len(x.shape)]
@@ -59,7 +60,10 @@ class Replicas:
             arrays, gradients = {}, {}
             for name, (shape, dtype) in infer(symbol, share).items():
                 parameter = parameters.get(name)
-                arrays[name] = parameter.data(context) if parameter else ndarray.zeros(shape, context, dtype)
+                stype = stypes.get(name)
+                arrays[name] = (
+                    parameter.data(context) if parameter else ndarray.zeros(shape, context, dtype, stype)
+                )
                 if arrays[name].shape != shape:
                     raise ShapeError(
                         f"{dict(inputs)} would reshape {name} from {arrays[name].shape} to {shape}"
@@ -88,6 +92,18 @@ class Replicas:
 
     def outputs(self, merge: bool) -> list[Any]:
         return _gathered([executor.outputs for executor in self.executors], self.output_axes, merge)
+
+    def unpadded(self, labels: Sequence[Any], axes: Sequence[int], pad: int) -> tuple[list[Any], list[Any]]:
+        """The labels and the outputs, without the last `pad` samples.
+
+        If one of them has not one entry for each sample, they cannot be told apart, and all stay whole.
+        """
+        given, outputs = list(labels), self.outputs(True)
+        pairs = [*zip(given, axes), *zip(outputs, self.output_axes)]
+        if not pad or not all(0 <= axis < x.ndim and x.shape[axis] == self.batch_size for x, axis in pairs):
+            return given, outputs
+        cut = [x[(slice(None),) * axis + (slice(self.batch_size - pad),)] for x, axis in pairs]
+        return cut[: -len(outputs)], cut[-len(outputs) :]
 
     def arrays(self, table: str, names: Sequence[str], merge: bool) -> list[Any]:
         """The arrays of these names in each executor's `arg_dict` or `grad_dict`."""
