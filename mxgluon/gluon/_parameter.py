@@ -53,6 +53,7 @@ class Parameter(Watched):
     _on_initialized: Any = None  # a trainer's function that broadcasts the new value
 
     _trainer_ref: Any = None
+    _is_in_constants = False  # whether a graph pass has had its value, to compute constants from
 
     def __init__(
         self,
@@ -394,6 +395,8 @@ class Parameter(Watched):
             data = from_numpy(FLAVOURS[False][0], to_numpy(data).astype(dtype.numpy), self._data[0].context)
         for array in self._data:
             (array._filled() if self._stype == "row_sparse" else array)._copy_from(data)
+        if self._is_in_constants:
+            self._drop_traces("got a new value, after a pass had made constants from the old")
 
     def _check_shape(self, shape: tuple[int, ...]) -> None:
         own = shape if self._shape is None else self._shape

@@ -168,6 +168,9 @@ def through_steps(
     if not any(x.is_pass for x in steps) and not any(node.enclosure for node in nodes):
         return result
 
+    if any(x is not given.get(name) for name, x in arrays.items()):
+        for parameter in block.collect_params().values():
+            parameter._is_in_constants = True
     # The first run's values are dropped as unused, except for the writes that the graph does not make.
     last_stream, tracing.generator = tracing.streams, first_draw
     for name, x in arrays.items():

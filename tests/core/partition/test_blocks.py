@@ -332,3 +332,17 @@ def test_options_need_a_back_end_that_exists():
         mlp().hybridize(op_names=["exp"])
     with pytest.raises(mx.MXNetError, match="but got 'unheard'"):
         mlp().hybridize(backend="unheard")
+
+
+def test_the_constants_of_a_pass_follow_parameters_that_are_loaded():
+    @mx.subgraph.register_pass("doubling")
+    def doubling(graph):
+        graph.arrays.update({name: x * 2 for name, x in graph.arrays.items()})
+        return graph.symbol
+
+    net, x = mx.gluon.nn.Dense(1, use_bias=False, in_units=1), mx.nd.ones((1, 1))
+    net.initialize("ones")
+    net.optimize_for(x, backend="doubling")
+    assert net(x).asscalar() == 2
+    net.load_dict({"weight": x * 5})
+    assert net(x).asscalar() == 10
