@@ -19,6 +19,7 @@ from ._core.graph.dtype import bfloat16, float32
 from ._core.named import NamedNode, Output, apply, from_outputs, substitute, variable, walk
 from ._core.named.inference import DTYPE_FLAGS, declared_dtype
 from ._core.named.replay import PRECISION
+from ._core.ops import loss_scale
 from ._core.ops.namespaces import find
 from ._core.transforms import NARROW_OPERATORS, Precision
 from .gluon import HybridBlock, SymbolBlock, Trainer
@@ -121,9 +122,10 @@ def list_lp16_use_fp32_params(target_dtype: Any) -> dict[str, list[str]]:
 
 
 def list_loss_output_functions(target_dtype: Any) -> list[str]:
-    """The loss heads, which ignore the gradient that they are given, and so a loss's scale."""
+    """The loss heads, which ignore the gradient that they are given, and apply a loss's scale themselves."""
     _half(target_dtype)
-    return ["SoftmaxOutput", *(f"{kind}RegressionOutput" for kind in ("Linear", "Logistic", "MAE"))]
+    regressions = (f"{kind}RegressionOutput" for kind in ("Linear", "Logistic", "MAE"))
+    return ["SoftmaxOutput", *regressions, "SVMOutput", "MakeLoss"]
 
 
 def init(
@@ -143,6 +145,8 @@ def init(
     conditional = {name for ops, _, _ in _conditions(conditional_fp32_ops) for name in ops}
     Precision.default = Precision(precision.dtype, precision.operators - conditional)
     CachedFunction.invalidate_all("mixed precision was switched")
+    if precision.dtype is not bfloat16:  # A loss may be recorded before `init_trainer` is called.
+        loss_scale.start_using()
     _amp_initialized = True
 
 
@@ -325,6 +329,14 @@ class LossScaler:
         self._scale_seq_len = 2000
         self._good_steps = 0
 
+    def _state(self) -> dict[str, float]:
+        return {"loss": float(self.loss_scale), "good steps": self._good_steps, "run": self._scale_seq_len}
+
+    def _restore(self, state: Mapping[str, float]) -> None:
+        self.loss_scale = state.get("loss", self.loss_scale)
+        self._good_steps = int(state.get("good steps", self._good_steps))
+        self._scale_seq_len = int(state.get("run", self._scale_seq_len))
+
     def has_overflow(self, params: Any) -> bool:
         """Whether a gradient is not finite, in which case the step must be skipped. Adjusts the scale."""
         by_device: dict[Context, list[Any]] = {}
@@ -343,7 +355,8 @@ class LossScaler:
 def init_trainer(optimizer_or_trainer: Trainer) -> None:
     """Gives a trainer a loss scale, so that small float16 gradients survive.
 
-    It then skips steps that overflow.
+    It then skips steps that overflow. The scale is among its saved states, which may be loaded before or
+    after this call.
     """
     trainer: Any = optimizer_or_trainer
     if not isinstance(optimizer_or_trainer, Trainer):
@@ -352,6 +365,8 @@ def init_trainer(optimizer_or_trainer: Trainer) -> None:
         raise MXNetError("call amp.init() or amp.convert_hybrid_block before amp.init_trainer")
     if trainer._amp_loss_scaler is None:
         trainer._amp_loss_scaler, trainer._amp_original_scale = LossScaler(), trainer._scale
+        trainer._amp_loss_scaler._restore(trainer._amp_loaded)
+    loss_scale.start_using()
 
 
 def _scaler(trainer: Any) -> LossScaler:
@@ -366,9 +381,10 @@ def scale_loss(loss: Any, optimizer_or_trainer: Trainer) -> Iterator[Any]:
     trainer: Any = optimizer_or_trainer
     scale = _scaler(trainer).loss_scale
     trainer._scale = trainer._amp_original_scale / scale
+    several = isinstance(loss, (list, tuple))
     with autograd.record(train_mode=autograd.is_training()):
-        scaled = [x * scale for x in loss] if isinstance(loss, (list, tuple)) else loss * scale
-    yield scaled
+        scaled = [loss_scale.announcing(x * scale, scale) for x in (loss if several else [loss])]
+    yield scaled if several else scaled[0]
 
 
 def unscale(optimizer_or_trainer: Trainer) -> None:

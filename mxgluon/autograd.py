@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+import gc
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
 
 from . import _native
-from ._core.engine import Array, Tracer, current_tracing
+from ._core.engine import Array, Tracer, current_tracing, leaves, map_leaves
 from ._core.engine.array import is_sparse
 from ._core.engine.own_gradient import with_gradient
 from ._core.engine.tracer import FLAVOURS
 from ._core.errors import DTypeError, MXNetError, ShapeError, TracingError
+from ._core.ops import loss_scale
 
 __all__ = [
     "Function",
@@ -138,7 +141,8 @@ def backward(heads: Any, head_grads: Any = None, retain_graph: bool = False, tra
     An integer variable gets integer gradients, but none through a hybridized loop or branch, or back from
     floats to integers.
     """
-    _native.backward(*_heads(heads, head_grads), bool(retain_graph))
+    with loss_scale.during_backward():
+        _native.backward(*_heads(heads, head_grads), bool(retain_graph))
 
 
 def grad(
@@ -155,7 +159,8 @@ def grad(
     """
     retain = bool(create_graph if retain_graph is None else retain_graph)
     variables = _arrays(variables, "variables")
-    gradients = _native.grad(*_heads(heads, head_grads), _on_tape(variables), retain, bool(create_graph))
+    with loss_scale.during_backward():
+        gradients = _native.grad(*_heads(heads, head_grads), _on_tape(variables), retain, bool(create_graph))
     for position, gradient in enumerate(gradients):
         if gradient is None:
             raise MXNetError(
@@ -177,20 +182,78 @@ def _with_history(gradient: Any, variable: Any) -> Any:
     return gradient
 
 
-def _detach_saved(function: Function) -> None:
-    """In `f(f(x))`, a saved input's recording holds `f`. The collector cannot see that cycle."""
-    if type(saved := vars(function).get("saved_tensors")) is tuple:
-        function.saved_tensors = tuple(x._alias(type(x), True) if _is_recorded(x) else x for x in saved)
+def _is_computed(x: Any) -> bool:
+    """Whether it holds on to a recording."""
+    return isinstance(x, Array) and x._requires_grad and x._grad is None
 
 
-def _is_recorded(x: Any) -> bool:
-    return isinstance(x, Array) and not is_sparse(x) and x._requires_grad
+def _without_recordings(value: Any) -> Any:
+    if not any(map(_is_computed, leaves(value))):
+        return value
+    return map_leaves(lambda x: x._alias(type(x), True) if _is_computed(x) else x, value)
+
+
+class _Call:
+    """What one call left on a `Function`, since a later one may replace that before the backward."""
+
+    def __init__(self, attributes: dict[str, Any], assigned: set[str]) -> None:
+        self.attributes, self.assigned = attributes, assigned
+
+
+class _Link:
+    """How the recorded calls of a `Function` reach it.
+
+    The collector cannot see through a recording, so `f.out = f(x)` must not close a cycle. The link is
+    therefore weak while the program holds the function, and owns it from then on.
+    """
+
+    def __init__(self, function: Function) -> None:
+        self._reference = weakref.ref(function)
+        # The finalizer hands it over, unless a subclass has its own, or it has run already.
+        hands_over = type(function).__del__ is Function.__del__ and not gc.is_finalized(function)
+        self._owned = None if hands_over else function
+        self.calls: weakref.WeakSet[_Call] = weakref.WeakSet()
+        self._last: Callable[[], _Call | None] = lambda: None
+
+    @property
+    def function(self) -> Any:
+        return self._reference() if self._owned is None else self._owned
+
+    def note_call(self, before: dict[str, Any]) -> _Call:
+        now, last = dict(vars(self.function)), self._last()
+        call = _Call(now, {name for name, x in now.items() if before.get(name, before) is not x})
+        # What the program has stored since the last call may be its result, which would chain the calls.
+        for name in now.keys() - call.assigned if last else ():
+            if last and last.attributes.get(name) is not now[name]:
+                now[name] = _without_recordings(now[name])
+        self._last = weakref.ref(call)
+        self.calls.add(call)
+        return call
+
+    def take_over(self, function: Function) -> None:
+        self._owned = function
+        for name, value in list(vars(function).items()):
+            vars(function)[name] = cut = _without_recordings(value)
+            for call in list(self.calls) if cut is not value and isinstance(value, (list, dict)) else ():
+                if name not in call.assigned and call.attributes.get(name) is value:
+                    call.attributes[name] = cut
+
+    def backward(self, call: _Call, heads: Sequence[Any]) -> Any:
+        function = self.function
+        present = dict(vars(function))
+        vars(function).update(call.attributes)
+        try:
+            return function.backward(*heads)
+        finally:
+            untouched = (name for name, x in call.attributes.items() if vars(function).get(name) is x)
+            vars(function).update({name: present[name] for name in untouched if name in present})
 
 
 class Function:
     """An operation with a gradient of your own: define `forward` and `backward`, and call an instance."""
 
     saved_tensors: tuple[Any, ...] = ()
+    _links_by_id: ClassVar[weakref.WeakValueDictionary[int, _Link]] = weakref.WeakValueDictionary()
 
     def forward(self, *inputs: Any) -> Any:
         """From the inputs to an array, or a tuple of them. Nothing in it is recorded."""
@@ -204,27 +267,28 @@ class Function:
         """Keeps arrays as `saved_tensors`."""
         self.saved_tensors = arrays
 
+    def __del__(self) -> None:
+        if link := self._links_by_id.get(id(self)):
+            link.take_over(self)
+
     def __call__(self, *inputs: Any) -> Any:
         if not is_recording():
             return self.forward(*inputs)
-        arrays = _arrays(inputs, "inputs")
+        arrays, before = _arrays(inputs, "inputs"), dict(vars(self))
         with _native.Scope(False, None):
             result = self.forward(*inputs)
         outputs = _arrays(result, "outputs")
-        # What this call left on the instance, since a later one may replace it before the backward.
-        state = dict(vars(self))
-        _detach_saved(self)
+        link = self._links_by_id.get(id(self)) or self._links_by_id.setdefault(id(self), _Link(self))
+        call, name = link.note_call(before), type(self).__name__
+        is_head = loss_scale.is_used and loss_scale.ignores_arguments(self.backward, slice(None))
 
         def differentiate(*heads: Any) -> list[Any]:
-            vars(self).update(state)
-            gradients = _arrays(self.backward(*heads), "gradients")
-            _detach_saved(self)
+            gradients = _arrays(link.backward(call, heads), "gradients")
             if len(gradients) != len(arrays):
-                name = type(self).__name__
                 raise ValueError(f"{name}.backward gave {len(gradients)} gradients for {len(arrays)} inputs")
             for gradient, array in zip(gradients, arrays):
                 _check_like(gradient, array, "Function's input")
-            return list(map(_dense, gradients))
+            return [loss_scale.scaled_array(x, heads[0]) if is_head else x for x in map(_dense, gradients)]
 
         if tracing := current_tracing():
             outputs = with_gradient(tracing, arrays, outputs, differentiate)

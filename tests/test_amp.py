@@ -367,3 +367,122 @@ def test_the_eager_check_allows_for_the_rounding(monkeypatch):
     monkeypatch.setenv("MXGLUON_CHECK", "1")
     converted.hybridize()
     numpy.testing.assert_array_equal(converted(x).asnumpy(), expected)
+
+
+class Pull(mx.operator.CustomOp):
+    def forward(self, is_train, req, in_data, out_data, aux):
+        self.assign(out_data[0], req[0], in_data[0])
+
+    def backward(self, req, out_grad, in_data, out_data, in_grad, aux):
+        self.assign(in_grad[0], req[0], out_data[0] - 1)
+
+
+class Pass(Pull):
+    def backward(self, req, out_grad, in_data, out_data, in_grad, aux):
+        self.assign(in_grad[0], req[0], out_grad[0] * 3)
+
+
+@mx.operator.register("amp_head")
+class HeadProp(mx.operator.CustomOpProp):
+    def __init__(self, kind, declared="False"):
+        super().__init__(need_top_grad=declared == "False")
+        self.kind = {"pull": Pull, "pass": Pass}[kind]
+
+    def create_operator(self, *types):
+        return self.kind()
+
+
+class PullFunction(autograd.Function):
+    def forward(self, x):
+        self.save_for_backward(x)
+        return x * 1
+
+    def backward(self, ignored):
+        return self.saved_tensors[0] - 1
+
+
+class PassFunction(PullFunction):
+    def backward(self, *heads):
+        return heads[0] * 3
+
+
+HEADS = {
+    "softmax": lambda x, label: nd.SoftmaxOutput(x, label),
+    "softmax that reads its gradient": lambda x, label: nd.SoftmaxOutput(x, label, out_grad=True),
+    "linear": lambda x, label: nd.LinearRegressionOutput(x, x.ones_like()),
+    "logistic": lambda x, label: nd.LogisticRegressionOutput(x, x.ones_like()),
+    "absolute": lambda x, label: nd.MAERegressionOutput(x, x.ones_like()),
+    "svm": lambda x, label: nd.SVMOutput(x, label),
+    "MakeLoss": lambda x, label: nd.MakeLoss(x * x),
+    "make_loss": lambda x, label: nd.make_loss(x * x),
+    "head and plain loss": lambda x, label: nd.SoftmaxOutput(x, label).sum() + (x * x).sum(),
+    "custom": lambda x, label: nd.Custom(x, op_type="amp_head", kind="pull"),
+    "declared custom": lambda x, label: nd.Custom(x, op_type="amp_head", kind="pass", declared=True),
+    "custom that is no head": lambda x, label: nd.Custom(x, op_type="amp_head", kind="pass"),
+    "function": lambda x, label: PullFunction()(x),
+    "function that is no head": lambda x, label: PassFunction()(x),
+}
+
+
+@pytest.mark.parametrize("active", [False, True])
+@pytest.mark.parametrize("head", HEADS)
+def test_the_loss_scale_reaches_through_loss_heads(head, active):
+    class Net(gluon.HybridBlock):
+        def __init__(self):
+            super().__init__()
+            self.scores = gluon.Parameter("scores", shape=(2, 3), init=mx.init.Constant(floats(2, 3)))
+
+        def forward(self, label):
+            return HEADS[head](self.scores.data(), label)
+
+    (net := Net()).initialize()
+    net.hybridize(active, static_shape=True)
+    label = nd.array([0, 2])
+
+    def plain_gradient():
+        with autograd.record():
+            loss = net(label)
+        loss.backward()
+        return net.scores.grad().asnumpy()
+
+    plain_gradient()  # Its program is from before the scale was in use.
+    amp.init("bfloat16")
+    amp.init_trainer(trainer := gluon.Trainer(net.collect_params(), "sgd", {"learning_rate": 0.1}))
+    for scale in 1024, 64, None:
+        gradient, before = plain_gradient(), net.scores.data().asnumpy()
+        if scale:
+            trainer._amp_loss_scaler.loss_scale = scale
+            with autograd.record(), amp.scale_loss(net(label), trainer) as scaled:
+                pass
+            scaled.backward()
+            numpy.testing.assert_allclose(net.scores.grad().asnumpy(), gradient * scale, rtol=1e-6)
+        trainer.step(1)
+        assert gradient.any()
+        numpy.testing.assert_allclose(net.scores.data().asnumpy(), before - gradient / 10, atol=1e-6)
+
+
+@pytest.mark.parametrize("loads_first", [False, True])
+def test_saved_states_bring_back_the_loss_scale(loads_first, tmp_path):
+    def steps(trainer, *sizes):
+        for size in sizes:
+            with autograd.record(), amp.scale_loss(net(nd.ones((1, 4))) * size, trainer) as scaled:
+                scaled.backward()
+            trainer.step(1)
+            yield trainer._amp_loss_scaler.loss_scale
+
+    amp.init()
+    net = dense(False)
+    amp.init_trainer(trainer := gluon.Trainer(net.collect_params(), "sgd", {"rescale_grad": 4}))
+    trainer._amp_loss_scaler._scale_seq_len = 3
+    assert list(steps(trainer, 1e30, 1e30, 1e-3, 1e-3)) == [2**15, 2**14, 2**14, 2**14]
+    trainer.save_states(path := tmp_path / "states")
+    resumed = gluon.Trainer(net.collect_params(), "sgd")
+    if loads_first:
+        resumed.load_states(path)
+        resumed.save_states(path)
+    amp.init_trainer(resumed)
+    if not loads_first:
+        resumed.load_states(path)
+    before = net.weight.data().asnumpy()
+    assert list(steps(resumed, 2**-3)) == [2**15]
+    numpy.testing.assert_allclose(before - net.weight.data().asnumpy(), 0.01 * 4 / 8, rtol=1e-4)

@@ -196,3 +196,53 @@ def test_the_second_derivative_of_a_linear_function_is_zero():
         (slope,) = autograd.grad(x * 3, [x], create_graph=True)
     slope.backward()
     assert (slope.tolist(), x.grad.tolist()) == ([3, 3, 3], [0, 0, 0])
+
+
+class Scaling(autograd.Function):
+    factor = 2
+
+    def forward(self, x):
+        self.save_for_backward(x)
+        return x * x, x * 0
+
+    def backward(self, head, unused):
+        return head * self.saved_tensors[0] * self.factor
+
+
+KEEPS = {
+    "attribute": lambda f, ys: setattr(f, "out", ys[0]),
+    "all results": lambda f, ys: setattr(f, "out", ys),
+    "loss": lambda f, ys: setattr(f, "out", {"loss": ys[0].sum(), "y": ys[0]}),
+    "list": lambda f, ys: f.kept.append(ys[0]),
+}
+
+
+@pytest.mark.parametrize("keep", KEEPS)
+def test_a_function_that_holds_its_own_result_is_freed_without_a_backward(keep):
+    function, inputs = Scaling(), []
+    function.kept = []
+    for _ in range(4):
+        with autograd.record():
+            x = variable() * 1
+            KEEPS[keep](function, function(x))
+        inputs.append(weakref.ref(x))
+    del x
+    gc.collect()
+    assert keep == "list" or [x() is None for x in inputs] == [True, True, True, False]
+    del function
+    gc.collect()
+    assert [x() for x in inputs] == [None] * 4
+
+
+def test_a_function_that_the_program_has_dropped_still_runs_its_backward():
+    x, function = variable(), Scaling()
+    with autograd.record():
+        first = function(x)[0]
+        function.out = second = function(first)[0]
+    function.factor = 4
+    first.backward(retain_graph=True)
+    assert function.out is second and x.grad.tolist() == [4, 8, 12]
+    del function
+    gc.collect()
+    second.backward()
+    assert x.grad.tolist() == [16, 128, 432]

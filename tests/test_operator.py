@@ -293,3 +293,52 @@ def test_a_loop_s_body_is_exported_by_the_names_of_its_operators(tmp_path):
     assert listed(loaded(x)) == expected
     with autograd.train_mode():
         assert 0.3 < (loaded(x) == 0).mean().asscalar() < 0.7
+
+
+class Unruly(mx.operator.CustomOp):
+    def __init__(self, kind):
+        self.kind = kind
+
+    def forward(self, is_train, req, in_data, out_data, aux):
+        self.factor = numpy.random.rand() if self.kind == "draws" else 2
+        self.assign(out_data[0], req[0], in_data[0] * self.factor)
+
+    def backward(self, req, out_grad, in_data, out_data, in_grad, aux):
+        self.assign(in_grad[0], req[0], out_grad[0] * self.factor)
+        if self.kind == "counts":
+            aux[0][:] += 1
+
+
+@mx.operator.register("unruly")
+class UnrulyProp(mx.operator.CustomOpProp):
+    def __init__(self, kind):
+        super().__init__()
+        self.kind = kind
+
+    def list_auxiliary_states(self):
+        return ["count"] * (self.kind == "counts")
+
+    def infer_shape(self, in_shape):
+        return in_shape, in_shape, [[1]] * (self.kind == "counts")
+
+    def create_operator(self, *types):
+        return Unruly(self.kind)
+
+
+def test_what_a_custom_gradient_would_get_wrong_is_refused(monkeypatch):
+    def draws(x):
+        return nd.Custom(x, op_type="unruly", kind="draws")
+
+    (x := nd.ones((2, 1))).attach_grad()
+    monkeypatch.setattr(mx._core.ops.custom, "_MAX_WAITING", 1)
+    looping = gluon.nn.HybridLambda(lambda F, x: F.contrib.foreach(lambda row, _: (draws(row), []), x, [])[0])
+    looping.hybridize()
+    assert looping(x).shape == x.shape
+    cases = {
+        "changed an auxiliary state": lambda: nd.Custom(x, nd.zeros(1), op_type="unruly", kind="counts"),
+        "other results when its forward was repeated": lambda: draws(draws(draws(x))),
+        "draws random numbers in a hybridized loop": lambda: looping(x),
+    }
+    for message, compute in cases.items():
+        with pytest.raises(mx.MXNetError, match=message), autograd.record():
+            compute().backward()

@@ -19,6 +19,7 @@ from .._core.engine.context import native_device
 from .._core.engine.tracer import FLAVOURS
 from .._core.graph import DType
 from .._core.graph.dtype import float32
+from .._core.ops import loss_scale
 from ._methods import Methods
 
 __all__ = ["NDArray", "array", "waitall"]
@@ -162,7 +163,7 @@ class NDArray(Methods, Array):
         self, out_grad: NDArray | None = None, retain_graph: bool = False, train_mode: bool = True
     ) -> None:
         """`autograd.backward` from this array, whose own gradient is `out_grad`, by default ones."""
-        if out_grad is None:
+        if out_grad is None and not loss_scale.is_used:
             _native.backward((self._on_tape,), (None,), bool(retain_graph))
         else:
             autograd.backward(self, [out_grad], retain_graph, train_mode)

@@ -5,6 +5,7 @@ import pytest
 
 from mxgluon import amp, nd
 from mxgluon._core.engine import CachedFunction
+from mxgluon._core.ops import loss_scale
 from mxgluon._core.transforms import Precision
 from tests.support import recomputed
 
@@ -14,6 +15,9 @@ def back_to_float32(monkeypatch):
     monkeypatch.setattr(amp, "_amp_initialized", False)
     monkeypatch.setattr(amp, "_has_converted", False)
     yield
+    if loss_scale.is_used:
+        loss_scale.is_used = False
+        CachedFunction.invalidate_all("loss scaling was switched off")
     if Precision.default is not None:
         Precision.default = None
         CachedFunction.invalidate_all("mixed precision was switched")

@@ -5,6 +5,8 @@ from __future__ import annotations
 import contextlib
 import functools
 import itertools
+import pickle
+import random
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -12,14 +14,14 @@ import numpy
 
 from ... import _native
 from .. import primitives as p
-from ..engine import Context, from_numpy, op, untraced
+from ..engine import Context, current_tracing, from_numpy, op, untraced
 from ..engine.op import Ports
 from ..engine.spans import CUSTOM, span
 from ..engine.tracer import FLAVOURS
 from ..errors import MXNetError, ShapeError
 from ..graph import DType, Type, Value, active_trace
 from ..graph.dtype import int64
-from . import opaque
+from . import loss_scale, opaque
 from .opaque import Values
 
 PROPERTIES: dict[str, Any] = {}
@@ -64,6 +66,14 @@ def _describe(op_type: str, settings: Mapping[str, Any]) -> tuple[Any, Ports]:
         return properties, Ports(inputs, list(properties.list_outputs()), range(len(arguments), len(inputs)))
 
 
+def _random_states() -> bytes:
+    return pickle.dumps((_native.random_state(), random.getstate(), numpy.random.get_state()))
+
+
+def _times(x: Any, factor: float) -> Any:
+    return (x.astype(x._dtype.wide.name) * factor).astype(x.dtype) if x._dtype.is_float else x
+
+
 class _Runner:
     """Calls back from a program, with NumPy arrays. A ticket tells backward which instance is its own."""
 
@@ -77,6 +87,9 @@ class _Runner:
         self.waiting: dict[int, tuple[Any, list[Any]]] = {}
         self.idle: dict[int, tuple[Any, list[Any]]] = {}
         self.tickets = itertools.count()
+        tracing = current_tracing()
+        # The gradient of a loop or a branch repeats its forward.
+        self.is_repeated = tracing is not None and tracing.recording and tracing.journal is not None
 
     def forward(self, inputs: Values) -> Values:
         return p.host_call(self._forward, inputs, [*self.outputs, *self.kept])
@@ -113,7 +126,13 @@ class _Runner:
 
     def _forward(self, *arrays: Any) -> list[Any]:
         with _native.Scope(False, self.training), untraced(), self._outside_the_call():
+            before = self.is_repeated and _random_states()
             instance, states, results = self._run(arrays)
+            if before and before != _random_states():
+                raise MXNetError(
+                    f"the custom operator {self.op_type} draws random numbers in a hybridized loop or "
+                    "branch, whose gradient would repeat it with others. Pass them in as an input."
+                )
         ticket = next(self.tickets)
         if self.has_backward:
             self.waiting[ticket] = instance, states
@@ -122,15 +141,43 @@ class _Runner:
             self.idle[ticket] = instance, states
         return [*(y.asnumpy() for y in results), ticket, *(x.asnumpy() for x in states)]
 
+    def _repeated(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> tuple[Any, list[Any]]:
+        """An instance and its states in place of those that were dropped, if its forward can be repeated."""
+        instance, states, results = self._run(inputs)
+        if any(y.asnumpy().tobytes() != old.tobytes() for y, old in zip(results, outputs)):
+            raise MXNetError(
+                f"the custom operator {self.op_type} gave other results when its forward was repeated for "
+                f"its gradient, as it is once {_MAX_WAITING} later calls have been recorded. Make what it "
+                "draws or counts a further input or output."
+            )
+        return instance, states
+
+    def _is_head(self, instance: Any) -> bool:
+        """Whether it ignores `out_grad`, and so the loss scale in that."""
+        is_declared = not getattr(self.properties, "need_top_grad_", True)
+        return loss_scale.is_used and (
+            is_declared or loss_scale.ignores_arguments(instance.backward, slice(1, 2))
+        )
+
     def _backward(self, ticket: Any, *arrays: Any) -> list[Any]:
         first, last, ticket = len(self.inputs), len(self.inputs) + len(self.outputs), int(ticket)
         with _native.Scope(False, self.training), untraced(), self._outside_the_call("_backward_"):
             found = self.waiting.pop(ticket, None) or self.idle.pop(ticket, None)
-            instance, states = found or self._run(arrays[:first])[:2]
+            instance, states = found or self._repeated(arrays[:first], arrays[first:last])
             given = [from_numpy(self.kind, x) for x in arrays]
             gradients = self._zeros(self.inputs[: self.count])
-            data = given[last:], given[: self.count], given[first:last], gradients, states
-            instance.backward(["write"] * self.count, *data)
+            scale = loss_scale.current() if self._is_head(instance) else 1
+            heads = given[last:] if scale == 1 else [_times(g, 1 / scale) for g in given[last:]]
+            before = [x.asnumpy().tobytes() for x in states]
+            instance.backward(
+                ["write"] * self.count, heads, given[: self.count], given[first:last], gradients, states
+            )
+            if before != [x.asnumpy().tobytes() for x in states]:
+                raise MXNetError(
+                    f"the backward of the custom operator {self.op_type} changed an auxiliary state, which "
+                    "cannot be stored. Change it in forward, or keep the value on the operator."
+                )
+            gradients = gradients if scale == 1 else [_times(g, scale) for g in gradients]
         if not self.reuses:  # It stays only for a retained graph's next backward.
             self.idle.clear()
         self.idle[ticket] = instance, states

@@ -12,18 +12,22 @@ from ..errors import ShapeError
 from ..graph import Shape, Size, Value, product
 from ..graph.dtype import int64
 from .arguments import ArgumentError, choice
+from .loss_scale import scaled
 from .settings import check_rank, check_shape, optional_input
 
 _NORMALIZATIONS = ("null", "batch", "valid")
 
 
-def _head(y: Value, data: Value, label: Value | None, slope: Callable[[Value, Value, Value], Value]) -> Value:
+def _head(
+    y: Value, data: Value, label: Value | None, slope: Callable[..., Value], reads_gradient: bool = False
+) -> Value:
     """`y`, which sends `slope(g, y, label)` back to `data`."""
 
     def rule(g: Value, data: Value, y: Value, *label: Value) -> list[Any]:
         if not label:
             raise ArgumentError("an output layer needs a label to have a gradient, but none was given")
-        return [slope(g, y, *label), None, None]
+        result = slope(g, y, *label)
+        return [result if reads_gradient else scaled(result, g), None, None]
 
     return p.custom_gradient(y, [data, *(p.stop_gradient(x) for x in (y, label) if x is not None)], rule)
 
@@ -95,7 +99,7 @@ def SoftmaxOutput(
         y = p.softmax(data, 1 if multi_output else -1)
     else:
         y = p.reshape(p.softmax(p.reshape(data, (data.shape[0], product(data.shape[1:])))), data.shape)
-    return _head(y, data, label, slope)
+    return _head(y, data, label, slope, out_grad)
 
 
 def _regression_labels(data: Any, **_: Any) -> dict[str, Any]:
@@ -165,7 +169,7 @@ def MakeLoss(
         divisor = {"null": 1, "batch": product(x.shape[:1]), "valid": _count(x > valid_thresh, x)}[
             normalization
         ]
-        return [_divided(p.full(x.shape, grad_scale, x.dtype), divisor)]
+        return [scaled(_divided(p.full(x.shape, grad_scale, x.dtype), divisor), g)]
 
     return p.custom_gradient(data, [data], rule)
 
