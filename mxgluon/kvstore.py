@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Callable
 from typing import Any
 
-from . import autograd
+from . import _native, autograd
 from . import optimizer as optimizers
 from ._core.distributed import collectives
 from ._core.distributed.job import join
@@ -100,7 +100,10 @@ class KVStore:
                     total.copyto(stored)
                 else:
                     gradient = total.as_np_ndarray() if stored._numpy and not total._is_sparse else total
+                    before = _native.random_state()
                     self._updater(one, gradient, stored)
+                    if _native.random_state() != before:  # Each rank has drawn other noise, as for SGLD.
+                        self._across_ranks("push's update", {one: stored}, collectives.broadcast)
 
     def pull(self, key: Any, out: Any = None, priority: int = 0, ignore_sparse: bool = True) -> None:
         """Copies what is stored into each array of `out`; with `ignore_sparse`, only into the dense ones."""
@@ -150,7 +153,7 @@ class KVStore:
         return self._updater
 
     def save_optimizer_states(self, fname: Path, dump_optimizer: bool = False) -> None:
-        """Writes the optimizer's states; with `dump_optimizer`, also its counts and settings."""
+        """Writes the optimizer's states and counts; with `dump_optimizer`, also its settings and schedule."""
         states = self._states().get_states(dump_optimizer)
         with atomic_write(fname) as file:
             file.write(states)

@@ -1,4 +1,6 @@
+import json
 import math
+import random
 import subprocess
 import sys
 
@@ -73,3 +75,44 @@ def test_multivariate_normal_has_the_covariance():
 def test_bad_parameters_are_refused(draw, message):
     with pytest.raises(mx.MXNetError, match=message):
         draw()
+
+
+def all_draws(*generators):
+    (layer := mx.gluon.nn.Dense(1, in_units=2)).initialize()
+    with mx.autograd.train_mode():
+        mask = nd.Dropout(nd.ones(30))
+    global_ones = random.gauss(0, 1), numpy.random.normal(), layer.weight.data().tolist(), mask.tolist()
+    return *global_ones, *(x.random() for x in generators)
+
+
+def test_a_saved_state_repeats_every_draw(tmp_path):
+    own = random.Random(1), numpy.random.RandomState(2), numpy.random.default_rng(3)
+    all_draws(*own)
+    mx.random.save_state(tmp_path / "random", *own)
+    state, expected = mx.random.get_state(*own), all_draws(*own)
+    assert all(a != b for a, b in zip(expected, all_draws(*own)))
+    mx.random.seed(99)
+    mx.random.load_state(tmp_path / "random", *own)
+    assert all_draws(*own) == expected
+    mx.random.set_state(state, *own)
+    assert all_draws(*own) == expected
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"version": 9}, "version 1, but got 9"),
+        ({"format": "other"}, "expected a random state"),
+        ({"streams": [1, -1, 0]}, "out of range"),
+        ({"libraries": "1 5000 1"}, "damaged"),
+        ({"generators": [random.getstate(), {}]}, "damaged"),
+        ({"generators": [None] * 3}, "for 1 further generators"),
+    ],
+)
+def test_a_state_that_does_not_fit_changes_nothing(change, message, tmp_path):
+    (tmp_path / "random").write_text(json.dumps(mx.random.get_state() | change))
+    all_draws()
+    before = mx.random.get_state()
+    with pytest.raises(mx.MXNetError, match=f"cannot load .*random as a random state.*{message}"):
+        mx.random.load_state(tmp_path / "random")
+    assert mx.random.get_state() == before

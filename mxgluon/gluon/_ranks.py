@@ -82,6 +82,11 @@ class SharedParameters:
             for other in others:
                 other._copy_from(first)
 
+    def take_from_first(self, doing: str, indices: list[int]) -> None:
+        """Replaces what each rank has just computed for itself by rank 0's values."""
+        join().gather(doing)
+        self._broadcast(indices, 0)
+
     def _share_one(self, i: int) -> None:
         """Follows an initializer, so that the first forward already uses rank 0's weights.
 

@@ -31,7 +31,8 @@ class Trainer:
 
     `optimizer` is an `Optimizer`, or the name of one to make from `optimizer_params`. A built-in optimizer
     updates all parameters of a device in one fused program. A parameter on several devices is updated from
-    the sum of its gradients, and then copied; `update_on_kvstore` changes nothing.
+    the sum of its gradients, and then copied; `update_on_kvstore` changes nothing. One whose `lr_mult`
+    and `wd_mult` are both 0 is left as it is.
 
     With the `kvstore` "mpi", or "dist_sync" or "dist_device_sync", the ranks of an MPI job start from rank
     0's parameters, and sum their gradients at each step, which therefore takes the size of all their batches
@@ -67,6 +68,8 @@ class Trainer:
         self._adopt_sparse()
         self._optimizer, self._scale = optimizer, optimizer.rescale_grad
         self._amp_loss_scaler: Any = None  # see `amp.init_trainer`
+        self._amp_original_scale = self._scale  # what `_scale` is without the loss scale
+        self._amp_loaded: dict[str, float] = {}  # the loss scaler's state, while there is none to take it
         self._updaters = [optimizers.get_updater(optimizer)]
         self._update_on_kvstore, self._kv_initialized, self._params_to_init = False, True, ()
         self._ranks = SharedParameters(self._params) if self._kvstore.num_workers > 1 else None
@@ -174,6 +177,7 @@ class Trainer:
         self._ready = [i for i, x in trained.items() if x._data is not None]
         self._replicated = [i for i in self._ready if len(trained[i]._data) > 1]
         self._sparse = {i for i, x in trained.items() if (x._stype, x._grad_stype) != ("default", "default")}
+        self._fixed = {i for i in self._ready if signature[i][1:] == (0, 0)}
         self._weights = [array for i in self._ready for array in trained[i]._data]
         self._multipliers = list(dict.fromkeys(signature[i][1:] for i in self._ready))
         self._whole: list[FusedUpdate] | None = None
@@ -236,7 +240,12 @@ class Trainer:
             if self._amp_loss_scaler is None or not self._amp_loss_scaler.has_overflow(
                 self._params[i] for i in indices
             ):
+                before = _native.random_state()
                 self._apply(indices)
+                if self._ranks is not None and _native.random_state() != before:  # as SGLD does
+                    self._ranks.take_from_first("an update that draws random numbers", indices)
+        if self._amp_loss_scaler is not None:  # The next loss may not go through `amp.scale_loss`.
+            self._scale = self._amp_original_scale
         for i in replicated:
             first, *others = self._params[i]._data
             rows = optimizer._changed_rows(self._params[i]._grad[0])
@@ -252,6 +261,8 @@ class Trainer:
         # A subset is worth compiling only once it repeats: some models use other layers at each step.
         whole, repeats = indices is self._ready, indices == self._last_subset
         self._last_subset = None if whole else indices
+        if self._fixed:  # Even a step of zero would turn the infinities of a mask into NaN.
+            indices = [i for i in indices if i not in self._fixed]
         # Sparse gradients change their sizes from step to step, so each has a call of its own.
         apart = self._sparse if self._fusable and (whole or repeats) else set(indices)
         if apart:
@@ -305,20 +316,25 @@ class Trainer:
         return [None if x._data is None else (x._data[0].shape, x._data[0]._dtype.name) for x in self._params]
 
     def save_states(self, fname: Path) -> None:
-        """Writes the optimizer's state, counts and settings.
+        """Writes the optimizer's state, counts, settings and schedule, and the loss scale.
 
-        With the parameters, they resume a run bit for bit.
+        With the parameters and `mx.random.save_state`, they resume a run bit for bit.
         """
         data = self._encoded_states()
         with atomic_write(fname) as file:
             file.write(data)
 
     def _encoded_states(self) -> bytes:
-        return _state_file.encode(self._updaters[0].states, self._optimizer, self._layout())
+        scaler = self._amp_loss_scaler
+        scales = {"gradient": float(self._scale if scaler is None else self._amp_original_scale)}
+        scales |= self._amp_loaded if scaler is None else scaler._state()
+        return _state_file.encode(self._updaters[0].states, self._optimizer, True, self._layout(), scales)
 
     def load_states(self, fname: Path) -> None:
         """Reads what `save_states` wrote, for the same kind of optimizer. On an error nothing has changed.
 
+        The saved schedule replaces the optimizer's. One that holds functions, or whose class is no
+        `LRScheduler`, cannot be made from a file: make the trainer with it, and it takes the saved state.
         MXNet's own state files are pickles, which could run any code, and are refused.
         """
         with open(fname, "rb") as file:
@@ -338,4 +354,9 @@ class Trainer:
                         f"{parameter.name} is {own}, but its state in {source} is for {theirs}"
                     )
         self._updaters[0]._restore(saved)
+        self._amp_loaded = dict(saved.scales)
+        if "gradient" in self._amp_loaded:
+            self._scale = self._amp_original_scale = self._amp_loaded.pop("gradient")
+        if self._amp_loss_scaler is not None:
+            self._amp_loss_scaler._restore(self._amp_loaded)
         self._forget_programs()

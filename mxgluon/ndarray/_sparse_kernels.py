@@ -465,6 +465,8 @@ def _lazy_update(op: Op, weight: Any, grad: Any, *others: Any, out: Any) -> Any:
         return NotImplemented
     if grad.shape != weight.shape:
         raise ShapeError(f"{op.name}: expected a gradient of shape {weight.shape}, but got {grad.shape}")
+    if wrong := [x.shape for x in states if x.shape[:1] != weight.shape[:1]]:
+        raise ShapeError(f"{op.name}: expected a state of {len(weight)} rows, but got the shape {wrong[0]}")
     result = weight if out is weight else weight.copy()
     tables = [x._filled() if is_sparse(x) else x for x in (result, *states)]
     at = beside(grad, grad._entries()[0])

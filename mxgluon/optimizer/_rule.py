@@ -128,6 +128,13 @@ class RuleOptimizer(Optimizer):
         _one(*rule, weight, grad.tostype("default") if is_sparse(grad) else grad, state)
 
 
+def _misfit(weight: Any, targets: Sequence[Any]) -> ShapeError:
+    shapes = [x.shape for x in targets if x is not weight]
+    return ShapeError(
+        f"the optimizer's state, of the shapes {shapes}, is not for a weight of shape {weight.shape}"
+    )
+
+
 def _apply(
     kind: Any,
     settings: dict[str, Any],
@@ -145,6 +152,10 @@ def _apply(
     tracing: Any = current_tracing()
     master, state = state if has_master else (weight, state)
     targets = [tracing.tracer(x) for x in (master, *leaves(state)) if x is not None]
+    if rows is None and grad.shape != weight.shape:
+        raise ShapeError(f"expected a gradient of shape {weight.shape}, but got {grad.shape}")
+    if rows is not None and any(x.shape[:1] != weight.shape[:1] for x in targets):
+        raise _misfit(weight, targets)
     with emitting(Origin(kind.__name__)):
         dtype = targets[0]._dtype.wide
         at = None if rows is None else rows._read()
@@ -153,6 +164,8 @@ def _apply(
         results = kind._rule(
             Step(lr=lr, wd=wd, t=t, plain=plain, **settings), w, g * settings["rescale_grad"], *slots
         )
+        if master.shape != weight.shape or any(x.shape != y.shape for x, y in zip(read, results)):
+            raise _misfit(weight, targets)
         pairs = list(zip(targets, results, strict=True))
         for target, value in pairs + [(tracing.tracer(weight), results[0])] * has_master:
             value = p.cast(value, target._dtype)

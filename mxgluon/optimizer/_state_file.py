@@ -1,10 +1,12 @@
 """The format of saved optimizer states: a zip archive of `state.json` and the raw bytes of each array.
 
-It holds data only, so reading a file runs no code, and the archive's checksums catch damage.
+It holds data only, so reading a file runs no code, and the archive's checksums catch damage. Version 1 had
+only the plain attributes of the outermost schedule, and no scales.
 """
 
 from __future__ import annotations
 
+import collections
 import io
 import json
 from typing import Any, NamedTuple
@@ -13,59 +15,60 @@ import numpy
 
 from .._core.engine import Array, Context, from_numpy
 from .._core.engine.tracer import FLAVOURS
-from .._core.errors import MXNetError
 from .._core.formats.arrays import zip_entries
 from .._core.formats.foreign import foreign_cause
 from .._core.graph import DType
+from ._objects import Described, Restoring, StateError, describe, from_version_1, name_of
 
-_FORMAT, _VERSION = "mxgluon optimizer states", 1
-_CONTAINERS = {"tuple": tuple, "list": list, "dict": dict}
-# They tie the optimizer to the running program's objects.
-_NOT_SAVED = ("param_dict", "sym_info", "lr_scheduler")
-
-
-class StateError(MXNetError, ValueError):
-    """Saved states that cannot be read, or do not fit."""
+_FORMAT, _VERSION = "mxgluon optimizer states", 2
+_CONTAINERS = {"tuple": tuple, "list": list, "dict": dict, "set": set}
+# Without them, states such as Adam's mean something else, and a schedule starts again.
+_COUNTS = "num_update", "_index_update_count"
 
 
 class Saved(NamedTuple):
     states: dict[Any, Any]
-    optimizer: str | None  # the name of its class
+    optimizer: str | None  # the name of its class, if `settings` are more than its counts
     settings: dict[str, Any]
-    scheduler: str | None
-    schedule: dict[str, Any]
+    schedule: Described | None
     weights: list[Any] | None  # the shape and dtype of each of a trainer's weights
+    scales: dict[str, float]  # a trainer's: of the gradients, and for mixed precision of the loss
 
     def restore_settings(self, optimizer: Any) -> None:
-        if self.optimizer is None:
-            return
-        own = _class_name(optimizer), _class_name(optimizer.lr_scheduler)
-        if own != (self.optimizer, self.scheduler):
-            raise StateError(
-                f"expected the states of {own[0]} with the scheduler {own[1]}, "
-                f"but got those of {self.optimizer} with the scheduler {self.scheduler}"
-            )
-        vars(optimizer).update(self.settings)
-        if self.schedule:
-            vars(optimizer.lr_scheduler).update(self.schedule)
-
-
-def _class_name(instance: Any) -> str | None:
-    return None if instance is None else type(instance).__name__
+        restoring = Restoring()
+        if self.optimizer is not None:
+            if self.optimizer != name_of(optimizer):
+                raise StateError(
+                    f"expected the states of {name_of(optimizer)}, but got those of {self.optimizer}"
+                )
+            if self.schedule is None and optimizer.lr_scheduler is not None:
+                raise StateError(
+                    f"expected states with the scheduler {name_of(optimizer.lr_scheduler)}, but they have "
+                    "none. To start a schedule now, load them first, and then set optimizer.lr_scheduler."
+                )
+            if self.schedule is not None:
+                restoring.schedule(optimizer, self.schedule)
+        restoring.attributes(optimizer, self.settings, "optimizer")
+        restoring.apply()
 
 
 def _to_json(value: Any, arrays: list[bytes]) -> Any:
-    if isinstance(value, (Array, numpy.ndarray)):
+    if isinstance(value, (Array, numpy.ndarray, numpy.number)):
         host = value.asnumpy() if isinstance(value, Array) else value
-        arrays.append(host.tobytes())
-        kind = "array" if isinstance(value, Array) else "numpy"
-        return [kind, [len(arrays) - 1, DType.of(host.dtype).name, host.shape]]
-    if isinstance(value, (tuple, list, dict)):
-        kind = next(name for name, container in _CONTAINERS.items() if isinstance(value, container))
-        return [
-            kind,
-            [_to_json(item, arrays) for item in (value.items() if isinstance(value, dict) else value)],
-        ]
+        arrays.append(host.astype(host.dtype.newbyteorder("="), copy=False).tobytes())
+        if isinstance(value, Array):
+            kind = "np array" if value._numpy else "array"
+        else:
+            kind = "numpy" if isinstance(value, numpy.ndarray) else "scalar"
+        return [kind, [len(arrays) - 1, host.dtype.name, host.shape]]
+    if isinstance(value, Described):
+        return ["object", [_to_json(item, arrays) for item in value]]
+    if isinstance(value, collections.deque):
+        return ["deque", [_to_json(list(value), arrays), value.maxlen]]
+    for kind, container in _CONTAINERS.items():
+        if isinstance(value, container):
+            items: Any = value.items() if isinstance(value, dict) else value
+            return [kind, [_to_json(item, arrays) for item in items]]
     if value is None or isinstance(value, (bool, int, float, str, numpy.generic)):
         return value.item() if isinstance(value, numpy.generic) else value
     raise TypeError(
@@ -79,53 +82,67 @@ def _from_json(value: Any, arrays: dict[str, bytes]) -> Any:
     kind, content = value
     if kind in _CONTAINERS:
         return _CONTAINERS[kind](_from_json(item, arrays) for item in content)
-    position, dtype, shape = content
-    host = numpy.frombuffer(arrays.pop(str(position)), DType.of(dtype).numpy).reshape(shape)
-    return host.copy() if kind == "numpy" else from_numpy(FLAVOURS[False][0], host, Context("cpu"))
+    if kind == "object":
+        return _checked(Described(*(_from_json(item, arrays) for item in content)), str, str | None, _NAMED)
+    if kind == "deque":
+        return collections.deque(*(_from_json(item, arrays) for item in content))
+    position, name, shape = content
+    dtype = DType.of(name).numpy if name == "bfloat16" else numpy.dtype(str(name))
+    if dtype.kind not in "biuf" and name != "bfloat16":
+        raise ValueError(f"it has an array of {dtype}")
+    host = numpy.frombuffer(arrays.pop(str(position)), dtype).reshape(shape)
+    if kind in ("numpy", "scalar"):
+        return host.copy() if kind == "numpy" else host[()]
+    return from_numpy(FLAVOURS[kind == "np array"][0], host, Context("cpu"))
 
 
-def _data_attributes(instance: Any) -> dict[str, Any]:
-    """The attributes that are data.
-
-    The rest, such as loggers and functions, are the program's to make again.
-    """
-    kept = {}
-    for name, value in getattr(instance, "__dict__", {}).items():
-        try:
-            _to_json(value, [])
-        except TypeError:
-            continue
-        if name not in _NOT_SAVED:
-            kept[name] = value
-    return kept
-
-
-def encode(states: dict[Any, Any], optimizer: Any = None, weights: list[Any] | None = None) -> bytes:
+def encode(
+    states: dict[Any, Any],
+    optimizer: Any,
+    with_settings: bool = True,
+    weights: list[Any] | None = None,
+    scales: dict[str, float] | None = None,
+) -> bytes:
     import zipfile
 
-    scheduler = getattr(optimizer, "lr_scheduler", None)
-    described = (
-        x for instance in (optimizer, scheduler) for x in (_class_name(instance), _data_attributes(instance))
-    )
+    if with_settings:
+        kind, _, settings = describe(optimizer)
+        schedule = settings.pop("lr_scheduler", None)
+    else:
+        kind, schedule, settings = None, None, {name: getattr(optimizer, name) for name in _COUNTS}
     arrays: list[bytes] = []
-    header = {
-        "format": _FORMAT,
-        "version": _VERSION,
-        "content": _to_json((states, *described, weights), arrays),
-    }
+    content = _to_json((states, kind, settings, schedule, weights, scales or {}), arrays)
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
-        archive.writestr("state.json", json.dumps(header))
+        archive.writestr(
+            "state.json", json.dumps({"format": _FORMAT, "version": _VERSION, "content": content})
+        )
         for position, data in enumerate(arrays):
             archive.writestr(str(position), data)
     return buffer.getvalue()
 
 
-def _checked(saved: Saved) -> Saved:
-    kinds = dict, str | None, dict, str | None, dict, list | None
-    for field, value, kind in zip(Saved._fields, saved, kinds, strict=True):
-        if not isinstance(value, kind):
-            raise ValueError(f"its field {field!r} is a {type(value).__name__}")
+_NAMED = dict | None  # with strings as its keys
+
+
+def _checked(record: Any, *kinds: Any) -> Any:
+    for field, value, kind in zip(record._fields, record, kinds, strict=True):
+        if not isinstance(value, kind) or (
+            kind is _NAMED and not all(isinstance(x, str) for x in value or ())
+        ):
+            raise ValueError(f"its field {field!r} is a {type(value).__name__} that does not fit")
+    return record
+
+
+def _saved(version: Any, content: Any) -> Saved:
+    if version == 1:
+        states, optimizer, settings, scheduler, attributes, weights = content
+        schedule = None if scheduler is None else from_version_1(scheduler, dict(attributes))
+        content = states, optimizer, settings, schedule, weights, {}
+    saved = _checked(Saved(*content), dict, str | None, dict, Described | None, list | None, dict)
+    _checked(Described("", None, saved.settings), str, str | None, _NAMED)
+    if not all(isinstance(x, (int, float)) for x in saved.scales.values()):
+        raise ValueError("its scales are not numbers")
     return saved
 
 
@@ -146,8 +163,8 @@ def decode(data: bytes, source: str) -> Saved:
                 raise ValueError("it is a zip archive of something else, perhaps of parameters")
             parts = {entry.filename: archive.read(entry) for entry in zip_entries(archive, len(data))}
         header = json.loads(parts["state.json"])
-        if (header["format"], header["version"]) != (_FORMAT, _VERSION):
-            raise ValueError(f"expected version {_VERSION}, but got {header['version']}")
-        return _checked(Saved(*_from_json(header["content"], parts)))
+        if header["format"] != _FORMAT or header["version"] not in (1, _VERSION):
+            raise ValueError(f"expected version {_VERSION} or earlier, but got {header['version']}")
+        return _saved(header["version"], _from_json(header["content"], parts))
     except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, RuntimeError, TypeError, ValueError) as error:
         raise StateError(f"cannot load {source} as {_FORMAT}: {error}") from None

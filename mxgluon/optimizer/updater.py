@@ -45,8 +45,8 @@ class Updater:
         return map_leaves(lambda x: x.as_in_context(context) if hasattr(x, "as_in_context") else x, state)
 
     def get_states(self, dump_optimizer: bool = False) -> bytes:
-        """The states as bytes; with `dump_optimizer`, also the optimizer's counts and settings."""
-        return _state_file.encode(self.states, self.optimizer if dump_optimizer else None)
+        """The states and counts as bytes; with `dump_optimizer`, also settings and schedule."""
+        return _state_file.encode(self.states, self.optimizer, dump_optimizer)
 
     def set_states(self, states: bytes) -> None:
         """Takes over what `get_states` gave. On an error nothing has changed."""

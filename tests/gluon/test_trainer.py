@@ -209,3 +209,17 @@ def test_a_trainer_refuses_what_it_cannot_use():
         gluon.Trainer(net.collect_params(), "adan")
     with pytest.raises(NotImplementedError, match="dist_async"):
         gluon.Trainer(net.collect_params(), "sgd", kvstore="dist_async")
+
+
+@pytest.mark.parametrize("optimizer", ["sgd", "adam"])
+def test_a_parameter_with_multipliers_of_zero_keeps_its_infinities(optimizer):
+    mask, bias = gluon.Parameter("mask", shape=2, lr_mult=0, wd_mult=0), gluon.Parameter("bias", shape=2)
+    for parameter, values in (mask, [0, -np.inf]), (bias, [0, 0]):
+        parameter.initialize(mx.init.Constant(nd.array(values)))
+    trainer = gluon.Trainer([mask, bias], optimizer)
+    for _ in range(2):
+        with autograd.record():
+            y = mask.data().softmax() + bias.data()
+        y.backward()
+        trainer.step(1)
+    assert mask.data().tolist() == [0, -np.inf] and bias.data().max() < 0

@@ -20,10 +20,15 @@ _next = _FIRST
 os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
-def rewind() -> None:
-    """Starts again from the first stream, as seeding must."""
+def position() -> int:
+    """How many of the streams have been used."""
+    return _next - _FIRST
+
+
+def rewind(used: int = 0) -> None:
+    """Goes back to a `position`; by default to the first stream, as seeding must."""
     global _next
-    _next = _FIRST
+    _next = _FIRST + used
 
 
 @contextlib.contextmanager

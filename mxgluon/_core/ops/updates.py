@@ -23,8 +23,11 @@ def _clipped(x: Value, bound: float) -> Value:
     return p.clamp(x, -bound, bound) if bound >= 0 else x
 
 
-def _rescaled(weight: Value, grad: Value, factor: Any) -> Value:
+def _rescaled(weight: Value, grad: Value, factor: Any, *states: Value) -> Value:
+    """The gradient times `factor`. It and the states must be like the weight, or they would broadcast."""
     check_shape("a gradient", grad, weight.shape)
+    for state in states:
+        check_shape("a state", state, weight.shape)
     return p.cast(grad, weight.dtype) * factor
 
 
@@ -64,7 +67,7 @@ def sgd_mom_update(
     lazy_update: bool = True,
 ) -> Value:
     """A step of gradient descent with momentum."""
-    g = _clipped(_rescaled(weight, grad, rescale_grad), clip_gradient) + wd * weight
+    g = _clipped(_rescaled(weight, grad, rescale_grad, mom), clip_gradient) + wd * weight
     return weight + _store(mom, momentum * mom - lr * g)
 
 
@@ -80,7 +83,7 @@ def nag_mom_update(
     clip_gradient: float = -1.0,
 ) -> Value:
     """A step of gradient descent with Nesterov's momentum."""
-    g = _clipped(_rescaled(weight, grad, rescale_grad), clip_gradient) + wd * weight
+    g = _clipped(_rescaled(weight, grad, rescale_grad, mom), clip_gradient) + wd * weight
     return weight + momentum * _store(mom, momentum * mom - lr * g) - lr * g
 
 
@@ -110,7 +113,7 @@ def signum_update(
     wd_lh: float = 0.0,
 ) -> Value:
     """A step along the sign of the momentum. `wd_lh` is a decay that bypasses it."""
-    g = _clipped(_rescaled(weight, grad, rescale_grad), clip_gradient) + wd * weight
+    g = _clipped(_rescaled(weight, grad, rescale_grad, mom), clip_gradient) + wd * weight
     return weight + lr * (p.sign(_average(mom, -g, momentum)) - wd_lh * weight)
 
 
@@ -130,7 +133,7 @@ def adam_update(
     lazy_update: bool = True,
 ) -> Value:
     """A step of Adam. Any correction of the bias is the caller's, through `lr`."""
-    g = _clipped(_rescaled(weight, grad, rescale_grad) + wd * weight, clip_gradient)
+    g = _clipped(_rescaled(weight, grad, rescale_grad, mean, var) + wd * weight, clip_gradient)
     return weight - lr * _average(mean, g, beta1) / (p.sqrt(_average(var, g * g, beta2)) + epsilon)
 
 
@@ -151,7 +154,7 @@ def adamw_update(
 ) -> Value:
     """A step of Adam with decoupled decay, scaled by `eta`. A zero or non-finite `rescale_grad` skips it."""
     factor = p.reshape(as_value(rescale_grad, weight.dtype), ())
-    g, usable = _clipped(_rescaled(weight, grad, factor), clip_gradient), p.eq(factor / factor, 1)
+    g, usable = _clipped(_rescaled(weight, grad, factor, mean, var), clip_gradient), p.eq(factor / factor, 1)
     first = _store(mean, p.where(usable, beta1 * mean + (1 - beta1) * g, mean))
     second = _store(var, p.where(usable, beta2 * var + (1 - beta2) * g * g, var))
     return p.where(usable, weight - eta * (lr * first / (p.sqrt(second) + epsilon) + wd * weight), weight)
@@ -171,7 +174,7 @@ def rmsprop_update(
     clip_weights: float = -1.0,
 ) -> Value:
     """A step of RMSProp."""
-    g = _clipped(_rescaled(weight, grad, rescale_grad) + wd * weight, clip_gradient)
+    g = _clipped(_rescaled(weight, grad, rescale_grad, n) + wd * weight, clip_gradient)
     return _clipped(weight - lr * g / p.sqrt(_average(n, g * g, gamma1) + epsilon), clip_weights)
 
 
@@ -192,7 +195,7 @@ def rmspropalex_update(
     clip_weights: float = -1.0,
 ) -> Value:
     """A step of centred RMSProp, with momentum `gamma2`."""
-    slope = _clipped(_rescaled(weight, grad, rescale_grad) + wd * weight, clip_gradient)
+    slope = _clipped(_rescaled(weight, grad, rescale_grad, n, g, delta) + wd * weight, clip_gradient)
     variance = _average(n, slope * slope, gamma1) - _average(g, slope, gamma1) ** 2
     return _clipped(
         weight + _store(delta, gamma2 * delta - lr * slope / p.sqrt(variance + epsilon)), clip_weights
@@ -213,7 +216,7 @@ def ftrl_update(
     clip_gradient: float = -1.0,
 ) -> Value:
     """A step of follow-the-regularized-leader, with the L1 penalty `lamda1`."""
-    g = _clipped(_rescaled(weight, grad, rescale_grad), clip_gradient)
+    g = _clipped(_rescaled(weight, grad, rescale_grad, z, n), clip_gradient)
     root = p.sqrt(_store(n, n + g * g))
     dual = _store(z, z + g - (root - p.sqrt(n)) * weight / lr)
     return p.where(abs(dual) > lamda1, (p.sign(dual) * lamda1 - dual) / ((beta + root) / lr + wd), 0)
@@ -231,7 +234,7 @@ def adagrad_update(
     clip_gradient: float = -1.0,
 ) -> Value:
     """A step of AdaGrad."""
-    g = _clipped(_rescaled(weight, grad, rescale_grad), clip_gradient)
+    g = _clipped(_rescaled(weight, grad, rescale_grad, history), clip_gradient)
     return weight - lr * (g / p.sqrt(_store(history, history + g * g) + epsilon) + wd * weight)
 
 
@@ -268,7 +271,7 @@ def ftml_update(
     clip_grad: float = -1.0,
 ) -> Value:
     """Step number `t` of follow-the-moving-leader."""
-    g = _clipped(_rescaled(weight, grad, rescale_grad) + wd * weight, clip_grad)
+    g = _clipped(_rescaled(weight, grad, rescale_grad, d, v, z) + wd * weight, clip_grad)
     scale = _store(d, (p.sqrt(_average(v, g * g, beta2) / (1 - beta2**t)) + epsilon) * (1 - beta1**t) / lr)
     return -_store(z, beta1 * z + (1 - beta1) * g - (scale - beta1 * d) * weight) / scale
 
@@ -289,7 +292,7 @@ def lamb_update_phase1(
     clip_gradient: float = -1.0,
 ) -> Value:
     """The direction of step number `t` of LAMB."""
-    g = _clipped(_rescaled(weight, grad, rescale_grad), clip_gradient)
+    g = _clipped(_rescaled(weight, grad, rescale_grad, mean, var), clip_gradient)
     first, second = _average(mean, g, beta1), _average(var, g * g, beta2)
     if bias_correction:
         first, second = first / (1 - beta1**t), second / (1 - beta2**t)
@@ -307,6 +310,10 @@ def lamb_update_phase2(
     upper_bound: float = -1.0,
 ) -> Value:
     """A step of LAMB along `g`, from the norms `r1` of the weight and `r2` of `g`. The bounds limit `r1`."""
+    require(
+        r1.size == 1 and r2.size == 1, f"expected norms of one element, but got {r1.shape} and {r2.shape}"
+    )
+    r1, r2 = p.reshape(r1, ()), p.reshape(r2, ())
     r1 = p.maximum(r1, lower_bound) if lower_bound >= 0 else r1
     r1 = p.minimum(r1, upper_bound) if upper_bound >= 0 else r1
     return weight - _rescaled(weight, g, lr * p.where(p.eq(r1, 0) | p.eq(r2, 0), 1, r1 / r2))
@@ -322,6 +329,7 @@ def _mixed_precision(plain: Op, arrays: int, steps: bool = True) -> Op:
     def body(*args: Any, **kwargs: Any) -> Value:
         arguments = signature.bind(*args, **kwargs).arguments
         weight, master = arguments["weight"], arguments.pop("weight32")
+        check_shape("a float32 weight", master, weight.shape)
         result = plain.body(**{**arguments, "weight": master})
         return p.cast(_store(master, result), weight.dtype) if steps else result
 

@@ -97,3 +97,39 @@ def test_what_could_never_end_or_never_change_is_refused():
         made().fit(gluon.data.DataLoader([], 1), batches=1)
     with pytest.raises(ValueError, match="nothing updates"):
         made().fit(DATA, epochs=1, event_handlers=events.EarlyStoppingHandler(mx.metric.Loss()))
+
+
+@pytest.mark.parametrize("order", ["shuffled", "sharded", "workers"])
+@pytest.mark.parametrize(
+    ("first", "periods"), [(4, (1, None)), (6, (1, None)), (7, (None, 2)), (4, (None, 2))]
+)
+def test_a_resumed_run_goes_on_with_the_same_batches_and_masks(tmp_path, order, first, periods):
+    def run(seed, batches, folder):
+        mx.random.seed(seed)
+        numpy.random.seed(seed)
+        net = gluon.nn.HybridSequential()
+        net.add(gluon.nn.Dropout(0.5), gluon.nn.Dense(3))
+        net.initialize()
+        options = {"sampler": gluon.data.ShardSampler(25)} if order == "sharded" else {"shuffle": True}
+        noisy = DATA._dataset.transform_first(lambda x: x + numpy.float32(numpy.random.rand()))
+        data = gluon.data.DataLoader(noisy, 8, num_workers=int(order == "workers"), **options)
+        handler = events.CheckpointHandler(
+            tmp_path / folder, epoch_period=periods[0], batch_period=periods[1], resume_from_checkpoint=True
+        )
+        trainer = gluon.Trainer(net.collect_params(), "adam")
+        fitter = events.Estimator(net, gluon.loss.SoftmaxCrossEntropyLoss(), trainer=trainer)
+        fitter.fit(data, batches=batches, event_handlers=handler)
+        return net[1].weight.data().tolist()
+
+    run(0, first, "broken")
+    assert run(1, 10, "broken") == run(0, 10, "whole")
+
+
+def test_a_checkpoint_without_its_progress_counts_its_epoch_as_done(tmp_path):
+    def handler():
+        return events.CheckpointHandler(tmp_path, resume_from_checkpoint=True)
+
+    made().fit(DATA, batches=2, event_handlers=handler())
+    (tmp_path / "model-epoch0batch2.progress").unlink()
+    (resumed := made()).fit(DATA, epochs=2, event_handlers=handler())
+    assert resumed.trainer.optimizer.num_update == 2 + 4

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+import json
 import math
 import os
 import re
 import tempfile
 import warnings
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from .... import random
 from ...._core.errors import MXNetError
 from ...._core.formats.atomic import atomic_write, together
+from ...._core.formats.foreign import FormatError
 from ....metric import EvalMetric
-from ._events import BatchEnd, EpochEnd, TrainBegin, TrainEnd
+from ._events import BatchEnd, EpochBegin, EpochEnd, TrainBegin, TrainEnd
 
+_PROGRESS_VERSION = 1
 _HIGHER_IS_BETTER = re.compile("acc|f1|fbeta|mcc|pcc|pearson|cos_sim")
 
 
@@ -38,16 +42,27 @@ def _reading(monitor: Any) -> float:
     return value
 
 
-class CheckpointHandler(TrainBegin, BatchEnd, EpochEnd):
+class Progress(NamedTuple):
+    """Where a checkpoint stands."""
+
+    epochs: int  # that are complete
+    batches: int  # in all
+    in_epoch: int  # batches of the next epoch that are done
+    random_at_start: Any  # of that epoch, if it was begun
+    random: Any
+
+
+class CheckpointHandler(TrainBegin, EpochBegin, BatchEnd, EpochEnd):
     """Saves the parameters and the trainer's states in `model_dir`, and keeps the last `max_checkpoints`.
 
-    It writes `model-epoch0batch8.params` and `.states` every `epoch_period` epochs and `batch_period`
-    batches, and the symbol of a hybridized net. With `save_best`, it also writes `model-best.params` and
-    `.states` when the metric `monitor` is at its best so far; `mode` is "min", "max", or "auto" to go by the
-    metric's name.
+    It writes `model-epoch0batch8.params`, `.states` and `.progress` every `epoch_period` epochs and
+    `batch_period` batches, and the symbol of a hybridized net. With `save_best`, it also writes
+    `model-best.params` and `.states` when the metric `monitor` is at its best so far; `mode` is "min", "max",
+    or "auto" to go by the metric's name.
 
     With `resume_from_checkpoint`, training starts from the last checkpoint, if there is one, and runs for
-    what is left of `fit`'s epochs or batches. An epoch that was begun counts as done.
+    what is left of `fit`'s epochs or batches. It goes on with the next batch and the same random numbers.
+    Where a checkpoint has no `.progress`, an epoch that was begun counts as done.
     """
 
     def __init__(
@@ -75,8 +90,27 @@ class CheckpointHandler(TrainBegin, BatchEnd, EpochEnd):
     def _path(self, name: str, suffix: str) -> Path:
         return Path(self.model_dir, name + suffix)
 
+    @staticmethod
+    def _progress_suffix(estimator: Any) -> str:
+        """Each rank has random numbers of its own."""
+        rank = estimator.trainer._kvstore.rank
+        return f".progress{rank or ''}"
+
+    def _read_progress(self, estimator: Any, name: str) -> Progress | None:
+        paths = (self._path(name, suffix) for suffix in (self._progress_suffix(estimator), ".progress"))
+        if (path := next(filter(Path.exists, paths), None)) is None:
+            return None
+        try:
+            content = json.loads(path.read_bytes())
+            if (version := content.pop("version")) != _PROGRESS_VERSION:
+                raise ValueError(f"expected version {_PROGRESS_VERSION}, but got {version}")
+            return Progress(**content)
+        except (AttributeError, KeyError, RecursionError, TypeError, ValueError) as error:
+            raise FormatError(f"cannot read {path} as the progress of a training run: {error}") from None
+
     def train_begin(self, estimator: Any, *args: Any, **kwargs: Any) -> None:
         self.current_epoch = self.current_batch = 0
+        self._resumed: Progress | None = None
         self.best, self._wrote_symbol = -self._sign * math.inf, False
         if self.resume_from_checkpoint:
             self._resume(estimator)
@@ -89,11 +123,14 @@ class CheckpointHandler(TrainBegin, BatchEnd, EpochEnd):
             estimator.logger.info("No checkpoint in %s: training starts afresh", self.model_dir)
             return
         epoch, batch, name = found[-1]
+        self._resumed = estimator._resumed = progress = self._read_progress(estimator, name)
         estimator.net.load_parameters(str(self._path(name, ".params")), ctx=estimator.context)
         estimator.trainer.load_states(self._path(name, ".states"))
         # A name has the index of the last batch within an epoch, but the number of batches at its end.
         within_epoch = estimator.trainer.optimizer.num_update == batch + 1
-        self.current_epoch, self.current_batch = epoch + 1, batch + within_epoch
+        self.current_epoch, self.current_batch = (
+            progress[:2] if progress else (epoch + 1, batch + within_epoch)
+        )
         for budget, done in ("max_epoch", self.current_epoch), ("max_batch", self.current_batch):
             if total := getattr(estimator, budget):
                 if done >= total:
@@ -104,23 +141,35 @@ class CheckpointHandler(TrainBegin, BatchEnd, EpochEnd):
             self.best = float(record.read_text())
         estimator.logger.info("Resuming from %s", name)
 
+    def epoch_begin(self, estimator: Any, *args: Any, **kwargs: Any) -> None:
+        resumed, self._resumed = self._resumed, None
+        self._epoch_start = self.current_batch - (resumed.in_epoch if resumed else 0)
+        self._random_at_start = (resumed.random_at_start or resumed.random) if resumed else random.get_state()
+
+    def _progress(self, batches: int, is_complete: bool) -> Progress:
+        if is_complete:
+            return Progress(self.current_epoch + 1, batches, 0, None, random.get_state())
+        in_epoch = batches - self._epoch_start
+        return Progress(self.current_epoch, batches, in_epoch, self._random_at_start, random.get_state())
+
     def batch_end(self, estimator: Any, *args: Any, **kwargs: Any) -> None:
         if self.batch_period and (self.current_batch + 1) % self.batch_period == 0:
-            self._checkpoint(estimator)
+            self._checkpoint(estimator, self._progress(self.current_batch + 1, False))
         self.current_batch += 1
 
     def epoch_end(self, estimator: Any, *args: Any, **kwargs: Any) -> None:
         if self.epoch_period and (self.current_epoch + 1) % self.epoch_period == 0:
-            self._checkpoint(estimator)
+            self._checkpoint(estimator, self._progress(self.current_batch, estimator._epoch_is_complete))
         self.current_epoch += 1
 
     @together
-    def _save(self, estimator: Any, name: str, best: float | None = None) -> None:
+    def _save(self, estimator: Any, name: str, notes: dict[str, str] | None = None) -> None:
+        """`notes` are the texts of further files, by suffix. The states come last, and mark the whole."""
+        for suffix, text in (notes or {}).items():
+            with atomic_write(self._path(name, suffix)) as file:
+                file.write(text.encode())
         estimator.net.save_parameters(str(self._path(name, ".params")))
         estimator.trainer.save_states(self._path(name, ".states"))
-        if best is not None:
-            with atomic_write(self._path(name, ".txt")) as file:
-                file.write(repr(best).encode())
         if self.verbose:
             estimator.logger.info("[Epoch %d] Saved %s", self.current_epoch, self._path(name, ".params"))
 
@@ -133,16 +182,17 @@ class CheckpointHandler(TrainBegin, BatchEnd, EpochEnd):
             else:
                 Path(scratch, "net-symbol.json").replace(self._path(self.model_prefix, "-symbol.json"))
 
-    def _checkpoint(self, estimator: Any) -> None:
+    def _checkpoint(self, estimator: Any, progress: Progress) -> None:
         name = f"{self.model_prefix}-epoch{self.current_epoch}batch{self.current_batch}"
-        self._save(estimator, name)
+        own = self._progress_suffix(estimator)
+        self._save(estimator, name, {own: json.dumps({"version": _PROGRESS_VERSION, **progress._asdict()})})
         self.saved_checkpoints = [*(x for x in self.saved_checkpoints if x != name), name]
         while len(self.saved_checkpoints) > max(self.max_checkpoints, 1):
             oldest = self.saved_checkpoints.pop(0)
-            for suffix in ".states", ".params":
+            for suffix in ".states", ".params", own:
                 self._path(oldest, suffix).unlink(missing_ok=True)
         if self.save_best and self._sign * (value := _reading(self.monitor)) > self._sign * self.best:
-            self._save(estimator, f"{self.model_prefix}-best", float(value))
+            self._save(estimator, f"{self.model_prefix}-best", {".txt": repr(float(value))})
             self.best = float(value)
         if not self._wrote_symbol and getattr(estimator.net, "_active", False):
             self._save_symbol(estimator)

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+import collections
 import copy
+import itertools
 import logging
 import sys
 import warnings
-from collections.abc import Callable, Sized
+from collections.abc import Callable, Iterator, Sized
 from typing import Any
 
 from .... import metric as metrics
+from .... import random
 from ....context import Context, cpu, gpu, num_gpus
 from ...data import DataLoader
 from ...loss import Loss, SoftmaxCrossEntropyLoss
 from ...trainer import Trainer
 from ._events import EventHandler, listed, single_metrics
+from ._watching import Progress
 from .batch_processor import BatchProcessor
 from .event_handler import (
     CheckpointHandler,
@@ -45,6 +49,19 @@ def _completed(given: Any, defaults: dict[Any, Any]) -> list[Any]:
     handlers = listed(given, EventHandler)
     handlers += [x for kind, x in defaults.items() if x and not any(isinstance(h, kind) for h in handlers)]
     return sorted(handlers, key=lambda handler: handler.priority)
+
+
+def _remaining(data: DataLoader, resumed: Progress) -> Iterator[Any]:
+    """The rest of the epoch in which a run resumes. Its first batches are drawn again, and dropped."""
+    sampler = getattr(data._batch_sampler, "_sampler", data._batch_sampler)
+    if hasattr(sampler, "set_epoch"):
+        sampler.set_epoch(resumed.epochs)
+    random.set_state(resumed.random_at_start or resumed.random)
+    batches = iter(data)
+    if resumed.in_epoch:
+        collections.deque(itertools.islice(batches, resumed.in_epoch), maxlen=0)
+        random.set_state(resumed.random)
+    return batches
 
 
 class Estimator:
@@ -93,6 +110,8 @@ class Estimator:
         self.max_epoch: int | None = None
         self.max_batch: int | None = None
         self.batch_axis = 0
+        self._resumed: Progress | None = None  # set by a `CheckpointHandler`
+        self._epoch_is_complete = True  # False if a handler stopped the last one of training early
 
     @property
     def device(self) -> list[Context]:
@@ -134,18 +153,28 @@ class Estimator:
         return any(answers)
 
     def _run_epoch(
-        self, data: DataLoader, process: Callable[..., Any], batch_axis: int, handlers: list[Any]
+        self,
+        data: DataLoader,
+        process: Callable[..., Any],
+        batch_axis: int,
+        handlers: list[Any],
+        resumed: Progress | None = None,
     ) -> bool:
-        sized = isinstance(getattr(data, "_batch_sampler", None), Sized)
-        self._tell(handlers, "epoch_begin", batches=len(data) if sized else None)
-        batch = None
-        for batch in data:
+        size = len(data) if isinstance(getattr(data, "_batch_sampler", None), Sized) else None
+        done = resumed.in_epoch if resumed else 0
+        self._tell(handlers, "epoch_begin", batches=size and size - done)
+        is_complete = True
+        for batch in _remaining(data, resumed) if resumed else data:
             self._tell(handlers, "batch_begin", batch=batch)
             _, label, pred, loss = process(self, batch, batch_axis)
+            done += 1
             if self._tell(handlers, "batch_end", batch=batch, label=label, pred=pred, loss=loss):
+                is_complete = done == size
                 break
-        if batch is None:
+        if not done:
             raise ValueError("expected at least one batch from the DataLoader, but it is empty")
+        if process == self.batch_processor.fit_batch:
+            self._epoch_is_complete = is_complete
         return self._tell(handlers, "epoch_end")
 
     def evaluate(self, val_data: DataLoader, batch_axis: int = 0, event_handlers: Any = None) -> None:
@@ -197,7 +226,9 @@ class Estimator:
         }
         # Last, because a handler that resumes training lowers the limits that this one reads.
         handlers = [*_completed(given, defaults), StoppingHandler()]
+        self._resumed = None
         self._tell(handlers, "train_begin")
-        while not self._run_epoch(train_data, self.batch_processor.fit_batch, batch_axis, handlers):
-            pass
+        resumed = self._resumed
+        while not self._run_epoch(train_data, self.batch_processor.fit_batch, batch_axis, handlers, resumed):
+            resumed = None
         self._tell(handlers, "train_end")
