@@ -130,6 +130,8 @@ def test_mistakes_are_named_and_change_nothing():
 
 def lookup(kind):
     table = mx.sym.var("table_weight", shape=(6, 2), stype="row_sparse" if kind == "declared" else None)
+    if kind == "declared":
+        return mx.sym.MakeLoss(mx.sym.take(table, mx.sym.var("data")).square())
     if kind == "csr":
         rows = mx.sym.sparse.dot(mx.sym.var("data", stype="csr"), table)
     else:

@@ -6,11 +6,12 @@ under the way that leads to it, such as "layers.0.weight", which is also its nam
 
 from __future__ import annotations
 
+import types
 import warnings
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from .._core.engine.holdings import CONTAINERS, holdings, is_users
+from .._core.engine.holdings import CONTAINERS, globals_of, holdings, is_users
 from .._core.errors import ParameterError
 from .._core.formats.arrays import save_arrays
 from ._parameter import Parameter
@@ -41,6 +42,8 @@ def _held_by(block: Block, seen: set[int], deep: bool) -> Iterator[tuple[str, An
             if is_container and _PLAIN.issuperset(map(type, x.values() if isinstance(x, dict) else x)):
                 return
             parts = dict(x) if isinstance(x, ParameterDict) else holdings(x)
+            if isinstance(x, types.FunctionType):  # In a script, what a lambda captures is global.
+                parts |= {name: y for name, y in globals_of(x).items() if isinstance(y, Watched)}
             # An object that holds the block, as an experiment does, is its owner and no part of it.
             if is_container or callable(x) or not any(_contains(y, block) for y in parts.values()):
                 for key, part in parts.items():
@@ -48,7 +51,8 @@ def _held_by(block: Block, seen: set[int], deep: bool) -> Iterator[tuple[str, An
                     yield from search(part, f"{path}.{0 if isinstance(x, (set, frozenset)) else key}")
 
     skipped = *_TREE, *getattr(block, "_cache_attributes", ())
-    for name, value in list(vars(block).items()):
+    shared = (x for kind in type(block).__mro__[::-1] for x in vars(kind).items()) if deep else ()
+    for name, value in ({name: x for name, x in shared if isinstance(x, Watched)} | vars(block)).items():
         if name not in skipped and type(value) not in _PLAIN:
             yield from search(value, name)
 

@@ -50,8 +50,9 @@ class Module(BaseModule):
     entry in `work_load_list`. `fixed_param_names` are not trained, and `state_names` are inputs that
     `set_states` fills.
 
-    Data whose variable states a sparse `stype` stays sparse. A table that is read only by `Embedding` with
-    `sparse_grad`, or by `dot` with such csr data, has a row_sparse gradient, and so lazy updates.
+    Data whose variable states a sparse `stype` stays sparse. A table has a row_sparse gradient, and so lazy
+    updates, if it states that `stype`, or is read only by `Embedding` with `sparse_grad` or `dot`
+    with csr data.
     """
 
     def __init__(
@@ -87,6 +88,7 @@ class Module(BaseModule):
         nodes = flattened(symbol._outputs)[1]
         self._stypes = {x.name: declared_stype(x) for x in nodes if x.op is None}
         self._by_rows, self._pools = with_row_gradients(nodes, self._stypes), pooled.pools_in(nodes)
+        self._by_rows |= {name for name, stype in self._stypes.items() if stype == "row_sparse"}
         self._parameters: dict[str, Parameter] = {}
         self._loaded: Any = None  # what `load` read, until `bind` has made room for it
         self._states_file: str | None = None

@@ -21,7 +21,7 @@ import numpy
 
 from .. import lr_scheduler
 from .._core.engine import Array, leaves
-from .._core.engine.holdings import CONTAINERS, cells_of, holdings, is_users, package_of
+from .._core.engine.holdings import CONTAINERS, cells_of, globals_of, holdings, is_users, package_of
 from .._core.errors import MXNetError
 from ..lr_scheduler import LRScheduler
 from ..random import _generator_state, _is_generator, _set_generator_state
@@ -88,8 +88,7 @@ def _parts(x: Any) -> dict[str, Any]:
             items = holdings(held[name]).values() if type(held[name]) in (list, dict) else ()
             if name in _rebound(x) or (items and all(isinstance(y, numbers.Real) for y in items)):
                 parts[name] = held.pop(name)
-        for name in x.__code__.co_names:
-            found = x.__globals__.get(name)
+        for name, found in globals_of(x).items():
             if getattr(found, "__globals__", x.__globals__) is x.__globals__:  # no other module's function
                 held.setdefault(name, found)
     for name, value in held.items():

@@ -33,6 +33,15 @@ def cells_of(function: types.FunctionType) -> dict[str, types.CellType]:
     return dict(zip(function.__code__.co_freevars, function.__closure__ or ()))
 
 
+def globals_of(function: types.FunctionType) -> dict[str, Any]:
+    """The variables of its module that a function names."""
+    return {
+        name: function.__globals__[name]
+        for name in function.__code__.co_names
+        if name in function.__globals__
+    }
+
+
 def holdings(x: Any) -> dict[Any, Any]:
     """A container's items, an object's attributes, or what a function has captured; by key, place or name."""
     if isinstance(x, CONTAINERS):
