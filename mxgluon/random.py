@@ -129,7 +129,7 @@ def set_state(state: Mapping[str, Any], *generators: Any) -> None:
     if not isinstance(state, Mapping) or state.get("format") != _FORMAT:
         raise ValueError("expected a random state, as mx.random.get_state gives it")
     if state.get("version") != _VERSION:
-        raise ValueError(f"expected a random state of version {_VERSION}, but got {state.get('version')}")
+        raise ValueError(f"expected a random state of version {_VERSION}, but got {state.get('version')!r}")
     before = get_state(*generators)
     try:
         if (count := len(state["generators"]) - 2) != len(generators):

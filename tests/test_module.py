@@ -172,3 +172,12 @@ def test_padding_does_not_count_in_a_score(contexts):
     assert module.score(data, "ce")[0][1] == pytest.approx(-numpy.log(probabilities(X)[range(22), Y]).mean())
     rolling = mx.io.NDArrayIter(X, Y, 8, last_batch_handle="roll_over")
     assert [len(module.predict(rolling)) for _ in range(2)] == [16, 24]
+
+
+def test_training_on_misnamed_labels_is_refused():
+    with pytest.warns(UserWarning, match="not among"):
+        module = mx.mod.Module(classifier(), label_names=["label"])
+    module.bind([("data", (8, 4))], [("label", (8,))])
+    module.set_params({"fc_weight": mx.nd.array(WEIGHT)}, {}, allow_missing=True)
+    with pytest.raises(mx.MXNetError, match="read the labels.*softmax_label"):
+        step(module)

@@ -116,3 +116,13 @@ def test_a_state_that_does_not_fit_changes_nothing(change, message, tmp_path):
     with pytest.raises(mx.MXNetError, match=f"cannot load .*random as a random state.*{message}"):
         mx.random.load_state(tmp_path / "random")
     assert mx.random.get_state() == before
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="spells a state as libstdc++ does")
+def test_the_state_of_the_generators_of_libraries_comes_back():
+    words = " ".join(map(str, random.Random(0).getstate()[1]))
+    before = mx.random.get_state()
+    mx.random.set_state(before | {"libraries": (used := f"5 3 {words} 700 {words}")})
+    assert mx.random.get_state()["libraries"] == used
+    mx.random.set_state(before)
+    assert mx.random.get_state() == before

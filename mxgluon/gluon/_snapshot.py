@@ -55,7 +55,7 @@ def load(root: Block, prefix: Path) -> None:
         try:
             content = json.load(file)
             if content.get("version", _VERSION) != _VERSION:
-                raise ValueError(f"expected version {_VERSION}, but got {content['version']}")
+                raise ValueError(f"expected version {_VERSION}, but got {content['version']!r}")
             # MXNet's outline has no such list, and its graphs are not needed: blocks are traced again.
             saved = [(x["class"], x["hybridized"]) for x in content.get("blocks", ())]
         except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:

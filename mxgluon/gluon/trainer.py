@@ -12,6 +12,7 @@ from .._core.distributed import collectives
 from .._core.distributed.job import join
 from .._core.engine import REGISTRY
 from .._core.formats.atomic import Path, atomic_write
+from .._core.ops import loss_scale
 from ..kvstore import _as_store
 from ..ndarray._sparse_array import copy_rows
 from ..optimizer import _state_file
@@ -96,6 +97,8 @@ class Trainer:
         vars(self).update(state)
         self._optimizer.param_dict = dict(enumerate(self._params))
         self._adopt_sparse()
+        if self._amp_loss_scaler is not None:
+            loss_scale.start_using()
 
     def _adopt_sparse(self) -> None:
         for parameter in self._params:

@@ -15,6 +15,7 @@ from .._core.engine import REGISTRY, Array, Context
 from .._core.errors import MXNetError, ShapeError
 from .._core.formats.atomic import Path, together
 from .._core.named import flattened
+from .._core.named.replay import optional_labels
 from .._core.named.storage import declared_stype, with_row_gradients
 from ..context import cpu
 from ..executor import Executor
@@ -89,6 +90,8 @@ class Module(BaseModule):
         self._stypes = {x.name: declared_stype(x) for x in nodes if x.op is None}
         self._by_rows, self._pools = with_row_gradients(nodes, self._stypes), pooled.pools_in(nodes)
         self._by_rows |= {name for name, stype in self._stypes.items() if stype == "row_sparse"}
+        # With misnamed labels, the graph's own would be taken for parameters, and never be filled.
+        self._unfed = sorted(optional_labels(nodes) - inputs) if unknown else []
         self._parameters: dict[str, Parameter] = {}
         self._loaded: Any = None  # what `load` read, until `bind` has made room for it
         self._states_file: str | None = None
@@ -379,6 +382,10 @@ class Module(BaseModule):
         self._require("params_initialized")
         if not self.for_training:
             raise ModuleError("the module has no gradients: bind it with for_training=True")
+        if self._unfed:
+            raise ModuleError(
+                f"the losses read the labels {self._unfed}, but label_names is {self.label_names}"
+            )
         self._replicas.backward([out_grads] if isinstance(out_grads, Array) else out_grads or ())
 
     def update(self) -> None:

@@ -10,6 +10,7 @@ from __future__ import annotations
 import collections
 import copy
 import dis
+import enum
 import functools
 import io
 import numbers
@@ -65,9 +66,14 @@ def _is_schedule(x: Any) -> bool:
 
 
 def _is_helper(x: Any, owner: Any) -> bool:
-    """Whether it is a record in which `owner` may keep a state: one of its author's, that holds no model."""
+    """Whether it is a record in which `owner` may keep a state: one of its author's, that holds no model.
+
+    Of our objects it may hold only metrics.
+    """
     is_near = isinstance(x, types.SimpleNamespace) or (is_users(x) and package_of(x) == package_of(owner))
-    return is_near and not any(map(_is_ours, (x, *holdings(x).values())))
+    if not is_near or _is_ours(x) or isinstance(x, enum.Enum):
+        return False
+    return not any(_is_ours(y) and not hasattr(y, "get_name_value") for y in holdings(x).values())
 
 
 def _rebound(function: types.FunctionType) -> set[str]:
@@ -88,6 +94,7 @@ def _parts(x: Any) -> dict[str, Any]:
             items = holdings(held[name]).values() if type(held[name]) in (list, dict) else ()
             if name in _rebound(x) or (items and all(isinstance(y, numbers.Real) for y in items)):
                 parts[name] = held.pop(name)
+        parts |= {name: held.pop(name) for name, y in vars(x).items() if name in held and _is_data(y)}
         for name, found in globals_of(x).items():
             if getattr(found, "__globals__", x.__globals__) is x.__globals__:  # no other module's function
                 held.setdefault(name, found)
@@ -169,6 +176,8 @@ class Restoring:
         change: Callable[[], Any]
         if isinstance(own, types.FunctionType) and name in _rebound(own):
             change = functools.partial(setattr, cells_of(own)[name], "cell_contents", new)
+        elif isinstance(own, types.FunctionType) and _is_data(new) and name.isidentifier():
+            change = functools.partial(vars(own).__setitem__, name, new)
         elif isinstance(own, (types.FunctionType, types.MethodType, functools.partial)):
             held = holdings(own).get(name)
             if type(held) not in (list, dict) or type(new) is not type(held):

@@ -87,7 +87,7 @@ def _from_json(value: Any, arrays: dict[str, bytes]) -> Any:
     if kind == "deque":
         return collections.deque(*(_from_json(item, arrays) for item in content))
     position, name, shape = content
-    dtype = DType.of(name).numpy if name == "bfloat16" else numpy.dtype(str(name))
+    dtype = DType.of(name).numpy if name == "bfloat16" else numpy.dtype(numpy.sctypeDict[name])
     if dtype.kind not in "biuf" and name != "bfloat16":
         raise ValueError(f"it has an array of {dtype}")
     host = numpy.frombuffer(arrays.pop(str(position)), dtype).reshape(shape)
@@ -164,7 +164,7 @@ def decode(data: bytes, source: str) -> Saved:
             parts = {entry.filename: archive.read(entry) for entry in zip_entries(archive, len(data))}
         header = json.loads(parts["state.json"])
         if header["format"] != _FORMAT or header["version"] not in (1, _VERSION):
-            raise ValueError(f"expected version {_VERSION} or earlier, but got {header['version']}")
+            raise ValueError(f"expected version {_VERSION} or earlier, but got {header['version']!r}")
         return _saved(header["version"], _from_json(header["content"], parts))
     except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, RuntimeError, TypeError, ValueError) as error:
         raise StateError(f"cannot load {source} as {_FORMAT}: {error}") from None

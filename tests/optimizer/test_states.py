@@ -74,8 +74,10 @@ def closure():
         nonlocal rate
         calls[0] += 1
         rate *= 0.9
-        return inner(num_update) * rate / calls[0]
+        schedule.boost += 1
+        return inner(num_update) * rate * schedule.boost**2 / calls[0]
 
+    schedule.boost = 0
     return schedule
 
 

@@ -84,7 +84,9 @@ class CheckpointHandler(TrainBegin, EpochBegin, BatchEnd, EpochEnd):
         self.epoch_period, self.batch_period = epoch_period, batch_period
         self.resume_from_checkpoint = resume_from_checkpoint
         self.saved_checkpoints: list[str] = []
-        self.current_epoch = self.current_batch = 0
+        self.current_epoch = self.current_batch = self._epoch_start = 0
+        self._resumed: Progress | None = None
+        self._random_at_start: Any = None
         os.makedirs(model_dir, exist_ok=True)
 
     def _path(self, name: str, suffix: str) -> Path:
@@ -103,14 +105,14 @@ class CheckpointHandler(TrainBegin, EpochBegin, BatchEnd, EpochEnd):
         try:
             content = json.loads(path.read_bytes())
             if (version := content.pop("version")) != _PROGRESS_VERSION:
-                raise ValueError(f"expected version {_PROGRESS_VERSION}, but got {version}")
+                raise ValueError(f"expected version {_PROGRESS_VERSION}, but got {version!r}")
             return Progress(**content)
         except (AttributeError, KeyError, RecursionError, TypeError, ValueError) as error:
             raise FormatError(f"cannot read {path} as the progress of a training run: {error}") from None
 
     def train_begin(self, estimator: Any, *args: Any, **kwargs: Any) -> None:
         self.current_epoch = self.current_batch = 0
-        self._resumed: Progress | None = None
+        self._resumed = None
         self.best, self._wrote_symbol = -self._sign * math.inf, False
         if self.resume_from_checkpoint:
             self._resume(estimator)
