@@ -2,6 +2,7 @@
 #
 #   make demo    train a CNN on handwritten digits and export it
 #   make test    run the tests; ARGS goes to pytest
+#   make test-kernels   check the CPU's kernels against NumPy on random geometries; try ARGS=--help
 #   make lint    check style, types and layers
 #   make sanitize   run the tests under AddressSanitizer and UBSan; needs GCC; ARGS goes to pytest
 #   make docs    build the manual into build/site
@@ -31,7 +32,7 @@ SETTINGS := onednn=$(MXGLUON_ONEDNN) werror=$(MXGLUON_WERROR)
 # ONNX Runtime would otherwise report its use to its makers.
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: sanitize api test-install onnx-models ecosystem demo test lint docs bench test-emulated test-gpu bench-overheads bench-distributed bench-gpu build-gpu build clean always
+.PHONY: test-kernels sanitize api test-install onnx-models ecosystem demo test lint docs bench test-emulated test-gpu bench-overheads bench-distributed bench-gpu build-gpu build clean always
 .NOTPARALLEL:
 
 demo: $(VENV)/demo.extra
@@ -39,6 +40,9 @@ demo: $(VENV)/demo.extra
 
 test: $(VENV)/test.extra
 	"$(BIN)/python" -m pytest $(ARGS)
+
+test-kernels: $(VENV)/built
+	"$(BIN)/python" -m tests.kernels.sweep $(ARGS)
 
 lint: $(VENV)/dev.extra
 	"$(BIN)/ruff" check .

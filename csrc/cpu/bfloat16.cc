@@ -6,7 +6,9 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "cpu/extent.h"
 #include "cpu/kernels.h"
+#include "cpu/linear.h"
 #include "cpu/work_split.h"
 #include "runtime/half.h"
 
@@ -20,13 +22,6 @@ void convert(const WorkSplit& split, const From* from, To* to) {
   split.run([&](int64_t begin, int64_t end, int) {
     for (int64_t i = begin; i < end; ++i) to[i] = Convert(from[i]);
   });
-}
-
-// From the first element to the last. The lowering gives products no negative strides.
-int64_t extent_of(const TensorDesc& tensor) {
-  int64_t extent = 1;
-  for (int64_t i = 0; i < tensor.rank(); ++i) extent += (tensor.shape[i] - 1) * tensor.strides[i];
-  return tensor.size() == 0 ? 0 : extent;
 }
 
 KernelSpec in_float32(KernelSpec spec) {
@@ -82,7 +77,7 @@ class Widened final : public Kernel {
   static int64_t aligned(int64_t bytes) { return (bytes + 63) / 64 * 64; }
 
   Copy place(size_t index, const TensorDesc& tensor) {
-    const int64_t extent = extent_of(tensor);
+    const int64_t extent = Extent(tensor, false).end;  // The lowering gives products no negative strides.
     const bool packed = index == 1 && tensor.constant;
     int64_t& used = packed ? packed_bytes : scratch_bytes;
     const Copy copy{index, packed, used, WorkSplit(extent, extent)};
@@ -126,8 +121,9 @@ bool is_bfloat16_product(const KernelSpec& spec) {
 }
 
 KernelPtr make_bfloat16_product(const KernelSpec& spec) {
-  if (spec.inputs.size() > kMostInputs || (spec.has("has_scale") && spec.integer("has_scale"))) {
-    throw Error(spec.name + " takes no scale with bfloat16 operands");
+  const Epilogue epilogue = read_epilogue(spec);
+  if (spec.inputs.size() > kMostInputs || epilogue.shift >= 0 || epilogue.scale >= 0) {
+    throw Error(spec.name + " takes no shift or scale with bfloat16 operands");
   }
   KernelPtr wide;
   if constexpr (kHasOneDnn) {

@@ -4,7 +4,7 @@
 // a float32 twin would only repeat it, so those families are checked in float64.
 //
 // A result may be off by rounding, which grows with the length of the reduction behind it. An element that is
-// off by more gets a second hearing: the twin runs again on inputs that are shaken by that much, and the
+// off by more is compared again: the twin runs again on inputs that are shaken by that much, and the
 // element passes if it then moves as far. That excuses sums that cancel, and masks and ties that hang on a
 // last bit, with no rule for any of them.
 #include "cpu/checked.h"
@@ -17,6 +17,8 @@
 #include <random>
 #include <sstream>
 
+#include "cpu/extent.h"
+#include "cpu/guarded.h"
 #include "runtime/half.h"
 #include "runtime/planner.h"
 #include "runtime/switches.h"
@@ -88,48 +90,6 @@ struct Elements {
   T& at(int64_t i) const {
     return static_cast<T*>(first)[i];
   }
-};
-
-// Where an operand's distinct elements lie.
-class Extent {
- public:
-  // A reduction's output has its loop's shape, so it has elements even if a reduced axis has none.
-  Extent(const TensorDesc& x, bool is_output) {
-    for (int64_t i = 0; i < x.rank(); ++i) {
-      if (x.shape[i] == 1 || (x.strides[i] == 0 && (is_output || x.shape[i] > 0))) continue;
-      axes_.push_back({x.shape[i], x.strides[i]});
-      count *= x.shape[i];
-      (x.strides[i] < 0 ? begin : end) += (x.shape[i] - 1) * x.strides[i];
-    }
-    if (count == 0) begin = end = 0;
-    std::ranges::sort(axes_, std::greater(), [](const Axis& axis) { return std::abs(axis.stride); });
-    if (count == end - begin) axes_ = {{count, 1}}, start_ = begin;
-  }
-
-  template <class Visit>
-  void each(Visit&& visit) const {
-    if (count > 0) walk(0, start_, visit);
-  }
-
-  int64_t count = 1, begin = 0, end = 1;
-
- private:
-  struct Axis {
-    int64_t size, stride;
-  };
-
-  template <class Visit>
-  void walk(size_t depth, int64_t offset, Visit& visit) const {
-    const auto [size, stride] = axes_[depth];
-    if (depth + 1 == axes_.size()) {
-      for (int64_t i = 0; i < size; ++i) visit(offset + i * stride);
-    } else {
-      for (int64_t i = 0; i < size; ++i) walk(depth + 1, offset + i * stride, visit);
-    }
-  }
-
-  std::vector<Axis> axes_;
-  int64_t start_ = 0;
 };
 
 // A private copy of an operand, with the same strides, in the same dtype or a wider one.
@@ -211,12 +171,8 @@ class PlainScope {
 
 class Checked final : public Kernel {
  public:
-  Checked(KernelSpec spec, Factory make) : kernel_(make(spec)) {
-    implementation = kernel_->implementation;
-    scratch_bytes = kernel_->scratch_bytes;
-    packed_bytes = kernel_->packed_bytes;
-    packed_format = kernel_->packed_format;
-    opens_threads = kernel_->opens_threads;
+  Checked(KernelSpec spec, KernelPtr kernel, Factory make) : kernel_(std::move(kernel)) {
+    describe_as(*kernel_);
     for (TensorDesc& x : spec.inputs)
       x.constant = false, operands_.push_back(x), extents_.emplace_back(x, false);
     for (const TensorDesc& y : spec.outputs) operands_.push_back(y), extents_.emplace_back(y, true);
@@ -285,8 +241,8 @@ class Checked final : public Kernel {
     double error() const { return std::isnan(got - wanted) ? INFINITY : std::abs(got - wanted); }
   };
 
-  // What is not finite may be so in another kind, may reach more results, or may also reach fewer.
-  enum class Leeway { none, kind, more, fewer };
+  // What is not finite may be so in another kind, or also reach other results.
+  enum class Leeway { none, kind, place };
 
   Leeway leeway_for(std::span<const Elements> given) const {
     if (length_ == 1 || name_ == "fused" || name_.starts_with("pool")) return Leeway::none;
@@ -295,8 +251,8 @@ class Checked final : public Kernel {
     for (size_t i = 1; i < inputs_ && name_.find("conv") != std::string::npos; ++i) {
       if (is_factor(operands_[i], i, operands_[inputs_])) factors.add(extents_[i], given[i]);
     }
-    if (!factors.all_finite) return Leeway::fewer;
-    return implementation.find("winograd") == std::string::npos ? Leeway::kind : Leeway::more;
+    if (!factors.all_finite) return Leeway::place;
+    return Leeway::kind;
   }
 
   double rounding(DType dtype) const {
@@ -332,8 +288,7 @@ class Checked final : public Kernel {
       if (a == b || (std::isfinite(b) && std::abs(a - b) <= allowed) || (std::isnan(a) && std::isnan(b)))
         return;
       if (leeway >= Leeway::kind && !std::isfinite(a) && !std::isfinite(b)) return;
-      if (leeway >= Leeway::more && !std::isfinite(a)) return;
-      if (leeway >= Leeway::fewer && std::isnan(b)) return;
+      if (leeway == Leeway::place && (!std::isfinite(a) || std::isnan(b))) return;
       suspects.push_back({operand, i, a, b, std::isfinite(b) ? allowed : base});
     });
   }
@@ -394,8 +349,9 @@ class Checked final : public Kernel {
 bool checks_kernels() { return is_switched_on("MXNET_ONEDNN_DEBUG") || is_switched_on("MXNET_MKLDNN_DEBUG"); }
 
 KernelPtr make_checked(const KernelSpec& spec, Factory make) {
-  if (!checks_kernels()) return make(spec);
-  return std::make_unique<Checked>(spec, make);
+  KernelPtr kernel = make(spec);
+  if (is_switched_on("MXGLUON_GUARD_PAGES")) kernel = make_guarded(spec, std::move(kernel));
+  return checks_kernels() ? std::make_unique<Checked>(spec, std::move(kernel), make) : std::move(kernel);
 }
 
 }  // namespace mxgluon::cpu

@@ -9,6 +9,15 @@
 
 namespace mxgluon::cpu {
 
+template <class Body>
+void for_each_in_parallel(int64_t count, int workers, Body body) {
+  const int64_t chunks = std::min<int64_t>(count, 4 * workers);
+  parallel_for(chunks, workers, [&](int64_t chunk, int) {
+    const Range range = share(count, chunks, chunk);
+    for (int64_t i = range.begin; i < range.end; ++i) body(i);
+  });
+}
+
 // The outputs along an axis for which a tap falls inside the input. The range may overhang the output.
 inline Range outputs_reached(const WindowAxis& axis, int64_t tap) {
   const int64_t before = axis.pad - tap * axis.dilation;
@@ -19,6 +28,14 @@ inline Range outputs_reached(const WindowAxis& axis, int64_t tap) {
 // Those for which every tap does.
 inline Range interior_outputs(const WindowAxis& axis) {
   return {outputs_reached(axis, 0).begin, outputs_reached(axis, axis.taps - 1).end};
+}
+
+// The taps that fall inside the input for one output.
+inline Range taps_inside(const WindowAxis& axis, int64_t output) {
+  const int64_t before = axis.pad - output * axis.stride, room = axis.input + before;
+  if (before <= 0 && (axis.taps - 1) * axis.dilation < room) return {0, axis.taps};
+  const int64_t end = std::clamp<int64_t>(divide_up(room, axis.dilation), 0, axis.taps);
+  return {std::clamp<int64_t>(divide_up(before, axis.dilation), 0, end), end};
 }
 
 // Steps through the output's pixels in row-major order.
@@ -53,14 +70,7 @@ class PixelCursor {
     return pixel * problem_.input_pixel_stride();
   }
 
-  // The taps along an axis that fall inside the input.
-  Range taps_inside(int i) const {
-    const WindowAxis& axis = problem_.axes[i];
-    const int64_t before = -start(i), room = axis.input + before;
-    if (before <= 0 && (axis.taps - 1) * axis.dilation < room) return {0, axis.taps};
-    const int64_t end = std::clamp<int64_t>(divide_up(room, axis.dilation), 0, axis.taps);
-    return {std::clamp<int64_t>(divide_up(before, axis.dilation), 0, end), end};
-  }
+  Range taps_inside(int i) const { return cpu::taps_inside(problem_.axes[i], at_[i]); }
 
   // From the window's first tap to the first of another of its lines.
   int64_t line_offset(int64_t plane, int64_t row) const {
@@ -127,22 +137,22 @@ class PreparedConvolution : public Kernel {
   int64_t weights_in_scratch_ = 0;
 };
 
-// Sums `parts` arrays of [filter][tap][channel], in order, into a gradient of [filter][channel][tap]. The
-// first part is overwritten.
+// Finishes a weight gradient: sums `parts` arrays of [matrix][row][column], in order, into one of
+// [matrix][column][row]. The first part is overwritten.
 template <class T>
-void gather_weight_gradient(T* partial, int64_t parts, int64_t filters, int64_t taps, int64_t channels,
-                            T* gradient) {
-  const int64_t filter = taps * channels, size = filters * filter;
+void sum_and_transpose(T* partial, int64_t parts, int64_t matrices, int64_t rows, int64_t columns,
+                       T* gradient) {
+  constexpr int64_t kBandRows = 32;
+  const int64_t size = matrices * rows * columns, bands = std::max<int64_t>(rows / kBandRows, 1);
   const int workers = workers_for(static_cast<double>(size) * (1 + 0.25 * parts));
-  const int64_t chunks = std::min<int64_t>(filters, 4 * workers);
-  parallel_for(chunks, workers, [&](int64_t chunk, int) {
-    const Range range = share(filters, chunks, chunk);
-    for (int64_t at = range.begin * filter; at < range.end * filter; at += filter) {
-      for (int64_t part = 1; part < parts; ++part) {
-        for (int64_t i = at; i < at + filter; ++i) partial[i] += partial[part * size + i];
-      }
-      gemm_loops<T>().copy_matrix(partial + at, 1, channels, channels, taps, gradient + at, taps);
+  for_each_in_parallel(matrices * bands, workers, [&](int64_t item) {
+    const int64_t matrix = item / bands * rows * columns, top = item % bands * kBandRows;
+    const int64_t count = item % bands + 1 == bands ? rows - top : kBandRows;
+    T* const band = partial + matrix + top * columns;
+    for (int64_t part = 1; part < parts; ++part) {
+      for (int64_t i = 0; i < count * columns; ++i) band[i] += band[part * size + i];
     }
+    gemm_loops<T>().copy_matrix(band, 1, columns, columns, count, gradient + matrix + top, rows);
   });
 }
 

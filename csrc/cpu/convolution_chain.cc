@@ -23,7 +23,7 @@ constexpr int64_t kSliceBytes = 4 << 20;
 
 struct Link {
   Convolution problem;
-  int64_t first_weight, weights;  // among the chain's inputs: the filters, and then the scale and the bias
+  int64_t first_weight, weights;  // among the chain's inputs: the filters, and then the epilogue's vectors
   int64_t input_row_bytes, output_row_bytes;
   int64_t packed_offset = 0, buffer_bytes = 0;
   const Kernel* packer = nullptr;
@@ -31,7 +31,7 @@ struct Link {
   const WindowAxis& high() const { return problem.axes[1]; }
   Range input_rows(Range rows) const {
     const int64_t top = rows.begin * high().stride - high().pad;
-    const int64_t end = top + (rows.size() - 1) * high().stride + (high().taps - 1) * high().dilation + 1;
+    const int64_t end = top + (rows.size() - 1) * high().stride + high().span();
     return {std::max<int64_t>(top, 0), std::min(end, high().input)};
   }
 };
@@ -46,7 +46,7 @@ std::vector<Link> read_links(const KernelSpec& spec) {
     for (const auto& [name, value] : spec.attrs) {
       if (name.starts_with(prefix)) own.attrs.emplace(name.substr(prefix.size()), value);
     }
-    const int64_t weights = 1 + own.integer("has_scale") + own.integer("has_bias");
+    const int64_t weights = 1 + own.integer("has_shift") + own.integer("has_scale") + own.integer("has_bias");
     for (int64_t i = 0; i < weights + own.integer("has_residual"); ++i)
       own.inputs.push_back(spec.inputs.at(next + i));
     const Ints& shape = own.ints("shape");
@@ -68,7 +68,7 @@ struct Slicing {
 // Every row that a link gives is read, and every window reaches the data.
 bool suits_strips(const Link& link) {
   const WindowAxis& high = link.high();
-  const int64_t span = (high.taps - 1) * high.dilation + 1;
+  const int64_t span = high.span();
   return (link.problem.is_depthwise() || link.problem.taps() == 1) && high.stride <= span &&
          high.pad < span && (high.output - 1) * high.stride - high.pad < high.input;
 }
@@ -186,7 +186,7 @@ class ConvolutionChain final : public Kernel {
 
   static void call(const Kernel& kernel, void (Kernel::*step)(const KernelArgs&) const, const Link& link,
                    const KernelArgs& args, const Places& at) {
-    std::array<void*, 5> inputs = {at.input};
+    std::array<void*, 6> inputs = {at.input};
     *std::copy_n(args.inputs.begin() + link.first_weight, link.weights, inputs.begin() + 1) = at.residual;
     void* const output = at.output;
     (kernel.*step)({inputs, {&output, 1}, at.scratch, static_cast<char*>(args.packed) + link.packed_offset});

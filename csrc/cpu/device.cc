@@ -16,7 +16,6 @@
 #include "library/library.h"
 #include "runtime/plan.h"
 #include "runtime/sanitizer.h"
-#include "runtime/threads.h"
 
 namespace mxgluon::cpu {
 namespace {
@@ -55,7 +54,6 @@ class BoundPlan final : public Binding {
   }
 
   void run(Phase phase, const Frame& frame) override {
-    adopt_thread_count();
     frame.bases[Frame::kScalars] = scalar_table(frame);
     for (size_t i : changing_) {
       const auto& [base, offset] = plan_.addresses[i];
@@ -90,10 +88,9 @@ class HostDevice final : public Device {
   }
   void fill_zero(void* to, int64_t bytes) override { std::memset(to, 0, bytes); }
   void synchronize() override {}
-  void activate() override { adopt_thread_count(); }
+  void activate() override {}
 
   KernelPtr make_kernel(const KernelSpec& spec) override {
-    adopt_thread_count();
     if (spec.name == "library") return library::make_kernel(spec, *this);
     if (is_bfloat16_product(spec)) return make_checked(spec, make_bfloat16_product);
     for (auto find : {find_array_kernel, find_linear_kernel, find_network_kernel, find_quantized_kernel}) {
@@ -103,7 +100,6 @@ class HostDevice final : public Device {
   }
 
   void run(const Plan& plan, Phase phase, const Frame& frame) override {
-    adopt_thread_count();
     frame.bases[Frame::kScalars] = BoundPlan::scalar_table(frame);
     plan.run(phase, frame.bases);
   }

@@ -42,7 +42,6 @@ Gemm<T>::Gemm(const GemmShape& shape, int most_workers) : shape_(shape), loops_(
   const int64_t depth = std::max<int64_t>(shape.depth, 1);
   depth_step_ = round_up(
       divide_up(depth, divide_up(depth * kSize, shape.copies_b ? kDepthBytesOfCopiedB : kDepthBytes)), kLine);
-  depth_blocks_ = divide_up(depth, depth_step_);
   const int64_t piece_bytes = shape.rows <= kFewRows ? kPieceBytesForFewRows : kPieceBytes;
   column_step_ = std::max<int64_t>(piece_bytes / (depth_step_ * kSize * loops_.panel), 1) * loops_.panel;
   if (shape.rows == 1) column_step_ = round_up(column_step_, 8 * loops_.lanes);  // the width of its tiles
@@ -54,7 +53,7 @@ Gemm<T>::Gemm(const GemmShape& shape, int most_workers) : shape_(shape), loops_(
     most_rows = std::clamp<int64_t>(bytes / (depth_step_ * kSize), 2 * kTileRows, kMostRows);
   }
   if (shape.batches > 0 && shape.rows > 0 && shape.columns > 0) divide_work(most_workers, most_rows);
-  if (shape.copies_a) a_buffer_ = divide_up(shape.rows, row_parts_) * buffer_stride(depth_step_);
+  if (shape.copies_a) a_buffer_ = block_rows() * buffer_stride(depth_step_);
   if (shape.copies_b) b_buffer_ = depth_step_ * buffer_stride(std::min(column_step_, padded_columns_));
 }
 
@@ -121,9 +120,12 @@ void Gemm<T>::run_chunk(const GemmOperands<T>& operands, const Chunk& chunk, con
   std::array<int64_t, kMostRows> offsets;
   operands.place(chunk.batch, chunk.rows, offsets.data());
   const bool a_is_far = !shape_.copies_a && shape_.rows * shape_.depth * int64_t{sizeof(T)} > kCachedBytes;
-  for (int64_t block = 0; block < depth_blocks_; ++block) {
-    const Range depth = depth_block(block);
-    const bool first = block == 0, last = block + 1 == depth_blocks_;
+  const int64_t deepest = std::min(shape_.depth, operands.depth_of(chunk.batch));
+  const int64_t blocks = std::max<int64_t>(divide_up(deepest, depth_step_), 1);
+  const Channelwise<T> channelwise = operands.channelwise.from(chunk.batch * operands.channel_stride);
+  for (int64_t block = 0; block < blocks; ++block) {
+    const Range depth = within(depth_block(block), {0, deepest});
+    const bool first = block == 0, last = block + 1 == blocks;
     const Chunk& owner = last ? next : chunk;
     const Range then = depth_block(last ? 0 : block + 1);
     const auto a = operands.a(chunk.batch, chunk.rows, depth, buffer);
@@ -144,19 +146,21 @@ void Gemm<T>::run_chunk(const GemmOperands<T>& operands, const Chunk& chunk, con
                                 : source_of_b(operands, owner.batch, then, piece_of(owner, 0));
       // The residual joins the first block, before it is overwritten if it is the output itself.
       const T* addend = first ? operands.residual : operands.out;
-      const T* bias = first ? operands.bias : nullptr;
+      const Channelwise<T> of_block = first ? channelwise : Channelwise<T>{.scale = channelwise.scale};
       loops_.multiply({.rows = chunk.rows.size(),
                        .columns = piece.size(),
                        .depth = depth.size(),
                        .a = a.data,
                        .a_stride = a.stride,
+                       .a_rows = a.rows,
+                       .a_columns = a.columns,
                        .a_is_far = a_is_far && index == 0,
                        .b = b.data,
                        .b_stride = b.stride,
                        .panel_stride = b.panel_stride,
                        .out = operands.out + piece.begin,
                        .row_offsets = offsets.data(),
-                       .bias = bias ? bias + chunk.batch * operands.bias_stride + piece.begin : nullptr,
+                       .channelwise = of_block.from(piece.begin),
                        .addend = addend ? addend + piece.begin : nullptr,
                        .activation = last ? operands.activation : Activation::none,
                        .upcoming = {next_b, rows_of(next_a, share(next_a.rows, pieces, index))}});
@@ -175,11 +179,11 @@ Region Gemm<T>::source_of_b(const GemmOperands<T>& operands, int64_t batch, Rang
 
 template <class T>
 void Gemm<T>::pack(T* packed, int64_t panel, Range depth, const T* from, int64_t row_stride,
-                   int64_t column_stride, const T* scale) const {
+                   int64_t column_stride) const {
   const Range columns = columns_of(panel);
   for_each_stretch(packed, panel, depth, [&](Range rows, T* to, int64_t width) {
     copy_panel(from + (rows.begin - depth.begin) * row_stride, row_stride, column_stride, rows.size(),
-               columns.size(), to, width, scale ? scale + columns.begin : nullptr);
+               columns.size(), to, width);
   });
 }
 

@@ -25,6 +25,12 @@ struct Range {
   int64_t size() const { return end - begin; }
 };
 
+// The part of `range` that is inside `bounds`, or an empty range that is.
+constexpr Range within(Range range, Range bounds) {
+  const int64_t begin = std::clamp(range.begin, bounds.begin, bounds.end);
+  return {begin, std::clamp(range.end, begin, bounds.end)};
+}
+
 // One of `parts` nearly equal pieces of [0, total).
 constexpr Range share(int64_t total, int64_t parts, int64_t index) {
   const int64_t least = total / parts, extra = total % parts;
@@ -51,10 +57,11 @@ struct GemmShape {
 // Where one run finds its data.
 template <class T>
 struct GemmOperands {
-  // As in `Product`: for A only `stride` counts.
+  // As in `Product`: `panel_stride` is for B, and the tables are for A.
   struct Block {
     const T* data;
     int64_t stride, panel_stride = 0;
+    const int64_t *rows = nullptr, *columns = nullptr;
   };
   // A buffer holds its block with rows `Gemm::buffer_stride` apart.
   virtual Block a(int64_t batch, Range rows, Range depth, T* buffer) const = 0;
@@ -62,14 +69,16 @@ struct GemmOperands {
   // The memory that those two will read, if it is worth prefetching.
   virtual Region source_of_a(int64_t /*batch*/, Range /*rows*/, Range /*depth*/) const { return {}; }
   virtual Region source_of_b(int64_t /*batch*/, Range /*depth*/, Range /*columns*/) const { return {}; }
+  // A batch may be less deep than the shape says.
+  virtual int64_t depth_of(int64_t /*batch*/) const { return INT64_MAX; }
   // Each row's offset in `out` and in `residual`.
   virtual void place(int64_t batch, Range rows, int64_t* offsets) const = 0;
 
   T* out = nullptr;
   const T* residual = nullptr;
-  const T* bias = nullptr;
+  Channelwise<T> channelwise;
   const T* packed = nullptr;
-  int64_t bias_stride = 0, packed_stride = 0;  // from one batch to the next
+  int64_t channel_stride = 0, packed_stride = 0;  // from one batch to the next
   Activation activation = Activation::none;
 
  protected:
@@ -84,6 +93,11 @@ class Gemm {
   void run(const GemmOperands<T>& operands, void* scratch) const { run(operands, scratch, shape_.rows); }
   // For fewer rows than planned.
   void run(const GemmOperands<T>& operands, void* scratch, int64_t rows) const;
+
+  // The largest block that `GemmOperands::a` is asked for, and a way to give it a buffer of another size.
+  int64_t block_rows() const { return divide_up(shape_.rows, row_parts_); }
+  int64_t block_depth() const { return std::min(depth_step_, shape_.depth); }
+  void set_buffer_of_a(int64_t elements) { a_buffer_ = buffer_stride(elements); }
 
   // A multiple of 64.
   int64_t scratch_bytes() const { return workers_ * (a_buffer_ + b_buffer_) * sizeof(T); }
@@ -113,9 +127,9 @@ class Gemm {
     }
   }
 
-  // Packs `depth` of one panel. `from` is that part's first element, and `scale`, if any, is by B's column.
-  void pack(T* packed, int64_t panel, Range depth, const T* from, int64_t row_stride, int64_t column_stride,
-            const T* scale = nullptr) const;
+  // Packs `depth` of one panel. `from` is that part's first element.
+  void pack(T* packed, int64_t panel, Range depth, const T* from, int64_t row_stride,
+            int64_t column_stride) const;
 
  private:
   struct Chunk {
@@ -145,7 +159,7 @@ class Gemm {
 
   GemmShape shape_;
   const GemmLoops<T>& loops_;
-  int64_t padded_columns_, depth_blocks_, depth_step_, column_step_;
+  int64_t padded_columns_, depth_step_, column_step_;
   int64_t row_parts_ = 1, column_parts_ = 1, a_buffer_ = 0, b_buffer_ = 0;
   int workers_ = 1;
 };
@@ -164,12 +178,9 @@ Region region_of(const T* data, int64_t row_stride, int64_t column_stride, int64
 // Copies a matrix into one panel, which it pads with zeros up to `width`.
 template <class T>
 void copy_panel(const T* from, int64_t row_stride, int64_t column_stride, int64_t rows, int64_t columns,
-                T* to, int64_t width, const T* scale = nullptr) {
+                T* to, int64_t width) {
   if (columns < width) std::fill_n(to, rows * width, T{});
   gemm_loops<T>().copy_matrix(from, row_stride, column_stride, rows, columns, to, width);
-  for (int64_t row = 0; scale && row < rows; ++row) {
-    for (int64_t column = 0; column < columns; ++column) to[row * width + column] *= scale[column];
-  }
 }
 
 // Copies a block of B into as many panels as it needs.

@@ -9,9 +9,10 @@
 
 namespace mxgluon::cpu {
 
-// out = activation(product * scale + bias + residual), by the operands' places among a kernel's inputs.
+// out = activation((product + shift) * scale + bias + residual), by the operands' places among a kernel's
+// inputs.
 struct Epilogue {
-  int scale = -1, bias = -1, residual = -1;
+  int shift = -1, scale = -1, bias = -1, residual = -1;
   Activation activation = Activation::none;
 };
 
@@ -20,10 +21,18 @@ const T* optional_input(const KernelArgs& args, int index) {
   return index < 0 ? nullptr : args.input<T>(index);
 }
 
+template <class T>
+Channelwise<T> channelwise_of(const KernelArgs& args, const Epilogue& epilogue) {
+  return {optional_input<T>(args, epilogue.shift), optional_input<T>(args, epilogue.scale),
+          optional_input<T>(args, epilogue.bias)};
+}
+
 // Output `i` reads the input at `i * stride + tap * dilation - pad`, and zero outside it.
 struct WindowAxis {
   int64_t input = 1, output = 1, taps = 1, stride = 1, dilation = 1, pad = 0;
   int64_t weight_stride = 0, output_stride = 0;
+
+  int64_t span() const { return (taps - 1) * dilation + 1; }
 };
 
 // The input is dense and channels-last. The weights and the output may be strided parts of the operands,
@@ -39,7 +48,13 @@ struct Convolution {
 
   int64_t taps() const { return axes[0].taps * axes[1].taps * axes[2].taps; }
   int64_t pixels() const { return batch * axes[0].output * axes[1].output * axes[2].output; }
+  int64_t patch() const { return taps() * in_channels; }
+  int64_t image_pixels() const { return axes[0].input * axes[1].input * axes[2].input; }  // of the input
   int64_t input_pixel_stride() const { return groups * in_channels; }
+  // Whether the first axis is missing, or might as well be.
+  bool is_flat() const {
+    return axes[0].input == 1 && axes[0].output == 1 && axes[0].taps == 1 && axes[0].pad == 0;
+  }
   bool is_depthwise() const { return groups > 1 && in_channels == 1 && out_channels == 1; }
 
   // Of a tap, counted in row-major order, in the first filter.
@@ -72,8 +87,12 @@ inline int64_t offset_of(int64_t index, const Ints& extents, const Ints& strides
 }
 
 Epilogue read_epilogue(const KernelSpec&);
+Matmul read_matmul(const KernelSpec&);
 // With its epilogue; or for a gradient's kernel, the convolution that it is the gradient of.
 Convolution read_convolution(const KernelSpec&);
+// Only where its windows lie, for a kernel from `x` to `y` that has no float weights.
+Convolution read_windows(const KernelSpec&, const TensorDesc& x, const TensorDesc& y,
+                         std::span<const int64_t> taps, int64_t groups);
 // The best of ours.
 KernelPtr make_own_convolution(const Convolution&);
 
@@ -89,21 +108,21 @@ KernelPtr make_gemm_weight_gradient(const Convolution&);
 KernelPtr make_depthwise_convolution(const Convolution&);
 KernelPtr make_depthwise_weight_gradient(const Convolution&);
 
-// Null unless the groups are narrow and fit whole vectors, and a row of the window has three taps.
+// Null unless the groups are narrow.
 KernelPtr make_grouped_convolution(const Convolution&);
+KernelPtr make_grouped_weight_gradient(const Convolution&);
+// Null unless the filters are too few to fill a vector.
+KernelPtr make_thin_convolution(const Convolution&);
 
 // Null where Winograd's algorithm does not apply, would not be faster, or is off: by MXGLUON_WINOGRAD=0 or
 // `plain_only`.
 KernelPtr make_winograd_convolution(const Convolution&);
 KernelPtr make_winograd_weight_gradient(const Convolution&);
 
-// These take float32, and return null for what they cannot do or do slowly. The gradients are described by
-// their forward convolution, of `rank` spatial axes.
+// These take float32, and return null for what is not on the allow-list, or is slow there.
 namespace onednn {
 KernelPtr make_matmul(const Matmul&);
-KernelPtr make_convolution(const Convolution&, int rank);
-KernelPtr make_data_gradient(const Convolution&, int rank);
-KernelPtr make_weight_gradient(const Convolution&, int rank);
+KernelPtr make_convolution(const Convolution&, int rank);  // of so many spatial axes
 }  // namespace onednn
 
 }  // namespace mxgluon::cpu

@@ -22,12 +22,27 @@ struct Region {
   int64_t rows = 0, width = 0, stride = 0;
 };
 
-// out = activation(a * b + bias + addend), for operands that fit the cache. Strides are in elements.
+// (sum + shift) * scale + bias, with one of each for every channel of a result. Any of them may be null. The
+// shift comes first so that BatchNorm can subtract a large mean before anything is rounded.
+template <class T>
+struct Channelwise {
+  const T *shift = nullptr, *scale = nullptr, *bias = nullptr;
+
+  // Forced inline, since files that are built for wide instruction sets call it too.
+  [[gnu::always_inline]] Channelwise from(int64_t channel) const {
+    return {shift ? shift + channel : nullptr, scale ? scale + channel : nullptr,
+            bias ? bias + channel : nullptr};
+  }
+};
+
+// out = activation(channelwise(a * b) + addend), for operands that fit the cache. Strides are in elements.
 template <class T>
 struct Product {
   int64_t rows, columns, depth;
-  const T* a;  // row-major
-  int64_t a_stride;
+  // Row-major; or given the tables, its element (i, k) is at `a_rows[i] + a_columns[k]`.
+  const T* a;
+  int64_t a_stride = 0;
+  const int64_t *a_rows = nullptr, *a_columns = nullptr;
   bool a_is_far = false;  // not likely to be in the cache
   // In panels of `panel` columns, readable up to a whole number of vectors. A `b_stride` of zero says that
   // each panel is dense at its own width.
@@ -35,8 +50,8 @@ struct Product {
   int64_t b_stride = 0, panel_stride;
   T* out;
   const int64_t* row_offsets;  // of each row of `out` and of `addend`
-  const T* bias = nullptr;     // or null
-  const T* addend = nullptr;   // or null, or `out` itself
+  Channelwise<T> channelwise = {};
+  const T* addend = nullptr;  // or null, or `out` itself
   Activation activation = Activation::none;
   // Memory to bring into the cache meanwhile.
   Region upcoming[2] = {};
@@ -50,6 +65,7 @@ struct GemmLoops {
   // From any strides to row-major.
   void (*copy_matrix)(const T* from, int64_t row_stride, int64_t column_stride, int64_t rows, int64_t columns,
                       T* to, int64_t to_stride);
+  void (*clear_matrix)(int64_t rows, int64_t columns, T* to, int64_t to_stride);
   void (*activate)(T* data, int64_t count, Activation);
 };
 
@@ -64,13 +80,29 @@ struct DepthwiseRun {
   const float* weights;
   float* out;
   int64_t input_step, output_step;  // from one pixel to the next
-  const float* bias;                // or null
-  const float* addend;              // or null, or `out` itself
+  Channelwise<float> channelwise;
+  const float* addend;  // or null, or `out` itself
   Activation activation;
   // For `convolve_threes` only: whether the first pixel's first tap along the row, and the last pixel's last,
   // fall in the padding. `input` and `weights` are at that first tap even so.
   bool overhangs_left = false, overhangs_right = false;
-  int64_t members = 1;  // for `convolve_group`: the input channels of a group
+};
+
+// The filters of a grouped convolution that share a vector: a part of one group, or several whole groups.
+struct Bundle {
+  int64_t first_filter, filters;
+  int64_t members;  // the input channels of a group
+  // For several groups: a vector of input channels starts here, and each filter's first member is in the lane
+  // `sources` of it. For one group, its members start here.
+  int64_t first_input;
+  bool has_several_groups;
+  int32_t sources[16];
+};
+
+// Consecutive outputs of a grouped convolution, and the inputs that one tap of their windows reads.
+struct TapRun {
+  const float *input, *gradient;
+  int64_t pixels, input_step, gradient_step;
 };
 
 struct LinearLoops {
@@ -78,19 +110,20 @@ struct LinearLoops {
   GemmLoops<double> f64;
   GemmLoops<int32_t> i32;
   GemmLoops<int64_t> i64;
+  // ReLU or ReLU6 on the bits of bfloat16 numbers.
+  void (*clamp_bfloat16)(int16_t* data, int64_t count, Activation);
 };
 
 MXGLUON_PER_ISA(LinearLoops, linear_loops)
 
 struct DepthwiseLoops {
-  // For whole vectors of channels.
   void (*convolve)(const DepthwiseRun&);
-  // Also for one plane, and three adjacent taps along a row whose stride is one or two.
+  // For one plane, and three adjacent taps along a row whose stride is one or two.
   void (*convolve_threes)(const DepthwiseRun&);
-  // The same for one vector of the filters of a grouped convolution, with a vector of weights for each
-  // member. That is a part of one group, or `is_narrow`: several whole groups, with as many filters as
-  // members.
-  void (*convolve_group)(const DepthwiseRun&, bool is_narrow);
+  // The same two for a bundle, with a vector of weights for each member.
+  void (*convolve_bundle)(const DepthwiseRun&, const Bundle&, bool threes);
+  // Adds to a tap's weight gradient, [bundle][member][lane], for bundles of several groups.
+  void (*add_tap_gradient)(const TapRun&, const Bundle* bundles, int64_t count, float* sums);
 };
 
 MXGLUON_PER_ISA(DepthwiseLoops, depthwise_loops)

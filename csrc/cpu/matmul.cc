@@ -51,7 +51,7 @@ class GemmMatmul final : public Kernel {
   void run(const KernelArgs& args) const override {
     Operands operands(problem_, args);
     operands.out = args.output<T>(0);
-    operands.bias = optional_input<T>(args, problem_.epilogue.bias);
+    operands.channelwise = channelwise_of<T>(args, problem_.epilogue);
     operands.residual = optional_input<T>(args, problem_.epilogue.residual);
     operands.activation = problem_.epilogue.activation;
     operands.packed = static_cast<const T*>(args.packed);

@@ -43,41 +43,34 @@ void check_operands(const KernelSpec& spec) {
   }
 }
 
-#ifdef MXGLUON_WITH_ONEDNN
-// From races of the two on AVX2.
-bool ours_is_faster(const KernelSpec& spec) {
-  const TensorDesc& data = spec.name == "pool_grad" ? spec.outputs[0] : spec.inputs[0];
-  // Entering a primitive takes longer than the whole of a small problem.
-  if (data.size() < 4096) return true;
-  // Only ours takes a residual and ReLU along.
-  if (spec.name == "batch_norm" && (spec.has("rectifies") || spec.inputs.size() > 3)) return true;
-  // Ours reads the data twice where oneDNN reads it three times, but has more to do per channel.
-  if (spec.name == "batch_norm") return data.shape[0] >= 128 || data.shape[2] > 1;
-  return spec.name == "batch_norm_grad";
-}
-#endif
-
 template <Factory plain>
-KernelPtr choose(const KernelSpec& spec) {
+KernelPtr own(const KernelSpec& spec) {
   check_operands(spec);
-#ifdef MXGLUON_WITH_ONEDNN
-  if (!plain_only() && spec.outputs[0].dtype == DType::f32 && spec.inputs[0].size() > 0 &&
-      spec.outputs[0].size() > 0 && !ours_is_faster(spec)) {
-    if (KernelPtr kernel = onednn::make_network_kernel(spec)) return kernel;
+  return plain(spec);
+}
+
+template <Factory plain, bool IsGradient>
+KernelPtr choose_pool(const KernelSpec& spec) {
+  check_operands(spec);
+  if constexpr (kHasOneDnn) {
+    // Entering a primitive takes longer than the whole of a small problem.
+    const bool is_small = (IsGradient ? spec.outputs[0] : spec.inputs[0]).size() < 4096;
+    if (!plain_only() && spec.text("kind") == "avg" && spec.outputs[0].dtype == DType::f32 && !is_small) {
+      if (KernelPtr kernel = onednn::make_average_pool(spec, IsGradient)) return kernel;
+    }
   }
-#endif
   return plain(spec);
 }
 
 constexpr std::array<std::pair<std::string_view, Factory>, 8> kKernels = {{
-    {"pool", choose<plain_pool>},
-    {"pool_grad", choose<plain_pool_grad>},
-    {"batch_norm", choose<plain_batch_norm>},
-    {"batch_norm_grad", choose<plain_batch_norm_grad>},
-    {"layer_norm", choose<plain_layer_norm>},
-    {"layer_norm_grad", choose<plain_layer_norm_grad>},
-    {"softmax", choose<plain_softmax>},
-    {"softmax_grad", choose<plain_softmax>},
+    {"pool", choose_pool<plain_pool, false>},
+    {"pool_grad", choose_pool<plain_pool_grad, true>},
+    {"batch_norm", own<plain_batch_norm>},
+    {"batch_norm_grad", own<plain_batch_norm_grad>},
+    {"layer_norm", own<plain_layer_norm>},
+    {"layer_norm_grad", own<plain_layer_norm_grad>},
+    {"softmax", own<plain_softmax>},
+    {"softmax_grad", own<plain_softmax>},
 }};
 
 }  // namespace

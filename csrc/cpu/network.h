@@ -19,8 +19,8 @@ KernelPtr plain_layer_norm_grad(const KernelSpec&);
 KernelPtr plain_softmax(const KernelSpec&);  // and its gradient
 
 namespace onednn {
-// For float32 operands that are not empty. Null if oneDNN has no fast primitive that honours `spec`.
-KernelPtr make_network_kernel(const KernelSpec& spec);
+// For float32 operands that are not empty. Null for what is not on the allow-list, or is slow there.
+KernelPtr make_average_pool(const KernelSpec& spec, bool gradient);
 }  // namespace onednn
 
 template <class T>

@@ -25,12 +25,20 @@ struct NormData {
   const T *x, *dy = nullptr, *gate = nullptr, *residual = nullptr;
 };
 
+// For each channel, with d = x - center, and w = dy or, if there is none, d.
+struct NormSums {
+  double *distances, *weights, *products;  // of d; of dy, if there is one; and of w * d
+};
+
 // out = on_dy * dy + on_x * (x - center) + shift + residual, with one factor of each kind per channel.
 template <class T>
 struct Affine {
   const T *on_dy, *on_x, *center, *shift;
   bool rectifies;
 };
+
+// Layer norm takes several rows through each of its passes, since a short row alone waits on its sums.
+inline constexpr int64_t kNormRows = 8;
 
 template <class T>
 struct NetworkLoops {
@@ -40,17 +48,17 @@ struct NetworkLoops {
   void (*average_pool)(const T* x, const Window&, int64_t channels, T scale, T* y);
   void (*average_pool_grad)(const T* dy, const Window&, int64_t channels, T scale, T* dx);
 
-  // With d = x - center and w = dy, or w = d if `dy` is null: first += sum(w) and second += sum(w * d).
-  // Each column of the panel is a channel, or the whole panel is one.
-  void (*column_sums)(NormData<T>, Panel, const T* center, double* first, double* second);
-  void (*panel_sums)(NormData<T>, Panel, const T* center, double* first, double* second);
+  // Adds to the sums. Each column of the panel is a channel, or the whole panel is one.
+  void (*column_sums)(NormData<T>, Panel, const T* center, NormSums);
+  void (*panel_sums)(NormData<T>, Panel, const T* center, NormSums);
   void (*column_affine)(NormData<T>, Panel, Affine<T>, T* out);
   void (*panel_affine)(NormData<T>, Panel, Affine<T>, T* out);
 
-  // One row. The gradient adds to `dgamma` and `dbeta`.
-  void (*layer_norm)(const T* x, const T* gamma, const T* beta, int64_t n, double eps, T* y, T* mean, T* var);
-  void (*layer_norm_grad)(const T* dy, const T* x, const T* gamma, int64_t n, T mean, T inverse_deviation,
-                          T* dx, T* dgamma, T* dbeta);
+  // At most `kNormRows` rows of `n`. The gradient adds to `dgamma` and `dbeta`.
+  void (*layer_norm)(const T* x, const T* gamma, const T* beta, int64_t rows, int64_t n, double eps, T* y,
+                     T* mean, T* var);
+  void (*layer_norm_grad)(const T* dy, const T* x, const T* gamma, int64_t rows, int64_t n, double eps,
+                          const T* mean, const T* var, T* dx, T* dgamma, T* dbeta);
 
   // Along each row of the panel, or down each column.
   void (*row_softmax)(const T* x, Panel, bool log, T* y);

@@ -1,6 +1,6 @@
 // Plain batch and layer normalization.
 //
-// Batch norm sees [outer, C, inner] and reads it twice: once for two sums per channel, once to apply an
+// Batch norm sees [outer, C, inner] and reads it twice: once for its sums per channel, once to apply an
 // affine map. With inner = 1 the channels are columns, threads share rows, and their partial sums combine in
 // chunk order. Otherwise threads share channels. The sums are taken about a guess at the mean, which keeps
 // one pass accurate when the mean is large against the spread. The second pass may also add a residual
@@ -40,31 +40,34 @@ class ChannelPasses : public Kernel {
         rectifies_(spec.has("rectifies")),
         shares_(inner_ == 1 ? Shares(outer_, channels_) : Shares(channels_, count_)),
         partials_(inner_ == 1 ? shares_.count() : 1) {
-    scratch_bytes = channels_ * (2 * partials_ * sizeof(double) + 3 * sizeof(T));
+    scratch_bytes = channels_ * (kSums * partials_ * sizeof(double) + 3 * sizeof(T));
   }
 
  protected:
+  static constexpr int64_t kSums = 3;
   struct Scratch {
-    double *first, *second;
+    NormSums sums;
     T *on_dy, *on_x, *shift;
   };
 
   Scratch carve(void* scratch) const {
     double* sums = static_cast<double*>(scratch);
-    T* terms = reinterpret_cast<T*>(sums + 2 * partials_ * channels_);
-    return {sums, sums + channels_, terms, terms + channels_, terms + 2 * channels_};
+    T* terms = reinterpret_cast<T*>(sums + kSums * partials_ * channels_);
+    return {{sums, sums + channels_, sums + 2 * channels_}, terms, terms + channels_, terms + 2 * channels_};
   }
 
   void sum(NormData<T> data, const T* center, const Scratch& work) const {
-    const int64_t pair = 2 * channels_;
-    std::fill_n(work.first, partials_ * pair, 0.0);
-    each_panel([&](int64_t chunk, int64_t channel, int64_t at, Panel panel) {
-      const int64_t slot = inner_ == 1 ? chunk * pair : channel;
-      (inner_ == 1 ? loops_.column_sums : loops_.panel_sums)(advanced(data, at), panel, center + channel,
-                                                             work.first + slot, work.second + slot);
+    const int64_t size = kSums * channels_;
+    double* const distances = work.sums.distances;
+    std::fill_n(distances, partials_ * size, 0.0);
+    each_panel([&, sums = work.sums](int64_t chunk, int64_t channel, int64_t at, Panel panel) {
+      const int64_t slot = inner_ == 1 ? chunk * size : channel;
+      (inner_ == 1 ? loops_.column_sums : loops_.panel_sums)(
+          advanced(data, at), panel, center + channel,
+          {sums.distances + slot, sums.weights + slot, sums.products + slot});
     });
     for (int64_t chunk = 1; chunk < partials_; ++chunk) {
-      for (int64_t i = 0; i < pair; ++i) work.first[i] += work.first[chunk * pair + i];
+      for (int64_t i = 0; i < size; ++i) distances[i] += distances[chunk * size + i];
     }
   }
 
@@ -105,20 +108,21 @@ class BatchNorm : public ChannelPasses<T> {
     const T *x = args.input<T>(0), *gamma = args.input<T>(1), *beta = args.input<T>(2);
     T *mean = args.output<T>(1), *var = args.output<T>(2);
     const auto work = this->carve(args.scratch);
-    guess_means(x, work.first, mean);
+    guess_means(x, work.sums.distances, mean);
+    const double share = 1.0 / this->count_;
     // Unusual samples can put a guess far from the mean. The second round starts from the mean itself.
     for (int round = 0; round < 2; ++round) {
       this->sum({.x = x}, mean, work);
       bool accurate = true;
       for (int64_t c = 0; c < this->channels_; ++c) {
-        const double offset = work.first[c] / this->count_, exact_mean = mean[c] + offset;
-        const double variance = std::max(work.second[c] / this->count_ - offset * offset, 0.0);
+        const double offset = work.sums.distances[c] * share, guess = mean[c];
+        const double variance = std::max(work.sums.products[c] * share - offset * offset, 0.0);
         const double scale = gamma[c] / std::sqrt(variance + this->eps_);
         accurate &= !(offset * offset > kMaxCancellation * variance);
-        mean[c] = exact_mean;
+        mean[c] = guess + offset;
         var[c] = variance;
         work.on_x[c] = scale;
-        work.shift[c] = beta[c] - (exact_mean - mean[c]) * scale;
+        work.shift[c] = beta[c] - (offset - (mean[c] - guess)) * scale;
       }
       if (accurate) break;
     }
@@ -162,15 +166,22 @@ class BatchNormGrad : public ChannelPasses<T> {
     this->sum(data, mean, work);
     for (int64_t c = 0; c < this->channels_; ++c) {
       const double inverse = 1 / std::sqrt(var[c] + this->eps_), scale = gamma[c] * inverse;
-      dgamma[c] = work.second[c] * inverse;
-      dbeta[c] = work.first[c];
+      // The stored mean is rounded, by much if it is large.
+      const double residue = work.sums.distances[c] / this->count_, weights = work.sums.weights[c];
+      const double moment = work.sums.products[c] - residue * weights;
+      const double slope = -scale * inverse * inverse * moment / this->count_;
+      dgamma[c] = moment * inverse;
+      dbeta[c] = weights;
       work.on_dy[c] = scale;
-      work.on_x[c] = -scale * inverse * inverse * work.second[c] / this->count_;
-      work.shift[c] = -scale * work.first[c] / this->count_;
+      work.on_x[c] = slope;
+      work.shift[c] = -scale * weights / this->count_ - slope * residue;
     }
     this->apply(data, mean, work, args.output<T>(0));
   }
 };
+
+// As many as stay in the first-level cache.
+int64_t rows_at_once(int64_t n) { return std::clamp<int64_t>(2048 / (n + 1), 1, kNormRows); }
 
 template <class T>
 class LayerNorm : public Kernel {
@@ -180,9 +191,10 @@ class LayerNorm : public Kernel {
 
   void run(const KernelArgs& args) const override {
     shares_.each([&](int64_t, int64_t begin, int64_t end) {
-      for (int64_t row = begin; row < end; ++row) {
-        loops_.layer_norm(args.input<T>(0) + row * n_, args.input<T>(1), args.input<T>(2), n_, eps_,
-                          args.output<T>(0) + row * n_, args.output<T>(1) + row, args.output<T>(2) + row);
+      for (int64_t row = begin, step = rows_at_once(n_); row < end; row += step) {
+        loops_.layer_norm(args.input<T>(0) + row * n_, args.input<T>(1), args.input<T>(2),
+                          std::min(step, end - row), n_, eps_, args.output<T>(0) + row * n_,
+                          args.output<T>(1) + row, args.output<T>(2) + row);
       }
     });
   }
@@ -214,10 +226,11 @@ class LayerNormGrad : public Kernel {
       std::fill_n(total, pair, 0.0);
       for (int64_t row = begin; row < end;) {
         std::fill_n(recent, pair, T(0));
-        for (const int64_t stop = std::min(row + kRowsPerSum, end); row < stop; ++row) {
-          loops_.layer_norm_grad(dy + row * n_, x + row * n_, gamma, n_, mean[row],
-                                 1 / std::sqrt(var[row] + eps_), args.output<T>(0) + row * n_, recent,
-                                 recent + n_);
+        for (const int64_t stop = std::min(row + kRowsPerSum, end); row < stop;) {
+          const int64_t rows = std::min(rows_at_once(n_), stop - row);
+          loops_.layer_norm_grad(dy + row * n_, x + row * n_, gamma, rows, n_, eps_, mean + row, var + row,
+                                 args.output<T>(0) + row * n_, recent, recent + n_);
+          row += rows;
         }
         for (int64_t i = 0; i < pair; ++i) total[i] += recent[i];
       }

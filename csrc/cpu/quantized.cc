@@ -14,25 +14,6 @@ namespace {
 
 const QuantizedLoops& chosen_loops() { return plain_only() ? baseline::quantized_loops : quantized_loops(); }
 
-Convolution read_windows(const KernelSpec& spec, std::span<const int64_t> taps, int64_t groups) {
-  const TensorDesc &x = spec.inputs[0], &y = spec.outputs[0];
-  Convolution problem{};
-  problem.dtype = y.dtype;
-  problem.batch = x.shape[0];
-  problem.groups = groups;
-  problem.in_channels = x.shape[1] / groups;
-  problem.out_channels = y.shape[1] / groups;
-  for (size_t i = 0; i < taps.size(); ++i) {
-    problem.axes[3 - taps.size() + i] = {.input = x.shape[2 + i],
-                                         .output = y.shape[2 + i],
-                                         .taps = taps[i],
-                                         .stride = spec.ints("strides").at(i),
-                                         .dilation = spec.has("dilations") ? spec.ints("dilations").at(i) : 1,
-                                         .pad = spec.ints("pads_begin").at(i)};
-  }
-  return problem;
-}
-
 class WideConvolution final : public Kernel {
  public:
   explicit WideConvolution(const Convolution& problem)
@@ -175,7 +156,8 @@ class DepthwiseConvolution final : public ChannelwiseKernel {
 class Pool final : public ChannelwiseKernel {
  public:
   explicit Pool(const KernelSpec& spec)
-      : ChannelwiseKernel(read_windows(spec, spec.ints("window"), spec.inputs[0].shape[1])),
+      : ChannelwiseKernel(read_windows(spec, spec.inputs[0], spec.outputs[0], spec.ints("window"),
+                                       spec.inputs[0].shape[1])),
         largest_(spec.text("kind") == "max"),
         counts_padding_(!largest_ && spec.integer("count_pad")) {
     std::ranges::copy_backward(spec.ints("pads_end"), pads_end_.end());
@@ -221,14 +203,21 @@ class FlatKernel : public Kernel {
 
 class Encode final : public FlatKernel {
  public:
-  using FlatKernel::FlatKernel;
+  explicit Encode(const KernelSpec& spec)
+      : FlatKernel(spec), run_(spec.inputs[0].size() / spec.inputs[1].size()) {}
 
   void run(const KernelArgs& args) const override {
     split_.run([&](int64_t begin, int64_t end, int) {
-      loops_.encode(args.input<float>(0) + begin, *args.input<float>(1), *args.input<float>(2), end - begin,
-                    args.output<uint8_t>(0) + begin);
+      for (int64_t index = begin / run_; index * run_ < end; ++index) {
+        const Range part = within({index * run_, (index + 1) * run_}, {begin, end});
+        loops_.encode(args.input<float>(0) + part.begin, args.input<float>(1)[index],
+                      args.input<float>(2)[index], part.size(), args.output<uint8_t>(0) + part.begin);
+      }
     });
   }
+
+ private:
+  int64_t run_;
 };
 
 class Sum final : public FlatKernel {
@@ -323,7 +312,8 @@ KernelPtr choose_convolution(const Convolution& problem, const TensorDesc& weigh
 
 KernelPtr make_convolution(const KernelSpec& spec) {
   const TensorDesc& weights = spec.inputs.at(1);
-  Convolution problem = read_windows(spec, std::span(weights.shape).subspan(2), spec.integer("groups"));
+  Convolution problem = read_windows(spec, spec.inputs[0], spec.outputs[0],
+                                     std::span(weights.shape).subspan(2), spec.integer("groups"));
   problem.constant_weights = weights.constant;
   KernelPtr kernel = choose_convolution(problem, weights);
   if (weights.constant) return kernel;

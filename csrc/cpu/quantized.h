@@ -2,7 +2,8 @@
 //
 //   quantized_conv(x, weights, scale, bias)      conv(x, weights) * scale + bias, as codes or float32
 //   quantized_pool(x, factor, x_zero, y_zero)    pool(x - x_zero) * factor + y_zero
-//   quantized_encode(x, scale, zero)             round(x / scale) + zero, from float32
+//   quantized_encode(x, scale, zero)             round(x / scale) + zero, from float32; with several
+//                                                scales and zeros, each is for an equal run of x
 //   quantized_sum(a, a_factor, b, b_factor, offset)
 //
 // A convolution pads with the code 0, and knows no zero point: the lowering rule folds those into the bias.

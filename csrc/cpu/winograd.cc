@@ -9,7 +9,7 @@
 
 #include "cpu/convolution.h"
 #include "cpu/kernels.h"
-#include "cpu/winograd_loops.h"
+#include "cpu/winograd_outliers.h"
 
 namespace mxgluon::cpu {
 namespace {
@@ -58,6 +58,18 @@ struct Tiling {
             bound(wide.output - left)};
   }
 
+  // Gives false for a tile that `UnevenTile` must look at.
+  bool transform_input(const Convolution& problem, const float* input, int64_t tile, float* to,
+                       const Square& cells) const {
+    const SquareTransform job = {input, input_of(problem, tile), to, cells, problem.in_channels};
+    transforms.input(job);
+    return transforms.is_even(job);
+  }
+
+  UnevenTile uneven(const Convolution& problem, const float* input, int64_t tile) const {
+    return {problem, size, input, input_of(problem, tile), output_of(problem, tile)};
+  }
+
   int bound(int64_t value) const { return static_cast<int>(std::clamp<int64_t>(value, 0, side)); }
 
   int size, side, positions;
@@ -76,14 +88,8 @@ struct Planes {
   int64_t side, columns, stride;
 };
 
-template <class Body>
-void for_each_in_parallel(int64_t count, int workers, Body body) {
-  const int64_t chunks = std::min<int64_t>(count, 4 * workers);
-  parallel_for(chunks, workers, [&](int64_t chunk, int) {
-    const Range range = share(count, chunks, chunk);
-    for (int64_t i = range.begin; i < range.end; ++i) body(i);
-  });
-}
+// The floats that hold a bool for each tile.
+int64_t flags_size(int64_t tiles) { return round_up(tiles, kCacheLine) / sizeof(float); }
 
 double product_cycles(const Convolution& problem, double rows) {
   return rows * problem.in_channels * problem.out_channels / (2 * gemm_loops<float>().lanes);
@@ -142,7 +148,7 @@ class WinogradConvolution final : public PreparedConvolution<float> {
               slab_ ? 1 : blocking_.inner_workers) {
     const std::string format = "winograd " + std::to_string(size) + "x" + std::to_string(size);
     implementation = format + " " + std::string(instruction_set());
-    const int64_t planes = blocking_.outer_workers * (inputs_.size() + products_.size());
+    const int64_t planes = blocking_.outer_workers * worker_size();
     const int64_t slabs = slab_ ? blocking_.inner_workers * weights_.size() : 0;
     reserve(format, slab_ ? 0 : weights_.size(), (planes + slabs) * sizeof(float));
   }
@@ -169,10 +175,11 @@ class WinogradConvolution final : public PreparedConvolution<float> {
     const float* inputs;
   };
 
+  int64_t worker_size() const { return flags_size(block_) + inputs_.size() + products_.size(); }
+
   void prepare(const KernelArgs& args, float* weights) const override { transform_weights(args, 0, weights); }
 
   void transform_weights(const KernelArgs& args, int64_t first_filter, float* weights) const {
-    const float* scale = optional_input<float>(args, problem_.epilogue.scale);
     // A data gradient walks the same nine weights backwards.
     const int64_t step = problem_.axes[2].weight_stride, first = step > 0 ? 0 : 8;
     parallel_for(gemm_.panels(), slab_ ? 1 : workers_for(weights_.size()), [&](int64_t panel, int) {
@@ -183,7 +190,7 @@ class WinogradConvolution final : public PreparedConvolution<float> {
             alignas(64) float taps[9 * kWidestPanel];
             for (int64_t channel = rows.begin; channel < rows.end; ++channel, to += width) {
               copy_panel(from + channel * problem_.weight_in_stride, 1, problem_.weight_out_stride, 9, width,
-                         taps, width, scale ? scale + filter : nullptr);
+                         taps, width);
               tiling_.transforms.weights(
                   {taps, {first * width, 3 * step * width, step * width}, to, weights_.cells(0), width});
             }
@@ -194,11 +201,12 @@ class WinogradConvolution final : public PreparedConvolution<float> {
   void convolve(const KernelArgs& args, const float* weights, void* scratch) const override {
     parallel_for(blocking_.blocks, blocking_.outer_workers, [&](int64_t block, int worker) {
       const Range tiles = share(tiling_.count, blocking_.blocks, block);
-      float* inputs = static_cast<float*>(scratch) + worker * (inputs_.size() + products_.size());
-      float* products = inputs + inputs_.size();
+      float* const own = static_cast<float*>(scratch) + worker * worker_size();
+      bool* const is_even = reinterpret_cast<bool*>(own);
+      float *const inputs = own + flags_size(block_), *const products = inputs + inputs_.size();
       for_each_in_parallel(tiles.size(), blocking_.inner_workers, [&](int64_t i) {
-        tiling_.transforms.input({args.input<float>(0), tiling_.input_of(problem_, tiles.begin + i), inputs,
-                                  inputs_.row(i), problem_.in_channels});
+        is_even[i] =
+            tiling_.transform_input(problem_, args.input<float>(0), tiles.begin + i, inputs, inputs_.row(i));
       });
 
       const auto multiply = [&](int64_t first_filter, const float* transformed) {
@@ -212,18 +220,22 @@ class WinogradConvolution final : public PreparedConvolution<float> {
         multiply(0, weights);
       } else {
         parallel_for(problem_.out_channels / slab_, blocking_.inner_workers, [&](int64_t slab, int owner) {
-          float* const own = products + products_.size() + owner * weights_.size();
-          transform_weights(args, slab * slab_, own);
-          multiply(slab * slab_, own);
+          float* const filters = products + products_.size() + owner * weights_.size();
+          transform_weights(args, slab * slab_, filters);
+          multiply(slab * slab_, filters);
         });
       }
 
       const Epilogue& epilogue = problem_.epilogue;
       for_each_in_parallel(tiles.size(), blocking_.inner_workers, [&](int64_t i) {
-        tiling_.transforms.output({products, products_.row(i), args.output<float>(0),
-                                   tiling_.output_of(problem_, tiles.begin + i), problem_.out_channels,
-                                   optional_input<float>(args, epilogue.bias),
-                                   optional_input<float>(args, epilogue.residual), epilogue.activation});
+        const WinogradTransforms& transforms = tiling_.transforms;
+        const bool is_summed = !is_even[i] && tiling_.uneven(problem_, args.input<float>(0), tiles.begin + i)
+                                                  .replace_products(transforms, args.input<float>(1),
+                                                                    products, products_.row(i));
+        (is_summed ? transforms.finish : transforms.output)(
+            {products, products_.row(i), args.output<float>(0), tiling_.output_of(problem_, tiles.begin + i),
+             problem_.out_channels, channelwise_of<float>(args, epilogue),
+             optional_input<float>(args, epilogue.residual), epilogue.activation});
       });
     });
   }
@@ -254,25 +266,30 @@ class WinogradWeightGradient final : public Kernel {
     implementation = "winograd " + std::to_string(size) + "x" + std::to_string(size) + " " +
                      std::string(instruction_set());
     scratch_bytes =
-        (inputs_.size() + gradients_.size() + sums_.size()) * sizeof(float) + gemm_.scratch_bytes();
+        (flags_size(tiling_.count) + inputs_.size() + gradients_.size() + sums_.size()) * sizeof(float) +
+        gemm_.scratch_bytes();
   }
 
   void run(const KernelArgs& args) const override {
-    float* inputs = static_cast<float*>(args.scratch);
+    const float *x = args.input<float>(0), *dy = args.input<float>(1);
+    bool* const is_left_out = static_cast<bool*>(args.scratch);
+    float* inputs = static_cast<float*>(args.scratch) + flags_size(tiling_.count);
     float *gradients = inputs + inputs_.size(), *sums = gradients + gradients_.size();
     Operands operands(*this, inputs, gradients);
     operands.out = sums;
     for (int64_t block = 0; block < blocks_; ++block) {
       const Range tiles = share(tiling_.count, blocks_, block);
       for_each_in_parallel(block_, workers_, [&](int64_t i) {
-        // A short block is filled with a tile that has no cells.
         const int64_t tile = tiles.begin + i;
+        if (tile < tiles.end) {
+          is_left_out[tile] = !tiling_.transform_input(problem_, x, tile, inputs, inputs_.row(i)) &&
+                              tiling_.uneven(problem_, x, tile).spoils_weight_gradient(dy);
+        }
+        // A tile with no cells fills a short block, and stands in for one that is left out.
         constexpr Square kNothing = {0, 0, 0, 0, 0, 0, 0};
-        tiling_.transforms.input({args.input<float>(0),
-                                  tile < tiles.end ? tiling_.input_of(problem_, tile) : kNothing, inputs,
-                                  inputs_.row(i), problem_.in_channels});
-        tiling_.transforms.output_gradient({args.input<float>(1),
-                                            tile < tiles.end ? tiling_.output_of(problem_, tile) : kNothing,
+        const bool counts = tile < tiles.end && !is_left_out[tile];
+        if (!counts) tiling_.transforms.input({x, kNothing, inputs, inputs_.row(i), problem_.in_channels});
+        tiling_.transforms.output_gradient({dy, counts ? tiling_.output_of(problem_, tile) : kNothing,
                                             gradients, gradients_.row(i), problem_.out_channels});
       });
       gemm_.run(operands, sums + sums_.size());
@@ -287,6 +304,17 @@ class WinogradWeightGradient final : public Kernel {
                       at = filter * channels + channel;
         tiling_.transforms.weight_gradient({sums, sums_.cells(at), taps, {0, 3 * count, count}, count});
         gemm_loops<float>().copy_matrix(taps, 1, count, count, 9, args.output<float>(0) + 9 * at, 9);
+      }
+    });
+
+    if (std::find(is_left_out, is_left_out + tiling_.count, true) == is_left_out + tiling_.count) return;
+    parallel_for(divide_up(channels, UnevenTile::kChannels), workers_, [&](int64_t part, int) {
+      const int64_t first = part * UnevenTile::kChannels;
+      for (int64_t tile = 0; tile < tiling_.count; ++tile) {
+        if (!is_left_out[tile]) continue;
+        tiling_.uneven(problem_, x, tile)
+            .add_weight_gradient(dy, first, std::min(UnevenTile::kChannels, channels - first),
+                                 args.output<float>(0));
       }
     });
   }
@@ -330,18 +358,20 @@ class WinogradWeightGradient final : public Kernel {
 bool is_eligible(const Convolution& problem) {
   const char* setting = std::getenv("MXGLUON_WINOGRAD");
   if (plain_only() || (setting && std::string_view(setting) == "0")) return false;
-  const auto& [deep, high, wide] = problem.axes;
+  const WindowAxis &high = problem.axes[1], &wide = problem.axes[2];
   const auto has_three_taps = [](const WindowAxis& axis) {
-    return axis.taps == 3 && axis.stride == 1 && axis.dilation == 1;
+    // `is_even` counts on every window holding a pixel.
+    const bool meets_data = axis.pad < 3 && axis.output - axis.pad <= axis.input;
+    return axis.taps == 3 && axis.stride == 1 && axis.dilation == 1 && meets_data;
   };
   const auto suits = [](int64_t channels) {
     return channels >= 16 && channels <= kMostChannels && channels % gemm_loops<float>().lanes == 0;
   };
   // The nine weights must be adjacent, which those of a strided gradient's phase are not.
-  return problem.dtype == DType::f32 && problem.groups == 1 && problem.pixels() > 0 && deep.input == 1 &&
-         deep.output == 1 && deep.taps == 1 && deep.pad == 0 && has_three_taps(high) &&
-         has_three_taps(wide) && std::min(problem.weight_in_stride, problem.weight_out_stride) == 9 &&
-         suits(problem.in_channels) && suits(problem.out_channels);
+  return problem.dtype == DType::f32 && problem.groups == 1 && problem.pixels() > 0 && problem.is_flat() &&
+         has_three_taps(high) && has_three_taps(wide) &&
+         std::min(problem.weight_in_stride, problem.weight_out_stride) == 9 && suits(problem.in_channels) &&
+         suits(problem.out_channels);
 }
 
 // The size of tile with the fewest estimated cycles, or zero if the direct algorithm has nearly as few.

@@ -96,6 +96,10 @@ class Kernel {
   std::string packed_format;
   bool opens_threads =
       false;  // starts OpenMP regions of its own, as oneDNN does, rather than use parallel_for
+
+ protected:
+  // For a kernel that wraps another.
+  void describe_as(const Kernel& inner) { *this = inner; }
 };
 
 using KernelPtr = std::unique_ptr<Kernel>;

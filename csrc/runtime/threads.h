@@ -36,8 +36,6 @@ class OwnThreadCount {
   int others_;
 };
 
-inline void adopt_thread_count() {}
-
 namespace detail {
 void run_chunks(int64_t chunks, int workers, void (*body)(void*, int64_t, int), void* context);
 void run_with_team(void (*body)(void*), void* context);

@@ -3,8 +3,7 @@
 // once.
 #include "cpu/bfloat16.h"
 
-#include <limits>
-
+#include "cpu/onednn/allow_list.h"
 #include "cpu/onednn/product.h"
 
 namespace mxgluon::cpu::onednn {
@@ -12,26 +11,13 @@ namespace {
 
 Type type_of(const TensorDesc& tensor) { return tensor.dtype == DType::bf16 ? Type::bf16 : Type::f32; }
 
-dnnl::primitive_attr attributes_for(const Epilogue& epilogue) {
-  using enum dnnl::algorithm;
-  dnnl::post_ops after = post_ops_of(epilogue);
-  // A ReLU that lost NaN would hide an overflow from the loss scale. This is x * clamp(x * huge, 0, 1), which
-  // is exact for every normal number, and then drops the sign of zero.
-  const auto rectify = [&] {
-    after.append_eltwise(eltwise_hardswish, std::numeric_limits<float>::max(), 0);
-    after.append_eltwise(eltwise_abs, 0, 0);
-  };
-  if (epilogue.activation == Activation::relu) rectify();
-  for (int i = 0; i < 2 && epilogue.activation == Activation::relu6; ++i) {  // 6 - relu(6 - relu(x))
-    rectify();
-    after.append_eltwise(eltwise_linear, -1, 6);
-  }
-  return attributes_with(after);
-}
-
 KernelPtr make_convolution(const KernelSpec& spec) {
   const bool of_data = spec.name == "conv_grad_data", of_weights = spec.name == "conv_grad_weight";
   const Convolution problem = read_convolution(spec);
+  const Operation operation = of_data      ? Operation::data_gradient
+                              : of_weights ? Operation::weight_gradient
+                                           : Operation::forward;
+  if (!is_allowed(operation, DType::bf16, problem)) return nullptr;
   const Type narrow = type_of(spec.inputs[0]), result = type_of(spec.outputs[0]);
   const Geometry geometry(problem, spec.outputs[0].rank() - 2, of_data ? result : narrow,
                           of_weights ? result : narrow, of_data || of_weights ? narrow : result);
@@ -56,19 +42,13 @@ Layout describe_operand(const TensorDesc& tensor, const TensorDesc& result) {
 }
 
 KernelPtr make_matmul(const KernelSpec& spec) {
-  const Epilogue epilogue = read_epilogue(spec);
+  const Matmul problem = read_matmul(spec);
+  if (!is_allowed(DType::bf16, problem)) return nullptr;
+  const Epilogue& epilogue = problem.epilogue;
   const TensorDesc& y = spec.outputs[0];
   const Layout a = describe_operand(spec.inputs[0], y), b = describe_operand(spec.inputs[1], y);
   const Layout result = describe_operand(y, y);
   if (!is_addressable({a, b, result})) return nullptr;
-  // oneDNN broadcasts an operand along some axes and not others only in its slow or less tried code.
-  const auto matrices = [](const Layout& layout) {
-    int64_t count = 1;
-    for (int i = 0; i < layout.get_ndims() - 2; ++i) count *= layout.get_dims()[i];
-    return count;
-  };
-  if (matrices(a) != matrices(result) || (matrices(b) != 1 && matrices(b) != matrices(result)))
-    return nullptr;
   Ints bias_shape(result.get_ndims(), 1);
   bias_shape.back() = y.shape.back();
   const Layout bias = epilogue.bias >= 0 ? Layout(bias_shape, Type::f32, Ints{}) : Layout();

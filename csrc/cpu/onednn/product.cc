@@ -19,7 +19,10 @@ std::vector<int> arguments_of(const dnnl::primitive_desc_base& descriptor, const
   return {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DST};
 }
 
-WorkSplit split_of(int64_t bytes) { return {bytes, bytes / 4}; }
+WorkSplit split_of(const Layout& layout) {
+  const int64_t count = layout.get_size() / (layout.get_data_type() == Type::bf16 ? 2 : 4);
+  return {count, count};
+}
 
 }  // namespace
 
@@ -53,7 +56,7 @@ Layout describe_matrices(const Ints& shape, const Ints& strides, Type type) {
   return settled.back() == 1 || settled.end()[-2] == 1 ? Layout(shape, type, settled) : Layout();
 }
 
-dnnl::post_ops post_ops_of(const Epilogue& epilogue) {
+dnnl::primitive_attr attributes_for(const Epilogue& epilogue) {
   constexpr std::pair<Activation, dnnl::algorithm> kSmooth[] = {
       {Activation::gelu, dnnl::algorithm::eltwise_gelu_erf},
       {Activation::tanh, dnnl::algorithm::eltwise_tanh},
@@ -63,10 +66,6 @@ dnnl::post_ops post_ops_of(const Epilogue& epilogue) {
   for (const auto& [activation, algorithm] : kSmooth) {
     if (epilogue.activation == activation) after.append_eltwise(algorithm, 0, 0);
   }
-  return after;
-}
-
-dnnl::primitive_attr attributes_with(const dnnl::post_ops& after) {
   dnnl::primitive_attr result = attributes();
   result.set_post_ops(after);
   return result;
@@ -83,23 +82,19 @@ Geometry::Geometry(const Convolution& problem, int rank, Type of_x, Type of_w, T
     filters.push_back(axis.taps);
     strides_.push_back(axis.stride);
     gaps_.push_back(axis.dilation - 1);
-    const int64_t window = (axis.taps - 1) * axis.dilation + 1;
-    const int64_t after = (axis.output - 1) * axis.stride + window - axis.input - axis.pad;
+    const int64_t after = (axis.output - 1) * axis.stride + axis.span() - axis.input - axis.pad;
     pads_begin_.push_back(axis.pad);
     pads_end_.push_back(std::max<int64_t>(after, 0));
-    // Windows wholly in the padding, and input far beyond the last one, are rare in practice and in oneDNN's
-    // tests alike.
-    is_usual_ &= axis.pad >= 0 && axis.pad < window && after < window && after > -axis.stride;
   }
   constexpr Tag kChannelsLast[] = {Tag::nwc, Tag::nhwc, Tag::ndhwc};
   x = Layout(in, of_x, kChannelsLast[rank - 1]);
   w = Layout(filters, of_w, Ints{});
   y = Layout(out, of_y, kChannelsLast[rank - 1]);
-  is_usual_ &= is_addressable({x, w, y});
+  is_addressable_ = is_addressable({x, w, y});
 }
 
 dnnl::primitive_desc Geometry::forward(bool has_bias, const dnnl::primitive_attr& settings) const {
-  if (!is_usual_) return {};
+  if (!is_addressable_) return {};
   const Layout bias = has_bias ? Layout({y.get_dims()[1]}, Type::f32, Tag::a) : Layout();
   return dnnl::convolution_forward::primitive_desc(engine(), dnnl::prop_kind::forward_inference, kDirect, x,
                                                    any_like(w), bias, y, strides_, gaps_, pads_begin_,
@@ -108,7 +103,7 @@ dnnl::primitive_desc Geometry::forward(bool has_bias, const dnnl::primitive_attr
 
 // A gradient may be float32 where the convolution that it belongs to has narrow operands.
 dnnl::convolution_forward::primitive_desc Geometry::hint() const {
-  if (!is_usual_) return {};
+  if (!is_addressable_) return {};
   const Type type = y.get_data_type();
   return {engine(),
           dnnl::prop_kind::forward_training,
@@ -150,13 +145,14 @@ Product::Product(const dnnl::primitive_desc_base& descriptor, const Layout& weig
                  const Epilogue& epilogue)
     : epilogue_(epilogue),
       gives_weights_(!descriptor.diff_weights_desc(0).is_zero()),
+      gives_bfloat16_(descriptor.dst_desc(0).get_data_type() == Type::bf16),
       primitive_(descriptor, arguments_of(descriptor, epilogue)),
-      result_bytes_(split_of(descriptor.dst_desc(0).get_size())) {
+      results_(split_of(descriptor.dst_desc(0))) {
   implementation = primitive_.implementation();
   opens_threads = true;
   scratch_bytes = primitive_.scratch_bytes();
   const Layout blocked = gives_weights_ ? descriptor.diff_weights_desc(0) : descriptor.weights_desc(0);
-  if (blocked == weights && epilogue.scale < 0) return;
+  if (blocked == weights) return;
   const Layout &from = gives_weights_ ? blocked : weights, &to = gives_weights_ ? weights : blocked;
   reorder_.emplace(dnnl::reorder::primitive_desc(engine(), from, engine(), to, attributes()),
                    std::vector{DNNL_ARG_FROM, DNNL_ARG_TO});
@@ -174,8 +170,8 @@ void Product::pack(const KernelArgs& args) const {
 void Product::run(const KernelArgs& args) const {
   const char* residual = optional_input<char>(args, epilogue_.residual);
   if (residual && residual != args.outputs[0]) {
-    result_bytes_.run([&](int64_t begin, int64_t end, int) {
-      std::memcpy(args.output<char>(0) + begin, residual + begin, end - begin);
+    results_.run([&, item = gives_bfloat16_ ? 2 : 4](int64_t begin, int64_t end, int) {
+      std::memcpy(args.output<char>(0) + begin * item, residual + begin * item, (end - begin) * item);
     });
   }
   void* room = packed_bytes > 0 ? args.packed : static_cast<char*>(args.scratch) + primitive_.scratch_bytes();
@@ -185,6 +181,12 @@ void Product::run(const KernelArgs& args) const {
   if (reorder_ && !gives_weights_ && packed_bytes == 0) reorder(args.inputs[1], room, room);
   primitive_.run(std::span(addresses, epilogue_.bias < 0 ? 3 : 4), args.scratch);
   if (reorder_ && gives_weights_) reorder(room, args.outputs[0], room);
+  if (epilogue_.activation != Activation::relu && epilogue_.activation != Activation::relu6) return;
+  results_.run([&](int64_t begin, int64_t end, int) {
+    gives_bfloat16_
+        ? linear_loops().clamp_bfloat16(args.output<int16_t>(0) + begin, end - begin, epilogue_.activation)
+        : gemm_loops<float>().activate(args.output<float>(0) + begin, end - begin, epilogue_.activation);
+  });
 }
 
 void Product::reorder(const void* from, void* to, void* room) const {

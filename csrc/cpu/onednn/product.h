@@ -26,10 +26,8 @@ bool is_addressable(std::initializer_list<Layout> layouts);
 // Null unless one of the last two axes is contiguous, and nothing overlaps or runs backwards.
 Layout describe_matrices(const Ints& shape, const Ints& strides, Type type);
 
-// Settings that sum a residual in place, and then apply the activation. They leave out ReLU and ReLU6, since
-// oneDNN's turn NaN into zero.
-dnnl::post_ops post_ops_of(const Epilogue& epilogue);
-dnnl::primitive_attr attributes_with(const dnnl::post_ops& after);
+// Settings that sum a residual in place, and then apply any activation but ReLU and ReLU6.
+dnnl::primitive_attr attributes_for(const Epilogue& epilogue);
 
 // A convolution in oneDNN's terms. Each descriptor is empty if oneDNN cannot do it.
 struct Geometry {
@@ -45,7 +43,7 @@ struct Geometry {
   dnnl::convolution_forward::primitive_desc hint() const;
 
   Ints strides_, gaps_, pads_begin_, pads_end_;
-  bool is_usual_ = true;
+  bool is_addressable_;
 };
 
 // False also for its im2col convolution, which is slower than ours and takes far more scratch, and for its
@@ -53,27 +51,25 @@ struct Geometry {
 bool is_fast_convolution(const dnnl::primitive_desc_base& descriptor);
 
 // Runs a matmul, a convolution or one of its gradients on the kernel's first two inputs.
-class Product : public Kernel {
+class Product final : public Kernel {
  public:
-  // `weights` is our layout of the weights, or of their gradient. The epilogue's scale is not applied, but it
-  // ensures that weights are reordered.
+  // `weights` is our layout of the weights, or of their gradient. The epilogue has no shift or scale. Its
+  // ReLU or ReLU6 is applied in a pass of ours, since oneDNN's turn NaN into zero.
   Product(const dnnl::primitive_desc_base& descriptor, const Layout& weights, bool constant,
           const Epilogue& epilogue);
 
   void pack(const KernelArgs& args) const override;
   void run(const KernelArgs& args) const override;
 
- protected:
+ private:
   // `room` is whichever of the two has oneDNN's layout.
   void reorder(const void* from, void* to, void* room) const;
 
   const Epilogue epilogue_;
-
- private:
-  const bool gives_weights_;
+  const bool gives_weights_, gives_bfloat16_;
   Primitive primitive_;
   std::optional<Primitive> reorder_;
-  WorkSplit result_bytes_;
+  WorkSplit results_;
   int64_t blocked_bytes_ = 0;
 };
 

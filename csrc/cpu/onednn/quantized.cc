@@ -6,6 +6,7 @@
 #include "cpu/quantized.h"
 
 #include "cpu/gemm.h"
+#include "cpu/onednn/allow_list.h"
 #include "cpu/onednn/product.h"
 
 namespace mxgluon::cpu::onednn {
@@ -59,6 +60,7 @@ class QuantizedConvolution final : public Kernel {
 }  // namespace
 
 KernelPtr make_quantized_convolution(const Convolution& problem, int rank, bool& saturates) {
+  if (!is_allowed(Operation::forward, DType::u8, problem)) return nullptr;
   const Geometry geometry(problem, rank, Type::u8, Type::s8,
                           problem.dtype == DType::u8 ? Type::u8 : Type::f32);
   dnnl::primitive_attr settings = attributes();

@@ -2,8 +2,8 @@
 //
 // A tile is six rows by two vectors, or by four where there are 32 registers: enough sums in flight to keep
 // two FMA units busy, with registers left for one row of B. A is read in place, an element at a time, so it
-// needs no packing. Tiles run along the rows of the output, which is then written, and a residual read, in
-// the order that hardware prefetchers follow.
+// needs no packing, and with tables of offsets it may be the windows of an image. Tiles run along the rows of
+// the output, which is then written, and a residual read, in the order that hardware prefetchers follow.
 #include <type_traits>
 
 #include "cpu/linear_loops.h"
@@ -74,15 +74,32 @@ class Prefetches {
   uintptr_t* end_ = lines_;
 };
 
+template <class Lanes, class T>
+[[gnu::always_inline]] inline Lanes load_part(const T* from, int count) {
+  if constexpr (kIsFloat<T>) return load_first(from, count);
+  Lanes part{};
+  for (int lane = 0; lane < count; ++lane) part[lane] = from[lane];
+  return part;
+}
+
+template <class Lanes, class T>
+[[gnu::always_inline]] inline void store_part(T* to, Lanes part, int count) {
+  if constexpr (kIsFloat<T>) return store_first(to, part, count);
+  for (int lane = 0; lane < count; ++lane) to[lane] = part[lane];
+}
+
 // A row of tiles.
 template <class T>
 struct Tiles {
   int64_t depth;
-  const T* a_ends[kTileRows];
+  // Rows are read backwards from their ends, or else at the offsets in a table that ends here.
+  const T* a[kTileRows];
+  const int64_t* a_columns_end;
   const T* b;
   int64_t b_stride, panel_stride;
   T* out[kTileRows];
-  const T* bias;
+  Channelwise<T> channelwise;
+  int last_lanes;  // of a tile's last vector, those that are inside the output
   // From `out`, in bytes: to the addend, and to what the next row of tiles will touch first.
   uintptr_t to_addend, to_next;
   bool has_addend;
@@ -93,7 +110,7 @@ struct Tiles {
 };
 
 // More vectors than a panel has come from the panels that follow it.
-template <class T, int Rows, int Vectors>
+template <class T, bool Indexed, int Rows, int Vectors>
 __attribute__((noinline)) void multiply_tiles(Tiles<T>& tiles, int64_t column, const int64_t end) {
   constexpr int kMost = kMostVectors<T>, kPanels = pieces(Vectors, kMost);
   using Scalar = Summed<T>;
@@ -102,12 +119,19 @@ __attribute__((noinline)) void multiply_tiles(Tiles<T>& tiles, int64_t column, c
   const auto read = [](const T* from, int vector) -> Lanes {
     return *reinterpret_cast<const Unaligned*>(from + vector * kWidth<T>);
   };
+  // For operands that end where the output does.
+  const auto read_within = [&](const T* from, int vector) __attribute__((always_inline)) -> Lanes {
+    if (vector + 1 < Vectors || tiles.last_lanes == kWidth<T>) [[likely]]
+      return read(from, vector);
+    return load_part<Lanes>(from + vector * kWidth<T>, tiles.last_lanes);
+  };
   const auto shifted = [](const T* from, uintptr_t bytes) {
     return reinterpret_cast<const T*>(reinterpret_cast<uintptr_t>(from) + bytes);
   };
 
   const T* a[Rows];
-  for (int row = 0; row < Rows; ++row) a[row] = tiles.a_ends[row];
+  for (int row = 0; row < Rows; ++row) a[row] = tiles.a[row];
+  const int64_t* const a_columns = tiles.a_columns_end;
   const uintptr_t* line = tiles.prefetch;
   uintptr_t stream = tiles.stream;
   const auto prefetch = [&]() __attribute__((always_inline)) {
@@ -128,7 +152,13 @@ __attribute__((noinline)) void multiply_tiles(Tiles<T>& tiles, int64_t column, c
         for (int v = 0; v < Vectors; ++v) update(sums[row][v], out, v);
       }
     };
-    for_each_sum([](Lanes& sum, T*, int) { sum = Lanes{}; });
+    const auto read_channels = [&](const T* from, Lanes(&to)[Vectors]) __attribute__((always_inline)) {
+#pragma GCC unroll 8
+      for (int v = 0; v < Vectors; ++v) to[v] = from ? read_within(from + column, v) : Lanes{};
+    };
+    Lanes shift[Vectors];
+    read_channels(tiles.channelwise.shift, shift);
+    for_each_sum([&](Lanes& sum, T*, int v) { sum = shift[v]; });
 
     const T* b = tiles.b;
     int64_t k = -tiles.depth;
@@ -146,9 +176,10 @@ __attribute__((noinline)) void multiply_tiles(Tiles<T>& tiles, int64_t column, c
 #pragma GCC unroll 8
         for (int v = 0; v < Vectors; ++v)
           weights[v] = read(b + v / kMost * tiles.panel_stride + i * b_stride, v % kMost);
+        const int64_t at = Indexed ? a_columns[k + i] : k + i;
 #pragma GCC unroll 6
         for (int row = 0; row < Rows; ++row) {
-          const auto element = static_cast<Scalar>(a[row][k + i]);
+          const auto element = static_cast<Scalar>(a[row][at]);
 #pragma GCC unroll 8
           for (int v = 0; v < Vectors; ++v) sums[row][v] += element * weights[v];
         }
@@ -174,9 +205,17 @@ __attribute__((noinline)) void multiply_tiles(Tiles<T>& tiles, int64_t column, c
     // Makes the compiler read `tiles` again, rather than spill copies of it around the loop.
     asm volatile("" ::: "memory");
 
-    if (tiles.bias) for_each_sum([&](Lanes& sum, T*, int v) { sum += read(tiles.bias + column, v); });
+    if (const Channelwise<T>& channelwise = tiles.channelwise; channelwise.scale || channelwise.bias) {
+#pragma GCC unroll 8
+      for (int v = 0; v < Vectors; ++v) {
+        const Lanes scale = channelwise.scale ? read_within(channelwise.scale + column, v) : Lanes{} + 1;
+        const Lanes bias = channelwise.bias ? read_within(channelwise.bias + column, v) : Lanes{};
+#pragma GCC unroll 6
+        for (int row = 0; row < Rows; ++row) sums[row][v] = sums[row][v] * scale + bias;
+      }
+    }
     if (tiles.has_addend) {
-      for_each_sum([&](Lanes& sum, T* out, int v) { sum += read(shifted(out, tiles.to_addend), v); });
+      for_each_sum([&](Lanes& sum, T* out, int v) { sum += read_within(shifted(out, tiles.to_addend), v); });
     }
     if constexpr (kIsFloat<T>) {
       if (tiles.activation == Activation::relu || tiles.activation == Activation::relu6) {
@@ -186,9 +225,13 @@ __attribute__((noinline)) void multiply_tiles(Tiles<T>& tiles, int64_t column, c
         }
       }
     }
-    for_each_sum([&, to_next = tiles.to_next](Lanes& sum, T* out, int v) {
+    for_each_sum([&, to_next = tiles.to_next, last_lanes = tiles.last_lanes](Lanes& sum, T* out, int v) {
       if (v * kVectorBytes % kCacheLine == 0) __builtin_prefetch(shifted(out + v * kWidth<T>, to_next));
-      *reinterpret_cast<Unaligned*>(out + v * kWidth<T>) = sum;
+      if (v + 1 < Vectors || last_lanes == kWidth<T>) [[likely]] {
+        *reinterpret_cast<Unaligned*>(out + v * kWidth<T>) = sum;
+      } else {
+        store_part(out + v * kWidth<T>, sum, last_lanes);
+      }
     });
   }
   tiles.prefetch = line, tiles.stream = stream;
@@ -203,28 +246,10 @@ inline void dispatch(Tiles<T>& tiles, int64_t rows, int64_t vectors, int64_t col
   if constexpr (Rows > 1 && kIsFloat<T>) {
     if (rows < Rows) return dispatch<T, Rows - 1, Vectors>(tiles, rows, vectors, column, end);
   }
-  multiply_tiles<T, Rows, Vectors>(tiles, column, end);
-}
-
-// A last vector that is partly outside the output goes through a copy of the tile.
-template <class T>
-__attribute__((noinline)) void multiply_ragged_tile(Tiles<T>& tiles, int64_t rows, int64_t column,
-                                                    int64_t end) {
-  T copy[kTileRows][kPanel<T>] = {}, bias[kPanel<T>] = {};
-  const size_t bytes = (end - column) * sizeof(T);
-  Tiles<T> padded = tiles;
-  for (int row = 0; row < kTileRows; ++row) {
-    padded.out[row] = copy[row];
-    if (tiles.has_addend && row < rows) {
-      const uintptr_t addend = reinterpret_cast<uintptr_t>(tiles.out[row] + column) + tiles.to_addend;
-      memcpy(copy[row], reinterpret_cast<const void*>(addend), bytes);
-    }
+  if constexpr (std::is_floating_point_v<T>) {
+    if (tiles.a_columns_end) return multiply_tiles<T, true, Rows, Vectors>(tiles, column, end);
   }
-  padded.to_addend = padded.to_next = 0;
-  if (tiles.bias) padded.bias = static_cast<const T*>(memcpy(bias, tiles.bias + column, bytes));
-  dispatch(padded, rows, pieces(end - column, kWidth<T>), 0, end - column);
-  tiles.stream = padded.stream;
-  for (int row = 0; row < rows; ++row) memcpy(tiles.out[row] + column, copy[row], bytes);
+  multiply_tiles<T, false, Rows, Vectors>(tiles, column, end);
 }
 
 template <class T>
@@ -236,7 +261,8 @@ void multiply(const Product<T>& product) {
   Tiles<T> tiles;
   tiles.depth = product.depth;
   tiles.panel_stride = product.panel_stride;
-  tiles.bias = product.bias;
+  tiles.a_columns_end = product.a_columns ? product.a_columns + product.depth : nullptr;
+  tiles.channelwise = product.channelwise;
   tiles.activation = product.activation;
   tiles.has_addend = product.addend != nullptr;
   tiles.to_addend =
@@ -251,6 +277,8 @@ void multiply(const Product<T>& product) {
                                count * pieces(product.columns, kPanel<T>) * (product.depth / 2));
     upcoming[0].rows = 0;
   }
+  const bool lists_lines = product.a_is_far || upcoming[0].rows > 0 || upcoming[1].rows > 0;
+  tiles.prefetch = tiles.prefetch_end = nullptr;
   const int64_t shares[2] = {pieces(upcoming[0].rows, count), pieces(upcoming[1].rows, count)};
 
   // Rows are shared out evenly, because a tile of one or two waits on the latency of its few sums.
@@ -260,41 +288,42 @@ void multiply(const Product<T>& product) {
     const bool is_last = index + 1 == count;
     for (int i = 0; i < kTileRows; ++i) {
       const int64_t row = first + (i < rows ? i : rows - 1);
-      tiles.a_ends[i] = product.a + row * product.a_stride + product.depth;
+      tiles.a[i] =
+          product.a + (product.a_rows ? product.a_rows[row] : row * product.a_stride + product.depth);
       tiles.out[i] = product.out + product.row_offsets[row];
     }
     tiles.to_next = tiles.to_addend;
     if (!is_last) tiles.to_next += (product.row_offsets[first + rows] - product.row_offsets[first]) * kSize;
 
     Prefetches prefetches;
-    if (product.a_is_far && !is_last) {
-      Region next = {product.a + (first + rows) * product.a_stride, kTileRows, product.depth * kSize,
-                     product.a_stride * kSize};
-      prefetches.take(next, kTileRows);
+    if (lists_lines) {
+      if (product.a_is_far && !is_last) {
+        Region next = {product.a + (first + rows) * product.a_stride, kTileRows, product.depth * kSize,
+                       product.a_stride * kSize};
+        prefetches.take(next, kTileRows);
+      }
+      for (int i = 0; i < 2; ++i) {
+        if (upcoming[i].rows > 0) prefetches.take(upcoming[i], shares[i]);
+      }
+      tiles.prefetches_per_stretch = stretches ? prefetches.divide(stretches) : 0;
+      tiles.prefetch = prefetches.begin(), tiles.prefetch_end = prefetches.end();
     }
-    for (int i = 0; i < 2; ++i) {
-      if (upcoming[i].rows > 0) prefetches.take(upcoming[i], shares[i]);
-    }
-    tiles.prefetches_per_stretch = stretches ? prefetches.divide(stretches) : 0;
-    tiles.prefetch = prefetches.begin(), tiles.prefetch_end = prefetches.end();
 
     tiles.b = product.b;
     tiles.b_stride = product.b_stride ? product.b_stride : kPanel<T>;
+    tiles.last_lanes = kWidth<T>;
     int64_t done = 0;
     if constexpr (kIsFloat<T>) {
       // So few rows need wider tiles to keep eight sums in flight.
-      if (rows <= 2) done = whole - whole % (8 / rows * kWidth<T>);
-      if (rows == 1 && done > 0) multiply_tiles<T, 1, 8>(tiles, 0, done);
-      if (rows == 2 && done > 0) multiply_tiles<T, 2, 4>(tiles, 0, done);
+      if (rows <= 2 && !product.a_columns) done = whole - whole % (8 / rows * kWidth<T>);
+      if (rows == 1 && done > 0) multiply_tiles<T, false, 1, 8>(tiles, 0, done);
+      if (rows == 2 && done > 0) multiply_tiles<T, false, 2, 4>(tiles, 0, done);
     }
     if (whole > done) dispatch(tiles, rows, kMostVectors<T>, done, whole);
     if (rest > 0) {
       if (!product.b_stride) tiles.b_stride = pieces(rest, kWidth<T>) * kWidth<T>;
-      if (rest % kWidth<T> == 0) {
-        dispatch(tiles, rows, rest / kWidth<T>, whole, product.columns);
-      } else {
-        multiply_ragged_tile(tiles, rows, whole, product.columns);
-      }
+      tiles.last_lanes = (rest - 1) % kWidth<T> + 1;
+      dispatch(tiles, rows, pieces(rest, kWidth<T>), whole, product.columns);
     }
     if (!kIsFloat<T> || is_smooth(product.activation)) {
       for (int i = 0; i < rows; ++i) activate(tiles.out[i], product.columns, product.activation);
@@ -390,12 +419,31 @@ void copy_matrix(const T* from, int64_t row_stride, int64_t column_stride, int64
   }
 }
 
+// Padding is mostly a few elements wide, for which a call of `memset` for each row would cost more.
 template <class T>
-constexpr GemmLoops<T> kLoops = {kWidth<T>, kPanel<T>, multiply<T>, copy_matrix<T>, activate};
+void clear_matrix(int64_t rows, int64_t columns, T* to, int64_t to_stride) {
+  static constexpr T kZeros[kWidth<T>] = {};
+  if (columns <= kWidth<T>) return copy_rows<kWidth<T>>(kZeros, 0, rows, columns, to, to_stride);
+  for (int64_t row = 0; row < rows; ++row) memset(to + row * to_stride, 0, columns * sizeof(T));
+}
+
+// Positive floats are ordered as their bits are, and NaN has a larger magnitude than infinity.
+void clamp_bfloat16(int16_t* data, int64_t count, Activation activation) {
+  constexpr int16_t kInfinite = 0x7f80, kSix = 0x40c0;
+  const int16_t most = activation == Activation::relu6 ? kSix : kInfinite;
+  for (int64_t i = 0; i < count; ++i) {
+    const int16_t bits = data[i], magnitude = bits & 0x7fff, positive = bits < 0 ? 0 : bits;
+    data[i] = magnitude > kInfinite ? bits : positive < most ? positive : most;
+  }
+}
+
+template <class T>
+constexpr GemmLoops<T> kLoops = {kWidth<T>,      kPanel<T>,       multiply<T>,
+                                 copy_matrix<T>, clear_matrix<T>, activate};
 
 }  // namespace
 
 extern constinit const LinearLoops linear_loops = {kLoops<float>, kLoops<double>, kLoops<int32_t>,
-                                                   kLoops<int64_t>};
+                                                   kLoops<int64_t>, clamp_bfloat16};
 
 }  // namespace mxgluon::cpu::MXGLUON_ISA

@@ -173,42 +173,44 @@ template <class T, class At>
 }
 
 template <class T>
-[[gnu::flatten]] void column_sums(NormData<T> data, Panel panel, const T* center, double* first,
-                                  double* second) {
+[[gnu::flatten]] void column_sums(NormData<T> data, Panel panel, const T* center, NormSums sums) {
   constexpr int64_t kRows = 32;
   for (int64_t top = 0; top < panel.rows; top += kRows) {
     const int64_t begin = top * panel.stride, end = smaller(top + kRows, panel.rows) * panel.stride;
     across<T, kGroup>(0, panel.width, [&]<class At>(At at) {
-      Pack<T> weights[At::kPacks] = {}, products[At::kPacks] = {};
+      Pack<T> distances[At::kPacks] = {}, weights[At::kPacks] = {}, products[At::kPacks] = {};
       for (int64_t row = begin; row < end; row += panel.stride) {
         for (int k = 0; k < At::kPacks; ++k) {
           const Pack<T> distance = at.get(data.x + row, k) - at.get(center, k);
           const Pack<T> weight = data.dy ? gated(data, row, at, k) : distance;
-          weights[k] += weight;
+          distances[k] += distance;
+          if (data.dy) weights[k] += weight;
           products[k] += weight * distance;
         }
       }
       for (int k = 0; k < At::kPacks; ++k) {
-        at.add_widened(first, weights[k], k);
-        at.add_widened(second, products[k], k);
+        at.add_widened(sums.distances, distances[k], k);
+        if (data.dy) at.add_widened(sums.weights, weights[k], k);
+        at.add_widened(sums.products, products[k], k);
       }
     });
   }
 }
 
 template <class T>
-[[gnu::flatten]] void panel_sums(NormData<T> data, Panel panel, const T* center, double* first,
-                                 double* second) {
+[[gnu::flatten]] void panel_sums(NormData<T> data, Panel panel, const T* center, NormSums sums) {
   const T middle = *center;
-  double weights = 0, products = 0;
+  double distances = 0, weights = 0, products = 0;
   for (int64_t row = 0; row < panel.rows * panel.stride; row += panel.stride) {
     auto distance = [&](auto at) { return at.get(data.x + row, 0, middle) - middle; };
     auto weight = [&](auto at) { return data.dy ? gated(data, row, at) : distance(at); };
     products += total<T>(panel.width, [&](auto at) { return weight(at) * distance(at); });
-    weights += total<T>(panel.width, weight);
+    distances += total<T>(panel.width, distance);
+    if (data.dy) weights += total<T>(panel.width, weight);
   }
-  *first += weights;
-  *second += products;
+  *sums.distances += distances;
+  *sums.weights += weights;
+  *sums.products += products;
 }
 
 template <class T, bool PerColumn>
@@ -225,40 +227,60 @@ template <class T, bool PerColumn>
 }
 
 template <class T>
-[[gnu::flatten]] void layer_norm(const T* x, const T* gamma, const T* beta, int64_t n, double eps, T* y,
-                                 T* mean, T* var) {
-  // Summing distances from the first element keeps the digits that a large mean would take.
-  const T origin = n > 0 ? x[0] : 0;
+[[gnu::flatten]] void layer_norm(const T* data, const T* gamma, const T* beta, int64_t rows, int64_t n,
+                                 double eps, T* y, T* mean, T* var) {
   const double share = 1.0 / n;
-  const double exact_mean =
-      origin + total<T>(n, [=](auto at) { return at.get(x, 0, origin) - origin; }) * share;
-  const T center = exact_mean, residue = exact_mean - center;
-  const double squares = total<T>(n, [=](auto at) {
-    const Pack<T> distance = at.get(x, 0, center) - center;
-    return distance * distance;
-  });
-  const double variance = at_least(squares * share - double{residue} * residue, 0.0);
-  const T scale = 1 / __builtin_sqrt(variance + eps), shift = -residue * scale;
-  across<T>(0, n, [=](auto at) {
-    at.put(y, ((at.get(x) - center) * scale + shift) * at.get(gamma) + at.get(beta));
-  });
-  *mean = center;
-  *var = variance;
+  T residues[kNormRows], scales[kNormRows];
+  for (int64_t row = 0; row < rows; ++row) {
+    // Summing distances from the first element keeps the digits that a large mean would take.
+    const T *const x = data + row * n, origin = n > 0 ? x[0] : 0;
+    const double offset = total<T>(n, [=](auto at) { return at.get(x, 0, origin) - origin; }) * share;
+    mean[row] = origin + offset;
+    residues[row] = offset - (double{mean[row]} - origin);
+  }
+  for (int64_t row = 0; row < rows; ++row) {
+    const double squares = total<T>(n, [x = data + row * n, center = mean[row]](auto at) {
+      const Pack<T> distance = at.get(x, 0, center) - center;
+      return distance * distance;
+    });
+    const double variance = at_least(squares * share - double{residues[row]} * residues[row], 0.0);
+    var[row] = variance;
+    scales[row] = 1 / __builtin_sqrt(variance + eps);
+  }
+  for (int64_t row = 0; row < rows; ++row, data += n, y += n) {
+    const T center = mean[row], scale = scales[row], shift = -residues[row] * scale;
+    across<T>(0, n, [=](auto at) {
+      at.put(y, ((at.get(data) - center) * scale + shift) * at.get(gamma) + at.get(beta));
+    });
+  }
 }
 
 template <class T>
-[[gnu::flatten]] void layer_norm_grad(const T* dy, const T* x, const T* gamma, int64_t n, T mean,
-                                      T inverse_deviation, T* dx, T* dgamma, T* dbeta) {
-  auto normalized = [=](auto at) { return (at.get(x, 0, mean) - mean) * inverse_deviation; };
-  auto scaled = [=](auto at) { return at.get(dy) * at.get(gamma); };
-  const T slope = total<T>(n, [=](auto at) { return scaled(at) * normalized(at); }) / n;
-  const T level = total<T>(n, scaled) / n;
-  across<T>(0, n, [=](auto at) {
-    const Pack<T> gradient = at.get(dy), unit = normalized(at);
-    at.put(dx, (scaled(at) - level - unit * slope) * inverse_deviation);
-    at.put(dgamma, at.get(dgamma) + gradient * unit);
-    at.put(dbeta, at.get(dbeta) + gradient);
-  });
+[[gnu::flatten]] void layer_norm_grad(const T* dy, const T* x, const T* gamma, int64_t rows, int64_t n,
+                                      double eps, const T* mean, const T* var, T* dx, T* dgamma, T* dbeta) {
+  const double share = 1.0 / n;
+  const auto distance = [=](int64_t row, auto at) { return at.get(x + row * n, 0, mean[row]) - mean[row]; };
+  const auto scaled = [=](int64_t row, auto at) { return at.get(dy + row * n) * at.get(gamma); };
+  struct {
+    T inverse, shift, level, slope;
+  } terms[kNormRows];
+  for (int64_t row = 0; row < rows; ++row) {
+    // The stored mean is rounded, by much if it is large.
+    const double residue = total<T>(n, [=](auto at) { return distance(row, at); }) * share;
+    const double level = total<T>(n, [=](auto at) { return scaled(row, at); }) * share;
+    const double moment = total<T>(n, [=](auto at) { return scaled(row, at) * distance(row, at); }) * share;
+    const double inverse = 1 / __builtin_sqrt(var[row] + eps);
+    terms[row] = {T(inverse), T(-residue * inverse), T(level), T((moment - residue * level) * inverse)};
+  }
+  for (int64_t row = 0; row < rows; ++row) {
+    across<T>(0, n, [=, of = terms[row], center = mean[row]](auto at) {
+      const Pack<T> gradient = at.get(dy + row * n),
+                    unit = (at.get(x + row * n) - center) * of.inverse + of.shift;
+      at.put(dx + row * n, (gradient * at.get(gamma) - of.level - unit * of.slope) * of.inverse);
+      at.put(dgamma, at.get(dgamma) + gradient * unit);
+      at.put(dbeta, at.get(dbeta) + gradient);
+    });
+  }
 }
 
 template <class T>

@@ -110,7 +110,11 @@ void transform(const SquareTransform& job) {
       });
     }
 
-    const Vec bias = job.bias ? load(job.bias + channel) : Vec{};
+    const auto of_channels = [&](const float* from, float absent) {
+      return Bounded == Edges::to && from ? load(from + channel) : splat(absent);
+    };
+    const Vec shift = of_channels(job.channelwise.shift, 0), scale = of_channels(job.channelwise.scale, 1),
+              bias = of_channels(job.channelwise.bias, 0);
 #pragma GCC unroll 1
     for (int row = 0; row < rows; ++row) {
       const Line<kOut> result = Formula(halfway[row]);
@@ -120,7 +124,7 @@ void transform(const SquareTransform& job) {
         if constexpr (Bounded != Edges::to) {
           store(to + at, result.at[column]);
         } else if (column < columns) {
-          const Vec sum = result.at[column] + bias;
+          const Vec sum = (result.at[column] + shift) * scale + bias;
           store(to + at, clamp(residual ? sum + load(residual + at) : sum, activation));
         }
       }
@@ -132,14 +136,67 @@ void transform(const SquareTransform& job) {
   }
 }
 
-template <class Tile>
-constexpr WinogradTransforms kTransforms = {
-    transform<Tile::input, Edges::from>, transform<Tile::weights, Edges::none>,
-    transform<Tile::output, Edges::to>, transform<Tile::output_gradient, Edges::from>,
-    transform<Tile::weight_gradient, Edges::none>};
+template <int Size>
+Line<Size> identity(const Vec (&x)[Size]) {
+  Line<Size> line;
+  for (int i = 0; i < Size; ++i) line.at[i] = x[i];
+  return line;
+}
+
+// Magnitudes are compared as integers, among which NaN is the largest.
+inline VecInt magnitude(const float* from) { return reinterpret_cast<VecInt>(abs(load(from))); }
+inline VecInt larger(VecInt a, VecInt b) { return a > b ? a : b; }
+inline float largest(VecInt x) {
+  return fold_lanes(reinterpret_cast<Vec>(x), [](Vec a, Vec b) {
+    return reinterpret_cast<Vec>(larger(reinterpret_cast<VecInt>(a), reinterpret_cast<VecInt>(b)));
+  });
+}
+
+float peak(const float* from, int64_t count) {
+  VecInt top{};
+  for (int64_t i = 0; i < count; i += kLanes) top = larger(top, magnitude(from + i));
+  return largest(top);
+}
+
+// Every pixel is a term of one of the four transformed corners, with a factor of 0.77 or more. And every
+// window holds one of the four pixels in the middle, or the nearest to it that is inside the image.
+template <int Side>
+bool is_even(const SquareTransform& job) {
+  const Square &in = job.from_cells, &out = job.to_cells;
+  if (in.top >= in.bottom || in.left >= in.right) return true;
+  const auto inside = [](int at, int begin, int end) { return at < begin ? begin : at < end ? at : end - 1; };
+  const float *middle[4], *corners[4];
+  for (int i = 0; i < 4; ++i) {
+    middle[i] = job.from + (in.offset + inside(Side / 2 - 1 + i / 2, in.top, in.bottom) * in.row_stride +
+                            inside(Side / 2 - 1 + i % 2, in.left, in.right) * in.column_stride);
+    corners[i] = job.to + out.offset + (Side - 1) * (i / 2 * out.row_stride + i % 2 * out.column_stride);
+  }
+  VecInt of_corners{}, of_middle[4] = {};
+  for (int64_t channel = 0; channel < job.channels; channel += kLanes) {
+#pragma GCC unroll 4
+    for (int i = 0; i < 4; ++i) {
+      of_corners = larger(of_corners, magnitude(corners[i] + channel));
+      of_middle[i] = larger(of_middle[i], magnitude(middle[i] + channel));
+    }
+  }
+  const float top = largest(of_corners), least = top * (1 / (0.75f * kMostUnevenness));
+  bool even = top < kLargestPixel;
+  for (const VecInt pixel : of_middle) even &= any(reinterpret_cast<Vec>(pixel) >= least);
+  return even;
+}
+
+template <class Tile, int Size>
+constexpr WinogradTransforms kTransforms = {transform<Tile::input, Edges::from>,
+                                            transform<Tile::weights, Edges::none>,
+                                            transform<Tile::output, Edges::to>,
+                                            transform<Tile::output_gradient, Edges::from>,
+                                            transform<Tile::weight_gradient, Edges::none>,
+                                            transform<identity<Size>, Edges::to>,
+                                            is_even<Size + 2>};
 
 }  // namespace
 
-extern constinit const WinogradLoops winograd_loops = {kTransforms<TileOfTwo>, kTransforms<TileOfFour>};
+extern constinit const WinogradLoops winograd_loops = {kTransforms<TileOfTwo, 2>, kTransforms<TileOfFour, 4>,
+                                                       peak};
 
 }  // namespace mxgluon::cpu::MXGLUON_ISA

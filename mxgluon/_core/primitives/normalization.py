@@ -5,11 +5,12 @@ Half-precision data is normalized in float32. Scales, shifts and statistics alwa
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from ..errors import DTypeError, ShapeError
-from ..graph import Type, Value, product
+from ..graph import Shape, Type, Value, product
+from .activation import relu
 from .base import Primitive, axis_index, float_dtype, like_first, primitive
 from .elementwise import cast, exp, log, sqrt, wide
 from .gradients import stop_gradient
@@ -48,6 +49,19 @@ def softmax(x: Value, axis: int = -1, log: bool = False) -> Value:
     return softmax_p(x, axis=axis_index(axis, x.ndim), log=log)
 
 
+def moments(x: Value, axes: Iterable[int]) -> tuple[Value, Value, Value]:
+    """`x` less its mean over `axes`; and that mean and the biased variance, with `axes` kept at size one.
+
+    A large mean is rounded by more than a small spread, so the pass that sums the squares also measures what
+    was lost. Constant data is then centred to exactly zero.
+    """
+    axes = tuple(axes)
+    rough = stop_gradient(mean(x, axes, keepdims=True))
+    distance = x - rough
+    residue, squares = (mean(terms, axes, keepdims=True) for terms in (distance, distance * distance))
+    return distance - residue, rough + residue, relu(squares - residue * residue)
+
+
 def _check_parameters(x: Value, axis: int, *vectors: Value) -> None:
     for vector in vectors:
         if vector.shape != (x.shape[axis],):
@@ -69,10 +83,12 @@ def _norm(name: str, over: Callable[[int, int], Sequence[int]]) -> tuple[Primiti
     def spread(statistic: Value, x: Value, axis: int) -> Value:
         return reshape(statistic, [1 if i in over(axis, x.ndim) else size for i, size in enumerate(x.shape)])
 
+    def kept(x: Value, axis: int) -> Shape:
+        return tuple(size for i, size in enumerate(x.shape) if i not in over(axis, x.ndim))
+
     def infer(x: Value, gamma: Value, beta: Value, *, axis: int, eps: float) -> list[Type]:
         _check_parameters(x, axis, gamma, beta)
-        kept = tuple(size for i, size in enumerate(x.shape) if i not in over(axis, x.ndim))
-        return [x.type, Type(kept, gamma.dtype), Type(kept, gamma.dtype)]
+        return [x.type, Type(kept(x, axis), gamma.dtype), Type(kept(x, axis), gamma.dtype)]
 
     norm = Primitive(name, infer)
     grad = Primitive(
@@ -81,11 +97,9 @@ def _norm(name: str, over: Callable[[int, int], Sequence[int]]) -> tuple[Primiti
 
     @norm.define
     def _(x: Value, gamma: Value, beta: Value, axis: int, eps: float) -> list[Value]:
-        centre = mean(wide(x), over(axis, x.ndim))
-        centred = wide(x) - spread(centre, x, axis)
-        variance = mean(centred * centred, over(axis, x.ndim))
-        y = centred * (1 / sqrt(spread(variance, x, axis) + eps)) * along(gamma, axis, x.ndim)
-        return [cast(y + along(beta, axis, x.ndim), x.dtype), centre, variance]
+        centred, centre, variance = moments(wide(x), over(axis, x.ndim))
+        y = centred * (1 / sqrt(variance + eps)) * along(gamma, axis, x.ndim) + along(beta, axis, x.ndim)
+        return [cast(y, x.dtype), reshape(centre, kept(x, axis)), reshape(variance, kept(x, axis))]
 
     @grad.define
     def _(
@@ -93,7 +107,8 @@ def _norm(name: str, over: Callable[[int, int], Sequence[int]]) -> tuple[Primiti
     ) -> list[Value]:
         axes, others = over(axis, x.ndim), [i for i in range(x.ndim) if i != axis]
         inverse = 1 / sqrt(spread(variance, x, axis) + eps)
-        normal = (wide(x) - spread(centre, x, axis)) * inverse
+        distance = wide(x) - spread(centre, x, axis)
+        normal = (distance - mean(distance, axes, keepdims=True)) * inverse  # The stored mean is rounded.
         h = wide(g) * along(gamma, axis, x.ndim)
         dx = (h - mean(h, axes, keepdims=True) - normal * mean(h * normal, axes, keepdims=True)) * inverse
         return [cast(dx, x.dtype), reduce(wide(g) * normal, "sum", others), reduce(wide(g), "sum", others)]
@@ -125,5 +140,6 @@ def batch_norm_inference(x: Value, *vectors: Value, axis: int, eps: float) -> Ty
 
 @batch_norm_inference.define
 def _(x: Value, gamma: Value, beta: Value, centre: Value, variance: Value, axis: int, eps: float) -> Value:
-    scale = gamma / sqrt(variance + eps)
-    return cast(wide(x) * along(scale, axis, x.ndim) + along(beta - centre * scale, axis, x.ndim), x.dtype)
+    # The mean is subtracted first, since scaling it would round away a small spread. A sum joins an epilogue.
+    shift, scale, bias = (along(v, axis, x.ndim) for v in (-centre, gamma / sqrt(variance + eps), beta))
+    return cast((wide(x) + shift) * scale + bias, x.dtype)

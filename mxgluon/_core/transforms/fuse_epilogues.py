@@ -1,9 +1,9 @@
 """Folds what follows a convolution or a matrix product into it.
 
-The result is `activation(product * scale + bias + residual)`. A fused node has the parts that are present as
-further inputs, in that order; the attribute `epilogue` names them, and `activation` is one of "", "relu",
-"relu6", "gelu", "tanh" and "sigmoid". BatchNorm needs no rule: at inference its definition is a scale and a
-bias.
+The result is `activation((product + shift) * scale + bias + residual)`. A fused node has the parts that are
+present as further inputs, in that order; the attribute `epilogue` names them, and `activation` is one of "",
+"relu", "relu6", "gelu", "tanh" and "sigmoid". BatchNorm needs no rule: at inference its definition is a
+shift, a scale and a bias. Only a convolution has the first two.
 """
 
 from __future__ import annotations
@@ -16,6 +16,7 @@ from .. import primitives as p
 from ..graph import Graph, Node, Value, emitting, rewrite, same, same_shape
 from .hoist_constants import constant_values
 
+EPILOGUE_PARTS = ("shift", "scale", "bias", "residual")
 _ACTIVATIONS = {p.relu: "relu", p.gelu: "gelu", p.tanh: "tanh", p.sigmoid: "sigmoid"}
 
 
@@ -54,7 +55,7 @@ def _extend(epilogue: Epilogue, y: Value, node: Node, constants: Collection[Valu
         return None
     other = node.inputs[node.inputs[0] is y]
     if _is_per_channel(other, product):
-        # A scale goes into the packed weights, and several parts are combined ahead of the call.
+        # A scale may go into the weights, and several parts are combined ahead of the call.
         folds = other in constants and all(x in constants for _, x in epilogue.channelwise)
         scales = folds and product.op is p.conv and product.inputs[1] in constants
         if scales if node.op is p.mul else folds or not epilogue.channelwise:
@@ -68,13 +69,15 @@ def _build(epilogue: Epilogue, new: dict[Value, Value]) -> Value:
     parts: dict[str, Value] = {}
     for op, operand in epilogue.channelwise:
         vector = p.reshape(new[operand], (operand.size,))
-        if op is p.mul and "bias" in parts:
+        if op is p.mul and "bias" in parts and "scale" not in parts:
+            parts["shift"] = parts.pop("bias")
+        elif op is p.mul and "bias" in parts:
             parts["bias"] = parts["bias"] * vector
         name = "scale" if op is p.mul else "bias"
         parts[name] = op(parts[name], vector) if name in parts else vector
     if epilogue.residual is not None:
         parts["residual"] = new[epilogue.residual]
-    names = tuple(name for name in ("scale", "bias", "residual") if name in parts)
+    names = tuple(name for name in EPILOGUE_PARTS if name in parts)
     product = epilogue.product
     inputs = [*(new[x] for x in product.inputs), *(parts[name] for name in names)]
     node = Node(
@@ -84,6 +87,15 @@ def _build(epilogue: Epilogue, new: dict[Value, Value]) -> Value:
         product.outputs,
     )
     return node.outputs[0]
+
+
+def without_scale(weight: Value, parts: dict[str, Value]) -> tuple[Value, dict[str, Value]]:
+    """Filters and the parts of an epilogue that give the same result, for kernels that take no scale."""
+    scale, bias = parts["scale"], [parts["bias"]] if "bias" in parts else []
+    bias += [parts["shift"] * scale] if "shift" in parts else []
+    rest = {"bias": p.total(bias)} if bias else {}
+    rest |= {"residual": parts["residual"]} if "residual" in parts else {}
+    return weight * p.along(scale, 0, weight.ndim), rest
 
 
 def fuse_epilogues(

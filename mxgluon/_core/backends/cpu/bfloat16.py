@@ -15,6 +15,7 @@ from ... import primitives as p
 from ...graph import DType, Graph, Node, Type, Value, rewrite
 from ...graph.dtype import bfloat16, float16, float32
 from ...transforms import Precision
+from ...transforms.fuse_epilogues import without_scale
 
 _PRODUCTS = (p.matmul, p.conv, p.conv_grad_data, p.conv_grad_weight)
 _EPILOGUES = (p.add, p.mul, p.relu, p.clip, p.gelu, p.tanh, p.sigmoid)
@@ -96,7 +97,8 @@ def narrow_results(graph: Graph) -> Graph:
         parts = dict(zip(node.attrs.get("epilogue", ()), rest, strict=True))
         result = Type(node.outputs[0].shape, bfloat16 if node in narrow else float32)
         if "scale" in parts:  # From the float32 filters, so that they are rounded once.
-            w = p.cast(_as(w, float32) * p.along(parts.pop("scale"), 0, w.ndim), bfloat16)
+            w, parts = without_scale(_as(w, float32), parts)
+            w = p.cast(w, bfloat16)
         if "residual" in parts and node in narrow:
             parts["residual"] = _as(parts["residual"], bfloat16)
         attrs = {**node.attrs, "epilogue": tuple(parts)}

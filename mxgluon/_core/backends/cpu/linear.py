@@ -7,6 +7,7 @@ from typing import Any
 from ... import primitives as p
 from ...graph import Node, Value, example, product, same
 from ...graph.dtype import float32
+from ...transforms.fuse_epilogues import EPILOGUE_PARTS
 from ..lowering import Lowering, Rule, as_shape
 from ..operand import Operand, channels_last
 from ..rules import part_of_concat
@@ -19,7 +20,7 @@ def _parts(node: Node) -> dict[str, Value]:
 
 
 def _epilogue_attributes(node: Node) -> dict[str, Any]:
-    flags = {f"has_{name}": name in _parts(node) for name in ("scale", "bias", "residual")}
+    flags = {f"has_{name}": name in _parts(node) for name in EPILOGUE_PARTS}
     return {**flags, "activation": node.attrs.get("activation", "")}
 
 

@@ -26,7 +26,10 @@ def _batch_norm(x: Value, gamma: Value, beta: Value, axis: int, eps: float) -> A
     shift = first / count
     centre, variance = p.wide(sample) + shift, p.relu(second / count - shift * shift)
     scale = gamma / p.sqrt(variance + eps)
-    middle, scale, beta = (p.along(vector, axis, x.ndim) for vector in (centre, scale, beta))
+    residue = (p.wide(sample) - centre) + shift  # what rounding took from the mean
+    middle, scale, beta = (
+        p.along(vector, axis, x.ndim) for vector in (centre, scale, beta - residue * scale)
+    )
     return [p.cast((p.wide(x) - middle) * scale + beta, x.dtype), centre, variance]
 
 
@@ -35,12 +38,15 @@ def _batch_norm_grad(
 ) -> Any:
     others = _others(x, axis)
     count, middle = product(x.shape[i] for i in others), p.along(centre, axis, x.ndim)
-    terms = p.wide(g), p.wide(g) * (p.wide(x) - middle)
-    sums = [p.reduce_p(y, kind="sum", axes=tuple(others)) for y in terms]
-    dbeta, moment = (p.reshape(y, gamma.shape) for y in sums)
-    inverse = 1 / p.sqrt(variance + eps)
-    dgamma = moment * inverse
-    vectors = dbeta / count, dgamma * inverse / count, gamma * inverse
+    distance = p.wide(x) - middle
+    sums = [
+        p.reduce_p(y, kind="sum", axes=tuple(others)) for y in (p.wide(g), p.wide(g) * distance, distance)
+    ]
+    dbeta, moment, lost = (p.reshape(y, gamma.shape) for y in sums)
+    inverse, residue = 1 / p.sqrt(variance + eps), lost / count  # The stored mean is rounded.
+    dgamma = (moment - residue * dbeta) * inverse
+    slope = dgamma * inverse / count
+    vectors = dbeta / count - residue * slope, slope, gamma * inverse
     offset, slope, scale = (p.along(vector, axis, x.ndim) for vector in vectors)
     return [p.cast((p.wide(g) - offset - (p.wide(x) - middle) * slope) * scale, x.dtype), dgamma, dbeta]
 

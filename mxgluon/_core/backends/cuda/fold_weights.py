@@ -7,6 +7,7 @@ from typing import Any
 
 from ... import primitives as p
 from ...graph import Graph, Node, Value, rewrite
+from ...transforms.fuse_epilogues import without_scale
 from ...transforms.hoist_constants import constant_values
 
 
@@ -49,8 +50,9 @@ def fold_scales(graph: Graph) -> Graph:
     def visit(node: Node, new: dict[Value, Value]) -> Any:
         if not has_scale(node):
             return None
-        x, w, scale, *rest = (new[value] for value in node.inputs)
-        attrs = {**node.attrs, "epilogue": node.attrs["epilogue"][1:]}
-        return Node(node.op, [x, w * p.along(scale, 0, w.ndim), *rest], attrs, node.outputs).outputs
+        x, w, *rest = (new[value] for value in node.inputs)
+        w, parts = without_scale(w, dict(zip(node.attrs["epilogue"], rest, strict=True)))
+        attrs = {**node.attrs, "epilogue": tuple(parts)}
+        return Node(node.op, [x, w, *parts.values()], attrs, node.outputs).outputs
 
     return rewrite(graph, visit) if any(map(has_scale, graph.nodes)) else graph

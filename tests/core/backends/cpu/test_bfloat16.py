@@ -139,6 +139,18 @@ def test_a_fused_clamp_keeps_nan(name):
     assert (y[1:] >= 0).all()
 
 
+@pytest.mark.parametrize("stores", [F32, BF16], ids=str)
+@pytest.mark.parametrize("name", ["relu", "relu6"])
+def test_a_fused_clamp_keeps_tiny_results_and_stops_infinite_ones(name, stores):
+    a = values(8, 32, dtype="bfloat16") * 2.0**-40
+    a[0], a[1, 0], a[2, 0] = 1, -numpy.inf, numpy.inf
+    b = values(32, 16, dtype="bfloat16") ** 2 + 1
+    clamp = Op(lambda a, b: p.cast(ACTIVATIONS[name](p.cast(p.matmul(a, b), F32)), stores), "clamp")
+    a64, b64, y = (x.astype("float64").asnumpy() for x in (a, b, clamp(a, b)))
+    expected = numpy.clip(a64 @ b64, 0, 6 if name == "relu6" else None)
+    numpy.testing.assert_allclose(y, expected, rtol=2**-8, atol=2.0**-55)
+
+
 def test_a_processor_without_bfloat16_warns_once():
     bfloat16._warn_once.cache_clear()
     with warnings.catch_warnings(record=True) as caught:

@@ -1,4 +1,4 @@
-"""MXNET_ONEDNN_DEBUG and MXGLUON_POISON."""
+"""MXNET_ONEDNN_DEBUG, MXGLUON_POISON and MXGLUON_GUARD_PAGES."""
 
 import ctypes
 import re
@@ -21,6 +21,7 @@ from tests.support.engine import (
     sample,
     variable,
 )
+from tests.support.mixed_precision import back_to_float32  # noqa: F401
 
 
 @pytest.fixture
@@ -119,7 +120,7 @@ def test_an_eager_fault_names_its_block_too(checked, switch):
 
 
 @eager_and_every_flag
-@pytest.mark.parametrize("name", ["MXNET_ONEDNN_DEBUG", "MXGLUON_POISON"])
+@pytest.mark.parametrize("name", ["MXNET_ONEDNN_DEBUG", "MXGLUON_POISON", "MXGLUON_GUARD_PAGES"])
 def test_views_writes_and_added_gradients_give_the_same_bits(switch, name, flags):
     def function(x, w, state):
         state[1:] = state[:-1] * 0.5 + 1
@@ -269,6 +270,17 @@ def test_the_first_stages_of_the_large_families_pass_too(checked, name, layers, 
     net.hybridize()
     x = sample(2, 3, size, size).as_nd_ndarray()
     assert np.isfinite(net(x).asnumpy()).all() and np.isfinite(train(net, x).asnumpy()).all()
+
+
+@pytest.mark.filterwarnings("ignore:.*no bfloat16 arithmetic")
+@pytest.mark.parametrize("name", ["mobilenetv2_1.0", "resnet18_v1"])
+def test_bfloat16_models_raise_no_false_alarm_even_as_their_activations_vanish(checked, name):
+    mx.amp.init("bfloat16")
+    net = mx.gluon.model_zoo.vision.get_model(name, classes=10)
+    net.initialize()
+    net.hybridize()
+    x = sample(2, 3, 64, 64)
+    assert all(np.isfinite(y.asnumpy()).all() for y in (net(x), train(net, x)))
 
 
 @every_flag

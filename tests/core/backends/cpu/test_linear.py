@@ -11,18 +11,13 @@ import mxgluon as mx
 from mxgluon import _native
 from mxgluon._core import primitives as p
 from mxgluon._core.engine import CachedFunction, Op
+from tests.kernels import epilogue
+from tests.support import references
 from tests.support.isolation import run_tests
 from tests.support.raw_kernels import pick, run_kernel, threads
 
 # Each as a primitive and in NumPy.
-ACTIVATIONS = {
-    "": (lambda x: x, lambda x: x),
-    "relu": (p.relu, lambda x: np.maximum(x, 0)),
-    "relu6": (lambda x: p.clip(x, low=0, high=6), lambda x: np.clip(x, 0, 6)),
-    "gelu": (p.gelu, lambda x: x / 2 * (1 + np.vectorize(math.erf, otypes=[float])(x / 2**0.5))),
-    "tanh": (p.tanh, np.tanh),
-    "sigmoid": (p.sigmoid, lambda x: (1 + np.tanh(x / 2)) / 2),
-}
+ACTIVATIONS = {name: (f, references.ACTIVATIONS[name]) for name, f in epilogue.ACTIVATIONS.items()}
 
 
 @pytest.fixture(params=["default-float32", "plain-float32", "plain-float64"])
@@ -62,7 +57,7 @@ def assert_close(result, expected, note=""):
 
 
 class Convolution:
-    """Random operands, and what NumPy makes of them one tap at a time."""
+    """Random operands, and what NumPy makes of them."""
 
     def __init__(self, random, dtype, data, weight, **geometry):
         rank = len(data) - 2
@@ -73,23 +68,12 @@ class Convolution:
         self.x = random.standard_normal(data).astype(dtype)
         self.w = (random.standard_normal(weight) / max(math.prod(weight[1:]), 1) ** 0.5).astype(dtype)
 
-        begins, strides, dilations = (geometry[key] for key in ("pads_begin", "strides", "dilations"))
-        padded = np.pad(self.x.astype(float), [(0, 0), (0, 0), *zip(begins, geometry["pads_end"])])
-        counts = (padded.shape[2:] - np.subtract(weight[2:], 1) * dilations - 1) // strides + 1
-        self.dy = random.standard_normal((data[0], weight[0], *counts)).astype(dtype)
-        groups, filters = geometry["groups"], weight[0] // geometry["groups"]
-        dy = self.dy.astype(float).reshape(data[0], groups, filters, counts.prod())
-        y, dx, self.dw = np.zeros(dy.shape), np.zeros(padded.shape), np.zeros(weight)
-        for tap in np.ndindex(weight[2:]):
-            starts = np.multiply(tap, dilations)
-            window = (..., *map(slice, starts, starts + (counts - 1) * strides + 1, strides))
-            x = padded[window].reshape(data[0], groups, weight[1], counts.prod())
-            w = self.w[(..., *tap)].astype(float).reshape(groups, filters, weight[1])
-            y += w @ x
-            dx[window] += (w.swapaxes(1, 2) @ dy).reshape(*data[:2], *counts)
-            self.dw[(..., *tap)] = (dy @ x.swapaxes(2, 3)).sum(0).reshape(weight[:2])
-        self.y = y.reshape(self.dy.shape)
-        self.dx = dx[(..., *map(slice, begins, np.add(begins, data[2:])))]
+        self.layer = layer = references.Convolution(data, weight, **geometry)
+        self.dy = random.standard_normal(layer.result).astype(dtype)
+
+    y = property(lambda self: self.layer.forward(self.x, self.w))
+    dx = property(lambda self: self.layer.data_gradient(self.dy, self.w))
+    dw = property(lambda self: self.layer.weight_gradient(self.x, self.dy))
 
     def passes(self, constant):
         """Forward and both gradients, each with its expected result."""
@@ -160,6 +144,9 @@ FAMILIES = {
     "depthwise": ((2, 48, 13, 11), (48, 1, 3, 3), {"groups": 48, **padded_by(1)}),
     "narrow-groups": ((2, 48, 9, 14), (48, 4, 3, 3), {"groups": 12, **padded_by(1)}),
     "groups": ((2, 15, 9, 14), (48, 5, 3, 3), {"groups": 3, **padded_by(1)}),
+    "multiplier": ((2, 20, 9, 8), (40, 1, 5, 2), {"groups": 20, "dilations": (1, 2), **padded_by(2)}),
+    "thin": ((3, 40, 15, 14), (3, 40, 3, 5), padded_by(1)),
+    "mostly-padding": ((4, 64, 15, 14), (48, 64, 3, 3), {"dilations": (9, 9), **padded_by(9)}),
     "odd-depthwise": ((2, 13, 9, 8), (13, 1, 3, 3), {"groups": 13}),
 }
 
@@ -194,19 +181,19 @@ def test_a_small_weight_gradient_sums_many_pixels(dtype):
 
 
 @pytest.mark.parametrize("name", FAMILIES)
-def test_convolution_folds_scale_bias_residual_and_activation(dtype, name):
+def test_convolution_folds_shift_scale_bias_residual_and_activation(dtype, name):
     random = np.random.default_rng(1)
     case = family(name, random, dtype)
-    scale, bias = (3 * random.standard_normal((len(case.w), 1, 1)).astype(dtype) for _ in range(2))
+    shift, scale, bias = 3 * random.standard_normal((3, len(case.w), 1, 1)).astype(dtype)
     for index, (primitive, reference) in enumerate(ACTIVATIONS.values()):
         factor = 1 + index % 2  # A residual that is an intermediate is overwritten, and an input is not.
 
-        def body(x, residual, w, scale, bias, primitive=primitive, factor=factor):
+        def body(x, residual, w, shift, scale, bias, primitive=primitive, factor=factor):
             residual = residual if factor == 1 else residual * factor
-            return primitive(p.conv(x, w, **case.geometry) * scale + bias + residual)
+            return primitive((p.conv(x, w, **case.geometry) + shift) * scale + bias + residual)
 
-        result = Compiled(body, [case.x, case.dy], [case.w, scale, bias])()
-        assert_close(result, reference(case.y * scale + bias + case.dy * factor))
+        result = Compiled(body, [case.x, case.dy], [case.w, shift, scale, bias])()
+        assert_close(result, reference((case.y + shift) * scale + bias + case.dy * factor))
 
 
 @pytest.mark.parametrize("name", FAMILIES)
@@ -326,6 +313,34 @@ def test_nan_stays_in_its_group():
     case.x[:, 5] = np.nan
     result = case.passes(constant=True)[0][0]()
     assert np.isnan(result).any((0, 2, 3)).nonzero()[0].tolist() == [4, 5, 6, 7]
+
+
+@pytest.mark.parametrize("value", [np.inf, np.nan, 1e9, -3e38])
+@pytest.mark.parametrize("size, tile", [(30, "4x4"), (6, "2x2")])
+def test_winograd_keeps_a_wild_pixel_inside_its_own_window(size, tile, value):
+    data, weight = (9, 128, size, size), (64, 128, 3, 3)
+    case = Convolution(np.random.default_rng(0), "float32", data, weight, **padded_by(1))
+    # One at each place in a tile, among ordinary pixels, and one among zeros.
+    case.x[0] = 0
+    for image in range(9):
+        case.x[image, image, 1 + image % 4, image // 2] = value
+    is_reached = case.layer.forward(~(abs(case.x) < 100), np.ones(weight)) > 0
+    compiled, expected = case.passes(constant=True)[0]
+    result = compiled()
+    assert compiled.implementation.startswith(f"winograd {tile}")
+    assert_close(result[~is_reached], expected[~is_reached])
+    assert not result[0][~is_reached[0]].any()
+    np.testing.assert_allclose(
+        result[is_reached], expected[is_reached], rtol=1e-3, atol=1e-6 * min(abs(value), 1e38)
+    )
+
+
+def test_a_huge_pixel_whose_outputs_are_masked_leaves_winograds_weight_gradient_alone():
+    case = family("winograd", np.random.default_rng(0))
+    case.x[1, :, 9, 10], case.dy[1, :, 8:11, 9:12] = 1e9, 0
+    compiled, expected = case.passes(constant=False)[2]
+    assert compiled.implementation.startswith("winograd")
+    assert_close(compiled(), expected)
 
 
 def test_winograd_can_be_switched_off(monkeypatch):

@@ -6,6 +6,7 @@ import pytest
 from mxgluon import _native
 from mxgluon._core import primitives as p
 from mxgluon._core.engine import Array, Op, from_numpy, leaves
+from tests.support import references
 from tests.support.isolation import run_tests
 
 EPS = 1e-5
@@ -28,30 +29,11 @@ def run(body, *inputs):
     return [result.asnumpy() for result in leaves(results)]
 
 
-def assert_close(results, expected, tolerance=None):
+def assert_close(results, expected):
     for result, wanted in zip(results, expected, strict=True):
         scale = max(np.abs(wanted[np.isfinite(wanted)]).max(initial=0), 1)
-        allowed = tolerance or (1e-5 if result.dtype == np.float32 else 1e-12)
+        allowed = 1e-5 if result.dtype == np.float32 else 1e-12
         np.testing.assert_allclose(result, wanted.reshape(result.shape), rtol=0, atol=allowed * scale)
-
-
-def pool_numpy(x, dy, kind, window, strides, pads_begin, pads_end, count_pad, ceil):
-    y, dx = np.zeros(dy.shape), np.zeros(x.shape)
-    for position in np.ndindex(dy.shape[2:]):
-        start = np.multiply(position, strides) - pads_begin
-        stop = np.minimum(start + window, np.add(x.shape[2:], pads_end))
-        inside = (..., *(slice(max(a, 0), max(b, 0)) for a, b in zip(start, stop)))
-        patch, gradient = x[inside].astype(float), dy[(..., *position)][..., None]
-        if patch.size == 0:
-            continue
-        flat = patch.reshape(*x.shape[:2], -1)
-        if kind == "max":
-            share = np.arange(flat.shape[-1]) == flat.argmax(-1)[..., None]
-        else:
-            share = np.full(flat.shape, 1 / (np.prod(stop - start) if count_pad else flat.shape[-1]))
-        y[(..., *position)] = np.where(share, flat * share, 0).sum(-1)
-        dx[inside] += (share * gradient).reshape(patch.shape)
-    return y, dx
 
 
 def check_pool(x, random, **geometry):
@@ -60,7 +42,7 @@ def check_pool(x, random, **geometry):
     inputs = [x, dy] if geometry["kind"] == "max" else [dy]
     (dx,) = run(lambda *inputs: p.pool_grad(*inputs, size=x.shape[2:], **geometry), *inputs)
     with np.errstate(invalid="ignore"):
-        assert_close([y, dx], pool_numpy(x, dy, **geometry))
+        assert_close([y, dx], references.pool(x, dy, **geometry))
 
 
 def square(kind, window, stride, pad=0):
@@ -95,18 +77,7 @@ def test_max_pooling_keeps_nan_and_negative_infinity(dtype):
     check_pool(x, random, **square("max", 3, 2, 1))
 
 
-def norm_numpy(x, gamma, beta, dy, axis, over):
-    # NumPy sums down columns naively, which in float64 is less accurate than the kernel under test.
-    x, dy = x.astype(np.longdouble), dy.astype(np.longdouble)
-    others = tuple(i for i in range(x.ndim) if i != axis)
-    gamma, beta = np.expand_dims(gamma, others), np.expand_dims(beta, others)
-    mean, var = x.mean(over, keepdims=True), x.var(over, keepdims=True)
-    unit, h = (x - mean) / np.sqrt(var + EPS), dy * gamma
-    dx = (h - h.mean(over, keepdims=True) - unit * (h * unit).mean(over, keepdims=True)) / np.sqrt(var + EPS)
-    return unit * gamma + beta, mean, var, dx, (dy * unit).sum(others), dy.sum(others)
-
-
-def check_norm(name, x, axis, random, tolerance=None):
+def check_norm(name, x, axis, random):
     gamma, beta = random.standard_normal((2, x.shape[axis])).astype(x.dtype)
     dy = random.standard_normal(x.shape).astype(x.dtype)
 
@@ -117,7 +88,8 @@ def check_norm(name, x, axis, random, tolerance=None):
 
     over = (axis,) if name == "layer_norm" else tuple(i for i in range(x.ndim) if i != axis)
     results = run(body, x, gamma, beta, -dy)
-    assert_close(results, norm_numpy(x, gamma, beta, dy, axis, over), tolerance)
+    # NumPy sums down columns naively, which in float64 is less accurate than the kernel under test.
+    assert_close(results, references.norm(x, gamma, beta, dy, axis, over, EPS, np.longdouble))
     return results
 
 
@@ -141,7 +113,7 @@ def test_norms_and_their_gradients_match_numpy_on_random_shapes(dtype, name):
 def test_norms_stay_accurate_when_the_mean_dwarfs_the_spread(dtype, name, shape):
     random = np.random.default_rng(3)
     # Rounding a mean of 1000 to float32 alone moves it by 3e-5, and the one-pass formula is off by 0.1.
-    check_norm(name, random.normal(1000, 1, shape).astype(dtype), 1, random, 5000 * np.finfo(dtype).eps)
+    check_norm(name, random.normal(1000, 1, shape).astype(dtype), 1, random)
 
 
 def test_batch_norm_recovers_from_outliers_among_its_samples(dtype):
@@ -164,12 +136,7 @@ def check_softmax(x, log, random):
         y = p.softmax(-x, 1, log)
         return y, p.softmax_grad(-dy, y, axis=1, log=log), p.softmax(-x * 1.0, 1, log) * 2
 
-    with np.errstate(invalid="ignore"):
-        shifted = x.astype(float) - x.max(1, keepdims=True)
-    logarithm = shifted - np.log(np.exp(shifted).sum(1, keepdims=True))
-    y = np.exp(logarithm)
-    dx = dy - y * dy.sum(1, keepdims=True) if log else y * (dy - (dy * y).sum(1, keepdims=True))
-    result = logarithm if log else y
+    result, dx = references.softmax(x, dy, 1, log)
     assert_close(run(body, -x, -dy), [result, dx, 2 * result])
 
 
@@ -234,7 +201,7 @@ def test_onednn_runs_by_default_and_never_when_plain_is_asked_for(plain):
         _native.set_plain_only(False)
     library = "onednn" if _native.onednn_version() and not plain else "plain"
     used = {kernel: implementation.split()[0] for kernel, implementation, _ in steps}
-    assert (used["pool"], used["layer_norm"]) == (library, library)
+    assert (used["pool"], used["layer_norm"]) == (library, "plain")
 
 
 @pytest.mark.parametrize("limit", ["baseline", "avx2"])
