@@ -40,8 +40,8 @@ def dequantize_linear(data: Value, scale: Value, zero_point: Value | None = None
     return p.dequantize(data, *grid, axis=axis)
 
 
-def _extremes(x: Value) -> tuple[Value, Value]:
-    return p.reduce(x, "min", range(x.ndim)), p.reduce(x, "max", range(x.ndim))
+def _extremes(x: Value, first_axis: int = 0) -> tuple[Value, Value]:
+    return p.reduce(x, "min", range(first_axis, x.ndim)), p.reduce(x, "max", range(first_axis, x.ndim))
 
 
 def _magnitude(low: Value, high: Value) -> Value:
@@ -49,13 +49,18 @@ def _magnitude(low: Value, high: Value) -> Value:
 
 
 @op(name="_contrib_quantization_grid", results=2)
-def quantization_grid(data: Value, symmetric: bool = False) -> tuple[Value, Value]:
-    """The scale and the uint8 zero point with which `quantize_linear` covers `data` and zero."""
-    low, high = _extremes(_real(data))
+def quantization_grid(data: Value, symmetric: bool = False, per_sample: bool = False) -> tuple[Value, Value]:
+    """The scale and the uint8 zero point with which `quantize_linear` covers `data` and zero.
+
+    With `per_sample`, each entry on the first axis has its own. The scale of data that holds NaN is NaN.
+    """
+    low, high = _extremes(_real(data), first_axis=int(per_sample))
     low, high = p.minimum(low, 0), p.maximum(high, 0)
     scale = _magnitude(low, high) / 127 if symmetric else (high - low) / 255
-    scale = p.where(scale > 0, scale, 1)
-    return scale, p.scalar(128, uint8) if symmetric else p.saturate(p.round_even(-low / scale), uint8)
+    scale = p.where(p.eq(scale, 0), 1, scale)
+    if symmetric:
+        return scale, p.full(scale.shape, 128, uint8)
+    return scale, p.saturate(p.round_even(-low / scale), uint8)
 
 
 def _real(data: Value) -> Value:

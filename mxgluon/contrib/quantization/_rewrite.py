@@ -52,8 +52,11 @@ class Rewriter:
     ) -> None:
         self._placement, self._ranges, self._evaluate, self._scheme = placement, ranges, evaluate, scheme
         self._names = {node.name for node in placement.nodes}
+        # A range that is found in the call is one sample's, so that no other sample can spoil it.
+        self._axis = {"axis": 0} if ranges is None else {}
         self._floats: dict[Output, Output] = {}
         self._codes: dict[Output, _Codes] = {}
+        self._rows: dict[Output, _Codes] = {}
         self.arrays: dict[str, numpy.ndarray] = {}
         for node in placement.nodes:
             self._write(node)
@@ -80,19 +83,25 @@ class Rewriter:
         return self._floats[value]
 
     def _dequantized(self, codes: _Codes, name: str) -> Output:
-        return self._call("_contrib_dequantize_linear", f"{name}_dequantize", codes.data, *codes.grid)[0]
+        return self._call(
+            "_contrib_dequantize_linear", f"{name}_dequantize", codes.data, *codes.grid, **self._axis
+        )[0]
 
     def _quantize(self, value: Output, real: Output, name: str = "", like: _Codes | None = None) -> None:
-        name = name or value.name
+        self._codes[value] = self._encoded(value, real, name or value.name, like)
+
+    def _encoded(self, value: Output, real: Output, name: str, like: _Codes | None = None) -> _Codes:
         grid, step = (like.grid, like.step) if like else self._grid(value, real, name)
-        (data,) = self._call("_contrib_quantize_linear", f"{name}_quantize", real, *grid)
-        self._codes[value] = _Codes(data, grid, step)
+        (data,) = self._call("_contrib_quantize_linear", f"{name}_quantize", real, *grid, **self._axis)
+        return _Codes(data, grid, step)
 
     def _grid(self, value: Output, real: Output, name: str) -> tuple[tuple[Output, ...], float | None]:
         unsigned = value in self._placement.unsigned
         symmetric = self._scheme.symmetric and not unsigned
         if self._ranges is None:
-            found = self._call("_contrib_quantization_grid", f"{name}_grid", real, symmetric=symmetric)
+            found = self._call(
+                "_contrib_quantization_grid", f"{name}_grid", real, symmetric=symmetric, per_sample=True
+            )
             return tuple(found[: 2 - unsigned]), None
         low, high = self._ranges[value]
         if high - low < 1e-30:
@@ -161,13 +170,21 @@ class Rewriter:
 
     def _layer(self, layer: NamedNode) -> list[Output]:
         x, settings, is_dense = layer.arguments["data"], settings_of(layer), kind_of(layer) == "dense"
-        if x not in self._codes:
+        weight, bias = self._folded(layer)
+        # Such a layer cannot tell which of its leading axes is the batch, so each row is a sample.
+        by_rows = is_dense and not settings["flatten"] and self._ranges is None
+        if by_rows:
+            if x not in self._rows:
+                (flat,) = self._call(
+                    "Reshape", f"{layer.name}_rows", self._floats[x], shape=(-1, weight.shape[1])
+                )
+                self._rows[x] = self._encoded(x, flat, f"{layer.name}_data")
+        elif x not in self._codes:
             self._quantize(x, self._floats[x], f"{layer.name}_data")
-        codes = self._codes[x]
+        codes = self._rows[x] if by_rows else self._codes[x]
         if is_dense and settings["flatten"]:
             codes = codes._replace(data=self._call("Flatten", f"{layer.name}_flatten", codes.data)[0])
 
-        weight, bias = self._folded(layer)
         rows = weight.reshape(len(weight), -1)
         # Depthwise kernels never add products in 16 bits.
         depthwise = not is_dense and weight.shape[1] == 1 and 1 < len(weight) == settings["num_group"]
@@ -190,7 +207,12 @@ class Rewriter:
                 units = scales * numpy.float32(codes.step)
                 arguments["bias"] = self._stored(name, numpy.rint(bias / units), "int32", units)
         assert layer.op is not None
-        return apply(layer.op, layer.op_name, layer.name, arguments, layer.annotations).results()
+        results = apply(layer.op, layer.op_name, layer.name, arguments, layer.annotations).results()
+        if not by_rows:
+            return results
+        return self._call(
+            "reshape_like", f"{layer.name}_shaped", *results, self._floats[x], lhs_end=1, rhs_end=-1
+        )
 
     def _stored(self, name: str, whole: numpy.ndarray, dtype: str, scales: numpy.ndarray) -> Output:
         inputs = (

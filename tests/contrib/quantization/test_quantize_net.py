@@ -541,3 +541,26 @@ def test_onnx_verification_sees_a_fault_of_a_few_percent(rule, message, monkeypa
     )
     with pytest.raises(ExportError, match=message):
         quantized.export_onnx(tmp_path / "wrong.onnx", x, verify=True)
+
+
+@pytest.mark.parametrize("active", [False, True])
+@pytest.mark.parametrize("dtype", ["auto", "int8"])
+@pytest.mark.parametrize("neighbour", [1e4, np.inf, np.nan])
+@pytest.mark.parametrize("name", ["cnn", "encoder", "time first"])
+def test_without_calibration_a_sample_does_not_depend_on_its_batch(name, neighbour, dtype, active):
+    by_rows = chain(nn.Dense(24, "relu", flatten=False), nn.Dense(5, flatten=False))
+    net, shape = {"cnn": (cnn(), (3, 3, 12, 12)), "encoder": (Encoder(), (3, 7, 16))}.get(
+        name, (by_rows, (7, 3, 16))
+    )
+    net.initialize(mx.init.Xavier())
+    x, batch = mx.np.random.normal(size=shape), (slice(None),) * (name == "time first")
+    expected = net(x)[(*batch, slice(1, 2))].asnumpy()
+    quantized = quantize_net(net, calib_data=x, calib_mode="none", quantized_dtype=dtype)
+    quantized.hybridize(active)
+    alone = quantized(x[(*batch, slice(1, 2))]).asnumpy()
+    x[(*batch, 0)] = neighbour
+    results = quantized(x).asnumpy()
+    np.testing.assert_allclose(results[(*batch, slice(1, 2))], alone, atol=1e-5 * abs(alone).max())
+    assert abs(alone - expected).max() < 0.1 * abs(expected).max()
+    assert np.isfinite(results[(*batch, 0)]).any() == np.isfinite(neighbour)
+    assert not active or not {"conv"} & set(kernels(quantized, x))

@@ -41,6 +41,12 @@ CASES = [
     ),
     _case("dequantize_linear", [BYTES, _f(0.5), np.array([7], "uint8")], {}, lambda q, s, z: (q - 7.0) * s),
     _case("dequantize_linear", [SIGNED, SCALES], {"axis": 0}, lambda q, s: q * s[:, None]),
+    _case(
+        "quantization_grid",
+        [_f(-1, 4.1, 0, 0, 1, 2.55).reshape(3, 2)],
+        {"per_sample": True},
+        lambda x: (_f(0.02, 1, 0.01), np.array([50, 0, 0], "uint8")),
+    ),
     _case("quantization_grid", [_f(-1, 0.5, 4.1)], {}, lambda x: (_f(0.02), np.array([50], "uint8"))),
     _case("quantize", [X, _f(-1), _f(4)], {}, lambda x, low, high: _unsigned(x, -1, 4)),
     _case("quantize", [X, _f(-1), _f(2)], {"out_type": "int8"}, lambda x, low, high: _signed(x, 2)),

@@ -6,6 +6,7 @@ calibrated model they are hoisted out of the call.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -30,7 +31,7 @@ _conv, _linear, _pool, _encode, _sum = (
 
 
 class _Coded(NamedTuple):
-    """uint8 data with one scale."""
+    """uint8 data with one scale, or one for each sample."""
 
     codes: Value
     scale: Value
@@ -38,16 +39,23 @@ class _Coded(NamedTuple):
 
     @property
     def offset(self) -> Value:
-        return p.scalar(0, float32) if self.zero is None else p.cast(self.zero, float32)
+        return p.zeros_like(self.scale) if self.zero is None else p.cast(self.zero, float32)
 
 
-def _coded(codes: Value, scale: Value, zero: Value | None = None) -> _Coded | None:
-    return _Coded(codes, scale, zero) if codes.dtype is uint8 and scale.ndim == 0 else None
+def _coded(node: Node, codes: Value, scale: Value, zero: Value | None = None) -> _Coded | None:
+    """The grid of a `quantize` or `dequantize` node."""
+    fits = codes.dtype is uint8 and (scale.ndim == 0 or (node.attrs["axis"] == 0 and codes.ndim > 1))
+    return _Coded(codes, scale, zero) if fits else None
 
 
-def _source(x: Value) -> _Coded | None:
+def _source(x: Value, per_sample: bool = False) -> _Coded | None:
     node = x.made_by(p.dequantize)
-    return _coded(*node.inputs) if node else None
+    coded = _coded(node, *node.inputs) if node else None
+    return coded if coded and (per_sample or coded.scale.ndim == 0) else None
+
+
+def _by_sample(grid: Value, rank: int) -> Value:
+    return p.along(grid, 0, rank) if grid.ndim else grid
 
 
 def _with_zero_point_padding(x: _Coded, geometry: dict[str, Any]) -> tuple[Value, dict[str, Any]]:
@@ -56,12 +64,14 @@ def _with_zero_point_padding(x: _Coded, geometry: dict[str, Any]) -> tuple[Value
     if x.zero is None or not any((*before, *after)):
         return x.codes, geometry
     shape = (*x.codes.shape[:2], *map(sum, zip(x.codes.shape[2:], before, after, strict=True)))
-    padded = p.update_slice(p.broadcast_p(x.zero, shape=shape), x.codes, (0, 0, *before))
+    padded = p.update_slice(
+        p.broadcast_p(_by_sample(x.zero, len(shape)), shape=shape), x.codes, (0, 0, *before)
+    )
     return padded, {**geometry, **dict.fromkeys(["pads_begin", "pads_end"], (0,) * len(before))}
 
 
 def _product(node: Node, data: Value, weight: Value, *bias: Value) -> Value | None:
-    x, stored = _source(data), weight.made_by(p.dequantize)
+    x, stored = _source(data, per_sample=True), weight.made_by(p.dequantize)
     if x is None or stored is None or len(stored.inputs) > 2:
         return None
     codes, scales = stored.inputs
@@ -71,13 +81,25 @@ def _product(node: Node, data: Value, weight: Value, *bias: Value) -> Value | No
         or product(codes.shape[1:]) > _DEEPEST
     ):
         return None
-    factor = p.broadcast_p(x.scale * scales, shape=codes.shape[:1])
-    offset = bias[0] if bias else p.zeros_like(factor)
-    if x.zero is not None:
-        offset = offset - p.reduce(p.cast(codes, float32), "sum", range(1, codes.ndim)) * x.offset * factor
     data, geometry = _with_zero_point_padding(x, node.attrs)
-    kernel = _conv if node.op is p.conv else _linear
-    return kernel(data, codes, factor, offset, type=node.outputs[0].type, **geometry)
+    result = node.outputs[0]
+    kernel = functools.partial(
+        _conv if node.op is p.conv else _linear, data, codes, type=result.type, **geometry
+    )
+    scales = p.broadcast_p(scales, shape=codes.shape[:1])
+    of_zero = p.reduce(p.cast(codes, float32), "sum", range(1, codes.ndim)) * scales
+    if x.scale.ndim == 0:
+        offset = bias[0] if bias else p.zeros_like(scales)
+        return kernel(x.scale * scales, offset if x.zero is None else offset - of_zero * (x.offset * x.scale))
+
+    # The kernel's factors go by filter, so those that go by sample are applied to its result.
+    def by_filter(vector: Value) -> Value:
+        return p.along(vector, 1 if node.op is p.conv else result.ndim - 1, result.ndim)
+
+    y = kernel(scales, p.zeros_like(scales))
+    y = y if x.zero is None else y - _by_sample(x.offset, y.ndim) * by_filter(of_zero)
+    y = y * _by_sample(x.scale, y.ndim)
+    return y + by_filter(bias[0]) if bias else y
 
 
 def _biased(y: Value, bias: Value) -> Value | None:
@@ -129,7 +151,7 @@ _AS_CODES: dict[p.Primitive, Callable[[Node, _Coded], Value | None]] = {
 
 
 def _quantized(y: _Coded, x: Value, is_only_use: bool) -> Value:
-    if is_only_use and x.node and x.node.op in _AS_CODES:
+    if is_only_use and y.scale.ndim == 0 and x.node and x.node.op in _AS_CODES:
         with emitting(x.node.origin):  # Its time and its errors are the layer's.
             if (fused := _AS_CODES[x.node.op](x.node, y)) is not None:
                 return fused
@@ -146,7 +168,7 @@ def fuse_quantized(graph: Graph) -> Graph:
         is_only_use = bool(inputs) and len(graph.users[node.inputs[0]]) == 1
         if node.op in (p.conv, p.linear):
             return _product(node, *inputs)
-        if node.op is p.quantize and (y := _coded(node.outputs[0], *inputs[1:])):
+        if node.op is p.quantize and (y := _coded(node, node.outputs[0], *inputs[1:])):
             return _quantized(y, inputs[0], is_only_use)
         return _biased(*inputs) if node.op is p.add and is_only_use else None
 
@@ -180,7 +202,9 @@ def _lower_flat(lowering: Lowering, node: Node) -> Operand:
     # Where an axis has size one, several orders fit: channels-last is the one that the next layer wants.
     last = channels_last(result.ndim) if result.ndim > 2 else None
     order, flat = last if first.is_dense(last) else None, (result.size,)
-    inputs = [lowering.shaped(x, flat, order) if x.ndim else lowering.operand(x) for x in node.inputs]
+    inputs = [
+        lowering.shaped(x, flat, order) if x.ndim == result.ndim else lowering.dense(x) for x in node.inputs
+    ]
     y = lowering.new(*result.type, order)
     reuses = [(0, 0), (0, 2)] if node.op is _sum else []
     lowering.emit(node.op.name, inputs, [as_shape(y, flat)], reuses=reuses)
