@@ -3,6 +3,7 @@ import pytest
 
 from mxgluon._core.engine import REGISTRY, CachedFunction
 from tests.support.op_table import all_cases, floats
+from tests.support.op_table.case import Case
 
 CASES = all_cases()
 every_case = pytest.mark.parametrize("case", CASES.values(), ids=CASES)
@@ -22,18 +23,26 @@ def test_values_match_the_reference_eagerly_and_hybridized(case):
     case.assert_close(case.run(CachedFunction(case.function)), eager)
 
 
+def test_small_values_are_judged_by_their_own_size():
+    tiny = floats(3, 4) * 1e-8
+    with pytest.raises(AssertionError):
+        Case("identity").assert_close([tiny * 1.01], [tiny])
+
+
 def check_against_finite_differences(case, inputs, gradients, step=1e-6):
-    def total(position, offset):
+    def terms(position, offset):
         outputs = case.run(inputs=[x + offset if i == position else x for i, x in enumerate(inputs)])
-        return sum((y * head).sum() for y, head in zip(outputs, case.heads(outputs)) if head is not None)
+        pairs = zip(outputs, case.heads(outputs))
+        return numpy.concatenate([[0], *((y * head).ravel() for y, head in pairs if head is not None)])
 
     for position, gradient in zip(case.differentiable, gradients):
         for seed in 200, 201:
             direction = floats(*gradient.shape, seed=seed).astype("float64")
-            slope = (total(position, step * direction) - total(position, -step * direction)) / (2 * step)
-            assert (gradient * direction).sum() == pytest.approx(slope, rel=1e-5, abs=1e-6), (
-                f"input {position}"
-            )
+            above, below = terms(position, step * direction), terms(position, -step * direction)
+            slope, parts = (above - below).sum() / (2 * step), gradient * direction
+            # The sum may cancel, and the difference magnifies the rounding of each output that it moves.
+            noise = 1e-6 * abs(parts).max(initial=0) + 1e-15 * abs(above[above != below]).sum() / step
+            assert parts.sum() == pytest.approx(slope, rel=1e-5, abs=noise), f"input {position}"
 
 
 @pytest.mark.parametrize("case", WITH_GRADIENTS.values(), ids=WITH_GRADIENTS)

@@ -125,7 +125,7 @@ class Case:
         assert [(y.shape, y.dtype) for y in got] == [(y.shape, y.dtype) for y in want]
         for a, b in zip(got, want):
             if b.dtype.kind == "f":
-                scale = max(1.0, float(numpy.abs(b[numpy.isfinite(b)]).max(initial=0)))
+                scale = float(numpy.abs(b[numpy.isfinite(b)]).max(initial=0))
                 numpy.testing.assert_allclose(a, b, rtol=0, atol=(tolerance or self.tolerance) * scale)
             else:
                 numpy.testing.assert_array_equal(a, b)
