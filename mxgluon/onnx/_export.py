@@ -45,16 +45,9 @@ def export_block(
     args = map_leaves(_as_array, tuple(inputs))
     arrays = [leaf for leaf in leaves(args) if isinstance(leaf, Array)]
     input_names = _names("input_names", input_names, "data", len(arrays))
-    axes, function = _axes(dynamic_axes, input_names, arrays), _as_traced(net)
-    captured = formats.capture(function, args, input_names, axes)
-    try:
-        model = _checked_model(net, captured, output_names, int(opset), verify)
-    except formats.SizeError:
-        if (tied := formats.tied(captured)) == axes:
-            raise
-        captured = formats.capture(function, args, input_names, tied)
-        model = _checked_model(net, captured, output_names, int(opset), verify)
-    if narrow_dtypes(captured.graph, None):
+    given = formats.Capture(_as_traced(net), args, input_names, _axes(dynamic_axes, input_names, arrays))
+    model = formats.first_right(given, lambda x: _checked_model(net, x, output_names, int(opset), verify))
+    if narrow_dtypes(given.graph, None):
         warnings.warn("the ONNX model computes in float32, without the block's mixed precision", stacklevel=3)
     model.save(path)
     return path
@@ -78,8 +71,7 @@ def _checked_model(
         value.name = names.get(id(array), value.name)
     outputs = dict(zip(_output_names(captured, output_names), captured.graph.outputs, strict=True))
     model = formats.Model(captured, outputs, opset)
-    if complaint := formats.complaint(captured):  # The definitions of composites leave guards too.
-        raise complaint
+    formats.check_not_fixed(captured)  # The definitions of composites leave guards too.
     model.check()
     coverage, trials = formats.Coverage(captured), formats.Trials(model)
     coverage.check(trials.difference)

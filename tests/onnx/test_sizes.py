@@ -134,6 +134,17 @@ def test_a_comparison_that_changes_nothing_needs_no_range(function, path):
         assert_agrees(function, path, x)
 
 
+@pytest.mark.parametrize("length", [1, 2, 3, 4])
+@pytest.mark.parametrize("shift", [-2, 1, 2])
+def test_an_example_with_a_special_size_gives_a_general_model(shift, length, path):
+    def function(x):
+        return np.roll(x, shift, axis=1)
+
+    export_block(function, path, [np.array(floats(2, length))], AXES)
+    for size in range(1, 7):
+        assert_agrees(function, path, floats(2, size))
+
+
 def test_axes_that_the_trace_equates_need_one_name_unless_they_have_none(path):
     def function(F, x, y):
         return F.broadcast_add(x, y).reshape((0, 1, -1)).tile((1, 2, 1)).flip(0)

@@ -81,7 +81,7 @@ class Counter(mx.gluon.HybridBlock):
         self.count = mx.gluon.Parameter("count", shape=(1,), init="zeros", grad_req="null")
 
     def forward(self, x):
-        if x.shape[0] > 2:
+        if x.shape[0] > 20:
             self.count.data()[:] += 1
         return x + self.count.data()
 
@@ -90,9 +90,9 @@ def test_a_write_to_a_parameter_is_an_error(path):
     net = Counter()
     net.initialize()
     with pytest.raises(mx.MXNetError, match="writes to the parameter count"):
-        net.export_onnx(path, np.ones(3), verify=True)
-    with pytest.raises(mx.MXNetError, match="writes to other arrays at n=3"):
-        net.export_onnx(path, np.ones(2), dynamic_axes=[{0: "n"}])
+        net.export_onnx(path, np.ones(30), verify=True)
+    with pytest.raises(mx.MXNetError, match="writes to other arrays at n=21"):
+        net.export_onnx(path, np.ones(9), dynamic_axes=[{0: "n"}])
     assert net.count.data().item() == 0 and not os.listdir(path.parent)
 
 

@@ -57,15 +57,15 @@ class Capture:
         sizes: Sizes | None = None,
     ) -> None:
         self.function, self.args, self.input_names = function, args, input_names
-        self._declared, self.axes, self._wanted = axes, dict(axes), sizes
+        self.declared, self.axes, self._wanted = axes, dict(axes), sizes
         self.sizes: dict[str, int] = {}
+        self.example = self.sizes  # the sizes in `args`, for a trace that is to be exported
         # By the id of a guard: those of the model's own code, those that only made a size into text, and the
         # block that was running.
         self.branches: dict[int, Guard] = {}
         self.spelt: set[int] = set()
         self.blocks: dict[int, str] = {}
         self.failure: Exception | None = None
-        self.stands_for: Capture | None = None  # the example's own trace, if that fixed an axis
         try:
             with inference():
                 traced = trace(self._call, args, {})
@@ -85,10 +85,10 @@ class Capture:
         tracing.for_onnx, tracing.read_size = True, self._read_size
         first: dict[str, Dim] = {}
         for size in (size for value in tracing.inputs for size in value.shape):
-            if size.args not in self._declared:
+            if size.args not in self.declared:
                 size.fix()
                 continue
-            name = self._declared[size.args].name
+            name = self.declared[size.args].name
             if self._wanted is not None:
                 size.value = self._wanted[name]
             if size != first.setdefault(name, size):
@@ -123,8 +123,12 @@ class Capture:
         result = self.function(*args)
         return result, written_arrays(self.writes, before, dict(entries(args)))
 
-    def resized(self, sizes: Sizes, axes: Mapping[tuple[int, int], Axis] | None = None) -> Capture:
-        return Capture(self.function, self.args, self.input_names, axes or self._declared, sizes)
+    def resized(self, sizes: Sizes) -> Capture:
+        return Capture(self.function, self.args, self.input_names, self.declared, sizes)
+
+    @property
+    def named_axes(self) -> dict[str, Axis]:
+        return {axis.name: axis for axis in self.axes.values()}
 
     @property
     def guards(self) -> list[Guard]:

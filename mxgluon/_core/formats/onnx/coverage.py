@@ -7,17 +7,17 @@ must be a refusal, or compute what the model does.
 
 from __future__ import annotations
 
-import itertools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy
 
 from ...errors import TracingError
-from ...graph import Guard, known
+from ...graph import Guard
 from ...named.guards import BranchError
-from .axes import Axis, Sizes, points_for
+from .attempts import ExampleError, SizeError
+from .axes import Sizes, points_for
 from .capture import MEASURED, Capture
 from .equivalence import are_equivalent, has_empty_values
 from .target import ExportError
@@ -25,87 +25,16 @@ from .target import ExportError
 _MOST_TRACES = 300
 _MOST_ELEMENTS = 2**48  # in the inputs. Beyond that, products of sizes might overflow.
 _LARGEST_RUN = 2**22  # elements in the inputs of a trial, unless the example has more
-
-
-class SizeError(ExportError):
-    """A model would be wrong at a size that was declared."""
-
-
-def _by_name(captured: Capture) -> dict[str, Axis]:
-    return {axis.name: axis for axis in captured.axes.values()}
-
-
-def _fixed_by(captured: Capture, guard: Guard) -> list[str]:
-    """The axes that a guard pins. One such as `height % 2 == 0` only narrows them."""
-    names, axes = captured.names(guard), _by_name(captured)
-    example, moved = [captured.sizes[name] for name in names], []
-    for chosen, factor in itertools.product([names, *zip(names)], [2, 3, 0.5]):
-        sizes = [math.ceil(n * factor) if name in chosen else n for name, n in zip(names, example)]
-        moved.append([int(axes[name].nearest(n)) for name, n in zip(names, sizes)])
-    others = numpy.array([sizes for sizes in moved if sizes != example])
-    return names if others.size and not captured.sample(others, names).holds(guard).any() else []
-
-
-def complaint(captured: Capture) -> ExportError | None:
-    """The error to raise if the trace holds for one size only of an axis that was declared dynamic."""
-    for guard in captured.guards:
-        names = _fixed_by(captured, guard)
-        if any(name.startswith(MEASURED) for name in names):
-            return ExportError(
-                f"{guard.line} fixes a size that depends on data to what it is for the example. Do not "
-                "use the size as a Python number, and give an example for which it is at least 2."
-            )
-        if names:
-            axes = " and ".join(f"{name!r} to {captured.sizes[name]}" for name in names)
-            return ExportError(
-                f"{guard.line} fixes the dynamic axis {axes}{captured.blocks.get(id(guard), '')}: it uses "
-                "the size as a Python number, or combines it with an array of a fixed size. Pass sizes to "
-                "operators as `x.shape` gives them, or leave the axis out of `dynamic_axes`. If the block "
-                f"does the same for a range of sizes, declare that as ({names[0]!r}, least, most)."
-            )
-    return None
-
-
-def capture(
-    function: Callable[..., Any],
-    args: Sequence[Any],
-    input_names: Sequence[str],
-    axes: Mapping[tuple[int, int], Axis],
-) -> Capture:
-    """A trace that fixes no dynamic axis, or an error that says which line does."""
-    given = Capture(function, args, input_names, axes)
-    if (error := complaint(given)) is None:
-        return given
-    # Broadcasting, views and `squeeze` all treat a size of one apart, so try examples without it.
-    declared, unusual = _by_name(given), (n for n in itertools.count(2) if n not in given.sizes.values())
-    for larger in unusual, itertools.repeat(next(unusual)):
-        sizes = {
-            name: n if n > 1 else int(declared[name].nearest(next(larger))) for name, n in given.sizes.items()
-        }
-        general = given.resized(sizes) if sizes != given.sizes else None
-        if general and not general.failure and complaint(general) is None:
-            general.stands_for = given
-            return general
-    raise error
-
-
-def tied(captured: Capture) -> dict[tuple[int, int], Axis]:
-    """The declared axes, of which the unnamed have the name of an axis that the trace takes them to equal."""
-    axes = {key: axis for key, axis in captured.axes.items() if key[0] >= 0}
-    for (position, index), axis in axes.items():
-        size = known(captured.graph.inputs[position].shape[index])
-        if not axis.is_named and getattr(size, "op", None) == "symbol":
-            axes[position, index] = axes[size.args]  # type: ignore[union-attr]
-    return axes
+Difference = Callable[[Sizes], "str | None"]  # See `Trials.difference`.
 
 
 class Coverage:
     """The sizes of a trace's dynamic axes, in order of the inputs' size, and what is known at each."""
 
     def __init__(self, captured: Capture) -> None:
-        self._captured, self._axes, self._guards = captured, _by_name(captured), captured.guards
-        self._names, given = list(self._axes), (captured.stands_for or captured).sizes
-        self._example = numpy.array([given.get(name, 2) for name in self._names], "int64")
+        self._captured, self._axes, self._guards = captured, captured.named_axes, captured.guards
+        self._names = list(self._axes)
+        self._example = numpy.array([captured.example.get(name, 2) for name in self._names], "int64")
         self._points = numpy.zeros((0, len(self._names)), "int64")
 
     def _sizes(self, point: Any) -> dict[str, int]:
@@ -133,7 +62,7 @@ class Coverage:
     def _smallest(self, points: Any) -> Any:
         return points[numpy.lexsort((points.sum(1), self._elements(numpy.maximum(points, 1))))]
 
-    def check(self, difference: Callable[[Sizes], str]) -> None:
+    def check(self, difference: Difference) -> None:
         """Raises unless the model is right at all sizes. `difference` tries it against the function."""
         captured, names = self._captured, self._names
         if not names:
@@ -167,7 +96,7 @@ class Coverage:
             done.append((other, guards))
         self._points = self._smallest(numpy.concatenate(right))
 
-    def _compare(self, other: Capture, points: Any, difference: Callable[[Sizes], str]) -> None:
+    def _compare(self, other: Capture, points: Any, difference: Difference) -> None:
         captured, names = self._captured, self._names
         if other.writes != captured.writes or other.written_weights:
             raise self._error(points[0], "writes to other arrays")
@@ -181,13 +110,15 @@ class Coverage:
         ranks = [[(y.ndim, y.dtype) for y in x.graph.outputs] for x in (captured, other)]
         if ranks[0] != ranks[1] or not self._affordable(points).size:
             raise self._error(points[0], "computes something else")
-        self._try(points, difference)
+        self._try(points, difference, must_run=True)
 
-    def _try(self, points: Any, difference: Callable[[Sizes], str]) -> None:
+    def _try(self, points: Any, difference: Difference, must_run: bool = False) -> None:
         trials = self._affordable(points)
         for point in (trials[i] for i in sorted({0, 1, min(len(trials) // 2, 16)}) if i < len(trials)):
-            if difference(self._sizes(point)):
+            if found := difference(self._sizes(point)):
                 raise self._error(point, "computes something else")
+            if found is None and must_run:
+                raise self._error(point, "may compute something else")
 
     def _affordable(self, points: Any) -> Any:
         return points[
@@ -220,12 +151,14 @@ class Coverage:
                 f"Declare a range for {empty} that starts above {min(point)}, as (name, least, most)."
             )
         guard = next((guard for guard in broken if id(guard) in captured.branches), broken[0])
-        if captured.stands_for and not captured.sample(self._example[None], self._names).holds(guard)[0]:
-            return complaint(captured.stands_for)  # type: ignore[return-value]
+        if not captured.sample(self._example[None], self._names).all_hold(
+            [guard, *captured.branches.values()]
+        ):
+            return ExampleError(f"{guard.line} treats the example's sizes apart")
         names, sizes = captured.names(guard), self._sizes(point)
         place = f"{guard.line}{captured.blocks.get(id(guard), '')}"
         if all(name.startswith(MEASURED) for name in names):
-            return ExportError(
+            return SizeError(
                 f"{place} compares a size that depends on data, and the block {does} if that is "
                 f"{sizes[names[0]]}. An ONNX model keeps only the example's branch; use `cond` or `where`."
             )
@@ -246,12 +179,13 @@ class Coverage:
     def _range(self, guard: Guard, names: Sequence[str], wrong: Sizes) -> tuple[Any, ...]:
         """The sizes of one axis, around the example's, at which a guard and the model's own branches hold."""
         captured = self._captured
-        name = next((name for name in names if wrong[name] != captured.sizes[name]), names[0])
-        guards, axis, size = [guard, *captured.branches.values()], self._axes[name], captured.sizes[name]
+        name = next((name for name in names if wrong[name] != captured.example[name]), names[0])
+        guards, axis, size = [guard, *captured.branches.values()], self._axes[name], captured.example[name]
         line = points_for([axis], [size], guards, captured.columns([name]))
         line = line[line[:, 0] >= (axis.least != 0)]
         holds = captured.sample(line, [name]).all_hold(guards)
         good, bad = line[holds, 0], line[~holds, 0]
+        good = numpy.union1d(good, [size])
         least = int(good[good > bad[bad < size].max(initial=-1)].min())
         most = int(good[good < bad[bad > size].min()].max()) if (bad > size).any() else axis.most
         steps = set(numpy.diff(good[good < 512]))

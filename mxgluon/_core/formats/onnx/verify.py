@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
 from collections.abc import Callable, Sequence
@@ -54,7 +55,18 @@ class _Session:
         return self._trying(self._session.run, None, self._weights | inputs)
 
 
-def _resized(captured: Capture, sizes: Sizes, varied: bool) -> Sequence[Any]:
+def _varied(x: Any, thoroughly: bool, rng: numpy.random.Generator) -> Any:
+    """`x` with fewer equal elements, which hide faults. Whole numbers may be indices or masks."""
+    if x.dtype.kind == "f" and (x != numpy.round(x)).any():
+        return x * rng.uniform(0.5, 1, x.shape)
+    if not thoroughly or not x.size:
+        return x
+    return (
+        x + 0.9 * rng.random(x.shape) if x.dtype.kind == "f" else rng.choice(numpy.union1d(x, [0]), x.shape)
+    )
+
+
+def _resized(captured: Capture, sizes: Sizes, thoroughly: bool) -> Sequence[Any]:
     """The examples, cut or repeated to other sizes, so that indices and the like stay valid."""
     positions, rng = iter(range(len(captured.input_names))), numpy.random.default_rng(0)
 
@@ -66,9 +78,7 @@ def _resized(captured: Capture, sizes: Sizes, varied: bool) -> Sequence[Any]:
         for i, n in enumerate(leaf.shape):
             axis = captured.axes.get((position, i))
             x = x.take(range(sizes[axis.name] if axis else n), i, mode="wrap")
-        if varied and x.dtype.kind == "f" and x.size and x.min() == x.max():  # Equal numbers hide faults.
-            x = (x + 0.9 * rng.random(x.shape)).astype(x.dtype)
-        return from_numpy(type(leaf), x, leaf.context)
+        return from_numpy(type(leaf), numpy.asarray(_varied(x, thoroughly, rng), x.dtype), leaf.context)
 
     return map_leaves(resize, captured.args)
 
@@ -109,17 +119,18 @@ class Trials:
                 return "" if is_tie else f"output {i} {difference}"
         return ""
 
-    def difference(self, sizes: Sizes) -> str:
-        """How the two differ at these sizes, if they do, and if the runtime has the model's kernels."""
+    def difference(self, sizes: Sizes) -> str | None:
+        """How the two differ at these sizes, if they do. None if the runtime cannot even run the example."""
         try:
-            session = self._session
-        except ExportError:
-            session = None
-        args = _resized(self._captured, sizes, varied=True)
-        try:
-            return self._compare(args, wanted) if session and (wanted := self._wanted_if_any(args)) else ""
+            for thoroughly in True, False:
+                if wanted := self._wanted_if_any(args := _resized(self._captured, sizes, thoroughly)):
+                    return self._compare(args, wanted)
+            return ""
         except ExportError as error:
-            return str(error)
+            with contextlib.suppress(ExportError):
+                self._session.run(self._captured.args)
+                return str(error)
+            return None
 
     def verify(self, others: Sequence[Sizes]) -> None:
         """Raises if they differ, on the example or at other sizes, and names the first block that does."""
@@ -129,7 +140,7 @@ class Trials:
             raise ExportError(f"in ONNX Runtime, {difference}{place}")
         _verify_between_roundings(captured, opset, captured.args, self._random)
         for sizes in others:
-            args = _resized(captured, sizes, varied=False)
+            args = _resized(captured, sizes, thoroughly=False)
             declared = {axis.name for key, axis in captured.axes.items() if key[0] >= 0}
             at = ", ".join(f"{name}={n}" for name, n in sizes.items() if name in declared)
             try:
