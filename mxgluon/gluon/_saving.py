@@ -30,31 +30,32 @@ def _contains(x: Any, block: Block) -> bool:
     return walk is not None and any(y is block for _, y in walk())
 
 
+def _search(x: Any, path: str, holder: Block, seen: set[int], deep: bool) -> Iterator[tuple[str, Any]]:
+    is_container = isinstance(x, CONTAINERS)
+    if isinstance(x, Watched):
+        yield path, x
+    elif id(x) not in seen and (is_container or (deep and (is_users(x) or isinstance(x, ParameterDict)))):
+        seen.add(id(x))
+        if is_container and _PLAIN.issuperset(map(type, x.values() if isinstance(x, dict) else x)):
+            return
+        parts = dict(x) if isinstance(x, ParameterDict) else holdings(x)
+        if isinstance(x, types.FunctionType):  # In a script, what a lambda captures is global.
+            parts |= {name: y for name, y in globals_of(x).items() if isinstance(y, Watched)}
+        # An object that holds the block, as an experiment does, is its owner and no part of it.
+        if is_container or callable(x) or not any(_contains(y, holder) for y in parts.values()):
+            for key, part in parts.items():
+                # A set has no order, so its members share a name. A second use of it is an error.
+                name = 0 if isinstance(x, (set, frozenset)) else key
+                yield from _search(part, f"{path}.{name}", holder, seen, deep)
+
+
 def _held_by(block: Block, seen: set[int], deep: bool) -> Iterator[tuple[str, Any]]:
     """The blocks and parameters in a block's containers; if `deep`, also in closures and helper objects."""
-
-    def search(x: Any, path: str) -> Iterator[tuple[str, Any]]:
-        is_container = isinstance(x, CONTAINERS)
-        if isinstance(x, Watched):
-            yield path, x
-        elif id(x) not in seen and (is_container or (deep and (is_users(x) or isinstance(x, ParameterDict)))):
-            seen.add(id(x))
-            if is_container and _PLAIN.issuperset(map(type, x.values() if isinstance(x, dict) else x)):
-                return
-            parts = dict(x) if isinstance(x, ParameterDict) else holdings(x)
-            if isinstance(x, types.FunctionType):  # In a script, what a lambda captures is global.
-                parts |= {name: y for name, y in globals_of(x).items() if isinstance(y, Watched)}
-            # An object that holds the block, as an experiment does, is its owner and no part of it.
-            if is_container or callable(x) or not any(_contains(y, block) for y in parts.values()):
-                for key, part in parts.items():
-                    # A set has no order, so its members share a name. A second use of it is an error.
-                    yield from search(part, f"{path}.{0 if isinstance(x, (set, frozenset)) else key}")
-
     skipped = *_TREE, *getattr(block, "_cache_attributes", ())
     shared = (x for kind in type(block).__mro__[::-1] for x in vars(kind).items()) if deep else ()
     for name, value in ({name: x for name, x in shared if isinstance(x, Watched)} | vars(block)).items():
         if name not in skipped and type(value) not in _PLAIN:
-            yield from search(value, name)
+            yield from _search(value, name, block, seen, deep)
 
 
 def warn_of_unregistered(block: Block) -> None:
