@@ -82,9 +82,7 @@ def _outside(root: Block, prefix: str, seen: set[int]) -> Iterator[tuple[str, Pa
         for name, x in _held_by(block, seen, True):
             if isinstance(x, Parameter):
                 yield path + name, x
-            elif id(x) not in seen and not _contains(
-                x, block
-            ):  # A reference to a parent leads out of the model.
+            elif id(x) not in seen and not _contains(x, block):  # A parent is outside the model.
                 yield from x._collect_params_with_prefix(path + name).items()
                 yield from _outside(x, f"{path}{name}.", seen)
     for path, block in tree:

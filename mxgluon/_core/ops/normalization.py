@@ -165,11 +165,6 @@ def RMSNorm(data: Value, gamma: Value, axis: int = -1, eps: float = 1e-6) -> Val
     return p.cast(x * inverse * p.along(p.wide(gamma), axis, x.ndim), data.dtype)
 
 
-def _moments(x: Value, axes: Sequence[int]) -> tuple[Value, Value]:
-    mean = p.mean(x, axes, keepdims=True)
-    return mean, p.mean((x - mean) * (x - mean), axes, keepdims=True)
-
-
 def _affine(x: Value, gamma: Value, beta: Value) -> Value:
     check_shape("gamma", gamma, x.shape[1:2])
     check_shape("beta", beta, x.shape[1:2])
@@ -186,8 +181,8 @@ def InstanceNorm(data: Value, gamma: Value, beta: Value, eps: float = 1e-3) -> V
     """Normalizes each channel of each sample, scales it by `gamma` and adds `beta`."""
     _check_has_channels(data, 3)
     x = p.wide(data)
-    mean, variance = _moments(x, range(2, x.ndim))
-    return p.cast(_affine((x - mean) * (1 / p.sqrt(variance + eps)), gamma, beta), data.dtype)
+    centred, _, variance = p.moments(x, range(2, x.ndim))
+    return p.cast(_affine(centred * (1 / p.sqrt(variance + eps)), gamma, beta), data.dtype)
 
 
 @op(
@@ -215,9 +210,9 @@ def GroupNorm(
         )
     members: Size = channels // num_groups * product(data.shape[2:])
     x = p.reshape(p.wide(data), (samples, num_groups, members))
-    mean, variance = _moments(x, [2])
+    centred, mean, variance = p.moments(x, [2])
     deviation = p.sqrt(variance + eps)
-    y = (x - mean) * (1 / deviation)
+    y = centred * (1 / deviation)
     y = _affine(y if gamma.shape == (num_groups,) else p.reshape(y, data.shape), gamma, beta)
     y = p.cast(p.reshape(y, data.shape), data.dtype)
     statistics = [p.reshape(p.cast(s, y.dtype), x.shape[:2]) for s in (mean, deviation)]
