@@ -15,7 +15,9 @@ def _channels(draw, is_usual):
     kind = draw.pick(
         "dense", "dense", "dense", "vectors", "vectors", "depthwise", "narrow", "grouped", "stem"
     )
-    kind = draw.pick("vectors", "vectors", "vectors", "depthwise", "stem", "dense") if is_usual else kind
+    kind = (
+        draw.pick("vectors", "vectors", "vectors", "depthwise", "stem", "dense", kind) if is_usual else kind
+    )
     if kind == "vectors":  # as most layers have them, and as oneDNN and Winograd want them
         step = draw.pick(8, 8, 16, 16, 16, 64, 208)
         return draw.pick(1, 1, 1, 1, 2, 3), step * draw.between(1, 5), step * draw.between(1, 5)
@@ -59,6 +61,9 @@ def _axis(draw, rank, style):
             draw.pick(0, span // 2, span - 1, span + draw.between(0, 2), draw.between(0, span)) for _ in "ab"
         ]
         pads[1] = draw.pick(*pads)
+    if style == "usual" and draw.chance(0.1):
+        dilation = draw.between(2, 6)
+        pads = [pad * dilation for pad in pads]
     least = max((kernel - 1) * dilation + 1 - sum(pads), 1)
     return (
         least + draw.pick(draw.between(0, 2), *[draw.between(0, longest)] * 3),

@@ -14,7 +14,7 @@ FAMILIES = {
     convolutions.convolution: 60,
     convolutions.deconvolution: 25,
     convolutions.usual_convolution: 50,
-    convolutions.int8: 16,
+    convolutions.int8: 28,
     convolutions.chain: 1,
     products.matmul: 30,
     products.integer_matmul: 1,

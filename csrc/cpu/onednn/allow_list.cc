@@ -2,15 +2,22 @@
 
 #include <algorithm>
 
+#include "cpu/onednn/common.h"
+
 namespace mxgluon::cpu::onednn {
 namespace {
 
-// Every row asks this of every axis. Outside it, releases 3.2 and 3.13 are both known to fail: on dilation,
-// on maps smaller than the window, and on strides beyond the window.
+// Every row asks this of every axis. Outside it, releases 3.2 and 3.13 are both known to fail: on maps
+// smaller than the window, and on strides beyond it.
 bool is_regular(const WindowAxis& axis) {
-  const int64_t after = (axis.output - 1) * axis.stride + axis.taps - axis.input - axis.pad;
-  return axis.dilation == 1 && axis.input >= axis.taps && axis.stride <= std::max<int64_t>(axis.taps, 2) &&
-         axis.pad >= 0 && 2 * axis.pad <= axis.taps && 2 * after <= axis.taps && after > -axis.stride;
+  const int64_t span = axis.span(), after = (axis.output - 1) * axis.stride + span - axis.input - axis.pad;
+  return axis.input >= span && axis.stride <= std::max<int64_t>(axis.taps, 2) && axis.pad >= 0 &&
+         2 * axis.pad <= span && 2 * after <= span && after > -axis.stride;
+}
+
+// In floats, they also fail on dilation.
+bool is_dilated(const Convolution& problem) {
+  return std::ranges::any_of(problem.axes, [](const WindowAxis& axis) { return axis.dilation > 1; });
 }
 
 bool skips_inputs(const Convolution& problem) {
@@ -37,10 +44,16 @@ bool stem(const Convolution& problem) {
          problem.out_channels % 16 == 0;
 }
 
+// No processor with AMX has been swept, and oneDNN has other code for those.
+bool any_without_amx(const Convolution& problem) {
+  return !may_use(dnnl_cpu_isa_avx512_core_amx) && !skips_inputs(problem);
+}
+
 struct Row {
   Operation operation;
   DType operands;
   bool (*has)(const Convolution&);
+  bool may_dilate = false;
 };
 
 using enum Operation;
@@ -63,13 +76,15 @@ constexpr Row kRows[] = {
     {forward, DType::u8, ungrouped},
     {forward, DType::u8, in_sixteens},
     {forward, DType::u8, depthwise},
+    {forward, DType::u8, any_without_amx, true},
 };
 
 }  // namespace
 
 bool is_allowed(Operation operation, DType operands, const Convolution& problem) {
   return std::ranges::all_of(problem.axes, is_regular) && std::ranges::any_of(kRows, [&](const Row& row) {
-           return row.operation == operation && row.operands == operands && row.has(problem);
+           return row.operation == operation && row.operands == operands && row.has(problem) &&
+                  (row.may_dilate || !is_dilated(problem));
          });
 }
 

@@ -61,12 +61,8 @@ KernelPtr make_matmul(const KernelSpec& spec) {
 
 }  // namespace
 
-bool has_bfloat16() {
-  engine();  // It caps the instruction set.
-  // Each set has the bits of those that it extends. Plain AVX-512 only emulates bfloat16, slowly.
-  constexpr auto kNeeded = static_cast<unsigned>(dnnl_cpu_isa_avx512_core_bf16);
-  return (static_cast<unsigned>(dnnl_get_effective_cpu_isa()) & kNeeded) == kNeeded;
-}
+// Plain AVX-512 only emulates bfloat16, slowly.
+bool has_bfloat16() { return may_use(dnnl_cpu_isa_avx512_core_bf16); }
 
 KernelPtr make_typed_product(const KernelSpec& spec) {
   // A bfloat16 operand has float32 sums, whose offsets must fit in 32 bits too.

@@ -37,6 +37,13 @@ const dnnl::engine& engine() {
   return cpu;
 }
 
+bool may_use(dnnl_cpu_isa_t set) {
+  engine();  // It caps the instruction set.
+  // Each set has the bits of those that it extends.
+  const auto needed = static_cast<unsigned>(set);
+  return (static_cast<unsigned>(dnnl_get_effective_cpu_isa()) & needed) == needed;
+}
+
 dnnl::memory::desc describe(const Ints& shape, const Ints& strides, bool channels_last) {
   std::vector<size_t> outer_to_inner(shape.size());
   std::iota(outer_to_inner.begin(), outer_to_inner.end(), 0);

@@ -16,6 +16,9 @@ namespace mxgluon::cpu::onednn {
 // The first call also caps oneDNN's instruction set and its cache of primitives.
 const dnnl::engine& engine();
 
+// Whether the processor has this instruction set, and the cap allows it.
+bool may_use(dnnl_cpu_isa_t set);
+
 // A float32 operand. Axes of size one get the strides of a dense layout, since oneDNN recognizes its formats
 // by them; where that leaves a choice, `channels_last` settles it. Strides must be positive, and sizes too.
 dnnl::memory::desc describe(const Ints& shape, const Ints& strides, bool channels_last = false);
