@@ -17,6 +17,8 @@ BUFFERS = {
     "a finite mask": (SCORED, ABOVE * -1e4),
     "a mild mask": (SCORED, ABOVE * -100),
     "ALiBi": (SCORED, abs(np.arange(4) - np.arange(4)[:, None]) * -0.25),
+    "a mask of keys": (SCORED, [0, 0, -100, -100]),
+    "a scale of scores": ("s = MatMul(x, w) q = Div(s, b) m = Add(q, x) y = Softmax(m)", [8]),
     "a factor": ("s = MatMul(x, w) y = Mul(s, b)", 1 - ABOVE),
     "a condition": ("s = MatMul(x, w) c = Cast<to=9>(b) y = Where(c, s, x)", floats(4, 4)),
     "sinusoids": ("s = MatMul(x, w) y = Add(s, b)", np.concatenate([np.sin(ANGLES), np.cos(ANGLES)], 1)),

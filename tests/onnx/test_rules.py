@@ -26,6 +26,7 @@ def resized(attributes, x, size):
 CASES = {
     "a negative alpha": ("Celu<alpha=-2.0>(x)", 12, f32([3, -2]), {}, [3, 2 - 2 * np.e]),
     "a mean of large halves": ("Mean(x, x)", 13, f16([60000]), {}, [60000]),
+    "constant data": ("MeanVarianceNormalization<axes=[0]>(x)", 13, np.full(37, 98765.4, f32), {}, [0] * 37),
     "an odd exponent": ("Pow(x, n)", 15, f16([-1]), dict(n=i64(2049)), [-1]),
     "the default bound": ("Clip<min=0.0>(x)", 10, f32([INF]), {}, [np.finfo(f32).max]),
     "a norm of halves": ("LpNormalization(x)", 22, f16([300, 400]), {}, f16([0.6, 0.8])),

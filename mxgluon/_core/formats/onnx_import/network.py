@@ -312,6 +312,5 @@ def _(x: Value, scale: Value, axis: int = -1, epsilon: float = 1e-5, stash_type:
 
 @rule("MeanVarianceNormalization")
 def _(x: Value, axes: Ints = (0, 2, 3), epsilon: float = 1e-9) -> Value:
-    over = axes_of(axes, x.ndim) or range(x.ndim)
-    centred = p.wide(x) - p.mean(p.wide(x), over, keepdims=True)
-    return p.cast(centred / (root(p.mean(centred * centred, over, keepdims=True), 2) + epsilon), x.dtype)
+    centred, _, variance = p.moments(p.wide(x), axes_of(axes, x.ndim) or range(x.ndim))
+    return p.cast(centred / (root(variance, 2) + epsilon), x.dtype)

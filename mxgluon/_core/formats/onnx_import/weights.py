@@ -6,9 +6,10 @@ evidence is how the model uses a tensor, what it holds, and what it is called.
 
 from __future__ import annotations
 
+import math
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
 import numpy
@@ -42,7 +43,7 @@ _BUFFER_INPUTS = {
 _BUFFER_NAME = re.compile(
     r"(mask|inv_freq|(cos|sin)_cached?|(running|moving)_(mean|var|variance)|anchors|anchor_grid)$"
 )
-_MASKING = -1e4  # what a mask adds to scores, or less
+_MASKING = -9984  # A mask adds this to scores, or less. It is -10,000 in bfloat16.
 
 
 def _feeding(steps: Sequence[Step], names: Iterable[str], passes: Callable[[Step], bool]) -> set[str]:
@@ -73,6 +74,8 @@ def _has_gradient(step: Step) -> bool:
 
 def _is_mask(x: Any) -> bool:
     """Whether `x` holds zeros and one other number."""
+    if numpy.unique(x.flat[:64]).size > 2:  # This spares a pass over most large tables.
+        return False
     kept = x[x != 0]
     return bool(0 < kept.size < x.size and (kept == kept[0]).all())
 
@@ -121,8 +124,10 @@ class _Uses:
                     found.append((step, position))
         return found
 
-    def _next(self, step: Step) -> set[str]:
-        return {reader.op for reader, _ in self.of(step.outputs[0])}
+    def _next(self, step: Step, past: Collection[str] = ()) -> set[str]:
+        """The operators that read a step's result. For those in `past`, the ones that read theirs."""
+        readers = [reader for reader, _ in self.of(step.outputs[0])]
+        return {op for x in readers for op in (self._next(x) if x.op in past else [x.op])}
 
     def _normalizes_input(self, step: Step, position: int) -> bool:
         """The mean in `x - mean`, and the deviation in `(x - mean) / deviation`."""
@@ -133,26 +138,36 @@ class _Uses:
         """Whether the tensor times plain positions gives angles."""
         if step.op not in ("Mul", "MatMul", "Einsum") or len(step.inputs) != 2:
             return False
-        after = self.of(step.outputs[0])
-        after = [use for x, i in after for use in (self.of(x.outputs[0]) if x.op == "Concat" else [(x, i)])]
-        return step.inputs[1 - position] not in self._learnt and {x.op for x, _ in after} == {"Sin", "Cos"}
+        gives_angles = self._next(step, ["Concat"]) == {"Sin", "Cos"}
+        return gives_angles and step.inputs[1 - position] not in self._learnt
+
+    def _is_attention_number(self, step: Step, position: int) -> bool:
+        """Whether one number scales the scores of a softmax, or fills masked places."""
+        is_scale = step.op in ("Mul", "Div") and self._next(step, ["Add", "Where"]) == {"Softmax"}
+        return is_scale or step.op == "Where"
 
     def is_buffer(self, name: str, x: Any) -> bool:
         uses = self.of(name)
         ops = {step.op for step, _ in uses}
-        if _BUFFER_NAME.search(name) or (uses and all(self._is_frequency(*use) for use in uses)):
+
+        def is_only(test: Callable[[Step, int], bool]) -> bool:
+            return bool(uses) and all(test(*use) for use in uses)
+
+        if _BUFFER_NAME.search(name) or is_only(self._is_frequency):
+            return True
+        if not _MASKING < float(x.min()) <= float(x.max()) < math.inf:
             return True
         if ops & _LAYERS:
             return False
-        if uses and all(self._normalizes_input(*use) for use in uses):
+        if is_only(self._normalizes_input) or (x.size == 1 and is_only(self._is_attention_number)):
             return True
-        if ops == {"Add"} and all(self._next(step) == {"Sqrt"} for step, _ in uses):
+        if is_only(lambda step, _: step.op == "Add" and self._next(step) == {"Sqrt"}):
             return True  # an epsilon or a variance, which one step could make negative
-        if not numpy.isfinite(x).all() or x.min() <= numpy.array(_MASKING, x.dtype):
-            return True
-        # A bias may start as zeros and ones, as that of an LSTM does, and so may an embedding.
-        is_table = any(step.op == "Gather" for step, _ in self._readers[name])
-        if not is_table and ("Mul" in ops or x.squeeze().ndim > 1) and _is_mask(x):
+        # A bias may start as zeros and ones, as that of an LSTM does, and an embedding as one-hot rows.
+        is_one_hot = "Gather" in {step.op for step, _ in self._readers[name]} and numpy.count_nonzero(
+            x
+        ) <= len(x)
+        if not is_one_hot and ("Mul" in ops or x.squeeze().ndim > 1 or x.min() <= -10) and _is_mask(x):
             return True
         return _is_wave_table(x) or _is_distance_table(x)
 
