@@ -28,8 +28,8 @@ target_include_directories(settings INTERFACE csrc)
 target_link_libraries(settings INTERFACE OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
 target_compile_options(settings INTERFACE -Wall -Wextra -fno-math-errno $<$<BOOL:${MXGLUON_WERROR}>:-Werror>)
 
-file(GLOB sources CONFIGURE_DEPENDS csrc/runtime/*.cc csrc/cpu/*.cc csrc/cuda/*.cc csrc/library/*.cc
-     csrc/python/*.cc)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS csrc/*.cc)
+list(FILTER sources EXCLUDE REGEX "csrc/cpu/(simd|onednn)/[^/]*$")
 nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS ${sources})
 target_link_libraries(_native PRIVATE settings)
 

@@ -9,10 +9,10 @@
 #include <sys/mman.h>
 #endif
 
-#include "cpu/bfloat16.h"
-#include "cpu/checked.h"
+#include "cpu/debug/checked.h"
 #include "cpu/kernels.h"
-#include "cpu/quantized.h"
+#include "cpu/product/bfloat16.h"
+#include "cpu/quantized/quantized.h"
 #include "library/library.h"
 #include "runtime/plan.h"
 #include "runtime/sanitizer.h"

@@ -4,8 +4,8 @@
 
 #include <ranges>
 
-#include "cpu/bfloat16.h"
 #include "cpu/kernels.h"
+#include "cpu/product/bfloat16.h"
 #include "python/interpreter.h"
 #include "python/library.h"
 #include "python/profiler.h"

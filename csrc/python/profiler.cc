@@ -7,7 +7,7 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
-#include "cpu/checked.h"
+#include "cpu/debug/checked.h"
 #include "runtime/profile.h"
 
 namespace mxgluon::python {

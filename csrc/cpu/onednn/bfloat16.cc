@@ -1,7 +1,7 @@
 // bfloat16 convolution, its gradients and matmul on oneDNN's AVX512-BF16 and AMX kernels, which take weights
 // interleaved in pairs. Bias, residual and activation are applied to the float32 sums, so a result is rounded
 // once.
-#include "cpu/bfloat16.h"
+#include "cpu/product/bfloat16.h"
 
 #include "cpu/onednn/allow_list.h"
 #include "cpu/onednn/product.h"

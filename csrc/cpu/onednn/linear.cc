@@ -1,5 +1,5 @@
 // float32 convolution and matmul on oneDNN.
-#include "cpu/linear.h"
+#include "cpu/product/linear.h"
 
 #include "cpu/onednn/allow_list.h"
 #include "cpu/onednn/product.h"

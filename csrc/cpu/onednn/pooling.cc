@@ -1,6 +1,6 @@
 // Average pooling as a oneDNN primitive, on the operands' own layouts. Its other layers are not used: its
 // maximum and softmax lose NaN, and its norms lose their digits at a large mean.
-#include "cpu/network.h"
+#include "cpu/layers/network.h"
 
 #include "cpu/onednn/allow_list.h"
 #include "cpu/onednn/common.h"

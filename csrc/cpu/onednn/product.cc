@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "cpu/gemm.h"
+#include "cpu/product/gemm.h"
 
 namespace mxgluon::cpu::onednn {
 namespace {

@@ -3,11 +3,11 @@
 // Dense layers come here as 1×1 convolutions: without VNNI its int8 matmul packs the weights on every call.
 // The codes are always unsigned, since for signed ones it halves the weights, and so rounds them, without
 // VNNI.
-#include "cpu/quantized.h"
+#include "cpu/quantized/quantized.h"
 
-#include "cpu/gemm.h"
 #include "cpu/onednn/allow_list.h"
 #include "cpu/onednn/product.h"
+#include "cpu/product/gemm.h"
 
 namespace mxgluon::cpu::onednn {
 namespace {

@@ -1,7 +1,7 @@
 // The activations that convolution and matrix products apply to their results.
 #pragma once
 
-#include "cpu/linear_loops.h"
+#include "cpu/product/loops.h"
 #include "cpu/simd/vector.h"
 
 namespace mxgluon::cpu::MXGLUON_ISA {

@@ -6,7 +6,7 @@
 // the output, which is then written, and a residual read, in the order that hardware prefetchers follow.
 #include <type_traits>
 
-#include "cpu/linear_loops.h"
+#include "cpu/product/loops.h"
 #include "cpu/simd/activation.h"
 
 namespace mxgluon::cpu::MXGLUON_ISA {

@@ -3,7 +3,7 @@
 //
 // Across channels, a loop keeps four vectors of accumulators in registers while it walks a window or a few
 // rows, which hides the latency of addition. Long sums move to double every few thousand elements.
-#include "cpu/network_loops.h"
+#include "cpu/layers/network_loops.h"
 #include "cpu/simd/vector.h"
 
 namespace mxgluon::cpu::MXGLUON_ISA {

@@ -1,6 +1,6 @@
 // Each lane runs its own block, with one vector for each of the four words. Two batches run side by side,
 // because the rounds of one are a single chain of multiplications.
-#include "cpu/philox.h"
+#include "cpu/arrays/philox.h"
 
 #include "cpu/simd/vector.h"
 

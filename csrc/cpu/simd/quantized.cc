@@ -3,7 +3,7 @@
 // The product widens both operands to 16 bits and multiplies pairs of them into 32, which cannot saturate. A
 // tile of six pixels by two vectors of filters stays in registers. Weights are widened as they are loaded, so
 // they take one byte each in memory.
-#include "cpu/quantized_loops.h"
+#include "cpu/quantized/loops.h"
 #include "cpu/simd/vector.h"
 
 #if defined(__SSE2__)

@@ -1,5 +1,5 @@
 // The gates of a recurrent cell in one pass, with vectors along the units.
-#include "cpu/recurrent_loops.h"
+#include "cpu/layers/recurrent_loops.h"
 #include "cpu/simd/vector.h"
 
 namespace mxgluon::cpu::MXGLUON_ISA {

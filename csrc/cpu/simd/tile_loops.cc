@@ -2,7 +2,7 @@
 //
 // A tile is dense and row-major. A loop's last vector is partial, because a tile may be the caller's own
 // memory. Sums run in float32 inside a tile, where they are short, and in float64 from tile to tile.
-#include "cpu/tile_loops.h"
+#include "cpu/fused/tile_loops.h"
 
 #include <math.h>
 
@@ -165,7 +165,7 @@ void narrow_to_halves(void* out, const void* a, const void*, const void*, int64_
   for (int64_t i = 0; i < count; ++i) halves[i] = float_to_half(floats[i]);
 }
 
-// As `convert` in cpu/scalars.h, but with no branch: it saturates at int32's limits, and NaN gives 0.
+// As `convert` in cpu/fused/scalars.h, but with no branch: it saturates at int32's limits, and NaN gives 0.
 template <class To>
 void truncate(void* out, const void* a, const void*, const void*, int64_t count, unsigned) {
   using Results [[gnu::vector_size(sizeof(To) * kLanes)]] = To;

@@ -1,7 +1,7 @@
 // The transforms of Winograd's F(2x2, 3x3) and F(4x4, 3x3). Vectors run along the channels, so nothing is
 // shuffled: a transform is one short formula, applied down the columns of a square and then along its rows.
+#include "cpu/convolution/winograd_loops.h"
 #include "cpu/simd/activation.h"
-#include "cpu/winograd_loops.h"
 
 namespace mxgluon::cpu::MXGLUON_ISA {
 namespace {

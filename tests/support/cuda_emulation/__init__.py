@@ -69,7 +69,7 @@ def install():
     Call it before any use.
     """
     os.environ.update(MXGLUON_CUDA_LIBRARIES="0", MXGLUON_CUDA_AUTOTUNE="0", MXGLUON_CUDA_CACHE=str(FOLDER))
-    parts = [ROOT / "csrc" / name for name in ("cuda/api.h", "cpu/scalars.h", "runtime/half.h")]
+    parts = [ROOT / "csrc" / name for name in ("cuda/api.h", "cpu/fused/scalars.h", "runtime/half.h")]
     stamp = hashlib.sha256(b"".join(part.read_bytes() for part in parts)).hexdigest()
     text = f"{(HERE / 'driver.cc').read_text()}// {stamp}\n"
     # With this name, it is what `dlopen` finds in place of the real driver.

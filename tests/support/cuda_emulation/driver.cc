@@ -21,7 +21,7 @@
 #include <utility>
 #include <vector>
 
-#include "cpu/scalars.h"
+#include "cpu/fused/scalars.h"
 #include "cuda/api.h"
 
 using mxgluon::cuda::CUlaunchConfig;

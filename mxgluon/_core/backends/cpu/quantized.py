@@ -24,7 +24,7 @@ def _as_stated(*inputs: Value, type: Type, **attrs: Any) -> Type:
     return type
 
 
-# csrc/cpu/quantized.h says what they compute.
+# csrc/cpu/quantized/quantized.h says what they compute.
 _conv, _linear, _pool, _encode, _sum = (
     p.Primitive(f"quantized_{name}", _as_stated) for name in ("conv", "linear", "pool", "encode", "sum")
 )

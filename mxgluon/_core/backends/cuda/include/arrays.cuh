@@ -1,6 +1,6 @@
 // Random numbers, sorting and running sums.
 
-// Philox4x32-10, with the key, counter and conversion of csrc/cpu/philox.h.
+// Philox4x32-10, with the key, counter and conversion of csrc/cpu/arrays/philox.h.
 __device__ inline Pack<float, 4> philox(u64 seed, u64 stream, u64 block) {
   u32 w[4] = {u32(block), u32(block >> 32), u32(stream), u32(stream >> 32)};
   u32 key[2] = {u32(seed), u32(seed >> 32)};

@@ -1,4 +1,4 @@
-// The element types and their arithmetic, with the meanings of csrc/cpu/scalars.h.
+// The element types and their arithmetic, with the meanings of csrc/cpu/fused/scalars.h.
 //
 // Half-precision values are computed in float, and rounded where they are cast or stored. Kernels are
 // compiled without contraction, so that a value is the same each time that it is recomputed; `multiply_add`

@@ -1,0 +1,251 @@
+// Convolutions that feed one another, taken through in slices so that what passes between them stays in the
+// cache. Each link is run by the ordinary kernels, made for the shape of a slice; all share its packed
+// weights.
+//
+// A large batch is cut into a few images at a time. Depthwise and pointwise links on large images are cut
+// finer: a thread takes a band of the last output, and works down it in strips. For each strip every link
+// computes the rows that the next still lacks, and those that it needs again move to the front of its buffer.
+#include <cstring>
+#include <map>
+
+#include "cpu/convolution/convolution.h"
+#include "cpu/kernels.h"
+
+namespace mxgluon::cpu {
+namespace {
+
+// What a strip may keep between links, and the weights beside it, in the second-level cache.
+constexpr int64_t kStripBytes = 192 << 10, kMostWeightBytesInStrips = 128 << 10;
+// Neighbouring bands both compute the rows on their border.
+constexpr int64_t kLeastBandRows = 12;
+// Of a thread's share of the last-level cache.
+constexpr int64_t kSliceBytes = 4 << 20;
+
+struct Link {
+  Convolution problem;
+  int64_t first_weight, weights;  // among the chain's inputs: the filters, and then the epilogue's vectors
+  int64_t input_row_bytes, output_row_bytes;
+  int64_t packed_offset = 0, buffer_bytes = 0;
+  const Kernel* packer = nullptr;
+
+  const WindowAxis& high() const { return problem.axes[1]; }
+  Range input_rows(Range rows) const {
+    const int64_t top = rows.begin * high().stride - high().pad;
+    const int64_t end = top + (rows.size() - 1) * high().stride + high().span();
+    return {std::max<int64_t>(top, 0), std::min(end, high().input)};
+  }
+};
+
+// The attributes of link 2 are named "2.strides" and so on. "2.shape" is that of its result.
+std::vector<Link> read_links(const KernelSpec& spec) {
+  std::vector<Link> links;
+  TensorDesc data = spec.inputs.at(0);
+  for (int64_t index = 0, next = 1; index < spec.integer("links"); ++index) {
+    KernelSpec own{"conv", {data}, {}, {}};
+    const std::string prefix = std::to_string(index) + ".";
+    for (const auto& [name, value] : spec.attrs) {
+      if (name.starts_with(prefix)) own.attrs.emplace(name.substr(prefix.size()), value);
+    }
+    const int64_t weights = 1 + own.integer("has_shift") + own.integer("has_scale") + own.integer("has_bias");
+    for (int64_t i = 0; i < weights + own.integer("has_residual"); ++i)
+      own.inputs.push_back(spec.inputs.at(next + i));
+    const Ints& shape = own.ints("shape");
+    const int64_t row = shape.at(3) * shape[1], item = size_of(data.dtype);
+    own.outputs = {{data.dtype, shape, {shape[2] * row, 1, row, shape[1]}}};
+    links.push_back({read_convolution(own), next, weights, data.shape[3] * data.shape[1] * item, row * item});
+    data = own.outputs[0];
+    next += weights;
+  }
+  return links;
+}
+
+struct Slicing {
+  int64_t images;                // in a slice
+  int64_t bands = 1, strip = 0;  // of one image, and the rows of a strip; or 0, for no strips
+  int workers = 1;               // that take whole slices; if one, the threads share each kernel
+};
+
+// Every row that a link gives is read, and every window reaches the data.
+bool suits_strips(const Link& link) {
+  const WindowAxis& high = link.high();
+  const int64_t span = high.span();
+  return (link.problem.is_depthwise() || link.problem.taps() == 1) && high.stride <= span &&
+         high.pad < span && (high.output - 1) * high.stride - high.pad < high.input;
+}
+
+Slicing choose_slicing(const std::vector<Link>& links) {
+  const Link& last = links.back();
+  const int64_t batch = last.problem.batch, rows = last.high().output, threads = num_threads();
+  int64_t between = 0, weight_bytes = 0;
+  for (const Link& link : links) {
+    const Convolution& problem = link.problem;
+    if (plain_only() || !problem.constant_weights || link.high().input == 0) return {batch};
+    if (&link != &last) between += link.output_row_bytes * link.high().output;
+    weight_bytes +=
+        problem.groups * problem.out_channels * problem.in_channels * problem.taps() * size_of(problem.dtype);
+  }
+  if (between > 3 * kStripBytes && weight_bytes <= kMostWeightBytesInStrips &&
+      std::ranges::all_of(links, suits_strips)) {
+    const int64_t bands = std::clamp<int64_t>(threads == 1 ? 1 : divide_up(2 * threads, batch), 1,
+                                              std::max<int64_t>(rows / kLeastBandRows, 1));
+    if (batch * bands % threads == 0 || batch * bands >= 4 * threads) {
+      return {1, bands, std::max<int64_t>(kStripBytes * rows / between / 2, 1), static_cast<int>(threads)};
+    }
+  }
+  // Each slice reads all the weights, so it must outweigh them.
+  const int64_t image =
+      between + last.output_row_bytes * rows + links[0].input_row_bytes * links[0].high().input;
+  const auto largest_slice = [&](int64_t bytes) {
+    int64_t images = std::clamp<int64_t>(bytes / image, 1, batch);
+    while (batch % images != 0) --images;
+    return images * image >= 4 * weight_bytes ? images : batch;
+  };
+  if (const int64_t own = largest_slice(kSliceBytes); batch / own >= 4 * threads) {
+    return {own, 1, 0, static_cast<int>(threads)};
+  }
+  return {largest_slice(threads * kSliceBytes)};
+}
+
+class ConvolutionChain final : public Kernel {
+ public:
+  explicit ConvolutionChain(const KernelSpec& spec)
+      : links_(read_links(spec)), slicing_(choose_slicing(links_)) {
+    const PlanningForOneThread alone(slicing_.workers > 1);
+    for (int64_t band = 0; band < slicing_.bands; ++band) {
+      bands_.push_back(schedule(share(links_.back().high().output, slicing_.bands, band)));
+    }
+    for (Link& link : links_) {
+      link.packed_offset = packed_bytes;
+      packed_bytes += link.packer->packed_bytes;
+      packed_format += link.packer->packed_format + ";";
+      implementation += (implementation.empty() ? "" : " > ") + link.packer->implementation;
+      // Whole slices are dead once they are read, so two buffers take turns.
+      const size_t index = &link - links_.data(), buffer = slicing_.strip ? index : index % 2;
+      if (&link != &links_.back())
+        buffer_bytes_[buffer] = std::max(buffer_bytes_[buffer], round_up(link.buffer_bytes, kCacheLine));
+    }
+    for (const auto& [shape, kernel] : kernels_) {
+      worker_bytes_ = std::max(worker_bytes_, round_up(kernel->scratch_bytes, kCacheLine));
+    }
+    for (size_t i = 0; i < links_.size(); ++i)
+      buffer_offsets_.push_back(worker_bytes_), worker_bytes_ += buffer_bytes_[i];
+    scratch_bytes = slicing_.workers * worker_bytes_;
+    if (slicing_.strip) {
+      implementation += ", in strips";
+    } else if (slices() > 1) {
+      implementation += ", in slices of " + std::to_string(slicing_.images);
+    }
+  }
+
+  void pack(const KernelArgs& args) const override {
+    for (const Link& link : links_) call(*link.packer, &Kernel::pack, link, args, {});
+  }
+
+  void run(const KernelArgs& args) const override {
+    parallel_for(slices() * slicing_.bands, slicing_.workers, [&](int64_t chunk, int worker) {
+      char* const scratch = static_cast<char*>(args.scratch) + worker * worker_bytes_;
+      const auto buffer = [&](size_t link) {
+        return scratch + buffer_offsets_[slicing_.strip ? link : link % 2];
+      };
+      const int64_t image = chunk / slicing_.bands * slicing_.images;
+      for (const Task& task : bands_[chunk % slicing_.bands]) {
+        const Link& link = links_[task.link];
+        const int64_t row_bytes = link.output_row_bytes;
+        Places at = {.scratch = scratch};
+        at.input = task.link > 0 ? buffer(task.link - 1)
+                                 : static_cast<char*>(args.inputs[0]) +
+                                       image * link.high().input * link.input_row_bytes;
+        at.input += task.input_row * link.input_row_bytes;
+        if (&link == &links_.back()) {
+          const int64_t offset = (image * link.high().output + task.output_row) * row_bytes;
+          at.output = static_cast<char*>(args.outputs[0]) + offset;
+          if (link.problem.epilogue.residual >= 0)
+            at.residual = static_cast<char*>(args.inputs.back()) + offset;
+        } else {
+          std::memmove(buffer(task.link), buffer(task.link) + task.dropped_rows * row_bytes,
+                       task.output_row * row_bytes);
+          at.output = buffer(task.link) + task.output_row * row_bytes;
+        }
+        if (task.kernel) call(*task.kernel, &Kernel::run, link, args, at);
+      }
+    });
+  }
+
+ private:
+  // Rows count from the start of a buffer, or at either end of the chain from that of the image.
+  struct Task {
+    size_t link;
+    const Kernel* kernel;
+    int64_t input_row, output_row, dropped_rows;
+  };
+  struct Places {
+    char *input = nullptr, *residual = nullptr, *output = nullptr, *scratch = nullptr;
+  };
+
+  int64_t slices() const { return links_[0].problem.batch / slicing_.images; }
+
+  static void call(const Kernel& kernel, void (Kernel::*step)(const KernelArgs&) const, const Link& link,
+                   const KernelArgs& args, const Places& at) {
+    std::array<void*, 6> inputs = {at.input};
+    *std::copy_n(args.inputs.begin() + link.first_weight, link.weights, inputs.begin() + 1) = at.residual;
+    void* const output = at.output;
+    (kernel.*step)({inputs, {&output, 1}, at.scratch, static_cast<char*>(args.packed) + link.packed_offset});
+  }
+
+  std::vector<Task> schedule(Range band) {
+    const size_t count = links_.size();
+    std::vector<Task> tasks;
+    std::vector<Range> held(count), wanted(count), fresh(count);
+    const int64_t strips = slicing_.strip ? divide_up(band.size(), slicing_.strip) : 1;
+    for (int64_t strip = 0; strip < strips; ++strip) {
+      const Range part = share(band.size(), strips, strip);
+      Range rows = {band.begin + part.begin, band.begin + part.end};
+      for (size_t i = count; i-- > 0;) {
+        if (!slicing_.strip) rows = {0, links_[i].high().output};
+        wanted[i] = rows;
+        fresh[i] = {std::max(rows.begin, held[i].end), rows.end};
+        if (i > 0) rows = fresh[i].size() > 0 ? links_[i].input_rows(fresh[i]) : held[i - 1];
+      }
+      for (size_t i = 0; i < count; ++i) {
+        Link& link = links_[i];
+        const Range read = slicing_.strip ? link.input_rows(fresh[i]) : Range{0, link.high().input};
+        const int64_t kept = fresh[i].begin - wanted[i].begin;
+        tasks.push_back(
+            {.link = i,
+             .kernel = slicing_.strip && fresh[i].size() == 0 ? nullptr : kernel_for(i, read, fresh[i]),
+             .input_row = i > 0 ? 0 : read.begin,
+             .output_row = i + 1 < count ? kept : fresh[i].begin,
+             .dropped_rows = kept > 0 ? wanted[i].begin - held[i].begin : 0});
+        held[i] = wanted[i];
+        link.buffer_bytes =
+            std::max(link.buffer_bytes, slicing_.images * held[i].size() * link.output_row_bytes);
+      }
+    }
+    return tasks;
+  }
+
+  const Kernel* kernel_for(size_t index, Range read, Range written) {
+    Link& link = links_[index];
+    Convolution problem = link.problem;
+    WindowAxis& high = problem.axes[1];
+    problem.batch = slicing_.images;
+    high.pad += read.begin - written.begin * high.stride;
+    high.input = read.size(), high.output = written.size();
+    KernelPtr& kernel = kernels_[{index, high.input, high.output, high.pad}];
+    if (!kernel) kernel = make_own_convolution(problem);
+    return link.packer = kernel.get();
+  }
+
+  std::vector<Link> links_;
+  Slicing slicing_;
+  std::map<std::tuple<size_t, int64_t, int64_t, int64_t>, KernelPtr> kernels_;
+  std::vector<std::vector<Task>> bands_;
+  Ints buffer_bytes_ = Ints(links_.size()), buffer_offsets_;
+  int64_t worker_bytes_ = 0;
+};
+
+}  // namespace
+
+KernelPtr make_convolution_chain(const KernelSpec& spec) { return std::make_unique<ConvolutionChain>(spec); }
+
+}  // namespace mxgluon::cpu

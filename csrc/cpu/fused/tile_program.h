@@ -1,0 +1,67 @@
+// The code of a fused kernel, translated into the steps that compute one tile.
+//
+// Steps name their operands by slot. The first slots are the tiles of the kernel's inputs and outputs, and
+// the rest are registers: dense tiles in a worker's own memory. A dense operand is read or written in place.
+// A value that is the same all over a tile is computed on one element, and one that is the same for
+// consecutive tiles is computed once for them.
+#pragma once
+
+#include <array>
+#include <string_view>
+#include <vector>
+
+#include "cpu/fused/tile_loops.h"
+#include "cpu/fused/tiling.h"
+
+namespace mxgluon::cpu {
+
+struct TileStep {
+  enum class Kind : uint8_t {
+    map,      // out = map(in...), over the tile
+    map_one,  // the same on one element
+    repeat,   // out = the copies of in[0] that a `MapLoop` takes for a repeated operand
+    load,     // out = the strided tile at in[0]
+    store,    // the strided tile at `out` = in[0], unless they are the same memory
+  };
+  Kind kind;
+  uint8_t repeated = 0;
+  int out = 0;
+  std::array<int, 3> in = {};
+  MapLoop map = nullptr;
+  MoveLoop move = nullptr;
+  TileStrides strides = {};
+};
+
+// A value that is computed straight into an output's tile, unless that is the memory of an unread input.
+struct TileAim {
+  int value, output, spare_register;  // slots
+  std::vector<int> unread;
+};
+
+struct TileReduction {
+  int value, output;  // slots
+  FoldLoop fold;
+  FoldLoop merge;  // folds the totals of one chunk into another's
+  uint64_t identity;
+  MapLoop narrow;  // from totals to the output's dtype
+  MoveLoop move;
+  TileStrides strides;
+};
+
+struct TileProgram {
+  TileProgram(const KernelSpec& spec, std::span<const std::string_view> reducers, const Tiling& tiling);
+
+  // A tile runs `steady` unless its predecessor's still hold, then `varying`, the reductions, and `stores`.
+  // Nothing but `stores` overwrites an input that is still to be read.
+  std::vector<TileStep> steady, varying, stores;
+  std::vector<TileAim> aims;
+  std::vector<TileReduction> reductions;
+  Ints register_offsets;  // in bytes, of each slot after the operands
+  int64_t register_bytes = 0;
+  int64_t cost = 0;  // per element, in float32 additions
+};
+
+// Removes and returns the text up to the first `separator`.
+std::string_view take_until(std::string_view& text, char separator);
+
+}  // namespace mxgluon::cpu

@@ -1,0 +1,337 @@
+// Our own 8-bit kernels, and the choice between them and oneDNN's.
+//
+// The convolution copies the windows of a block of pixels into 16-bit rows, [pixel][tap][channel], that stay
+// in the cache while panels of filters pass over them. Its sums are exact for any weights.
+#include "cpu/quantized/quantized.h"
+
+#include <cstring>
+
+#include "cpu/convolution/convolution.h"
+#include "cpu/work_split.h"
+
+namespace mxgluon::cpu {
+namespace {
+
+const QuantizedLoops& chosen_loops() { return plain_only() ? baseline::quantized_loops : quantized_loops(); }
+
+class WideConvolution final : public Kernel {
+ public:
+  explicit WideConvolution(const Convolution& problem)
+      : problem_(problem),
+        pairs_(divide_up(problem.taps() * problem.in_channels, 2)),
+        panels_(divide_up(problem.out_channels, loops_.panel)),
+        rows_(std::clamp<int64_t>(kBlockBytes / (4 * pairs_ + 1) / kTileRows, 2, kMostRows / kTileRows) *
+              kTileRows),
+        blocks_(divide_up(problem.pixels(), rows_) * problem.groups),
+        workers_(workers_for(2.0 * pairs_ * problem.pixels() * problem.groups * problem.out_channels)),
+        // Few pixels still give every thread work, if the filters are shared out too.
+        parts_(workers_ == 1 ? 1
+                             : std::clamp<int64_t>(4 * workers_ / std::max<int64_t>(blocks_, 1), 1, panels_)),
+        block_bytes_(round_up(rows_ * 4 * pairs_, 64)) {
+    implementation = "plain 16-bit products";
+    scratch_bytes = workers_ * block_bytes_;
+    packed_bytes = problem.groups * panels_ * panel_size();
+    packed_format = "pairs " + std::to_string(loops_.panel);
+  }
+
+  void pack(const KernelArgs& args) const override {
+    const int8_t* weight = args.input<int8_t>(1);
+    std::memset(args.packed, 0, packed_bytes);
+    for (int64_t group = 0; group < problem_.groups; ++group) {
+      for (int64_t filter = 0; filter < problem_.out_channels; ++filter) {
+        int8_t* column = static_cast<int8_t*>(args.packed) +
+                         (group * panels_ + filter / loops_.panel) * panel_size() + filter % loops_.panel * 2;
+        for (int64_t channel = 0; channel < problem_.in_channels; ++channel) {
+          for (int64_t tap = 0; tap < problem_.taps(); ++tap) {
+            const int64_t depth = tap * problem_.in_channels + channel;
+            column[depth / 2 * 2 * loops_.panel + depth % 2] = *weight++;
+          }
+        }
+      }
+    }
+  }
+
+  void run(const KernelArgs& args) const override {
+    parallel_for(blocks_ * parts_, workers_, [&](int64_t chunk, int worker) {
+      const int64_t block = chunk / parts_, group = block % problem_.groups;
+      const int64_t top = block / problem_.groups * rows_, rows = std::min(rows_, problem_.pixels() - top);
+      auto* windows = reinterpret_cast<int16_t*>(static_cast<char*>(args.scratch) + worker * block_bytes_);
+      gather(args.input<uint8_t>(0) + group * problem_.in_channels, top, rows, windows);
+      const Range panels = share(panels_, parts_, chunk % parts_);
+      for (int64_t panel = panels.begin; panel < panels.end; ++panel) {
+        const int64_t filter = panel * loops_.panel;
+        loops_.multiply(windows, rows, pairs_,
+                        static_cast<const int8_t*>(args.packed) + (group * panels_ + panel) * panel_size(),
+                        std::min(loops_.panel, problem_.out_channels - filter),
+                        rescaled(problem_, args, top, group * problem_.out_channels + filter),
+                        problem_.groups * problem_.out_channels);
+      }
+    });
+  }
+
+ private:
+  static constexpr int64_t kBlockBytes = 128 << 10;
+
+  int64_t panel_size() const { return 2 * pairs_ * loops_.panel; }
+
+  void gather(const uint8_t* x, int64_t top, int64_t rows, int16_t* windows) const {
+    const int64_t channels = problem_.in_channels;
+    std::fill_n(windows, rows * 2 * pairs_, 0);
+    PixelCursor cursor(problem_, top);
+    for (int64_t row = 0; row < rows; ++row, cursor.advance(), windows += 2 * pairs_) {
+      // Neighbouring taps are copied together, which matters when channels are few.
+      int64_t from = 0, to = 0, count = 0;
+      cursor.for_each_tap([&](int64_t tap, int64_t offset) {
+        if (offset != from + count || tap * channels != to + count) {
+          loops_.widen(x + from, count, windows + to);
+          from = offset, to = tap * channels, count = 0;
+        }
+        count += channels;
+      });
+      loops_.widen(x + from, count, windows + to);
+    }
+  }
+
+  const QuantizedLoops& loops_ = chosen_loops();
+  const Convolution problem_;
+  const int64_t pairs_, panels_, rows_, blocks_;
+  const int workers_;
+  const int64_t parts_, block_bytes_;
+};
+
+// Works pixel by pixel, across all channels.
+class ChannelwiseKernel : public Kernel {
+ protected:
+  explicit ChannelwiseKernel(const Convolution& problem)
+      : problem_(problem),
+        split_(problem.pixels(), problem.pixels() * problem.taps() * problem.groups),
+        list_length_(round_up(problem.taps(), 8)) {
+    implementation = plain_only() ? "plain" : "8-bit loops";
+    scratch_bytes = split_.workers * 2 * list_length_ * sizeof(int64_t);
+  }
+
+  template <class Body>
+  void each_pixel(const KernelArgs& args, Body body) const {
+    split_.run([&](int64_t begin, int64_t end, int worker) {
+      int64_t* offsets = static_cast<int64_t*>(args.scratch) + worker * 2 * list_length_;
+      int64_t* numbers = offsets + list_length_;
+      PixelCursor cursor(problem_, begin);
+      for (int64_t pixel = begin; pixel < end; ++pixel, cursor.advance()) {
+        int64_t count = 0;
+        cursor.for_each_tap(
+            [&](int64_t tap, int64_t offset) { numbers[count] = tap, offsets[count++] = offset; });
+        body(pixel, Taps{args.input<uint8_t>(0), offsets, numbers, count, problem_.groups});
+      }
+    });
+  }
+
+  const QuantizedLoops& loops_ = chosen_loops();
+  const Convolution problem_;
+
+ private:
+  const WorkSplit split_;
+  const int64_t list_length_;
+};
+
+class DepthwiseConvolution final : public ChannelwiseKernel {
+ public:
+  explicit DepthwiseConvolution(const Convolution& problem) : ChannelwiseKernel(problem) {
+    packed_bytes = problem.taps() * problem.groups;
+    packed_format = "by tap";
+  }
+
+  void pack(const KernelArgs& args) const override {
+    for (int64_t i = 0, taps = problem_.taps(); i < packed_bytes; ++i) {
+      static_cast<int8_t*>(args.packed)[i % taps * problem_.groups + i / taps] = args.input<int8_t>(1)[i];
+    }
+  }
+
+  void run(const KernelArgs& args) const override {
+    each_pixel(args, [&](int64_t pixel, const Taps& taps) {
+      loops_.depthwise(taps, static_cast<const int8_t*>(args.packed), rescaled(problem_, args, pixel, 0));
+    });
+  }
+};
+
+class Pool final : public ChannelwiseKernel {
+ public:
+  explicit Pool(const KernelSpec& spec)
+      : ChannelwiseKernel(read_windows(spec, spec.inputs[0], spec.outputs[0], spec.ints("window"),
+                                       spec.inputs[0].shape[1])),
+        largest_(spec.text("kind") == "max"),
+        counts_padding_(!largest_ && spec.integer("count_pad")) {
+    std::ranges::copy_backward(spec.ints("pads_end"), pads_end_.end());
+  }
+
+  void run(const KernelArgs& args) const override {
+    const float factor = *args.input<float>(1), x_zero = *args.input<float>(2),
+                y_zero = *args.input<float>(3);
+    each_pixel(args, [&](int64_t pixel, const Taps& taps) {
+      const int64_t terms = largest_ ? 1 : taps.count;
+      const float share = factor / std::max<int64_t>(counts_padding_ ? padded_size(pixel) : terms, 1);
+      loops_.pool(taps, largest_, share, y_zero - terms * x_zero * share,
+                  args.output<uint8_t>(0) + pixel * taps.channels);
+    });
+  }
+
+ private:
+  // Of a pixel's window, less what hangs beyond the padding.
+  int64_t padded_size(int64_t pixel) const {
+    int64_t size = 1;
+    for (int i = 2; i >= 0; pixel /= problem_.axes[i--].output) {
+      const WindowAxis& axis = problem_.axes[i];
+      size *= std::min(axis.taps, axis.input + pads_end_[i] + axis.pad - pixel % axis.output * axis.stride);
+    }
+    return size;
+  }
+
+  const bool largest_, counts_padding_;
+  std::array<int64_t, 3> pads_end_{};
+};
+
+// Works element by element, on flat operands.
+class FlatKernel : public Kernel {
+ public:
+  explicit FlatKernel(const KernelSpec& spec) : split_(spec.outputs[0].size(), 2 * spec.outputs[0].size()) {
+    implementation = plain_only() ? "plain" : "8-bit loops";
+  }
+
+ protected:
+  const QuantizedLoops& loops_ = chosen_loops();
+  const WorkSplit split_;
+};
+
+class Encode final : public FlatKernel {
+ public:
+  explicit Encode(const KernelSpec& spec)
+      : FlatKernel(spec), run_(spec.inputs[0].size() / spec.inputs[1].size()) {}
+
+  void run(const KernelArgs& args) const override {
+    split_.run([&](int64_t begin, int64_t end, int) {
+      for (int64_t index = begin / run_; index * run_ < end; ++index) {
+        const Range part = within({index * run_, (index + 1) * run_}, {begin, end});
+        loops_.encode(args.input<float>(0) + part.begin, args.input<float>(1)[index],
+                      args.input<float>(2)[index], part.size(), args.output<uint8_t>(0) + part.begin);
+      }
+    });
+  }
+
+ private:
+  int64_t run_;
+};
+
+class Sum final : public FlatKernel {
+ public:
+  using FlatKernel::FlatKernel;
+
+  void run(const KernelArgs& args) const override {
+    split_.run([&](int64_t begin, int64_t end, int) {
+      loops_.sum(args.input<uint8_t>(0) + begin, *args.input<float>(1), args.input<uint8_t>(2) + begin,
+                 *args.input<float>(3), *args.input<float>(4), end - begin, args.output<uint8_t>(0) + begin);
+    });
+  }
+};
+
+// Without VNNI, oneDNN adds two products of a code and a weight in 16 bits, with saturation. That is exact
+// for weights within ±64. The weights are first seen when they are packed, so that is when this chooses.
+class ExactConvolution final : public Kernel {
+ public:
+  ExactConvolution(KernelPtr narrow, KernelPtr wide, int64_t weights)
+      : narrow_(std::move(narrow)), wide_(std::move(wide)), weights_(weights) {
+    implementation = narrow_->implementation + ", or for weights beyond 64 " + wide_->implementation;
+    opens_threads = true;
+    scratch_bytes = std::max(narrow_->scratch_bytes, wide_->scratch_bytes);
+    packed_bytes = kHeader + std::max(narrow_->packed_bytes, wide_->packed_bytes);
+    packed_format = narrow_->packed_format + " or " + wide_->packed_format;
+  }
+
+  void pack(const KernelArgs& args) const override {
+    uint8_t span = 0;
+    for (int8_t weight : std::span(args.input<int8_t>(1), weights_))
+      span = std::max<uint8_t>(span, weight + 64);
+    *static_cast<bool*>(args.packed) = span <= 128;
+    chosen(args).pack(past_header(args));
+  }
+
+  void run(const KernelArgs& args) const override { chosen(args).run(past_header(args)); }
+
+ private:
+  static constexpr int64_t kHeader = 64;
+
+  const Kernel& chosen(const KernelArgs& args) const {
+    return *static_cast<bool*>(args.packed) ? *narrow_ : *wide_;
+  }
+
+  static KernelArgs past_header(KernelArgs args) {
+    args.packed = static_cast<char*>(args.packed) + kHeader;
+    return args;
+  }
+
+  KernelPtr narrow_, wide_;
+  int64_t weights_;
+};
+
+// For weights that may change from call to call.
+class PackedOnEachRun final : public Kernel {
+ public:
+  explicit PackedOnEachRun(KernelPtr inner) : inner_(std::move(inner)) {
+    implementation = inner_->implementation;
+    opens_threads = inner_->opens_threads;
+    scratch_bytes = round_up(inner_->scratch_bytes, 64) + inner_->packed_bytes;
+  }
+
+  void run(const KernelArgs& given) const override {
+    KernelArgs args = given;
+    args.packed = static_cast<char*>(args.scratch) + round_up(inner_->scratch_bytes, 64);
+    inner_->pack(args);
+    inner_->run(args);
+  }
+
+ private:
+  KernelPtr inner_;
+};
+
+KernelPtr choose_convolution(const Convolution& problem, const TensorDesc& weights) {
+  KernelPtr plain;
+  if (problem.is_depthwise()) {
+    plain = std::make_unique<DepthwiseConvolution>(problem);
+  } else {
+    plain = std::make_unique<WideConvolution>(problem);
+  }
+  if (plain_only()) return plain;
+  KernelPtr library;
+  bool saturates = false;
+#if defined(MXGLUON_WITH_ONEDNN)
+  library = onednn::make_quantized_convolution(problem, static_cast<int>(weights.rank()) - 2, saturates);
+#endif
+  if (library && !saturates) return library;
+  if (KernelPtr winograd = make_integer_winograd(problem)) return winograd;
+  if (!library) return plain;
+  return std::make_unique<ExactConvolution>(std::move(library), std::move(plain), weights.size());
+}
+
+KernelPtr make_convolution(const KernelSpec& spec) {
+  const TensorDesc& weights = spec.inputs.at(1);
+  Convolution problem = read_windows(spec, spec.inputs[0], spec.outputs[0],
+                                     std::span(weights.shape).subspan(2), spec.integer("groups"));
+  problem.constant_weights = weights.constant;
+  KernelPtr kernel = choose_convolution(problem, weights);
+  if (weights.constant) return kernel;
+  return std::make_unique<PackedOnEachRun>(std::move(kernel));
+}
+
+template <class Implementation>
+KernelPtr make(const KernelSpec& spec) {
+  return std::make_unique<Implementation>(spec);
+}
+
+}  // namespace
+
+Factory find_quantized_kernel(std::string_view name) {
+  if (name == "quantized_conv") return make_convolution;
+  if (name == "quantized_pool") return make<Pool>;
+  if (name == "quantized_encode") return make<Encode>;
+  return name == "quantized_sum" ? make<Sum> : nullptr;
+}
+
+}  // namespace mxgluon::cpu

@@ -1,0 +1,36 @@
+// The 8-bit kernels. Data are uint8 codes, dense and channels-last; weights are int8 and row-major.
+//
+//   quantized_conv(x, weights, scale, bias)      conv(x, weights) * scale + bias, as codes or float32
+//   quantized_pool(x, factor, x_zero, y_zero)    pool(x - x_zero) * factor + y_zero
+//   quantized_encode(x, scale, zero)             round(x / scale) + zero, from float32; with several
+//                                                scales and zeros, each is for an equal run of x
+//   quantized_sum(a, a_factor, b, b_factor, offset)
+//
+// A convolution pads with the code 0, and knows no zero point: the lowering rule folds those into the bias.
+#pragma once
+
+#include "cpu/kernels.h"
+#include "cpu/product/linear.h"
+#include "cpu/quantized/loops.h"
+
+namespace mxgluon::cpu {
+
+Factory find_quantized_kernel(std::string_view name);
+
+// The results from one pixel and filter on. The `dtype` of a quantized `Convolution` is that of its result.
+inline Rescaled rescaled(const Convolution& problem, const KernelArgs& args, int64_t pixel, int64_t filter) {
+  const int64_t at = pixel * problem.groups * problem.out_channels + filter;
+  return {args.input<float>(2) + filter, args.input<float>(3) + filter,
+          args.output<char>(0) + at * size_of(problem.dtype), problem.dtype == DType::u8};
+}
+
+// Null where it does not apply, or would not be faster than products of 16 bits.
+KernelPtr make_integer_winograd(const Convolution& problem);
+
+namespace onednn {
+// Null for what oneDNN cannot do or does slowly. `saturates` is set if the kernel adds pairs of products in
+// 16 bits. Like every quantized convolution, it reads its weights only in `pack`.
+KernelPtr make_quantized_convolution(const Convolution& problem, int rank, bool& saturates);
+}  // namespace onednn
+
+}  // namespace mxgluon::cpu
