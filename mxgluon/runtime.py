@@ -36,7 +36,7 @@ class Feature:
 def get_num_threads() -> int:
     """How many threads the CPU kernels use.
 
-    At first that is `OMP_NUM_THREADS`, or else the cores that the affinity mask and cgroup quota allow. The
+    At first that is `OMP_NUM_THREADS`, or else the physical cores that affinity and cgroup quota allow. The
     ranks of an MPI job divide those cores among them when they connect.
     """
     return _native.num_threads()

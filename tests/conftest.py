@@ -15,6 +15,9 @@ import zlib
 import numpy
 import pytest
 
+# Tests of which kernel runs, and of how much scratch it takes, must not depend on the caches of the machine.
+os.environ.setdefault("MXGLUON_CACHES", "32,512,4096")
+
 with contextlib.suppress(ImportError):  # The checks that record MXNet's results run without it.
     import mxgluon  # noqa: F401
 

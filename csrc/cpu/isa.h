@@ -17,15 +17,7 @@
 // `expf`) and builtins are safe.
 #pragma once
 
-namespace mxgluon::cpu {
-
-// `baseline` is SSE2 on x86-64 and NEON on Arm.
-enum class Isa { baseline, avx2, avx512 };
-
-// The best that the processor has and MXGLUON_MAX_ISA allows; the same for the life of the process.
-Isa active_isa();
-
-}  // namespace mxgluon::cpu
+#include "runtime/machine.h"
 
 #if defined(__x86_64__)
 #define MXGLUON_PER_ISA(Table, name)                                                           \
@@ -39,7 +31,7 @@ Isa active_isa();
   extern const Table name;                                                                     \
   }                                                                                            \
   static inline const Table& name() {                                                          \
-    const Isa isa = active_isa();                                                              \
+    const Isa isa = machine().isa;                                                             \
     return isa == Isa::avx512 ? avx512::name : isa == Isa::avx2 ? avx2::name : baseline::name; \
   }
 #else

@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "runtime/kernel.h"
+#include "runtime/machine.h"
 
 namespace mxgluon::cpu {
 
@@ -20,7 +21,7 @@ bool plain_only();
 void set_plain_only(bool plain);
 
 // "baseline", "avx2", "avx512" or "neon": the best that the processor has and MXGLUON_MAX_ISA allows.
-std::string_view instruction_set();
+inline std::string_view instruction_set() { return machine().isa_name; }
 
 #if defined(MXGLUON_WITH_ONEDNN)
 inline constexpr bool kHasOneDnn = true;

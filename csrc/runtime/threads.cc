@@ -7,14 +7,15 @@
 #include <chrono>
 #include <cstdlib>
 #include <exception>
-#include <fstream>
 #include <limits>
 #include <mutex>
 #include <string>
+#include <thread>
 #include <utility>
 #include <vector>
 
 #include "runtime/errors.h"
+#include "runtime/machine.h"
 
 #if !defined(_WIN32)
 #include <pthread.h>
@@ -23,58 +24,19 @@
 namespace mxgluon {
 namespace {
 
-constexpr int kUnlimited = std::numeric_limits<int>::max();
 // OpenMP ends the process when it cannot start a thread, so an absurd count must not reach it.
 constexpr int kMostThreads = 4096;
-
-// The cores' worth of time that one control group may use, rounded up. Version 2 keeps both numbers in one
-// file, and version 1 in two.
-int quota_of_group(const std::string& folder) {
-  int64_t quota = 0, period = 0;
-  if (!(std::ifstream(folder + "/cpu.max") >> quota >> period)) {
-    std::ifstream(folder + "/cpu.cfs_quota_us") >> quota;
-    std::ifstream(folder + "/cpu.cfs_period_us") >> period;
-  }
-  if (quota <= 0 || period <= 0) return kUnlimited;
-  return static_cast<int>(std::min<int64_t>((quota + period - 1) / period, kUnlimited));
-}
-
-// The tightest quota of this process's groups and their ancestors.
-int cgroup_quota() {
-  int cores = kUnlimited;
-  std::ifstream groups("/proc/self/cgroup");
-  for (std::string id, controllers, path; std::getline(groups, id, ':') &&
-                                          std::getline(groups, controllers, ':') &&
-                                          std::getline(groups, path);) {
-    if (!controllers.empty() && ("," + controllers + ",").find(",cpu,") == std::string::npos) continue;
-    const std::string root = controllers.empty() ? "/sys/fs/cgroup" : "/sys/fs/cgroup/cpu";
-    for (;; path.erase(path.rfind('/'))) {
-      cores = std::min(cores, quota_of_group(root + path));
-      if (path.find('/') == std::string::npos) break;
-    }
-  }
-  return cores;
-}
 
 int default_count() {
   const char* setting = std::getenv("OMP_NUM_THREADS");
   const long asked = setting ? std::strtol(setting, nullptr, 10) : 0;
-  if (asked > 0) return static_cast<int>(std::min<long>(asked, kMostThreads));
-  // OpenMP's count of processors already honours the affinity mask.
-  return std::clamp(std::min(omp_get_num_procs(), cgroup_quota()), 1, kMostThreads);
+  return static_cast<int>(std::min<long>(asked > 0 ? asked : machine().cores, kMostThreads));
 }
 
 std::atomic<int>& thread_count() {
   static std::atomic<int> count{default_count()};
   return count;
 }
-
-#if !defined(_WIN32)
-// A forked child inherits libgomp's record of its threads but not the threads, and would wait for them for
-// ever. Dismissing them first lets parent and child each start new ones.
-[[maybe_unused]] const int kForkHandler =
-    pthread_atfork([] { omp_pause_resource_all(omp_pause_soft); }, nullptr, nullptr);
-#endif
 
 // A number that threads wait on. They spin through the usual gap between two loops, and then sleep, which
 // frees their core for a thread that has lost its own.
@@ -106,7 +68,7 @@ class alignas(64) Signal {
   }
 };
 
-// The threads of one OpenMP region. The first posts loops, and all take chunks.
+// Threads that share loops. The first posts each loop to those that it needs, and all take chunks.
 //
 // Each worker has a run of consecutive chunks, so that it meets the same data from one kernel to the next,
 // and knows what to prefetch. When it has finished those it takes others' from the far end.
@@ -123,8 +85,7 @@ class Team {
       for (int64_t i = 0; i < crew; ++i) {
         runs_[i].left.store({count * i / crew, count * (i + 1) / crew, crew}, std::memory_order_release);
       }
-      ++posts_.value;
-      posts_.value.notify_all();
+      post(crew);
       take_chunks(0);
       unfinished_.wait_until([](uint32_t left) { return left == 0; });
     }
@@ -134,15 +95,14 @@ class Team {
 
   void serve(int worker) {
     for (uint32_t seen = 0;; take_chunks(worker)) {
-      seen = posts_.wait_until([=](uint32_t posts) { return posts != seen; });
+      seen = runs_[worker].posts.wait_until([=](uint32_t posts) { return posts != seen; });
       if (dismissed_) return;
     }
   }
 
   void dismiss() {
     dismissed_ = true;
-    ++posts_.value;
-    posts_.value.notify_all();
+    post(std::ssize(runs_));
   }
 
  private:
@@ -155,7 +115,15 @@ class Team {
   };
   struct alignas(64) Run {
     std::atomic<Unclaimed> left{Unclaimed{}};
+    Signal posts;
   };
+
+  void post(int64_t crew) {
+    for (int64_t i = 1; i < crew; ++i) {
+      ++runs_[i].posts.value;
+      runs_[i].posts.value.notify_one();
+    }
+  }
 
   void take_chunks(int worker) {
     const int64_t crew = runs_[worker].left.load().crew;
@@ -185,7 +153,7 @@ class Team {
     }
   }
 
-  Signal posts_, unfinished_;
+  Signal unfinished_;
   std::vector<Run> runs_;
   void (*body_)(void*, int64_t, int) = nullptr;
   void* context_ = nullptr;
@@ -198,7 +166,47 @@ class Team {
 
 // The team that waits for this thread's next loop, if any. Within a loop there is none.
 thread_local Team* idle_team = nullptr;
-thread_local bool shared_work = false, plans_for_one = false;
+thread_local bool shared_work = false, plans_for_one = false, is_in_small_loop = false;
+
+// An OpenMP region wakes every thread, so a loop that needs few of them gets threads of our own. They start
+// when they are first needed, and then sleep between loops.
+class SmallTeam {
+ public:
+  // False, with nothing done, if the loop is too wide or another thread is using the team.
+  bool share(int64_t chunks, int workers, void (*body)(void*, int64_t, int), void* context) {
+    const int64_t crew = std::min<int64_t>(chunks, workers);
+    if (crew > std::min(kSize, num_threads() / 2)) return false;
+    const std::unique_lock lock(in_use_, std::try_to_lock);
+    if (!lock) return false;
+    for (; started_ < crew; ++started_) {
+      std::thread([this, worker = started_] { is_in_small_loop = true, team_.serve(worker); }).detach();
+    }
+    struct Inside {
+      Inside() { is_in_small_loop = true; }
+      ~Inside() { is_in_small_loop = false; }
+    } inside;
+    team_.share(chunks, workers, body, context);
+    return true;
+  }
+
+ private:
+  static constexpr int kSize = 8;
+  Team team_{kSize};
+  int started_ = 1;
+  std::mutex in_use_;
+};
+
+// Never destroyed, since its threads never end.
+SmallTeam* small_team = new SmallTeam;
+
+#if !defined(_WIN32)
+// A forked child inherits the records of threads but not the threads, and libgomp would wait for them for
+// ever. Dismissing its threads first lets parent and child each start new ones.
+[[maybe_unused]] const int kForkHandler = pthread_atfork([] { omp_pause_resource_all(omp_pause_soft); },
+                                                         nullptr, [] { small_team = new SmallTeam; });
+#endif
+
+bool is_nested() { return is_in_small_loop || omp_in_parallel(); }
 
 }  // namespace
 
@@ -227,7 +235,7 @@ OwnThreadCount::~OwnThreadCount() {
 bool has_shared_work() { return std::exchange(shared_work, false); }
 
 void detail::run_with_team(void (*body)(void*), void* context) {
-  if (omp_in_parallel()) return body(context);
+  if (is_nested()) return body(context);
   const int size = num_threads();
   Team team(size);
   std::exception_ptr failure;
@@ -249,7 +257,7 @@ void detail::run_with_team(void (*body)(void*), void* context) {
 }
 
 void detail::run_chunks(int64_t chunks, int workers, void (*body)(void*, int64_t, int), void* context) {
-  if (chunks <= 1 || workers <= 1 || (!idle_team && omp_in_parallel())) {
+  if (chunks <= 1 || workers <= 1 || (!idle_team && is_nested())) {
     for (int64_t chunk = 0; chunk < chunks; ++chunk) body(context, chunk, 0);
   } else if (idle_team) {
     struct Lease {
@@ -257,7 +265,7 @@ void detail::run_chunks(int64_t chunks, int workers, void (*body)(void*, int64_t
       ~Lease() { idle_team = team; }
     };
     Lease().team->share(chunks, workers, body, context);
-  } else {
+  } else if (!small_team->share(chunks, workers, body, context)) {
     with_team([&] { run_chunks(chunks, workers, body, context); });
     shared_work = true;
   }

@@ -1,4 +1,4 @@
-// The one thread pool, OpenMP's, which oneDNN shares.
+// Our threads: OpenMP's, which oneDNN shares, and a few more for small loops on a large machine.
 #pragma once
 
 #include <cstdint>

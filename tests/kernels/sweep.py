@@ -22,6 +22,8 @@ _BEST = _native.instruction_set()
 # The best gets half of the cases, since only it has bfloat16 and VNNI.
 _NARROWER = X86_SETS[: X86_SETS.index(_BEST)] if _BEST in X86_SETS else []
 TURNS = [name for narrower in _NARROWER for name in (_BEST, narrower)] or [_BEST]
+# Block sizes follow from the caches, so the narrower sets are given those of other processors.
+CACHES = {"baseline": "16,128,512", "avx2": "32,512,4096"}
 PATIENCE = 120  # seconds, for one case on a busy machine
 
 
@@ -29,6 +31,7 @@ class Worker:
     def __init__(self, instruction_set, seed, command=(sys.executable, "-m", "tests.kernels.worker")):
         switches = dict(MXGLUON_POISON="1", MXGLUON_GUARD_PAGES="1", OPENBLAS_NUM_THREADS="1")
         environment = os.environ | switches | {"MXGLUON_MAX_ISA": instruction_set}
+        environment["MXGLUON_CACHES"] = "" if instruction_set == _BEST else CACHES[instruction_set]
         pipes = dict(stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, bufsize=1)
         self.process = subprocess.Popen([*command, str(seed)], cwd=ROOT, env=environment, **pipes)
         self.lines = queue.SimpleQueue()

@@ -7,19 +7,13 @@
 // computes the rows that the next still lacks, and those that it needs again move to the front of its buffer.
 #include <cstring>
 #include <map>
+#include <ranges>
 
 #include "cpu/convolution/convolution.h"
 #include "cpu/kernels.h"
 
 namespace mxgluon::cpu {
 namespace {
-
-// What a strip may keep between links, and the weights beside it, in the second-level cache.
-constexpr int64_t kStripBytes = 192 << 10, kMostWeightBytesInStrips = 128 << 10;
-// Neighbouring bands both compute the rows on their border.
-constexpr int64_t kLeastBandRows = 12;
-// Of a thread's share of the last-level cache.
-constexpr int64_t kSliceBytes = 4 << 20;
 
 struct Link {
   Convolution problem;
@@ -73,6 +67,16 @@ bool suits_strips(const Link& link) {
          high.pad < span && (high.output - 1) * high.stride - high.pad < high.input;
 }
 
+// Into how many bands to cut each image, so that the threads finish soonest.
+int64_t count_bands(int64_t batch, int64_t rows, int64_t threads) {
+  // Neighbouring bands both compute the rows on their border. And threads never run quite evenly, so a part
+  // of one more band is counted.
+  const auto time = [&](int64_t bands) {
+    return (divide_up(batch * bands, threads) + 0.2 * (threads > 1)) * (divide_up(rows, bands) + 1);
+  };
+  return std::ranges::min(std::views::iota(int64_t{1}, std::min(rows, 2 * threads) + 1), {}, time);
+}
+
 Slicing choose_slicing(const std::vector<Link>& links) {
   const Link& last = links.back();
   const int64_t batch = last.problem.batch, rows = last.high().output, threads = num_threads();
@@ -84,13 +88,13 @@ Slicing choose_slicing(const std::vector<Link>& links) {
     weight_bytes +=
         problem.groups * problem.out_channels * problem.in_channels * problem.taps() * size_of(problem.dtype);
   }
-  if (between > 3 * kStripBytes && weight_bytes <= kMostWeightBytesInStrips &&
+  // What a strip keeps between links shares the second cache with the weights.
+  const int64_t strip_bytes = machine().second_cache * 3 / 8, slice_bytes = machine().last_cache;
+  if (between > 3 * strip_bytes && weight_bytes <= machine().second_cache / 4 &&
       std::ranges::all_of(links, suits_strips)) {
-    const int64_t bands = std::clamp<int64_t>(threads == 1 ? 1 : divide_up(2 * threads, batch), 1,
-                                              std::max<int64_t>(rows / kLeastBandRows, 1));
-    if (batch * bands % threads == 0 || batch * bands >= 4 * threads) {
-      return {1, bands, std::max<int64_t>(kStripBytes * rows / between / 2, 1), static_cast<int>(threads)};
-    }
+    const int64_t bands = count_bands(batch, rows, threads);
+    return {1, bands, std::max<int64_t>(strip_bytes * rows / between / 2, 1),
+            static_cast<int>(std::min(threads, batch * bands))};
   }
   // Each slice reads all the weights, so it must outweigh them.
   const int64_t image =
@@ -100,10 +104,10 @@ Slicing choose_slicing(const std::vector<Link>& links) {
     while (batch % images != 0) --images;
     return images * image >= 4 * weight_bytes ? images : batch;
   };
-  if (const int64_t own = largest_slice(kSliceBytes); batch / own >= 4 * threads) {
+  if (const int64_t own = largest_slice(slice_bytes); batch / own >= 4 * threads) {
     return {own, 1, 0, static_cast<int>(threads)};
   }
-  return {largest_slice(threads * kSliceBytes)};
+  return {largest_slice(threads * slice_bytes)};
 }
 
 class ConvolutionChain final : public Kernel {

@@ -8,14 +8,13 @@ namespace mxgluon::cpu {
 namespace {
 
 int64_t groups_in_vector(const Convolution& problem) {
-  const int64_t lanes = gemm_loops<float>().lanes;
+  const int64_t lanes = machine().lanes;
   if (problem.input_pixel_stride() < lanes) return 1;
   return std::max<int64_t>(lanes / std::max(problem.in_channels, problem.out_channels), 1);
 }
 
 std::vector<Bundle> bundles_of(const Convolution& problem) {
-  const int64_t lanes = gemm_loops<float>().lanes, members = problem.in_channels,
-                filters = problem.out_channels;
+  const int64_t lanes = machine().lanes, members = problem.in_channels, filters = problem.out_channels;
   const int64_t groups = groups_in_vector(problem), all = problem.groups * filters;
   std::vector<Bundle> bundles;
   for (int64_t first = 0; first < all; first += bundles.back().filters) {
@@ -46,7 +45,8 @@ class GroupedConvolution final : public PreparedConvolution<float> {
         size_(problem.patch() * lanes_),
         rows_(problem.pixels() / problem.axes[2].output),
         workers_(workers_of(problem, count_)),
-        bands_(std::min(divide_up(problem.pixels() * count_ * lanes_ * 4, kBandBytes), rows_)),
+        bands_(
+            std::min(divide_up(problem.pixels() * count_ * lanes_ * 4, machine().second_cache / 4), rows_)),
         // In pairs, so that threads do not write to one cache line.
         parts_(std::min(divide_up(4 * workers_, bands_), divide_up(count_, 2))) {
     implementation = "grouped " + std::string(instruction_set());
@@ -54,8 +54,6 @@ class GroupedConvolution final : public PreparedConvolution<float> {
   }
 
  private:
-  static constexpr int64_t kBandBytes = 128 << 10;
-
   void prepare(const KernelArgs& args, float* weights) const override {
     const int64_t filters = problem_.out_channels;
     parallel_for(count_, workers_for(count_ * size_), [&](int64_t index, int) {
@@ -95,7 +93,7 @@ class GroupedConvolution final : public PreparedConvolution<float> {
     });
   }
 
-  const int64_t lanes_ = gemm_loops<float>().lanes;
+  const int64_t lanes_ = machine().lanes;
   std::vector<Bundle> bundles_;
   int64_t count_, size_, rows_;
   int workers_;
@@ -153,7 +151,7 @@ class GroupedWeightGradient final : public Kernel {
     });
   }
 
-  const int64_t lanes_ = gemm_loops<float>().lanes;
+  const int64_t lanes_ = machine().lanes;
   Convolution problem_;
   std::vector<Bundle> bundles_;
   int workers_;
@@ -171,8 +169,7 @@ KernelPtr make_grouped_convolution(const Convolution& problem) {
   if (!is_eligible(problem)) return nullptr;
   // One group to a vector gains only by sharing loads among three taps, and only while a matrix product would
   // be narrow. Pixels far apart fall in one set of the cache.
-  const int64_t lanes = gemm_loops<float>().lanes, members = problem.in_channels,
-                stride = problem.axes[2].stride;
+  const int64_t lanes = machine().lanes, members = problem.in_channels, stride = problem.axes[2].stride;
   const bool pays = problem.groups == 1
                         ? members <= 8 && stride == 1 && problem.out_channels <= 2 * lanes
                         : members < lanes || (members <= 24 && problem.out_channels % lanes == 0 &&

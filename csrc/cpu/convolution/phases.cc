@@ -117,7 +117,7 @@ double cost_of(const Convolution& problem) {
   // Each part reads its weights from memory, or packs them, and starts the threads.
   constexpr double kPixelsPerPass = 24, kStartCycles = 4000;
   const double products = static_cast<double>(problem.groups) * problem.patch() *
-                          divide_up(problem.out_channels, gemm_loops<float>().lanes) / 2;
+                          divide_up(problem.out_channels, machine().lanes) / 2;
   return products * (problem.pixels() + kPixelsPerPass) + kStartCycles;
 }
 

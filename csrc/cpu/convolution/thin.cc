@@ -11,13 +11,12 @@ namespace mxgluon::cpu {
 namespace {
 
 int64_t columns_of(const Convolution& problem) {
-  return round_up(problem.taps() * problem.out_channels, gemm_loops<float>().lanes);
+  return round_up(problem.taps() * problem.out_channels, machine().lanes);
 }
 
 int64_t images_in_slice(const Convolution& problem) {
-  constexpr int64_t kBytesPerThread = 256 << 10;
   const int64_t image_bytes = problem.image_pixels() * columns_of(problem) * sizeof(float);
-  return std::clamp<int64_t>(num_threads() * kBytesPerThread / image_bytes, 1, problem.batch);
+  return std::clamp<int64_t>(num_threads() * machine().second_cache / 2 / image_bytes, 1, problem.batch);
 }
 
 class ThinConvolution final : public PreparedConvolution<float> {
@@ -98,7 +97,7 @@ class ThinConvolution final : public PreparedConvolution<float> {
 }  // namespace
 
 KernelPtr make_thin_convolution(const Convolution& problem) {
-  const int64_t lanes = gemm_loops<float>().lanes, columns = columns_of(problem);
+  const int64_t lanes = machine().lanes, columns = columns_of(problem);
   if (plain_only() || problem.dtype != DType::f32 || problem.groups > 1 || problem.out_channels >= lanes ||
       problem.pixels() == 0 || problem.patch() == 0 || columns == 0 || problem.image_pixels() == 0)
     return nullptr;

@@ -92,7 +92,7 @@ struct Planes {
 int64_t flags_size(int64_t tiles) { return round_up(tiles, kCacheLine) / sizeof(float); }
 
 double product_cycles(const Convolution& problem, double rows) {
-  return rows * problem.in_channels * problem.out_channels / (2 * gemm_loops<float>().lanes);
+  return rows * problem.in_channels * problem.out_channels / (2 * machine().lanes);
 }
 
 int workers_of(const Convolution& problem, const Tiling& tiling) {
@@ -106,30 +106,32 @@ struct Blocking {
 
 Blocking choose_blocking(const Convolution& problem, const Tiling& tiling) {
   // Enough tiles to hide the reading of the weights, and otherwise what the second-level cache holds.
-  constexpr int64_t kLeastTiles = 24, kOwnBytes = 400 << 10, kSharedBytes = 2 << 20;
+  constexpr int64_t kLeastTiles = 24;
+  const int64_t own_bytes = machine().second_cache * 25 / 32, shared_bytes = machine().last_cache / 2;
   const int workers = workers_of(problem, tiling);
   const int64_t channels = problem.in_channels + problem.out_channels;
   const int64_t tile_bytes = tiling.positions * channels * sizeof(float);
-  const int64_t own = std::max(kOwnBytes / tile_bytes / kTileRows * kTileRows, kLeastTiles);
+  const int64_t own = std::max(own_bytes / tile_bytes / kTileRows * kTileRows, kLeastTiles);
   if (workers == 1) return {divide_up(tiling.count, own), 1, 1};
   // The scratch of all threads stays within that of a shared block, or a part of the activations.
-  const int64_t budget = std::max<int64_t>(kSharedBytes, problem.pixels() * channels * sizeof(float));
+  const int64_t budget = std::max<int64_t>(shared_bytes, problem.pixels() * channels * sizeof(float));
   if (tiling.count >= workers * own && workers * own * tile_bytes <= budget) {
     return {round_up(divide_up(tiling.count, own), workers), workers, 1};
   }
-  return {divide_up(tiling.count, std::max(kSharedBytes / tile_bytes, 2 * kLeastTiles + 1)), 1, workers};
+  return {divide_up(tiling.count, std::max(shared_bytes / tile_bytes, 2 * kLeastTiles + 1)), 1, workers};
 }
 
 // Weights that change on every run, and outweigh the tiles, are not worth a trip to main memory: each thread
 // transforms a slab of filters and uses it up at once. Gives the filters in a slab, or zero for no slabs.
 int64_t choose_slab(const Convolution& problem, const Tiling& tiling) {
   const int64_t pairs = problem.in_channels * problem.out_channels;
-  if (problem.constant_weights || tiling.positions * pairs * sizeof(float) < (1 << 20) ||
+  if (problem.constant_weights ||
+      tiling.positions * pairs * int64_t{sizeof(float)} < machine().last_cache / 4 ||
       tiling.count * (problem.in_channels + problem.out_channels) > pairs) {
     return 0;
   }
   int64_t slab = std::max<int64_t>(gemm_loops<float>().panel, 32);
-  while (problem.out_channels % slab != 0) slab -= gemm_loops<float>().lanes;
+  while (problem.out_channels % slab != 0) slab -= machine().lanes;
   return slab;
 }
 
@@ -365,7 +367,7 @@ bool is_eligible(const Convolution& problem) {
     return axis.taps == 3 && axis.stride == 1 && axis.dilation == 1 && meets_data;
   };
   const auto suits = [](int64_t channels) {
-    return channels >= 16 && channels <= kMostChannels && channels % gemm_loops<float>().lanes == 0;
+    return channels >= 16 && channels <= kMostChannels && channels % machine().lanes == 0;
   };
   // The nine weights must be adjacent, which those of a strided gradient's phase are not.
   return problem.dtype == DType::f32 && problem.groups == 1 && problem.pixels() > 0 && problem.is_flat() &&
@@ -385,8 +387,8 @@ int choose_tile(const Convolution& problem, double cycles_per_weight) {
   int chosen = 0;
   for (int size : {2, 4}) {
     const Tiling tiling(problem, size);
-    const double vectors = static_cast<double>(tiling.count) * (problem.in_channels + problem.out_channels) /
-                           gemm_loops<float>().lanes;
+    const double vectors =
+        static_cast<double>(tiling.count) * (problem.in_channels + problem.out_channels) / machine().lanes;
     const double cycles = tiling.positions * (std::max(product_cycles(problem, tiling.count), pairs) +
                                               kTransformCycles * vectors + cycles_per_weight * pairs);
     const bool fits = tiling.positions * pairs * sizeof(float) <= kMostWeightBytes;

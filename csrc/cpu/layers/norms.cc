@@ -181,7 +181,9 @@ class BatchNormGrad : public ChannelPasses<T> {
 };
 
 // As many as stay in the first-level cache.
-int64_t rows_at_once(int64_t n) { return std::clamp<int64_t>(2048 / (n + 1), 1, kNormRows); }
+int64_t rows_at_once(int64_t n) {
+  return std::clamp<int64_t>(machine().first_cache / 16 / (n + 1), 1, kNormRows);
+}
 
 template <class T>
 class LayerNorm : public Kernel {

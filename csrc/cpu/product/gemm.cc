@@ -1,6 +1,7 @@
 #include "cpu/product/gemm.h"
 
 #include <array>
+#include <bit>
 #include <limits>
 
 #include "runtime/threads.h"
@@ -8,19 +9,9 @@
 namespace mxgluon::cpu {
 namespace {
 
-// A gathered block of A and two pieces of B, the current and the upcoming, fit a cache of 512 KB together.
-// Deeper blocks pass over the output less often, and shallower ones let a copy serve more rows and columns.
-constexpr int64_t kDepthBytes = 2048, kDepthBytesOfCopiedB = 1024;
-constexpr int64_t kPieceBytes = 128 << 10;
-// Nothing prefetches the first piece, which shows when few rows make use of it.
-constexpr int64_t kFewRows = 64, kPieceBytesForFewRows = 64 << 10;
-constexpr int64_t kGatherBytes = 128 << 10;
-// Copying B afresh for each block of rows wants taller blocks.
-constexpr int64_t kGatherBytesBesideCopiedB = 256 << 10;
+constexpr int64_t kFewRows = 64;
 // Scratch counts toward the arena, which should not grow with the machine.
 constexpr int64_t kGatherBytesOfAllWorkers = 2 << 20;
-// A smaller A is still in some cache, from where the processor fetches it in time by itself.
-constexpr int64_t kCachedBytes = 2 << 20;
 constexpr int64_t kMostRows = 1024;
 constexpr double kCyclesPerWorker = 12000;
 
@@ -40,16 +31,21 @@ Gemm<T>::Gemm(const GemmShape& shape, int most_workers) : shape_(shape), loops_(
   constexpr int64_t kSize = sizeof(T), kLine = kCacheLine / kSize;
   padded_columns_ = round_up(shape.columns, loops_.lanes);
   const int64_t depth = std::max<int64_t>(shape.depth, 1);
-  depth_step_ = round_up(
-      divide_up(depth, divide_up(depth * kSize, shape.copies_b ? kDepthBytesOfCopiedB : kDepthBytes)), kLine);
-  const int64_t piece_bytes = shape.rows <= kFewRows ? kPieceBytesForFewRows : kPieceBytes;
+  // Deeper blocks pass over the output less often, and shallower ones let a copy serve more rows and columns.
+  const int64_t depth_bytes = std::bit_floor<uint64_t>(machine().first_cache) / (shape.copies_b ? 32 : 16);
+  depth_step_ = round_up(divide_up(depth, divide_up(depth * kSize, depth_bytes)), kLine);
+  // A gathered block of A and two pieces of B, the current and the upcoming, share the second cache. Nothing
+  // prefetches the first piece, which shows when few rows make use of it.
+  const int64_t quarter = machine().second_cache / 4,
+                piece_bytes = shape.rows <= kFewRows ? quarter / 2 : quarter;
   column_step_ = std::max<int64_t>(piece_bytes / (depth_step_ * kSize * loops_.panel), 1) * loops_.panel;
   if (shape.rows == 1) column_step_ = round_up(column_step_, 8 * loops_.lanes);  // the width of its tiles
 
   int64_t most_rows = kMostRows;
   if (shape.copies_a) {
-    const int64_t bytes = shape.copies_b ? kGatherBytesBesideCopiedB
-                                         : std::min(kGatherBytes, kGatherBytesOfAllWorkers / most_workers);
+    // Copying B afresh for each block of rows wants taller blocks.
+    const int64_t bytes =
+        shape.copies_b ? 2 * quarter : std::min(quarter, kGatherBytesOfAllWorkers / most_workers);
     most_rows = std::clamp<int64_t>(bytes / (depth_step_ * kSize), 2 * kTileRows, kMostRows);
   }
   if (shape.batches > 0 && shape.rows > 0 && shape.columns > 0) divide_work(most_workers, most_rows);
@@ -119,7 +115,9 @@ void Gemm<T>::run_chunk(const GemmOperands<T>& operands, const Chunk& chunk, con
                         T* buffer) const {
   std::array<int64_t, kMostRows> offsets;
   operands.place(chunk.batch, chunk.rows, offsets.data());
-  const bool a_is_far = !shape_.copies_a && shape_.rows * shape_.depth * int64_t{sizeof(T)} > kCachedBytes;
+  // A smaller A is still in some cache, from where the processor fetches it in time by itself.
+  const bool a_is_far =
+      !shape_.copies_a && shape_.rows * shape_.depth * int64_t{sizeof(T)} > machine().last_cache / 2;
   const int64_t deepest = std::min(shape_.depth, operands.depth_of(chunk.batch));
   const int64_t blocks = std::max<int64_t>(divide_up(deepest, depth_step_), 1);
   const Channelwise<T> channelwise = operands.channelwise.from(chunk.batch * operands.channel_stride);

@@ -20,7 +20,8 @@ class WideConvolution final : public Kernel {
       : problem_(problem),
         pairs_(divide_up(problem.taps() * problem.in_channels, 2)),
         panels_(divide_up(problem.out_channels, loops_.panel)),
-        rows_(std::clamp<int64_t>(kBlockBytes / (4 * pairs_ + 1) / kTileRows, 2, kMostRows / kTileRows) *
+        rows_(std::clamp<int64_t>(machine().second_cache / 4 / (4 * pairs_ + 1) / kTileRows, 2,
+                                  kMostRows / kTileRows) *
               kTileRows),
         blocks_(divide_up(problem.pixels(), rows_) * problem.groups),
         workers_(workers_for(2.0 * pairs_ * problem.pixels() * problem.groups * problem.out_channels)),
@@ -70,8 +71,6 @@ class WideConvolution final : public Kernel {
   }
 
  private:
-  static constexpr int64_t kBlockBytes = 128 << 10;
-
   int64_t panel_size() const { return 2 * pairs_ * loops_.panel; }
 
   void gather(const uint8_t* x, int64_t top, int64_t rows, int16_t* windows) const {

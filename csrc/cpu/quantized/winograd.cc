@@ -17,7 +17,6 @@ namespace {
 constexpr int64_t kMostChannels = (int64_t{1} << 31) / (4 * 9 * 255 * 128);
 // With fewer, the transforms, or reading weights of over three times the size, cost what the products save.
 constexpr int64_t kFewestChannels = 32, kFewestTiles = 32;
-constexpr int64_t kBlockBytes = 256 << 10;
 
 std::array<int, 4> spread(int a, int b, int c) { return {2 * a, a + b + c, a - b + c, 2 * c}; }
 
@@ -31,8 +30,8 @@ class IntegerWinograd final : public Kernel {
         depth_(round_up(problem.in_channels, loops_.panel)),
         panels_(divide_up(problem.out_channels, loops_.panel)),
         workers_(workers_for(tiles_ * depth_ * problem.out_channels / 2.0)),
-        blocks_(
-            divide_up(tiles_, std::clamp<int64_t>(kBlockBytes / (32 * depth_), 2 * kTileRows, kMostTiles))),
+        blocks_(divide_up(tiles_, std::clamp<int64_t>(machine().second_cache / 2 / (32 * depth_),
+                                                      2 * kTileRows, kMostTiles))),
         parts_(workers_ == 1 ? 1 : std::clamp<int64_t>(divide_up(4 * workers_, blocks_), 1, panels_)),
         // The gap keeps the positions out of each other's cache sets.
         position_stride_(round_up(divide_up(tiles_, blocks_) * depth_, 32) + 32) {

@@ -194,7 +194,7 @@ class Chain:
         return dict(steps)["chained_convs"]
 
 
-@pytest.mark.parametrize("workers", [1, 2, 3])
+@pytest.mark.parametrize("workers", [1, 2, 3, 8, 16, 64])
 def test_depthwise_and_pointwise_convolutions_run_in_strips(workers):
     random = np.random.default_rng(workers)
     implementations = []

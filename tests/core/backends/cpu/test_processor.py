@@ -45,6 +45,56 @@ def test_the_thread_count_follows_affinity():
     assert python("-c", pin + REPORT.format("num_threads")).stdout.strip() == "1"
 
 
+@pytest.mark.skipif(not Path("/sys/devices/system/cpu/cpu0/topology").exists(), reason="needs Linux")
+def test_the_default_thread_count_is_at_most_the_physical_cores():
+    def core(cpu):
+        folder = Path(f"/sys/devices/system/cpu/cpu{cpu}/topology")
+        return (folder / "physical_package_id").read_text(), (folder / "core_id").read_text()
+
+    count = int(python("-c", REPORT.format("num_threads")).stdout)
+    assert 1 <= count <= len({core(cpu) for cpu in os.sched_getaffinity(0)})
+
+
+@pytest.mark.parametrize("sizes", ["32", "32,512,4096,1", "512,32,4096", "0,0,0"])
+def test_impossible_cache_sizes_are_an_error(sizes):
+    assert (
+        "MXGLUON_CACHES must be"
+        in python("-c", REPORT.format("instruction_set"), MXGLUON_CACHES=sizes).stdout
+    )
+
+
+COUNT_THREADS = """
+import os, numpy, mxgluon as mx
+from tests.support.raw_kernels import run_kernel
+
+def threads_after_a_product(rows):
+    out = numpy.zeros((rows, 128), "float32")
+    run_kernel("matmul", [numpy.ones((rows, 128), "float32"), numpy.ones((128, 128), "float32")], [out])
+    assert (out == 128).all()
+    return len(os.listdir("/proc/self/task")) - before
+
+before = len(os.listdir("/proc/self/task"))
+print(threads_after_a_product(64), threads_after_a_product(6400))
+if os.fork() == 0:
+    os._exit(threads_after_a_product(64) is None)
+print(os.wait()[1])
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="counts threads in /proc")
+def test_a_small_loop_starts_only_the_threads_that_it_needs():
+    run = python(
+        "-W",
+        "ignore",
+        "-c",
+        COUNT_THREADS,
+        OMP_NUM_THREADS="64",
+        MXGLUON_MAX_ISA="avx2" if NARROWER_SETS else "",
+    )
+    small, large, child = map(int, run.stdout.split())
+    assert (0 < small < 8, large >= 63, child) == (True, True, 0)
+
+
 @pytest.mark.parametrize("count", [0, -1, 1_000_000])
 def test_an_impossible_thread_count_is_an_error(count):
     before = _native.num_threads()
