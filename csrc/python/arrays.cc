@@ -4,7 +4,7 @@
 
 #include "cpu/device.h"
 #include "cuda/device.h"
-#include "python/interpreter.h"
+#include "python/listener.h"
 #include "runtime/tape.h"
 #include "runtime/views.h"
 
@@ -41,11 +41,47 @@ void check_alike(const Array& a, const Array& b) {
   }
 }
 
-nb::object shape_of(const Handle& self) {
-  const Ints& shape = self.array->type->shape;
+nb::object shape_of(const Array& array) {
+  const Ints& shape = array.type->shape;
   nb::object tuple = nb::steal(PyTuple_New(std::ssize(shape)));
   for (size_t i = 0; i < shape.size(); ++i) PyTuple_SET_ITEM(tuple.ptr(), i, PyLong_FromLongLong(shape[i]));
   return tuple;
+}
+
+// In a watched trace, the sizes of an array that Python's state holds may follow each call.
+nb::object watched_shape(nb::handle self) {
+  const nb::handle watch = modes().tracing ? current_watch() : nb::handle();
+  if (watch.is_valid()) return call_python(watch.attr("shape_of"), nb::make_tuple(self));
+  return shape_of(*unwrap_known(self));
+}
+
+nb::object watched_size(nb::handle self) {
+  if (!modes().tracing) return nb::int_(unwrap_known(self)->type->size);
+  nb::object size = nb::int_(1);
+  for (nb::handle extent : watched_shape(self)) size = size * extent;
+  return size;
+}
+
+// A tracer has no native state, but is laid out as an array is, so that it can become one.
+struct Vacancy {
+  alignas(Handle) std::byte bytes[sizeof(Handle)];
+};
+
+// Makes the object `tracer`, whose slots must be empty, another handle of `array`. Whatever has kept it, be
+// it a closure or a cache written in C, then has the array.
+void become(nb::handle tracer, nb::handle array) {
+  const ArrayPtr& source = unwrap(array);
+  PyTypeObject *from = Py_TYPE(tracer.ptr()), *to = Py_TYPE(array.ptr());
+  if (!PyType_IsSubtype(from, types().tracer) || from->tp_basicsize < to->tp_basicsize ||
+      from->tp_weaklistoffset != to->tp_weaklistoffset || from->tp_dictoffset || to->tp_dictoffset ||
+      PyType_IS_GC(from) != PyType_IS_GC(to)) {
+    throw nb::type_error("expected a tracer that is laid out as the array is");
+  }
+  Py_INCREF(to);
+  Py_SET_TYPE(tracer.ptr(), to);
+  Py_DECREF(from);
+  new (nb::inst_ptr<Handle>(tracer)) Handle{source};
+  nb::inst_mark_ready(tracer);
 }
 
 // Hands a variable's gradient to a sparse array: whole, or as a list of indices with their rows.
@@ -117,9 +153,10 @@ void bind_devices(nb::module_& module) {
 void bind_arrays(nb::module_& module) {
   bind_devices(module);
   nb::class_<Handle> array(module, "Array", nb::is_weak_referenceable());
-  array.def_prop_ro("shape", &shape_of)
+  array.def_prop_ro("shape", &watched_shape)
+      .def_prop_ro("_fixed_shape", [](const Handle& self) { return shape_of(*self.array); })
       .def_prop_ro("ndim", [](const Handle& self) { return self.array->type->shape.size(); })
-      .def_prop_ro("size", [](const Handle& self) { return self.array->type->size; })
+      .def_prop_ro("size", &watched_size)
       .def_prop_ro("_dtype_code",
                    [](const Handle& self) { return static_cast<int>(self.array->type->dtype); })
       .def_prop_ro(
@@ -186,13 +223,9 @@ void bind_arrays(nb::module_& module) {
       .def("_mark_shared", [](Handle& self) { self.array->storage->share(); });
   types().array = reinterpret_cast<PyTypeObject*>(array.ptr());
 
-  // A plain Python class: tracers have no native state, and the cache only has to recognize them.
-  nb::dict members;
-  members["__slots__"] = nb::tuple();
-  members["__module__"] = module.attr("__name__");
-  module.attr("Tracer") =
-      nb::handle(reinterpret_cast<PyObject*>(&PyType_Type))("Tracer", nb::tuple(), members);
-  types().tracer = reinterpret_cast<PyTypeObject*>(module.attr("Tracer").ptr());
+  nb::class_<Vacancy> tracer(module, "Tracer", nb::is_weak_referenceable());
+  types().tracer = reinterpret_cast<PyTypeObject*>(tracer.ptr());
+  module.def("become", &become);
 
   module.def("empty", [](nb::handle kind, Ints shape, int dtype, Device& device) {
     check_kind(kind);

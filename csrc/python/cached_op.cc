@@ -1,9 +1,13 @@
 // The callable behind every operator and every hybridized block. On a hit no Python runs. On a miss it asks
 // its Python subclass to `_compile`, and it hands calls that must be traced to `_divert`.
+//
+// One that has an owner follows Python's state (mxgluon/_core/engine/state): each of its traces has guards.
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
 
 #include <algorithm>
+#include <optional>
 
 #include "python/profiler.h"
 #include "python/recipe.h"
@@ -22,9 +26,10 @@ struct Trace {
   nb::list objects;  // those of the signature, and then all that the members below borrow
   nb::handle compiled;
   std::shared_ptr<Executable> executable;
-  std::vector<ArrayPtr> captured;
-  std::vector<bool> varied;  // which of them had a history
+  std::vector<ArrayPtr> captured;  // null where the guards feed one
+  std::vector<bool> varied;        // which of them had a history
   Recipe recipe;
+  std::optional<Guards> guards;
   uint64_t last_used = 0;
 };
 using TracePtr = std::shared_ptr<Trace>;
@@ -33,6 +38,40 @@ using TracePtr = std::shared_ptr<Trace>;
 struct Scratch {
   std::array<std::byte, 2048> bytes;
   std::pmr::monotonic_buffer_resource memory{bytes.data(), bytes.size()};
+};
+
+// One call, on its way through the cache.
+struct Request {
+  Request(PyObject* args, PyObject* kwargs, const IntRoles& ints, bool guarded)
+      : args(args),
+        kwargs(kwargs),
+        call(&scratch.memory),
+        signature(args, kwargs, ints, guarded, call),
+        objects(&scratch.memory) {}
+
+  PyObject *args, *kwargs;
+  Scratch scratch;
+  Call call;
+  const Signature signature;
+  Objects objects;
+};
+
+// Holds a function's `_lock`.
+class Locked {
+ public:
+  explicit Locked(nb::handle function) : lock_(function.attr("_lock")) { call_python(lock_.attr("acquire")); }
+  Locked(const Locked&) = delete;
+  ~Locked() {
+    if (!lock_.is_valid()) return;
+    const nb::error_scope pending;
+    Py_XDECREF(PyObject_CallMethod(lock_.ptr(), "release", nullptr));
+    PyErr_Clear();
+  }
+
+  void release() { std::exchange(lock_, {}).attr("release")(); }
+
+ private:
+  nb::object lock_;
 };
 
 class CachedOp {
@@ -51,36 +90,35 @@ class CachedOp {
     }
   }
 
+  // From now on traces have guards, which know `owner()`, and any int is a size.
+  void follow_state(nb::object owner) {
+    owner_ = std::move(owner);
+    ints_.others = IntRole::size;
+  }
+
   nb::object call(nb::handle self, PyObject* args, PyObject* kwargs) {
     if (modes().tracing) return divert(self, args, kwargs);
-    Scratch scratch;
-    Call call(&scratch.memory);
-    const Signature signature(args, kwargs, ints_, call);
-    if (signature.diverts) return divert(self, args, kwargs);
-    const TracePtr trace = select(self, args, kwargs, signature, call);
-    call.shelf = shelf_;
-    Executable& executable = *trace->executable;
-    const Program& program = *executable.program;
-    if (!program.eager && writes_overlap(call)) {
-      const nb::object eager = call_python(self.attr("_on_overlap"));
-      if (!eager.is_none()) return call_python(eager, args, kwargs);
+    {
+      Request request(args, kwargs, ints_, is_guarded());
+      if (request.signature.diverts) return divert(self, args, kwargs);
+      if (const TracePtr trace = find(request)) return run(self, *trace, trace->recipe, request);
     }
-    // Probes have already drawn from the state that `accept` saw.
-    if (executable.probes.empty()) call.random = host().random;
-    host().random.streams += program.streams;
-    executable.run(call, host());
-    if (program.spare_streams >= 0) return_spare_streams(program, call);
-    return trace->recipe.build(call, signature.arrays);
+    return miss(self, args, kwargs);
   }
 
   // The trace and the plan that a call would use.
   std::pair<TracePtr, std::shared_ptr<const Plan>> inspect(nb::handle self, nb::tuple args, nb::dict kwargs) {
-    Call call;
-    const Signature signature(args.ptr(), kwargs.ptr(), ints_, call);
-    if (signature.diverts || modes().tracing) throw Error("a plan needs mxgluon arrays, outside a trace");
-    TracePtr trace = select(self, args.ptr(), kwargs.ptr(), signature, call);
-    return {std::move(trace), call.plan};
+    const Locked locked(self);
+    Request request(args.ptr(), kwargs.ptr(), ints_, is_guarded());
+    if (request.signature.diverts || modes().tracing)
+      throw Error("a plan needs mxgluon arrays, outside a trace");
+    nb::object first;
+    TracePtr trace = find(request);
+    if (!trace) trace = compile(self, is_guarded() ? "_rehearse" : "_compile", request, first);
+    return {std::move(trace), request.call.plan};
   }
+
+  uint64_t hits() const { return hits_; }
 
   void clear() {
     const std::vector<TracePtr> dropped = std::move(traces_);
@@ -105,11 +143,14 @@ class CachedOp {
   }
 
   int traverse(visitproc visit, void* arg) const {
+    Py_VISIT(owner_.ptr());
     for (const TracePtr& trace : traces_) Py_VISIT(trace->objects.ptr());
     return 0;
   }
 
  private:
+  bool is_guarded() const { return owner_.is_valid(); }
+
   static nb::object divert(nb::handle self, PyObject* args, PyObject* kwargs) {
     const nb::object named = kwargs ? nb::steal(PyDict_Copy(kwargs)) : nb::dict();
     return call_python(self.attr("_divert"), nb::make_tuple(nb::handle(args), named));
@@ -124,60 +165,108 @@ class CachedOp {
     if (host().random.streams == call.random.streams + program.streams) host().random.streams -= spare;
   }
 
-  static bool accepts(Trace& trace, Call& call) {
-    const size_t arrays = call.arrays.size(), sizes = call.sizes.size();
-    for (size_t i = 0; call.recording && i < trace.captured.size(); ++i) {
-      refresh_history(*trace.captured[i]);
-      if (static_cast<bool>(trace.captured[i]->edge) != trace.varied[i]) return false;
+  nb::object run(nb::handle self, const Trace& trace, const Recipe& recipe, Request& request) {
+    Call& call = request.call;
+    call.shelf = shelf_;
+    Executable& executable = *trace.executable;
+    const Program& program = *executable.program;
+    if (!program.eager && writes_overlap(call)) {
+      const nb::object eager = call_python(self.attr("_on_overlap"));
+      if (!eager.is_none()) return call_python(eager, request.args, request.kwargs);
     }
+    // Probes have already drawn from the state that `accept` saw.
+    if (executable.probes.empty()) call.random = host().random;
+    host().random.streams += program.streams;
+    executable.run(call, host());
+    if (program.spare_streams >= 0) return_spare_streams(program, call);
+    return recipe.build(call, request.signature.arrays, request.objects);
+  }
+
+  nb::object miss(nb::handle self, PyObject* args, PyObject* kwargs) {
+    if (is_guarded()) {
+      const nb::object python = call_python(self.attr("_instead"));
+      if (!python.is_none()) return call_python(python, args, kwargs);
+    }
+    Locked locked(self);
+    // The thread that had the lock may have changed the arguments' containers.
+    Request request(args, kwargs, ints_, is_guarded());
+    nb::object first;
+    TracePtr trace = find(request);
+    if (!trace) trace = compile(self, "_compile", request, first);
+    // The first call keeps the lock until the tracers that its Python has stored are arrays.
+    if (trace && first.is_valid()) return run(self, *trace, Recipe(first), request);
+    locked.release();
+    return trace ? run(self, *trace, trace->recipe, request) : call_python(first, args, kwargs);
+  }
+
+  static bool accepts(Trace& trace, Request& request) {
+    Call& call = request.call;
+    const size_t arrays = call.arrays.size(), sizes = call.sizes.size(), reals = call.reals.size();
     call.arrays.reserve(arrays + trace.captured.size() + trace.executable->program->results);
     call.arrays.insert(call.arrays.end(), trace.captured.begin(), trace.captured.end());
+    bool fits = !trace.guards || trace.guards->feed(request.objects, call, arrays);
+    for (size_t i = 0; fits && call.recording && i < trace.captured.size(); ++i) {
+      refresh_history(*call.arrays[arrays + i]);
+      fits = static_cast<bool>(call.arrays[arrays + i]->edge) == trace.varied[i];
+    }
     call.random = host().random;
-    if (trace.executable->accept(call, host())) return true;
+    if (fits && trace.executable->accept(call, host())) return true;
     call.arrays.resize(arrays);
     call.sizes.resize(sizes);
+    call.reals.resize(reals);
     return false;
   }
 
-  TracePtr find(const Signature& signature, Call& call) {
+  bool state_holds(Guards& guards, Request& request) {
+    Objects& objects = request.objects;
+    if (objects.empty()) {
+      objects.reserve(guards.objects());
+      objects.push_back(nb::steal(PyObject_CallNoArgs(owner_.ptr())));
+      if (!objects[0].is_valid()) throw nb::python_error();
+      objects.push_back(nb::borrow(request.args));
+      objects.push_back(nb::borrow(request.kwargs));
+    }
+    objects.resize(guards.objects());
+    return guards.hold(objects);
+  }
+
+  TracePtr find(Request& request) {
     // By index, since comparing objects and running probes lets other threads change the list.
     for (size_t i = 0; i < traces_.size(); ++i) {
-      if (traces_[i]->hash != signature.hash) continue;
+      if (traces_[i]->hash != request.signature.hash) continue;
       TracePtr trace = traces_[i];
-      if (!signature.matches(trace->words, trace->objects) || !accepts(*trace, call)) continue;
+      if (!request.signature.matches(trace->words, trace->objects)) continue;
+      if ((trace->guards && !state_holds(*trace->guards, request)) || !accepts(*trace, request)) continue;
       trace->last_used = ++clock_;
+      ++hits_;
       return trace;
     }
     return nullptr;
   }
 
-  TracePtr select(nb::handle self, PyObject* args, PyObject* kwargs, const Signature& signature, Call& call) {
-    if (TracePtr trace = find(signature, call)) return trace;
-    const nb::object lock = self.attr("_lock");
-    call_python(lock.attr("acquire"));
-    TracePtr trace;
-    try {
-      trace = find(signature, call);
-      if (!trace) trace = compile(self, args, kwargs, call);
-    } catch (const std::exception&) {
-      lock.attr("release")();
-      throw;
-    }
-    lock.attr("release")();
-    return trace;
-  }
-
-  TracePtr compile(nb::handle self, PyObject* args, PyObject* kwargs, Call& call) {
+  // With guards, `method` also gives the objects that they would load, and in `first` the recipe for this
+  // very call. Where there is no trace, `first` is the function to call in its place.
+  TracePtr compile(nb::handle self, const char* method, Request& request, nb::object& first) {
     nb::list roles, objects;
     Call unused;
-    const Signature signature(args, kwargs, ints_, unused, &roles);
-    const nb::object compiled =
-        call_python(self.attr("_compile"),
-                    nb::make_tuple(nb::handle(args), kwargs ? nb::borrow(kwargs) : nb::dict(), roles));
+    const Signature signature(request.args, request.kwargs, ints_, is_guarded(), unused, &roles);
+    if (signature.words != request.signature.words) throw Error("another thread is changing the arguments");
     for (const auto* kept : {&signature.objects, &signature.kinds}) {
       for (PyObject* object : *kept) objects.append(nb::handle(object));
     }
+    const nb::object keywords = request.kwargs ? nb::borrow(request.kwargs) : nb::dict();
+    nb::object compiled =
+        call_python(self.attr(method), nb::make_tuple(nb::handle(request.args), keywords, roles));
+    if (is_guarded()) {
+      const nb::object outcome = std::move(compiled);
+      first = outcome.attr("first");
+      compiled = outcome.attr("compiled");
+      if (compiled.is_none()) return nullptr;
+      request.objects.clear();
+      for (nb::handle object : outcome.attr("objects")) request.objects.push_back(nb::borrow(object));
+    }
     objects.append(compiled);
+    const nb::object recipe = compiled.attr("recipe");
     auto trace =
         std::make_shared<Trace>(Trace{signature.hash,
                                       {signature.words.begin(), signature.words.end()},
@@ -185,17 +274,19 @@ class CachedOp {
                                       compiled,
                                       nb::cast<Executable&>(compiled.attr("program")).shared_from_this(),
                                       {},
+                                      nb::cast<std::vector<bool>>(compiled.attr("varied")),
+                                      Recipe(recipe),
                                       {},
-                                      Recipe(compiled.attr("recipe")),
                                       ++clock_});
-    for (nb::handle array : compiled.attr("captured")) {
-      trace->captured.push_back(unwrap(array));
-      trace->varied.push_back(static_cast<bool>(trace->captured.back()->edge));
-    }
+    if (is_guarded()) trace->guards.emplace(compiled.attr("guards"));
+    for (nb::handle array : compiled.attr("captured"))
+      trace->captured.push_back(array.is_none() ? nullptr : unwrap(array));
     ++compilations_;
-    make_room();
-    traces_.push_back(trace);
-    if (!accepts(*trace, call)) throw OutOfMemory("out of memory: a size exceeds 64 bits");
+    if (nb::cast<bool>(compiled.attr("is_reusable"))) {
+      make_room();
+      traces_.push_back(trace);
+    }
+    if (!accepts(*trace, request)) throw OutOfMemory("out of memory: a size exceeds 64 bits");
     return trace;
   }
 
@@ -214,7 +305,8 @@ class CachedOp {
   IntRoles ints_;
   std::shared_ptr<ArenaShelf> shelf_;
   std::vector<TracePtr> traces_;
-  uint64_t clock_ = 0, compilations_ = 0;
+  nb::object owner_;
+  uint64_t clock_ = 0, hits_ = 0, compilations_ = 0;
 };
 
 PyObject* call_slot(PyObject* self, PyObject* args, PyObject* kwargs) {
@@ -287,6 +379,8 @@ void bind_cached_op(nb::module_& module) {
              Py_TYPE(self.h.ptr())->tp_flags |= Py_TPFLAGS_METHOD_DESCRIPTOR;
            })
       .def("clear", &CachedOp::clear)
+      .def("_follow_state", &CachedOp::follow_state)
+      .def_prop_ro("_hits", &CachedOp::hits)
       .def("statistics", &CachedOp::statistics)
       .def("_placements", &placements)
       .def("_described", &described)

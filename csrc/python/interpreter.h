@@ -2,7 +2,9 @@
 #pragma once
 
 #include <nanobind/nanobind.h>
+#include <nanobind/stl/string_view.h>
 
+#include <algorithm>
 #include <chrono>
 #include <exception>
 #include <thread>
@@ -59,6 +61,12 @@ inline nb::object call_python(nb::handle function, nb::handle args = nb::tuple()
       parked_at_shutdown([&] { return PyObject_Call(function.ptr(), args.ptr(), kwargs.ptr()); });
   if (!result) throw nb::python_error();
   return nb::steal(result);
+}
+
+// The member of an enum whose place `name` has among `names`.
+template <class Enum>
+Enum parse_name(nb::handle name, std::initializer_list<std::string_view> names) {
+  return static_cast<Enum>(std::ranges::find(names, nb::cast<std::string_view>(name)) - names.begin());
 }
 
 // Sets the Python error for the exception in flight.

@@ -8,6 +8,7 @@
 #include "cpu/product/bfloat16.h"
 #include "python/interpreter.h"
 #include "python/library.h"
+#include "python/listener.h"
 #include "python/profiler.h"
 #include "runtime/threads.h"
 
@@ -131,6 +132,7 @@ NB_MODULE(_native, module) {
   bind_cuda(module);
   bind_programs(module);
   bind_cached_op(module);
+  bind_listener(module);
   bind_profiler(module);
   bind_library(module);
   module.def("num_threads", &num_threads);

@@ -1,9 +1,6 @@
 #include "python/recipe.h"
 
-#include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
-
-#include <algorithm>
 
 #include "runtime/views.h"
 
@@ -11,22 +8,22 @@ namespace mxgluon::python {
 
 Recipe::Recipe(nb::handle description) {
   const auto part = [&](int i) { return nb::handle(PyTuple_GET_ITEM(description.ptr(), i)); };
-  constexpr std::array<std::string_view, 7> names = {"result", "view",     "argument", "size",
-                                                     "real",   "constant", "container"};
-  kind_ = static_cast<Kind>(std::ranges::find(names, nb::cast<std::string_view>(part(0))) - names.begin());
+  kind_ = parse_name<Kind>(part(0), {"result", "view", "argument", "size", "real", "constant", "container",
+                                     "call", "object", "save", "last"});
   object_ = part(1);
-  if (kind_ == Kind::container) {
+  if (kind_ == Kind::container || kind_ == Kind::call || kind_ == Kind::last) {
     for (nb::handle item : part(2)) items_.emplace_back(item);
   } else if (kind_ != Kind::constant) {
     index_ = nb::cast<int>(part(kind_ == Kind::result || kind_ == Kind::view ? 2 : 1));
   }
+  if (kind_ == Kind::save) items_.emplace_back(part(2));
   if (kind_ == Kind::view) {
     offset_ = nb::cast<int>(part(3));
     shape_ = nb::cast<std::vector<int>>(part(4));
   }
 }
 
-nb::object Recipe::build(const Call& call, std::span<PyObject* const> arguments) const {
+nb::object Recipe::build(const Call& call, std::span<PyObject* const> arguments, Objects& objects) const {
   const Ints& sizes = call.plan->registers;
   switch (kind_) {
     case Kind::result:
@@ -48,11 +45,21 @@ nb::object Recipe::build(const Call& call, std::span<PyObject* const> arguments)
       return nb::float_(call.real_registers[index_]);
     case Kind::constant:
       return nb::borrow(object_);
+    case Kind::object:
+      return objects[index_];
+    case Kind::save:
+      return objects[index_] = items_[0].build(call, arguments, objects);
+    case Kind::last: {
+      nb::object last;
+      for (const Recipe& item : items_) last = item.build(call, arguments, objects);
+      return last;
+    }
     default:
       break;
   }
   nb::list items;
-  for (const Recipe& item : items_) items.append(item.build(call, arguments));
+  for (const Recipe& item : items_) items.append(item.build(call, arguments, objects));
+  if (kind_ == Kind::call) return call_python(object_, nb::tuple(items));
   return object_.ptr() == reinterpret_cast<PyObject*>(&PyList_Type) ? std::move(items) : object_(items);
 }
 

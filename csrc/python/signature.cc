@@ -6,11 +6,13 @@
 
 namespace mxgluon::python {
 
-Signature::Signature(PyObject* args, PyObject* kwargs, const IntRoles& ints, Call& call, nb::list* roles)
+Signature::Signature(PyObject* args, PyObject* kwargs, const IntRoles& ints, bool guarded, Call& call,
+                     nb::list* roles)
     : words(call.arrays.get_allocator()),
       objects(words.get_allocator()),
       arrays(words.get_allocator()),
       kinds(words.get_allocator()),
+      guarded_(guarded),
       call_(call),
       roles_(roles) {
   words.reserve(24);
@@ -24,7 +26,7 @@ Signature::Signature(PyObject* args, PyObject* kwargs, const IntRoles& ints, Cal
   const auto count = static_cast<size_t>(PyTuple_GET_SIZE(args));
   add(Tag::sequence, count);
   for (size_t i = 0; i < count; ++i) {
-    walk(PyTuple_GET_ITEM(args, i), i < ints.positional.size() ? ints.positional[i] : IntRole::fixed, 0);
+    walk(PyTuple_GET_ITEM(args, i), i < ints.positional.size() ? ints.positional[i] : ints.others, 0);
   }
   PyObject *key = nullptr, *value = nullptr;
   for (Py_ssize_t position = 0; kwargs && PyDict_Next(kwargs, &position, &key, &value);) {
@@ -32,7 +34,7 @@ Signature::Signature(PyObject* args, PyObject* kwargs, const IntRoles& ints, Cal
       return entry.first.ptr() == key || PyUnicode_Compare(entry.first.ptr(), key) == 0;
     });
     add_object(key);
-    walk(value, named == ints.named.end() ? IntRole::fixed : named->second, 0);
+    walk(value, named == ints.named.end() ? ints.others : named->second, 0);
   }
   for (uint64_t word : words) hash = (hash ^ word) * 0x9e3779b97f4a7c15 + (hash >> 32);
 }
@@ -88,7 +90,8 @@ void Signature::walk(PyObject* object, IntRole role, int depth) {
   } else if (PyFloat_Check(object) || is(types().numpy_floating)) {
     add_real(Tag::real, PyFloat_AsDouble(object));
   } else if (!is(types().numpy_integer) || !add_integer(object, role)) {
-    add_object(object);
+    const bool is_plain = object == Py_None || PyBool_Check(object) || PyUnicode_CheckExact(object);
+    guarded_ && !is_plain ? add_kind(object) : add_object(object);
     note(nullptr, 0);
   }
 }
@@ -126,8 +129,7 @@ bool Signature::add_integer(PyObject* object, IntRole role) {
   int overflow = 0;
   const int64_t value = PyLong_AsLongLongAndOverflow(object, &overflow);
   if (overflow) return false;
-  constexpr int64_t kExact = int64_t{1} << 53;
-  const bool moderate = -kExact < value && value < kExact;
+  const bool moderate = is_moderate(value);
   if (role == IntRole::real && moderate) {
     add_real(Tag::integral, static_cast<double>(value));
   } else if (role == IntRole::size && moderate) {

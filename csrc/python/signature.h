@@ -12,7 +12,11 @@ namespace mxgluon::python {
 // What an int among the arguments is.
 enum class IntRole : uint8_t { fixed, real, size };
 
+// Whether a double holds it exactly.
+inline bool is_moderate(int64_t value) { return -(int64_t{1} << 53) < value && value < int64_t{1} << 53; }
+
 struct IntRoles {
+  IntRole others = IntRole::fixed;
   std::vector<IntRole> positional;
   std::vector<std::pair<nb::object, IntRole>> named;
 };
@@ -20,7 +24,9 @@ struct IntRoles {
 class Signature {
  public:
   // Fills `call`. With `roles`, also lists what each leaf became, for the tracer.
-  Signature(PyObject* args, PyObject* kwargs, const IntRoles& ints, Call& call, nb::list* roles = nullptr);
+  // With `guarded`, an object counts only by its type, and guards answer for the rest.
+  Signature(PyObject* args, PyObject* kwargs, const IntRoles& ints, bool guarded, Call& call,
+            nb::list* roles = nullptr);
 
   bool matches(std::span<const uint64_t> other_words, nb::handle other_objects) const;
 
@@ -43,6 +49,7 @@ class Signature {
   bool add_integer(PyObject* object, IntRole role);
   void add_object(PyObject* object);
 
+  bool guarded_;
   Call& call_;
   nb::list* roles_;
 };

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from .. import _native
-from .._core.engine import CachedFunction, MemoryPlan, leaves
+from .._core.engine import MemoryPlan, StatefulFunction, leaves
 from .._core.engine.context import Contexts
 from .._core.engine.explanation import Explanation
 from .._core.formats.arrays import save_arrays
@@ -21,8 +21,9 @@ from ._summary import as_html, summarize
 from ._watching import Watched, call
 from .utils import HookHandle
 
-_PLAIN = (bool, int, float, str)
+_PLAIN = (bool, int, str)
 _UNSET = object()
+_CACHES = frozenset({"_watching_caches", "_trace_cache", "_direct_cache", "_trace_history"})
 
 
 def first_array(args: Any, kwargs: Any) -> Any:
@@ -39,6 +40,8 @@ class Block(Watched):
     names of the block's parameters; by default it is numbered, as in "dense0_". With `params`, the dict of
     another block, the two share their parameters.
     """
+
+    _unwatched_names = _CACHES | {"_in_format", "_out_format", "_name_counts"}
 
     def __init__(self, prefix: str | None = None, params: Any = None) -> None:
         self._empty_prefix = prefix == ""
@@ -83,11 +86,7 @@ class Block(Watched):
         return as_html(self)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {
-            key: value
-            for key, value in vars(self).items()
-            if key not in ("_watching_caches", "_trace_cache", "_direct_cache", "_trace_history")
-        }
+        return {key: value for key, value in vars(self).items() if key not in _CACHES}
 
     # The tree
 
@@ -107,7 +106,10 @@ class Block(Watched):
         elif isinstance(value, Parameter):
             self._reg_params[name] = value
         object.__setattr__(self, name, value)
-        self._forget_attribute(name, old)
+        # The traces' guards see to settings and arrays, and keep those that may serve again.
+        is_part = isinstance(old, (Block, Parameter)) or isinstance(value, (Block, Parameter))
+        if old is _UNSET or is_part or name in ("forward", "hybrid_forward"):
+            self._forget_attribute(name, old)
 
     def __delattr__(self, name: str) -> None:
         old = vars(self).get(name)
@@ -356,14 +358,14 @@ class Block(Watched):
     def register_forward_pre_hook(self, hook: Callable[..., Any]) -> HookHandle:
         """Calls `hook(block, inputs)` before each `forward`.
 
-        Inside a hybridized parent, only while it is traced.
+        Inside a hybridized parent it is traced, as part of that `forward`.
         """
         return HookHandle._for_block(self).attach(self._forward_pre_hooks, hook)
 
     def register_forward_hook(self, hook: Callable[..., Any]) -> HookHandle:
         """Calls `hook(block, inputs, output)` after each `forward`.
 
-        Inside a hybridized parent, only while it is traced.
+        Inside a hybridized parent it is traced, as part of that `forward`.
         """
         return HookHandle._for_block(self).attach(self._forward_hooks, hook)
 
@@ -401,6 +403,8 @@ class Block(Watched):
         if tracing is not None and call.paths is None:
             call.paths = {}
             try:
+                if watch := getattr(tracing, "watch", None):
+                    watch.add_root(self, _naming.ROOT)
                 for path, block in _naming.descendants(self):
                     call.paths[id(block)] = _naming.ROOT + path
                     block._watch_trace()
@@ -443,8 +447,8 @@ class Block(Watched):
         print(explanation)
         return explanation
 
-    def _cached_function(self) -> CachedFunction:
-        return CachedFunction(self)
+    def _cached_function(self) -> StatefulFunction:
+        return StatefulFunction(self, lambda: self)
 
     def memory_plan(self, *inputs: Any) -> MemoryPlan:
         """The arena that a hybridized call on these inputs uses; under `autograd.record`, with backward.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import operator
 import warnings
 import weakref
 from collections.abc import Callable, Sequence
@@ -10,11 +11,21 @@ from typing import TYPE_CHECKING, Any
 
 import numpy
 
-from .._core.engine import Array, CachedFunction, Tracer, current_tracing, from_numpy, leaves, map_leaves
+from .. import _native
+from .._core.engine import (
+    Array,
+    StatefulFunction,
+    Tracer,
+    current_tracing,
+    from_numpy,
+    leaves,
+    map_leaves,
+    opened,
+)
 from .._core.engine.array import is_sparse
 from .._core.engine.history import History
 from .._core.engine.tracer import FLAVOURS
-from ._draws import Draws
+from . import _naming
 from ._watching import call
 
 if TYPE_CHECKING:
@@ -32,7 +43,10 @@ def nesting(tree: Any) -> Any:
 
 
 def _listed(tree: Any) -> Any:
-    return [_listed(item) for item in tree] if type(tree) in (list, tuple) else tree
+    if type(tree) not in (list, tuple):
+        return tree
+    items = [_listed(item) for item in tree]
+    return tree if type(tree) is list and all(map(operator.is_, items, tree)) else items
 
 
 class Example:
@@ -58,11 +72,10 @@ def _history_of(block: HybridBlock) -> History:
     return vars(block)["_trace_history"]
 
 
-class BlockCache(CachedFunction):
+class BlockCache(StatefulFunction):
     """Everything that one of its traces goes through learns of it, to clear it on being rebound."""
 
     last_traced: Any = None  # the arguments, for `export`
-    draws = Draws()  # those of the last trace
 
     def __init__(self, block: HybridBlock, static_alloc: bool = False, static_shape: bool = False) -> None:
         # Weak, so that a model's memory is freed with it, and not at the next garbage collection.
@@ -76,26 +89,33 @@ class BlockCache(CachedFunction):
             is_classic = call.cache is not None and owner._defines_own("hybrid_forward")
             return _listed(result) if is_classic else result
 
-        super().__init__(body, static_alloc, static_shape)
+        super().__init__(body, self._block, static_alloc, static_shape)
         self._body = body  # `_function` may come to have back ends around it
 
     def _note_arguments(self, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
-        self.last_traced = map_leaves(lambda x: Example(x) if isinstance(x, Array) else x, (args, kwargs))
+        self.last_traced = map_leaves(
+            lambda x: Example(x) if isinstance(x, Array) else x, opened((args, kwargs))
+        )
 
-    def _compile(self, args: Sequence[Any], kwargs: dict[str, Any], roles: Sequence[Any]) -> Any:
-        if (block := self._block()) is not None and block._trace_cache is self:
-            self._history = _history_of(block)
-        outer = call.cache, call.paths
-        call.cache, call.paths = self, None
+    def _watched(self, args: Sequence[Any], kwargs: dict[str, Any], roles: Sequence[Any]) -> Any:
+        history = _history_of(block := self._block())
+        self.title, self.argument_names = history.title, history.names
+        if block._trace_cache is self:
+            self._history = history
         self._note_arguments(args, kwargs)
-        draws = self.draws = Draws()
-        try:
-            with draws.noted():
-                return self._trace_and_compile(args, kwargs, roles)
-        finally:
-            call.cache, call.paths = outer
+        with _native.Swap(call, cache=self, paths=None):
+            return super()._watched(args, kwargs, roles)
 
-    _trace_and_compile = CachedFunction._compile
+    def _as_python(self, *args: Any, **kwargs: Any) -> Any:
+        result = self._body(*args, **kwargs)
+        return _listed(result) if self._block()._defines_own("hybrid_forward") else result
+
+    def _tell(self, causes: list[Any]) -> None:
+        """The blocks between this one and the cause will come to the same verdict, and need not repeat it."""
+        super()._tell(causes)
+        for _, block in _naming.descendants(self._block()):
+            if block._active and (cache := block._own_cache()) is not self:  # type: ignore[attr-defined]
+                cache.told |= self.told
 
     def _on_overlap(self) -> Callable[..., Any]:
         warnings.warn(
@@ -103,7 +123,7 @@ class BlockCache(CachedFunction):
             "parameters. Such a call runs eagerly; pass a copy to avoid that.",
             stacklevel=3,
         )
-        return self._function
+        return self._as_python
 
     def _divert(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         if current_tracing() is not None or any(map(is_free_symbol, leaves((args, kwargs)))):

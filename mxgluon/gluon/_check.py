@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy
 
 from .. import _native
-from .._core.engine import Array, Tracer, from_numpy, leaves, trace
-from .._core.engine.compile import compile_trace
+from .._core.engine import Array, RehearsedFunction, Tracer, leaves, opened, undoing
 from .._core.errors import MXNetError
 from .._core.transforms import Precision, narrow_dtypes
 from . import _naming
@@ -26,7 +25,7 @@ Outputs = list[tuple[str, list[Any]]]  # each block that ran, as it finished, wi
 
 
 def _arrays(tree: Any) -> list[Any]:
-    return [leaf for leaf in leaves(tree) if isinstance(leaf, (Array, Tracer))]
+    return [leaf for leaf in leaves(opened(tree)) if isinstance(leaf, (Array, Tracer))]
 
 
 def _error(expected: Any, got: Any, narrow: str) -> float:
@@ -82,27 +81,30 @@ def _kept(x: Any) -> Any:
     return x.copy() if _native.current_tracing().journal is None else None
 
 
-class _Probe(BlockCache):
+class _Probe(RehearsedFunction):
     """The same call as a program that returns what every block gave, and knows what it overwrites."""
 
     def __init__(self, block: HybridBlock) -> None:
-        super().__init__(block)
-        owner = self._block
-        self._function = lambda *args, **kwargs: _run_observed(owner(), _kept, args, kwargs)
-        self.state: dict[int, Array] = {}
+        super().__init__(lambda *args, **kwargs: _run_observed(block, _kept, args, kwargs))
+        self.state: list[Array] = []
         self.narrow = "float32"  # the coarsest dtype of mixed precision
 
-    def _trace_and_compile(self, args: Sequence[Any], kwargs: dict[str, Any], roles: Sequence[Any]) -> Any:
-        traced = trace(self._function, args, kwargs, roles)
-        arrays = [traced.tracing.arrays[i] for i in traced.written() if i >= traced.arguments]
-        self.state.update({id(array): array for array in arrays})
+    def _traced(self, args: Sequence[Any], kwargs: dict[str, Any], roles: Sequence[Any]) -> Any:
+        traced = super()._traced(args, kwargs, roles)
+        self.state = [traced.tracing.arrays[i] for i in traced.written() if i >= traced.arguments]
         mixed = narrow_dtypes(traced.graph(), Precision.default)
         self.narrow = max([self.narrow, *(x.name for x in mixed)], key=_TOLERANCES.__getitem__)
-        return compile_trace(traced, False)
+        return traced
 
-    def clear(self) -> None:
-        self.state.clear()
-        super().clear()
+
+@contextlib.contextmanager
+def _undone(*roots: Any) -> Iterator[None]:
+    random_state = _native.random_state()
+    try:
+        with undoing(*roots):
+            yield
+    finally:
+        _native.set_random_state(*random_state)
 
 
 class CheckedCache(BlockCache):
@@ -111,34 +113,22 @@ class CheckedCache(BlockCache):
     So state advances once, and gradients work.
     """
 
-    def __init__(self, block: HybridBlock, static_alloc: bool, static_shape: bool) -> None:
-        super().__init__(block, static_alloc, static_shape)
-        self._probe = _Probe(block)
-
-    @contextlib.contextmanager
-    def _undone(self, inputs: list[Array]) -> Iterator[None]:
-        saved = [(array, array._version, array.asnumpy()) for array in (*inputs, *self._probe.state.values())]
-        random_state = _native.random_state()
-        try:
-            yield
-        finally:
-            _native.set_random_state(*random_state)
-            for array, version, values in saved:
-                if array._version != version:
-                    array._copy_from(from_numpy(Array, values))
-
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        # Both are traced now, so that they see the same Python state, and the parameters exist.
-        self._placements(args, kwargs)
-        self._probe._placements(args, kwargs)
-        inputs = _arrays((args, kwargs))
-        with self._undone(inputs):
-            eager = _run_observed(self._block(), Array.asnumpy, args, kwargs)
+        if self._in_this_mode().verdict or _native.current_tracing():  # Its children check themselves.
+            return super().__call__(*args, **kwargs)
+        # It has no guards, so each call has its own. Tracing it also makes the parameters exist.
+        block, inputs = self._block(), _arrays((args, kwargs))
+        probe, given = _Probe(block), opened((args, kwargs))
+        probe._placements(*given)
+        if probe.is_untraceable:
+            return super().__call__(*args, **kwargs)
+        with _undone(block, args, kwargs, probe.state):
+            eager = _run_observed(block, Array.asnumpy, args, kwargs)
         if place := next((place for place, arrays in eager if _has_nan(arrays)), None):
-            given = _has_nan([x.asnumpy() for x in inputs])
-            raise MXNetError(f"MXGLUON_CHECK: {place} produces a NaN" + ", and the input has one" * given)
-        with self._undone(inputs):
-            taps = self._probe(*args, **kwargs)
+            has_one = _has_nan([x.asnumpy() for x in inputs])
+            raise MXNetError(f"MXGLUON_CHECK: {place} produces a NaN" + ", and the input has one" * has_one)
+        with _undone(block, args, kwargs, probe.state):
+            taps = probe(*given[0], **given[1])
         result = super().__call__(*args, **kwargs)
         # What a traced branch or loop holds cannot be returned, so the block around it answers for it.
         hidden = {place for place, arrays in taps if any(x is None for x in arrays)}
@@ -146,7 +136,7 @@ class CheckedCache(BlockCache):
         eager = [output for output in eager if output[0] not in hidden]
         # Returning every output hinders fusion, so the real program is compared as well.
         real = eager[-1][0], [x.asnumpy() for x in _arrays(result)]
-        if found := _first_difference([*eager, eager[-1]], [*probed, real], self._probe.narrow):
+        if found := _first_difference([*eager, eager[-1]], [*probed, real], probe.narrow):
             raise MXNetError(
                 "MXGLUON_CHECK: {} differs between eager and hybridized calls: {}".format(*found)
             )

@@ -72,6 +72,8 @@ def named_graph(
         warnings.warn(
             "the block writes to an input or a parameter, which the exported graph will not do", stacklevel=3
         )
+    for text in tracing.lost:
+        warnings.warn(f"the exported graph cannot follow Python's state: {text}", stacklevel=3)
     names = names or input_names(traced.arguments)
     arrays = _variables(block, traced, writer, names)
     values = [x._read() for x in leaves(traced.result) if isinstance(x, Tracer)]

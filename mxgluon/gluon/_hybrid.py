@@ -11,7 +11,17 @@ from typing import Any
 
 from .. import _native, autograd, ndarray, symbol
 from .._core import partition
-from .._core.engine import Array, CachedFunction, Tracer, current_context, leaves, map_leaves, trace, untraced
+from .._core.engine import (
+    Array,
+    StatefulFunction,
+    Tracer,
+    current_context,
+    leaves,
+    map_leaves,
+    trace,
+    undoing,
+    untraced,
+)
 from .._core.errors import MXNetError
 from .._core.named import infer
 from ._block import Block, first_array
@@ -219,6 +229,8 @@ class HybridBlock(Block):
         if parameters and any(x._data is None and not x._shape_is_known for x in parameters.values()):
             if self._defines_own("infer_shape"):
                 self.infer_shape(*args)
+                if watch := getattr(_native.current_tracing(), "watch", None):
+                    watch.builds |= not type(self).infer_shape.__module__.startswith(__package__)
             elif self._defines_own("hybrid_forward") and not self.hybrid_forward.__module__.startswith(
                 __package__
             ):
@@ -251,7 +263,11 @@ class HybridBlock(Block):
             return variable.as_np_ndarray() if x._numpy else variable
 
         # Code that cannot run on symbols may still give its weights straight to operators.
-        with contextlib.suppress(MXNetError, TypeError, AttributeError), untraced():
+        with (
+            contextlib.suppress(MXNetError, TypeError, AttributeError),
+            untraced(),
+            undoing(self, args, kwargs),
+        ):
             results = leaves(self._on_symbols(*map_leaves(declared, (args, kwargs))))
             shapes = infer([y for x in results if is_free_symbol(x) for y in x._outputs], {}, {}).shapes
             for parameter in self._reg_params.values():
@@ -288,7 +304,7 @@ class HybridBlock(Block):
         finally:
             call.shapes_only = False
 
-    def _cached_function(self) -> CachedFunction:
+    def _cached_function(self) -> StatefulFunction:
         if self._active and not self._defines_both():
             return self._own_cache()
         return super()._cached_function()

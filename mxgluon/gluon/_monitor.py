@@ -33,6 +33,9 @@ class MonitoredCache(BlockCache):
 
         self._function = tapped
 
+    def _as_python(self, *args: Any, **kwargs: Any) -> Any:
+        return super()._as_python(*args, **kwargs), ()  # Its children show their own operators.
+
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         result, taps = super().__call__(*args, **kwargs)
         for tap in taps:

@@ -382,7 +382,8 @@ class Parameter(Watched):
 
     def set_data(self, data: Any) -> None:
         """Overwrites the value on every device, keeping the parameter's dtype."""
-        if isinstance(data, Tracer):
+        is_traced = self._data is not None and getattr(_native.current_tracing(), "watch", None)
+        if isinstance(data, Tracer) or is_traced:
             self.data()[:] = data
             return
         data = data if isinstance(data, Array) else numpy.asarray(data)

@@ -1,4 +1,7 @@
-"""Drops the traces that went through a block or a parameter, once it is rebound."""
+"""Drops the traces that went through a block or a parameter, once the tree or the storage is another.
+
+The traces' own guards answer for all other state.
+"""
 
 from __future__ import annotations
 
@@ -6,6 +9,8 @@ import os
 import threading
 import weakref
 from typing import Any
+
+from .._core.engine.state import Singular
 
 
 class _Call(threading.local):
@@ -30,7 +35,7 @@ def _renew_lock() -> None:
 os.register_at_fork(after_in_child=_renew_lock)
 
 
-class Watched:
+class Watched(Singular):
     """Something that a trace may depend on."""
 
     name: Any

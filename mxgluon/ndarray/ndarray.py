@@ -92,6 +92,8 @@ class NDArray(Methods, Array):
         return engine.from_numpy, (type(self), self.asnumpy(), self.context)
 
     def __copy__(self: _A) -> _A:
+        if current_tracing():
+            return self.detach().copy()
         result = engine.empty(type(self), self.shape, self._dtype, self.context)
         result._copy_from(self)
         return result
@@ -102,7 +104,11 @@ class NDArray(Methods, Array):
     def as_in_context(self, context: Context) -> Any:
         """The array itself if it is on this device, and otherwise a copy there."""
         device = native_device(context)
-        return self if device is self._device else self._moved(device)
+        if device is self._device:
+            return self
+        if watch := getattr(current_tracing(), "watch", None):  # The copy is a constant of the trace.
+            watch.saw_values(self)
+        return self._moved(device)
 
     def as_np_ndarray(self) -> Any:
         """The same memory, as an `mx.np` array."""

@@ -173,7 +173,7 @@ class Symbol(Methods, Tracer):
             raise NotImplementedForSymbol(
                 "a symbol has no value to branch on; use sym.contrib.cond, or `is None`"
             )
-        return self._no_value()
+        return Tracer.__bool__(self)
 
     def __repr__(self) -> str:
         if self._tracing is not None:

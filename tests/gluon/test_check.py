@@ -30,18 +30,12 @@ def test_state_and_random_streams_advance_once_and_gradients_work(monkeypatch):
 
 
 def test_the_first_block_that_differs_is_named(checked):
-    class Stale(gluon.HybridBlock):
-        def __init__(self):
-            super().__init__()
-            self.settings = {"factor": 2}
-
+    class Uneven(gluon.HybridBlock):
         def hybrid_forward(self, F, x):
-            return x * self.settings["factor"]
+            return x * (2 if F is mx.nd else 3)
 
-    net = ready(chain(nn.Dense(3), chain(Stale()), nn.Dense(2)), {})
-    net(floats(2, 3))
-    net[1][0].settings["factor"] = 3
-    with pytest.raises(mx.MXNetError, match=r"net\[1\]\[0\] \(Stale\) differs"):
+    net = ready(chain(nn.Dense(3), chain(Uneven()), nn.Dense(2)), {})
+    with pytest.raises(mx.MXNetError, match=r"net\[1\]\[0\] \(Uneven\) differs"):
         net(floats(2, 3))
 
 

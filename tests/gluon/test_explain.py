@@ -64,7 +64,7 @@ X = sample(2, 3)
         ([X], [X[0]], "the rank of x changed from 2 to 1"),
         ([X], [X.as_in_context(mx.cpu(1))], "the device of x changed from cpu(0) to cpu(1)"),
         ([X], [X, 1], "the list of arguments changed from (x) to (x, y)"),
-        ([X, 1], [X, 2], "the argument y changed from 1 to 2"),
+        ([X, False], [X, True], "the argument y changed from False to True"),
         ([X, None], [X, X + 1], "the type of y changed from NoneType to mxgluon.numpy"),
         ([X, [1]], [X, [1, 1]], "the length of y changed from 1 to 2"),
         ([X, {"k": ["a"]}], [X, {"k": ["b"]}], "the argument y['k'][0] changed from 'a' to 'b'"),
@@ -138,11 +138,11 @@ def test_a_block_that_keeps_recompiling_warns_once_at_the_call():
     assert "the guard x.shape[0] == 9" in str(warning.message)
 
 
-def test_setting_an_attribute_in_a_loop_warns():
-    net = Model()
-    with pytest.warns(RuntimeWarning, match="its attribute 'step'"):
-        for net.step in range(12):
-            net(X)
+def test_a_changed_setting_is_named():
+    net, x = convnet(), sample(2, 3, 8, 8)
+    net(x)
+    net[1]._kwargs["eps"] = 0.5
+    assert net.explain(x).cause == "net[1]._kwargs['eps'] changed from 1e-05 to 0.5"
 
 
 def test_new_shapes_floats_and_the_usual_modes_do_not_warn():

@@ -10,6 +10,7 @@ import pytest
 import mxgluon as mx
 from mxgluon import autograd, gluon, nd
 from mxgluon.gluon import nn
+from tests.support.engine import counted
 from tests.support.gluon_nets import MODES, backward, chain, close, dense, every_mode, floats, ready, value
 
 
@@ -39,7 +40,7 @@ def test_one_trace_serves_every_batch_size_and_gets_sym():
     net = ready(Scaled(), {})
     for rows in 4, 2, 7:
         close(net(floats(rows, 3)), 2 * dense(floats(rows, 3), net.layer))
-    assert net.runs == [mx.sym]
+    assert net.runs == [mx.sym] * 3 and counted(net, "compilations") == 1
 
 
 def test_deferred_initialization_needs_no_eager_pass():
@@ -149,7 +150,7 @@ def test_a_forward_around_hybrid_forward_still_sees_arrays():
     net = ready(Peeking(), {})
     for x in floats(2, 3), floats(2, 3, seed=1):
         close(net(x), 2 * dense(x, net.layer) + value(x).max())
-    assert net.runs == [mx.sym]
+    assert net.runs == [mx.sym] * 2
 
 
 def replace_parameter(inner):
@@ -208,7 +209,7 @@ def test_writes_freezing_and_what_forward_stores_do_not_trace_again():
         net.factor = 2
         net.layer.weight.set_data(floats(2, 3))
         net.layer.weight.lr_mult = 3
-    assert len(net.runs) == 1
+    assert counted(net, "compilations") == 2  # The second finds an array in `last`.
 
 
 def test_freezing_and_thawing_between_calls_is_followed():

@@ -83,10 +83,9 @@ def test_while_loop_pads_with_zeros():
 
 
 @PROGRAMS
-def test_hybridized_equals_eager_with_one_trace(program):
-    traces = []
-    assert_like_eager(program, hybridized(lambda F, x, w: traces.append(1) or program(F, x, w)))
-    assert len(traces) == 1
+def test_hybridized_equals_eager_with_one_trace(program, capsys):
+    assert_like_eager(program, hybridized(lambda F, x, w: print("traced") or program(F, x, w)))
+    assert capsys.readouterr().out == "traced\n"
 
 
 @PROGRAMS

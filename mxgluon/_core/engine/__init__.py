@@ -5,9 +5,10 @@ from .cached import CachedFunction
 from .context import Context, current_context
 from .memory_plan import MemoryPlan
 from .op import REGISTRY, Op, op
+from .state import RehearsedFunction, StatefulFunction, opened, trace, undoing
 from .tape import connect_tape
 from .tracer import Pending, Tracer, register_flavour
-from .tracing import Traced, Tracing, current_tracing, trace, untraced
+from .tracing import Traced, Tracing, current_tracing, untraced
 from .tree import leaves, map_leaves
 
 connect_tape()
@@ -20,6 +21,8 @@ __all__ = [
     "MemoryPlan",
     "Op",
     "Pending",
+    "RehearsedFunction",
+    "StatefulFunction",
     "Traced",
     "Tracer",
     "Tracing",
@@ -30,8 +33,10 @@ __all__ = [
     "leaves",
     "map_leaves",
     "op",
+    "opened",
     "register_flavour",
     "to_numpy",
     "trace",
+    "undoing",
     "untraced",
 ]

@@ -41,7 +41,13 @@ class Array(_native.Array):
 
     def asnumpy(self) -> Any:
         """A copy, as a NumPy array."""
-        result = numpy.empty(self.shape, self._dtype.numpy)
+        tracing = _native.current_tracing()
+        is_watched = tracing is not None and getattr(tracing, "watch", None)
+        return (tracing.values_of(self) if is_watched else self)._values()
+
+    def _values(self) -> Any:
+        """`asnumpy` that no trace learns of."""
+        result = numpy.empty(self._fixed_shape, self._dtype.numpy)
         self._download(_bytes(result))
         return result
 

@@ -18,7 +18,7 @@ from .explanation import Explanation
 from .history import History
 from .memory_plan import MemoryPlan, Placement
 from .spans import COMPILE, span
-from .tracing import current_tracing, stale_tracer, trace
+from .tracing import Traced, current_tracing, stale_tracer, trace_call
 from .tree import leaves
 
 _native.set_types(
@@ -56,14 +56,15 @@ class CachedFunction(_native.CachedOp):
         for function in list(CachedFunction._instances):
             function.invalidate(change)
 
+    def _traced(self, args: Sequence[Any], kwargs: dict[str, Any], roles: Sequence[Any]) -> Traced:
+        return trace_call(self._function, args, kwargs, roles)
+
     def _compile(self, args: Sequence[Any], kwargs: dict[str, Any], roles: Sequence[Any]) -> Compiled:
         with span(COMPILE, getattr(self, "name", "")):
-            traced = trace(self._function, args, kwargs, roles)
+            traced = self._traced(args, kwargs, roles)
             compiled = compile_trace(traced, self._shares_memory)
         if self._shares_memory:
             compiled.program.mark_eager()
-        if self._history is not None:
-            self._history.add(args, kwargs, roles, traced)
         return compiled
 
     def _on_overlap(self) -> Callable[..., Any] | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
 from ..graph import Expression
@@ -19,9 +19,12 @@ class Compiled(NamedTuple):
     """What the native cache keeps of one trace."""
 
     program: Any
-    captured: list[Array]  # the program's inputs beyond the call's own
+    captured: list[Array | None]  # the program's inputs beyond the call's own; None where guards load one
+    varied: list[bool]  # which of those have a history
     recipe: tuple[Any, ...]  # how to build the call's result; see csrc/python/recipe.h
     tenants: list[int]  # for each buffer, how many values use it in turn
+    guards: Any = None  # on Python's state; see state/guards.py
+    is_reusable: bool = True  # False if it stands only for the call that was traced
 
 
 def _recipe(tree: Any, leaf_recipe: Callable[[Any], tuple[Any, ...]]) -> tuple[Any, ...]:
@@ -60,7 +63,19 @@ def compile_trace(traced: Traced, shares_memory: bool) -> Compiled:
         results.append(leaf)
         return "result", kind, len(results) - 1
 
-    recipe, written = _recipe(traced.result, leaf_recipe), traced.written()
+    return compile_results(traced, assembler, results, _recipe(traced.result, leaf_recipe))
+
+
+def compile_results(
+    traced: Traced,
+    assembler: Assembler,
+    results: list[Tracer],
+    recipe: tuple[Any, ...],
+    loaded: Collection[int] = (),
+) -> Compiled:
+    """The program for these results. The inputs in `loaded` are other arrays in each call."""
+    tracing, written = traced.tracing, traced.written()
+    captured = range(traced.arguments, len(tracing.inputs))
     if tracing.stream_offset is not None:
         assembler.program.spare_streams(len(results))
         results.append(Tracer._of(tracing, -tracing.stream_offset))
@@ -70,10 +85,13 @@ def compile_trace(traced: Traced, shares_memory: bool) -> Compiled:
         graph,
         written=written,
         wanted=[i for i, array in enumerate(tracing.arrays) if tracing.recording and array._requires_grad],
-        parameters=range(traced.arguments, len(tracing.inputs)),
+        parameters=[i for i in captured if i not in loaded],
         streams=tracing.streams,
     )
     assembler.program.record_writes([i for i in written if id(tracing.tracers[i]) in tracing.recorded_writes])
     for probe in tracing.probes:
         assembler.program.probe(probe)
-    return Compiled(assembler.program, tracing.arrays[traced.arguments :], recipe, tenants)
+    arrays = [None if i in loaded else tracing.arrays[i] for i in captured]
+    return Compiled(
+        assembler.program, arrays, [tracing.arrays[i]._requires_grad for i in captured], recipe, tenants
+    )

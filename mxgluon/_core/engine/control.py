@@ -15,8 +15,9 @@ from ..errors import ShapeError
 from ..graph import Value, emitting, next_serial
 from .array import Array, from_numpy
 from .op import Op
+from .state import trace
 from .tracer import FLAVOURS, Tracer
-from .tracing import Tracing, current_tracing, trace
+from .tracing import Tracing, current_tracing
 from .tree import leaves, map_leaves
 
 
@@ -113,7 +114,8 @@ class _Bodies:
         A second one knows them all.
         """
         tracing, since = self.tracing, next_serial()
-        outer, generator = tracing.journal, tracing.generator
+        outer, generator, watch = tracing.journal, tracing.generator, tracing.watch
+        python_state = watch and (watch.snapshot(), len(watch.draws.found))
         while True:
             journal: dict[int, tuple[Tracer, Value]] = {}
             tracing.journal = journal
@@ -122,6 +124,8 @@ class _Bodies:
                     states, outputs = attempt()
             finally:
                 tracing.journal = outer
+                if watch is not None:
+                    watch.forbid_changes_since(*python_state, f"`{self.origin.op}`")
             changed = [(tracer, old) for tracer, old in journal.values() if tracer._born < since]
             for tracer, old in changed:
                 tracer._value = old

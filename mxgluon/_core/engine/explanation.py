@@ -56,5 +56,17 @@ class Explanation(str):
         self.steps, self.cause = [call for _, call, _ in steps], cause
         return self
 
+    @classmethod
+    def without_program(cls, text: str, cause: str) -> Explanation:
+        """That of a call which runs as Python."""
+        self = cls(visible(text))
+        self.steps, self.cause = [], cause
+        return self
+
+    def with_note(self, note: str) -> Explanation:
+        longer = Explanation(f"{self}\n{visible(note)}")
+        longer.steps, longer.cause = self.steps, self.cause
+        return longer
+
     def __repr__(self) -> str:  # Brief, since a prompt would otherwise show the text a second time.
         return f"<explanation of {len(self.steps)} kernel calls>"

@@ -6,7 +6,7 @@ import collections
 import reprlib
 import sys
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ... import _native
@@ -46,11 +46,13 @@ class _Cause(NamedTuple):
 class _Call:
     """What selected one trace. It holds no argument, only descriptions."""
 
-    def __init__(self, arguments: dict[str, Any], roles: Sequence[Any], traced: Traced) -> None:
+    def __init__(
+        self, arguments: dict[str, Any], roles: Sequence[Any], traced: Traced, state: Mapping[str, str]
+    ) -> None:
         tracing = traced.tracing
         self.guards = list(tracing.symbols.guards.values())
         self.sizes, self.reals = tracing.sizes, tracing.reals
-        self.names: dict[Any, str] = {}  # by role
+        self.names: dict[Any, str] = dict(tracing.names)  # by role
         self.facts = {
             "recording (autograd.record)": str(_native.is_recording()),
             "training mode": str(_native.is_training()),
@@ -62,6 +64,7 @@ class _Call:
         remaining = iter(roles)
         for name, argument in arguments.items():
             self._describe(name, argument, remaining)
+        self.facts = {**self.facts, **{path: text for path, text in state.items() if path not in arguments}}
         for value, array in zip(
             tracing.inputs[traced.arguments :], tracing.arrays[traced.arguments :], strict=True
         ):
@@ -82,7 +85,8 @@ class _Call:
             for key, item in zip(keys, items, strict=True):
                 self._describe(f"{name}[{key!r}]", item, roles)
         elif (role := next(roles, None)) is None:
-            self.facts[f"the argument {name}"] = reprlib.repr(x)
+            if not hasattr(x, "__dict__") and not hasattr(x, "__slots__"):  # Else the state's facts tell.
+                self.facts[f"the argument {name}"] = reprlib.repr(x)
         elif (first := self.names.setdefault(role, name)) and role[0] == "array":
             self.facts[f"the dtype of {name}"] = str(x._dtype)
             self.facts[f"the rank of {name}"] = str(x.ndim)
@@ -147,11 +151,19 @@ class _Call:
         return _Cause(guard.line, f"the guard {assumed} from {guard.line} failed, as {now}")
 
 
+def warn(message: str) -> None:
+    """A `RuntimeWarning` at the user's line."""
+    frame, level, line = sys._getframe(), 1, user_line()
+    while frame.f_back and f"{frame.f_code.co_filename}:{frame.f_lineno}" != line:
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, RuntimeWarning, stacklevel=level)
+
+
 class History:
     """The compilations of one block. `names` are those of its positional arguments."""
 
     def __init__(self, title: str, names: Sequence[str]) -> None:
-        self.title, self._names = title, names
+        self.title, self.names = title, names
         self.compilations = 0
         self.cause: str | None = None  # of the last recompilation
         self._calls: collections.deque[_Call] = collections.deque(maxlen=_MOST_KEPT)
@@ -164,11 +176,18 @@ class History:
             self._pending = _Cause(change, change)
         self._calls.clear()
 
-    def add(self, args: Sequence[Any], kwargs: dict[str, Any], roles: Sequence[Any], traced: Traced) -> None:
-        """Notes a compilation."""
-        names = [*self._names, *(f"args[{i}]" for i in range(len(self._names), len(args)))]
+    def add(
+        self,
+        args: Sequence[Any],
+        kwargs: dict[str, Any],
+        roles: Sequence[Any],
+        traced: Traced,
+        state: Mapping[str, str],
+    ) -> None:
+        """Notes a compilation. `state` describes the Python state that it depends on, by path."""
+        names = [*self.names, *(f"args[{i}]" for i in range(len(self.names), len(args)))]
         positional = {name + "'" * (name in kwargs): x for name, x in zip(names, args, strict=False)}
-        call = _Call({**positional, **kwargs}, roles, traced)
+        call = _Call({**positional, **kwargs}, roles, traced, state)
         causes = [self._pending] if self._pending else self._causes(call)
         self._pending = None
         self._calls.append(call)
@@ -177,13 +196,16 @@ class History:
             self.cause = "; ".join(cause.text for cause in causes[:4]) + "; and more" * (len(causes) > 4)
             self._warn_if_repeated(causes[0].subject)
 
+    def stop_warning(self) -> None:
+        self._repeats = None
+
     def _causes(self, call: _Call) -> list[_Cause]:
         if not self._calls:
             return []
         candidates = [(call.changes_since(old), old) for old in reversed(self._calls)]
         changes, nearest = min(candidates, key=lambda candidate: len(candidate[0]))
         breach = None if changes else next(filter(None, map(call.breach_of, nearest.guards)), None)
-        text = "the earlier trace had left the cache, or an argument that prints alike is not equal"
+        text = "the earlier trace had left the cache, or the Python state that it read has changed"
         return changes or [breach or _Cause(text, text)]
 
     def _warn_if_repeated(self, subject: str) -> None:
@@ -195,14 +217,9 @@ class History:
         if self._repeats[subject] < _REPEATS_TO_WARN:
             return
         self._repeats = None
-        frame, level, line = sys._getframe(), 1, user_line()
-        while frame.f_back and f"{frame.f_code.co_filename}:{frame.f_lineno}" != line:
-            frame, level = frame.f_back, level + 1
-        warnings.warn(
+        warn(
             f"{self.title} keeps recompiling ({self.compilations} compilations so far), this time because "
-            f"{self.cause}. See its explain().",
-            RuntimeWarning,
-            stacklevel=level,
+            f"{self.cause}. See its explain()."
         )
 
     def __str__(self) -> str:

@@ -19,7 +19,7 @@ from ..graph import Value, emitting
 from .array import Array, from_numpy
 from .cached import CachedFunction
 from .context import Context
-from .tracer import FLAVOURS, Pending, Tracer, packed_offset
+from .tracer import FLAVOURS, Pending, Tracer
 from .tracing import Tracing, current_tracing, stale_tracer
 from .tree import leaves, map_leaves
 
@@ -207,8 +207,8 @@ class Op(CachedFunction):
             if not isinstance(value, Value):
                 return value
             result = FLAVOURS[numpy][1]._of(tracing, p.stop_gradient(value) if paused else value)
-            if self.view and first and (offset := packed_offset(value, first[0])) is not None:
-                result._become_view(first[1], offset, not paused)
+            if self.view and first:
+                result._become_view_if_packed(first[1], first[0], value, not paused)
             return result
 
         results = map_leaves(wrap, results)

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
+import weakref
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from ... import _native
 from .. import primitives as p
 from ..backends.operand import Buffer, Operand, Space, dense_strides
 from ..errors import MXNetError, TracingError
-from ..graph import Dim, DType, Shape, Size, Value, known, next_serial, same, user_line
+from ..graph import Dim, DType, Shape, Size, Value, example, known, next_serial, same, user_line
 from .array import Array
 from .context import Context, context_of
 
@@ -25,6 +26,27 @@ def _passed_on(g: Value, old: Value) -> list[Value]:
     return [g]
 
 
+def _on_values(name: str) -> Callable[..., Any]:
+    """An array's method that needs its elements. A trace has those that do not depend on the arguments."""
+
+    def method(self: Tracer, *args: Any, **kwargs: Any) -> Any:
+        if self._tracing is None or self._tracing.watch is None:
+            raise no_value()
+        array = self._tracing.values_of(self)._alias(FLAVOURS[self._numpy][0], True)
+        with _native.Swap(_native.modes, tracing=None):
+            return getattr(array, name)(*args, **kwargs)
+
+    return method
+
+
+def no_value() -> TracingError:
+    return TracingError(
+        f"{user_line()} needs the value of an array, but a hybridized block is traced before values "
+        "exist. To branch on a value use `cond` (F.contrib.cond, npx.cond) or `where`; to look at one, "
+        "call hybridize(False)."
+    )
+
+
 class Tracer(_native.Tracer):
     """A mutable name for a graph value. The graph is pure: a write gives the tracer a new value.
 
@@ -32,7 +54,18 @@ class Tracer(_native.Tracer):
     that has changed. What `detach` gives shares its twin's contents in the same way, but not its history.
     """
 
-    __slots__ = ("__weakref__", "_base", "_born", "_epoch", "_offset", "_seen", "_tracing", "_twin", "_value")
+    __slots__ = (
+        "_base",
+        "_born",
+        "_doubts",
+        "_epoch",
+        "_family",
+        "_offset",
+        "_seen",
+        "_tracing",
+        "_twin",
+        "_value",
+    )
     _numpy: ClassVar[bool] = False
     _tracing: Tracing
     _value: Value
@@ -43,6 +76,9 @@ class Tracer(_native.Tracer):
     # Counts recorded writes. A view taken in a pause holds its base's count, and has no history until that
     # moves.
     _epoch: int
+    # Whether it shares memory with its family may depend on sizes. These would guard that, once it matters.
+    _doubts: tuple[Callable[[], Any], ...]
+    _family: int
     _born: int  # a serial number, which tells whether it was made inside a loop's body
 
     @classmethod
@@ -50,14 +86,45 @@ class Tracer(_native.Tracer):
         self = cls.__new__(cls)
         self._tracing, self._value, self._base, self._offset, self._seen = tracing, value, None, 0, None
         self._twin, self._epoch, self._born = None, 0, next_serial()
+        self._doubts, self._family = (), self._born
+        if tracing is not None and tracing.watch is not None:
+            tracing.made.append(weakref.ref(self))
         return self
 
+    def _join_family(self, parent: Tracer, *doubts: Callable[[], Any]) -> None:
+        self._family, self._doubts = parent._family, (*parent._doubts, *doubts)
+        if self._doubts:
+            self._tracing.doubtful[self._family].append(weakref.ref(self))
+
+    def _resolve_doubts(self) -> None:
+        """Guards which of its family share memory, as a write to any of them would show."""
+        for reference in self._tracing.doubtful.pop(self._family, ()):
+            if (relative := reference()) is not None:
+                for decide in relative._doubts:
+                    decide()
+                relative._doubts = ()
+
+    def _become_view_if_packed(self, parent: Tracer, source: Value, value: Value, recorded: bool) -> None:
+        """`value` is its own, and `source` was the parent's."""
+        if (view := _strided(value, source)) is None:
+            return
+        if self._tracing.defers_views:
+            self._join_family(parent, lambda: _is_packed(view.shape, view.strides))
+            is_packed = _is_packed(*([example(n) for n in sizes] for sizes in (view.shape, view.strides)))
+        else:
+            is_packed = _is_packed(view.shape, view.strides)
+        if is_packed:
+            self._become_view(parent, view.offset, recorded)
+
     def _become_view(self, parent: Tracer, offset: Size, recorded: bool = True) -> None:
+        if self._family != parent._family:
+            self._join_family(parent)
         self._base = parent if parent._base is None else parent._base
         self._offset, self._seen = parent._offset + offset, self._base._read()
         self._epoch = self._base._epoch if not recorded else -1 if parent._base is None else parent._epoch
 
     def _become_twin(self, twin: Tracer) -> None:
+        self._join_family(twin)
         self._twin, self._seen = twin, twin._read()
 
     def _read(self) -> Value:
@@ -77,6 +144,7 @@ class Tracer(_native.Tracer):
 
     def _write(self, value: Value, recorded: bool = True) -> None:
         """Unless it is `recorded`, every array keeps the history that it had."""
+        self._resolve_doubts()
         if self._base is not None:
             whole, flat = self._base._read(), p.reshape(value, (value.size,))
             # A write of everything ends the base's history, so while recording the sizes decide.
@@ -113,14 +181,9 @@ class Tracer(_native.Tracer):
     def context(self) -> Context:
         return context_of(self._tracing.device)
 
-    def _no_value(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise TracingError(
-            f"{user_line()} needs the value of an array, but a hybridized block is traced before values "
-            "exist. To branch on a value use `cond` (F.contrib.cond, npx.cond) or `where`; to look at one, "
-            "call hybridize(False)."
-        )
-
-    __bool__ = __int__ = __float__ = __index__ = __array__ = asnumpy = asscalar = item = tolist = _no_value
+    __bool__, __int__, __float__ = map(_on_values, ("__bool__", "__int__", "__float__"))
+    __index__, __array__, asnumpy = map(_on_values, ("__index__", "__array__", "asnumpy"))
+    asscalar, item, tolist = map(_on_values, ("asscalar", "item", "tolist"))
 
 
 class Pending(_native.Tracer):
@@ -151,8 +214,8 @@ def register_flavour(array_type: type[Array], tracer_type: type[Tracer]) -> None
     FLAVOURS[array_type._numpy] = array_type, tracer_type
 
 
-def packed_offset(value: Value, source: Value) -> Size | None:
-    """Where `value` starts in `source`, if it is a packed range of it."""
+def _strided(value: Value, source: Value) -> Operand | None:
+    """Where the elements of `value` are in `source`, if strides can tell."""
     # A reshape of a reshape skips the first, so the way back may end at what `source` is a reshape of.
     nodes, sources = [], [source]
     while inner := sources[-1].made_by(p.reshape_p):
@@ -172,6 +235,10 @@ def packed_offset(value: Value, source: Value) -> Size | None:
             view = reshaped
         else:
             return None
-    # Sharing memory is visible to the user, so here the sizes decide, at the price of guards.
-    pairs = zip(view.strides, dense_strides(view.shape), view.shape, strict=True)
-    return view.offset if all(same(a, b) or size == 1 or a == b for a, b, size in pairs) else None
+    return view
+
+
+def _is_packed(shape: Sequence[Size], strides: Sequence[Size]) -> bool:
+    """Sharing memory is visible to the user, so here the sizes decide, at the price of guards."""
+    pairs = zip(strides, dense_strides(tuple(shape)), shape, strict=True)
+    return all(same(a, b) or size == 1 or a == b for a, b, size in pairs)

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import collections
+import weakref
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 from ... import _native
 from ..errors import MXNetError, TracingError
 from ..graph import Dim, Graph, Origin, Phase, Trace, Value, emitting
+from ..graph.symbolic import symbols_in
+from ..primitives.sources import random_uniform_p
 from .array import Array
 from .assemble import Assembler
 from .build import build
 from .context import Context, context_of, native_device
-from .tracer import FLAVOURS, Tracer
-from .tree import leaves, map_leaves
+from .tracer import FLAVOURS, Tracer, no_value
+from .tree import children, leaves, map_leaves, rebuild
 
 
 class Tracing(Trace):
@@ -39,7 +43,21 @@ class Tracing(Trace):
         # with.
         self.observer: Callable[..., Any] | None = None
         self.recorded_writes: set[int] = set()  # the ids of the tracers written outside `autograd.pause`
+        # With this, whether a slice is a view is guarded only if it comes to matter. So `cache[:, :n]` needs
+        # no other trace when it happens to be all of the cache. Below are the tracers in doubt, by family.
+        self.defers_views = False
+        self.doubtful: dict[int, list[weakref.ref[Tracer]]] = collections.defaultdict(list)
         self._positions: dict[int, int] = {}
+        # Of Python's state; see state/watch.py. An operator's trace has none.
+        self.watch: Any = None
+        self.made: list[weakref.ref[Tracer]] = []  # under a watch, each tracer
+        self.originals: dict[int, Any] = {}  # what each copy or symbol among the arguments stands for, by id
+        self.names: dict[tuple[str, int], str] = {}  # of the numbers and arrays of the state, by role
+        self.lost: list[str] = []  # what a file of this graph would leave out
+        self.fixed_types: Collection[type] = ()  # of the numbers that stay plain, at the price of guards
+        self.free_types: set[type] = set()  # of those that symbols stand in for
+        self.given_sizes = 0  # how many of the sizes are the arguments'
+        self.copies: dict[int, Any] = {}  # by the original's id
 
     def use_device(self, device: Any) -> None:
         if self.device is None:
@@ -67,7 +85,7 @@ class Tracing(Trace):
         """The tracer of one of the call's arrays, whose sizes may differ from call to call."""
         position, self.arguments = self.arguments, self.arguments + 1
         return self._add_input(
-            array, tuple(self.dim((position, i), n) for i, n in enumerate(array.shape)), ""
+            array, tuple(self.dim((position, i), n) for i, n in enumerate(array._fixed_shape)), ""
         )
 
     def tracer(self, array: Array | Tracer, name: str = "") -> Tracer:
@@ -82,9 +100,107 @@ class Tracing(Trace):
                 'pass it to the block as an argument, or keep its tostype("default")'
             )
         if id(array) not in self._positions:
-            self._positions[id(array)] = len(self.inputs)
-            self._add_input(array, array.shape, name)
+            self.use_device(array._device)
+            position = self._positions[id(array)] = len(self.inputs)
+            shape: Any = array._fixed_shape
+            if self.watch and (path := self.watch.path_if_resized(array, is_parameter=bool(name))):
+                shape = tuple(self.dim((position, i), n) for i, n in enumerate(shape))
+                self.names["array", position] = path
+            self._add_input(array, shape, name)
+        if name and self.watch:
+            self.watch.pin(array)
         return self.tracers[self._positions[id(array)]]
+
+    def has_input(self, array: Array) -> bool:
+        return id(array) in self._positions
+
+    def number(self, value: float, name: str) -> Any:
+        """A symbol for one more of the call's numbers."""
+        self.free_types.add(type(value))
+        if type(value) is int:
+            self.names["size", len(self.sizes)] = name
+            return self.dim((-1, len(self.sizes)), value)
+        self.names["real", len(self.reals)] = name
+        self.reals.append(value)
+        return self.real(len(self.reals) - 1, value)
+
+    def stand_ins(self, args: Sequence[Any], kwargs: dict[str, Any], roles: Sequence[Any] | None) -> Any:
+        """The arguments as the traced function gets them: copies of containers, with tracers and symbols.
+
+        `roles` is the native cache's view of each leaf: None for a fixed one, or a kind ("array", "real" or
+        "size") and a position among that kind. Without it each array is an input, and all else is fixed.
+        """
+        remaining = iter(roles or ())
+
+        def of_leaf(leaf: Any) -> Any:
+            if roles is None:
+                return self.argument(leaf) if isinstance(leaf, Array) else leaf
+            kind, position = next(remaining) or (None, 0)
+            if kind == "array":
+                return self.tracers[position] if position < len(self.tracers) else self.argument(leaf)
+            if kind is None:
+                return leaf
+            value = int(leaf) if hasattr(leaf, "__index__") else float(leaf)
+            self.reals += [float(value)] * (kind == "real")
+            symbol = self.real(position, value) if kind == "real" else self.dim((-1, position), int(value))
+            if type(value) not in self.fixed_types:
+                self.free_types.add(type(value))
+                return symbol
+            symbol.fix()
+            return leaf
+
+        def of_tree(tree: Any) -> Any:
+            items = children(tree)
+            made = of_leaf(tree) if items is None else rebuild(tree, [of_tree(item) for item in items])
+            if isinstance(tree, (list, dict)):  # One that is passed twice is still one.
+                made = self.copies.setdefault(id(tree), made)
+            if not isinstance(made, Tracer) and made is not tree:
+                self.copies[id(made)], self.originals[id(made)] = made, tree
+            return made
+
+        given = (
+            map_leaves(of_leaf, (args, kwargs))
+            if self.watch is None
+            else (of_tree(tuple(args)), of_tree(kwargs))
+        )
+        self.given_sizes = len(self.sizes)
+        return given
+
+    def unused_open_sizes(self) -> list[int]:
+        """Those that turned out to mean 0. With any, the function must be traced again."""
+        return [i for i, size in enumerate(self.opened) if isinstance(size, Dim) and size.op == "open"]
+
+    def _program_for(self, value: Value) -> Any:
+        assembler = Assembler(self.device, self.symbols)
+        # An array of Python's state may turn out to be another in each call.
+        held = self.watch.nodes if self.watch else ()
+        steady = [i for i in range(self.arguments, len(self.inputs)) if id(self.arrays[i]) not in held]
+        build(assembler, Graph(self.inputs, [value]), parameters=steady)
+        return assembler.program
+
+    def evaluate(self, value: Value) -> Array:
+        """What a value comes to in the call that is traced."""
+        self.use_context(None)
+        with self.activated():
+            return self._program_for(value).evaluate(self.arrays, self.sizes, self.reals)
+
+    def values_of(self, x: Array | Tracer) -> Array:
+        """An array with the elements that `x` has now. The trace then holds only while they are the same."""
+        if isinstance(x, Array) and not self.has_input(x):
+            self.watch.saw_values(x)
+            return x
+        value = self.tracer(x)._read()
+        nodes, ends = Graph.search([value])
+        positions = {known: i for i, known in enumerate(self.inputs) if i >= self.arguments}
+        settings = leaves([node.attrs for node in nodes])
+        is_steady = not any(node.op is random_uniform_p for node in nodes) and self.has_data
+        if not (is_steady and positions.keys() >= set(ends)) or any(isinstance(y, Graph) for y in settings):
+            raise no_value()
+        for symbol in symbols_in((*settings, *(y.shape for node in nodes for y in node.outputs))):
+            symbol.fix()
+        for end in ends:
+            self.watch.saw_values(self.arrays[positions[end]], end.name)
+        return self.evaluate(value) if nodes else self.arrays[positions[value]]
 
     def read_size(self, count: Value) -> Dim:
         if not self.has_data:
@@ -93,10 +209,8 @@ class Tracing(Trace):
             raise TracingError(
                 "a shape that depends on data cannot be used inside a loop of a hybridized block"
             )
-        assembler = Assembler(self.device, self.symbols)
-        build(assembler, Graph(self.inputs, [count]), parameters=range(self.arguments, len(self.inputs)))
-        value = int(assembler.program.evaluate(self.arrays, self.sizes, self.reals).asnumpy())
-        self.probes.append(assembler.program)
+        self.probes.append(self._program_for(count))
+        value = int(self.probes[-1].evaluate(self.arrays, self.sizes, self.reals)._values())
         self.measured.append(count)
         return self.dim((-2, len(self.measured) - 1), value)
 
@@ -159,34 +273,16 @@ class Traced(NamedTuple):
         return Graph(self.tracing.inputs, [tracer._read() for tracer in outputs])
 
 
-def trace(
+def trace_call(
     function: Callable[..., Any],
     args: Sequence[Any],
     kwargs: dict[str, Any],
-    roles: Sequence[Any] | None = None,
-    observer: Callable[..., Any] | None = None,
+    roles: Sequence[Any],
     empty: Collection[int] = (),
 ) -> Traced:
-    """Traces `function(*args, **kwargs)`.
-
-    `roles` is the native cache's view of each leaf of the arguments: None for a fixed one, or a kind
-    ("array", "real" or "size") and a position among that kind. Without it each array is an input, and all
-    else is fixed.
-    """
+    """Traces a function that has no Python state, such as an operator. For `roles`, see `stand_ins`."""
     tracing = Tracing()
-    tracing.observer, tracing.empty = observer, empty
-    remaining = iter(roles or ())
-
-    def stand_in(leaf: Any) -> Any:
-        if roles is None:
-            return tracing.argument(leaf) if isinstance(leaf, Array) else leaf
-        kind, position = next(remaining) or (None, 0)
-        if kind == "array":
-            return tracing.tracers[position] if position < len(tracing.tracers) else tracing.argument(leaf)
-        if kind == "real":
-            tracing.reals.append(float(leaf))
-            return tracing.real(position, int(leaf) if hasattr(leaf, "__index__") else float(leaf))
-        return tracing.dim((-1, position), int(leaf)) if kind == "size" else leaf
+    tracing.empty = empty
 
     def returned(leaf: Any) -> Any:
         if isinstance(leaf, (Array, Tracer)):
@@ -198,11 +294,10 @@ def trace(
             )
         return leaf
 
-    positional, named = map_leaves(stand_in, (args, kwargs))
+    positional, named = tracing.stand_ins(args, kwargs, roles)
     with tracing_as(tracing):
-        result = function(*positional, **named)
-        result = map_leaves(returned, result)
-    if unused := [i for i, size in enumerate(tracing.opened) if isinstance(size, Dim) and size.op == "open"]:
-        return trace(function, args, kwargs, roles, observer, {*empty, *unused})
+        result = map_leaves(returned, function(*positional, **named))
+    if unused := tracing.unused_open_sizes():
+        return trace_call(function, args, kwargs, roles, {*empty, *unused})
     tracing.use_context(None)
     return Traced(tracing, tracing.arguments, result)

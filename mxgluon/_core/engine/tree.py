@@ -5,14 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from .facets import copied
+
 
 def rebuild(like: Any, items: list[Any]) -> Any:
-    """A container of the type of `like`, with these items."""
-    if isinstance(like, dict):
-        result = like.copy()
-        result.update(zip(like, items, strict=True))
-        return result
-    return type(like)(*items) if isinstance(like, slice) or hasattr(like, "_fields") else type(like)(items)
+    """A container of the type of `like`, with these items. A subclass keeps its attributes too."""
+    kind = type(like)
+    if kind is slice:
+        return slice(*items)
+    if kind in (tuple, list):
+        return kind(items)
+    contents = dict(zip(like, items, strict=True) if isinstance(like, dict) else enumerate(items))
+    return contents if kind is dict else copied(like, contents)
 
 
 def children(tree: Any) -> Any:

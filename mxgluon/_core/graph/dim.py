@@ -17,7 +17,17 @@ import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Union
 
-from .symbolic import OPERATIONS, Expression, after_fixing, evaluate, example, number, real_operation
+from ... import _native
+from .symbolic import (
+    OPERATIONS,
+    Expression,
+    after_fixing,
+    evaluate,
+    example,
+    forward_to_value,
+    number,
+    real_operation,
+)
 
 Size = Union[int, "Dim"]
 Shape = tuple[Size, ...]
@@ -30,7 +40,9 @@ def _binary(op: str, on_sizes: Callable[..., Size] | None, function: Callable[..
     def apply(left: Any, right: Any) -> Any:
         left, right = number(left), number(right)
         if on_sizes and type(left) in (int, Dim) and type(right) in (int, Dim):
-            return on_sizes(left, right)
+            size = on_sizes(left, right)
+            # Sizes are computed in 64 bits, whereas Python's ints have no end.
+            return size if abs(example(size)) < 2**62 else function(int(left), int(right))
         if op not in ("floordiv", "mod"):
             return real_operation(op, function, left, right)
         return NotImplemented if left is None or right is None else function(float(left), float(right))
@@ -130,6 +142,9 @@ class Dim(Expression):
     """A size that follows the call's inputs. Comparing it, or reading it as an int, records a guard."""
 
     __slots__ = ()
+    # To users' code, `isinstance(size, int)` answers as it does in an eager call. C code goes through
+    # `__index__`, which guards.
+    __class__ = property(_native.int_to_users)  # type: ignore[assignment]
 
     def fix(self) -> int:
         self.compare("eq", self, self.value)
@@ -199,14 +214,17 @@ class Dim(Expression):
     def __rpow__(self, base: Any) -> Any:
         return base ** self.fix()
 
-    def bit_length(self) -> int:
-        return self.fix().bit_length()
+    def __invert__(self) -> Size:
+        return -1 - self
 
     def __neg__(self) -> Size:
         return _mul(-1, self)
 
 
 numbers.Integral.register(Dim)
+forward_to_value(
+    Dim, "as_integer_ratio bit_count bit_length conjugate denominator imag numerator real to_bytes"
+)
 
 
 def product(sizes: Iterable[Size]) -> Size:

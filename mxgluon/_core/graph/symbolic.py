@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dis
 import functools
 import operator
 import os
@@ -163,7 +164,7 @@ class Expression:
         return self
 
     def __repr__(self) -> str:
-        return repr(self.value)
+        return repr(self._as_text())
 
     def __format__(self, spec: str) -> str:
         return format(self._as_text(), spec)
@@ -172,9 +173,20 @@ class Expression:
         return str(self._as_text())
 
     def _as_text(self) -> Any:
-        """A user may look something up by the text. Our own are messages, and `repr` is for debugging."""
+        """A user may look something up by the text. Our own are messages, as is what is printed or logged."""
         caller = sys._getframe(1).f_back
-        return self.value if caller and caller.f_code.co_filename.startswith(_PACKAGE) else self.fix()
+        return self.value if caller and _is_reporting(caller) else self.fix()
+
+
+def _is_reporting(frame: Any) -> bool:
+    code = frame.f_code
+    if code.co_filename.startswith(_PACKAGE) or frame.f_globals.get("__name__") == "logging":
+        return True
+    spans = [range(start, end) for start, end, line in code.co_lines() if line == frame.f_lineno]
+    loads = [
+        x.offset for x in dis.get_instructions(code) if x.opname == "LOAD_GLOBAL" and x.argval == "print"
+    ]
+    return any(offset in span for offset in loads for span in spans)
 
 
 def example(x: Any) -> Any:
@@ -286,5 +298,11 @@ class Real(Expression):
     def __neg__(self) -> Any:
         return self * -1
 
-    def is_integer(self) -> bool:
-        return float(self).is_integer()
+
+def forward_to_value(kind: type[Expression], names: str) -> None:
+    """Gives a kind of expression these attributes of a plain number, each at the price of a guard."""
+    for name in names.split():
+        setattr(kind, name, property(lambda self, name=name: getattr(self.fix(), name)))  # type: ignore[misc]
+
+
+forward_to_value(Real, "as_integer_ratio conjugate hex imag is_integer real")

@@ -93,7 +93,7 @@ def test_the_text_of_a_size_or_a_float_follows_each_call(as_text):
 
 
 def test_printing_a_shape_guards_nothing():
-    net = hybridized(lambda x: len(f"{x.shape} {x.shape[0]!r}") and x)
+    net = hybridized(lambda x: print(x.shape, f"{x.shape} {x.shape[0]!r}") or x)
     net(mx.np.zeros(2)), net(mx.np.zeros(3))
     assert counted(net, "compilations") == 1
 

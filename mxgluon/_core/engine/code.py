@@ -1,0 +1,167 @@
+"""Whose code a function is, and which names it uses."""
+
+from __future__ import annotations
+
+import dis
+import enum
+import functools
+import re
+import sys
+import weakref
+from collections.abc import Iterator, Sequence
+from types import CodeType
+from typing import Any
+
+
+class Author(enum.Enum):
+    """How a watch treats a module's code and objects."""
+
+    USER = enum.auto()  # its attributes and its globals are followed
+    LAYER = enum.auto()  # ours, with settings that users change: only its attributes are
+    LIBRARY = enum.auto()  # the same, while it works for one of those two
+    ENGINE = enum.auto()  # nothing is, though it may call code that is
+    QUIET = enum.auto()  # nothing is, nor anything that it calls
+
+
+_LAYERS = re.compile(
+    r"mxgluon\.(gluon\.(nn|rnn|loss|model_zoo|contrib|trainer)|optimizer|lr_scheduler|metric|io)\b"
+)
+# An operator is cached in eager calls too, so it may depend on nothing but its arguments.
+_OPERATORS = re.compile(r"mxgluon\._core\.(engine\.(op|state\.watch|tracer|tracing)|graph\.(dim|symbolic))\b")
+# What these keep are caches and reports. Like `print`, a report is made only while tracing.
+_QUIET = frozenset(
+    "_frozen_importlib _frozen_importlib_external _py_warnings abc bdb importlib inspect linecache logging "
+    "pdb re traceback typing warnings".split()
+)
+
+
+@functools.lru_cache(maxsize=4096)
+def author_of(module: Any) -> Author:
+    """`module` is a `__name__` or a `__module__`."""
+    if not isinstance(module, str):
+        return Author.USER
+    package = module.partition(".")[0]
+    if package == "mxgluon":
+        if _LAYERS.match(module):
+            return Author.LAYER
+        return Author.QUIET if _OPERATORS.match(module) else Author.ENGINE
+    if package in _QUIET:
+        return Author.QUIET
+    return Author.LIBRARY if package in sys.stdlib_module_names or package == "numpy" else Author.USER
+
+
+class Use(enum.IntEnum):
+    """What code may do with a name. Each includes those before it."""
+
+    NONE = 0
+    STORE = 1
+    APPEND = 2  # to the list that it names, which is then not read
+    READ = 3
+
+
+_ATTRIBUTES = re.compile("(LOAD|STORE|DELETE)_(ATTR|METHOD|SUPER_ATTR)$|IMPORT_FROM")
+_GLOBALS = re.compile("(LOAD|STORE|DELETE)_(GLOBAL|NAME|FROM_DICT_OR_GLOBALS)$")
+_CELLS = re.compile("(LOAD|STORE|DELETE)_(DEREF|CLASSDEREF|FROM_DICT_OR_DEREF)$")
+_SIMPLE_LOADS = re.compile("LOAD_(FAST|DEREF|GLOBAL|ATTR|CONST|SMALL_INT)|PUSH_NULL")
+_BY_NAME = {"getattr", "hasattr", "setattr", "delattr"}
+_BY_TEXT = {"attrgetter", "methodcaller", "format", "__getattribute__", "__setattr__"}
+_BY_ANY_NAME = {"vars", "dir", "eval", "__dict__", "__reduce_ex__", "__getattribute__", "__getstate__"}
+_CHANGERS = frozenset(
+    "add append appendleft clear discard extend fill insert pop popitem popleft remove reverse setdefault "
+    "sort update".split()
+)
+
+
+def _words(constants: Sequence[Any]) -> Iterator[str]:
+    for constant in constants:
+        if isinstance(constant, tuple):
+            yield from _words(constant)
+        elif isinstance(constant, str):
+            yield from re.findall(r"[^\W\d]\w*", constant)
+
+
+def _has_literal_name(following: Sequence[dis.Instruction]) -> bool:
+    """Whether the call of `getattr` that these complete is as plain as `getattr(a.b, "name", default)`."""
+    loads = []
+    for step in following:
+        if step.opname in ("PRECALL", "CALL", "CALL_FUNCTION"):
+            count = step.arg or 0
+            return len(loads) == count > 1 and isinstance(loads[1], str)
+        if not _SIMPLE_LOADS.match(step.opname):
+            break
+        if step.opname not in ("LOAD_ATTR", "PUSH_NULL"):
+            loads += [None, None] if step.opname.count("FAST") == 2 else [None]
+            loads[-1] = step.argval if step.opname == "LOAD_CONST" else None
+    return False
+
+
+class Usage:
+    """The names in a function's bytecode, whether or not their lines run."""
+
+    def __init__(self, code: CodeType) -> None:
+        self.attributes: dict[str, Use] = {}
+        self.globals: dict[str, Use] = {}
+        self.cells: dict[str, Use] = dict.fromkeys(code.co_freevars, Use.STORE)
+        self.imports: set[str] = set()
+        self.is_dynamic = False  # whether it may use attributes that it does not name
+        self.lines: dict[str, tuple[bool, str]] = {}  # whether the line may change the thing, and where it is
+        self.stored_first: set[str] = set()  # attributes that it stores before it loads them
+        steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+        starts = {offset: line for offset, line in dis.findlinestarts(code) if line}
+        by_line: dict[int, list[dis.Instruction]] = {}
+        line, previous = code.co_firstlineno, -1
+        for i, step in enumerate(steps):
+            line = next((starts[at] for at in range(step.offset, previous, -1) if at in starts), line)
+            previous = step.offset
+            by_line.setdefault(line, []).append(step)
+            self._add(step, steps[i + 1 : i + 12])
+        for line, group in by_line.items():
+            self._add_line(f"{code.co_filename}:{line}", group)
+        names = {*self.attributes, *self.globals}
+        self.is_dynamic |= not names.isdisjoint(_BY_ANY_NAME)
+        if names & (_BY_NAME | _BY_TEXT) or any(step.opname == "MATCH_CLASS" for step in steps):
+            self.attributes.update(dict.fromkeys(_words(code.co_consts), Use.READ))
+            self.is_dynamic |= any(step.opname == "MATCH_CLASS" for step in steps)
+        # `type(n) is int` cannot be answered for a symbolic number.
+        self.tested_types = {x for x in (int, float) if {"type", x.__name__} <= self.globals.keys()}
+        if "globals" in names:
+            self.globals.update(dict.fromkeys(_words(code.co_consts), Use.READ))
+
+    def _add(self, step: dis.Instruction, following: Sequence[dis.Instruction]) -> None:
+        name, kind = step.argval, step.opname
+        if kind == "IMPORT_NAME":
+            self.imports.add(name)
+        for pattern, uses in (_ATTRIBUTES, self.attributes), (_GLOBALS, self.globals), (_CELLS, self.cells):
+            if not pattern.match(kind):
+                continue
+            if kind.startswith("STORE"):
+                use = Use.STORE
+                self.stored_first |= {name} - uses.keys()
+            elif _ATTRIBUTES.match(following[0].opname) and following[0].argval in ("append", "extend"):
+                use = Use.APPEND
+            else:
+                use = Use.READ
+            uses[name] = max(use, uses.get(name, Use.NONE))
+            self.is_dynamic |= uses is self.globals and name in _BY_NAME and not _has_literal_name(following)
+
+    def _add_line(self, place: str, steps: Sequence[dis.Instruction]) -> None:
+        changes_item = any(
+            step.opname in ("STORE_SUBSCR", "DELETE_SUBSCR", "STORE_SLICE")
+            or (_ATTRIBUTES.match(step.opname) and step.argval in _CHANGERS)
+            for step in steps
+        )
+        for step in steps:
+            if step.opname.startswith(("LOAD", "STORE", "DELETE")) and "CONST" not in step.opname:
+                changes = changes_item or not (step.opname.startswith("LOAD") or "FAST" in step.opname)
+                for name in step.argval if isinstance(step.argval, tuple) else [step.argval]:
+                    if name not in self.lines or changes > self.lines[name][0]:
+                        self.lines[name] = changes, place
+
+
+_usages: dict[int, tuple[Any, Usage]] = {}  # by id, since code in two files may be equal
+
+
+def usage_of(code: CodeType) -> Usage:
+    if (key := id(code)) not in _usages:
+        _usages[key] = weakref.ref(code, functools.partial(_usages.pop, key)), Usage(code)
+    return _usages[key][1]

@@ -1,0 +1,7 @@
+"""Python's state in a trace: what it read becomes guards, and what it changed is done again on each call."""
+
+from ..facets import Singular
+from .function import StatefulFunction
+from .rehearsal import RehearsedFunction, opened, trace, undoing
+
+__all__ = ["RehearsedFunction", "Singular", "StatefulFunction", "opened", "trace", "undoing"]

@@ -1,0 +1,187 @@
+"""Traces that are only looked at, as for an export. They leave Python's state as they found it."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from ...graph import Graph
+from ..array import Array, from_numpy
+from ..cached import CachedFunction
+from ..code import Use
+from ..facets import ABSENT, Singular, blank, copied, facets_of, is_plain
+from ..tracer import Tracer
+from ..tracing import Traced
+from ..tree import children, leaves, map_leaves
+from .call import WatchedCall
+from .effects import Rewriter
+from .steadiness import causes_of
+from .watch import Watch, readable, run
+
+
+class _Opened(dict[str, Any]):
+    """The attributes of an object that hold arrays, as a container. `like` is the object without them."""
+
+    like: Any
+
+
+def _arrays_in(x: Any) -> list[Any]:
+    (scan := Rewriter(lambda leaf: leaf, (), is_shallow=True))(x)
+    return [found for found in scan.met() if isinstance(found, (Array, Tracer))]
+
+
+def opened(tree: Any) -> Any:
+    """The same structure, with a container for each object that holds arrays. `trace` makes them again."""
+
+    def open_one(x: Any) -> Any:
+        if is_plain(x) or isinstance(x, (Array, Tracer, Singular)) or id(x) in around or not blank(x):
+            return x
+        around.add(id(x))
+        parts, like = _Opened(), copied(x)
+        for facet in facets_of(x):
+            contents = facet.read(x) if facet.is_named else {}
+            holding = {
+                key: map_leaves(open_one, value) for key, value in contents.items() if _arrays_in(value)
+            }
+            run(facet.edits(like, contents, contents | dict.fromkeys(holding)))
+            parts.update(holding)
+        parts.like = like
+        around.remove(id(x))
+        return parts if parts else x
+
+    around: set[int] = set()
+    return map_leaves(open_one, tree)
+
+
+def closed(tree: Any) -> Any:
+    """Undoes `opened`."""
+    if (items := children(tree)) is None or not _has_opened(tree):
+        return tree
+    if not isinstance(tree, _Opened):
+        keys = tree if isinstance(tree, dict) else range(len(items))
+        return copied(tree, dict(zip(keys, map(closed, items))))
+    made = copied(tree.like)
+    for facet in facets_of(made):
+        contents = facet.read(made)
+        run(facet.edits(made, contents, {key: closed(tree.get(key, x)) for key, x in contents.items()}))
+    return made
+
+
+def _has_opened(tree: Any) -> bool:
+    return isinstance(tree, _Opened) or any(map(_has_opened, children(tree) or ()))
+
+
+def _lost(call: WatchedCall) -> list[str]:
+    """What the call does that a graph cannot, as sentences."""
+    watch, tracing = call.watch, call.tracing
+    causes = [x for x in causes_of(watch) if x.kind != "value" or x.old not in (None, "nothing")]
+    lost = [f"{x}, which the graph does not repeat" for x in causes if x.kind != "growth" or x.old]
+    arguments = set(tracing.inputs[: tracing.arguments])
+    for record in watch.changes():
+        for key, value in call.written(record).items():
+            name, old = record.name(key), record.start.get(key, ABSENT)
+            line, path = watch.line_of(record, key), readable(record.path(key))
+            values = [x._read() for x in _arrays_in(value) if isinstance(x, Tracer)]
+            is_read = (
+                watch.names.get(name, record.uses.get(key)) is Use.READ and name not in watch.stored_first
+            )
+            if record.node.is_given and values:
+                lost.append(f"{line} stores an array in {path}, which the graph does not give back")
+            elif any(map(tracing.has_input, _arrays_in(old))) or (
+                is_read and not arguments.isdisjoint(Graph.search(values)[1])
+            ):
+                lost.append(
+                    f"{line} carries {path} to the next call, but the graph always starts as it is now"
+                )
+    return list(dict.fromkeys(lost))
+
+
+def trace(
+    function: Callable[..., Any],
+    args: Sequence[Any],
+    kwargs: dict[str, Any],
+    observer: Callable[..., Any] | None = None,
+) -> Traced:
+    """Traces `function(*args, **kwargs)`, with each array as an input, and all else fixed.
+
+    An object in the result is given as a tuple of its arrays. `tracing.lost` tells what the graph leaves out.
+    """
+    args, kwargs = opened((args, kwargs))
+    return _finished(WatchedCall(_with_objects(function), args, kwargs, function, observer=observer))
+
+
+def _with_objects(function: Callable[..., Any]) -> Callable[..., Any]:
+    def call(*args: Any, **kwargs: Any) -> Any:
+        args, kwargs = closed((args, kwargs))
+        return function(*args, **kwargs)
+
+    return call
+
+
+def _finished(call: WatchedCall) -> Traced:
+    def as_tracers(x: Any) -> Any:
+        if isinstance(x, (Array, Tracer)):
+            tracer = call.tracing.tracer(x)
+            return type(tracer)._of(call.tracing, tracer._read())
+        return tuple(map(as_tracers, _arrays_in(x))) or x
+
+    if (error := call.error) is not None:
+        call.abandon()
+        raise error
+    call.tracing.lost = _lost(call)
+    call.result = map_leaves(as_tracers, call.result)
+    traced = call.traced
+    call.abandon(keeps_state=call.builds, spared=leaves(traced.result))
+    return traced
+
+
+@contextlib.contextmanager
+def undoing(*roots: Any) -> Iterator[None]:
+    """A scope for calls whose changes to Python's state are put back, and their writes to its arrays too.
+
+    `roots` are the blocks and the arguments.
+    """
+    watch = _Undoer()
+    for root in roots:
+        watch.add_root(root, "net")
+    try:
+        with watch.listening():
+            yield
+    finally:
+        watch.restore()
+        watch.close()
+
+
+class _Undoer(Watch):
+    def __init__(self) -> None:
+        super().__init__()
+        self._arrays: list[tuple[Array, int, Any]] = []
+
+    def _node(self, x: Any, path: str, name: str, is_given: bool) -> Any:
+        node = super()._node(x, path, name, is_given)
+        if node.is_array:
+            self._arrays.append((x, x._version, x._values()))
+        return node
+
+    def restore(self) -> None:
+        self.finish()
+        self.undo()
+        self.draws.undo()
+        for array, version, values in self._arrays:
+            if array._version != version:
+                array._copy_from(from_numpy(Array, values))
+
+
+class RehearsedFunction(CachedFunction):
+    """Its calls give the arrays that `function` would, and leave Python's state alone. It has no guards.
+
+    Objects among its arguments must be `opened`.
+    """
+
+    is_untraceable = False  # whether the last trace differs from what the function's Python does
+
+    def _traced(self, args: Sequence[Any], kwargs: dict[str, Any], roles: Sequence[Any]) -> Traced:
+        call = WatchedCall(_with_objects(self._function), args, kwargs, self._function, roles=roles)
+        self.is_untraceable = any(x.kind in ("untraceable", "draw") for x in causes_of(call.watch))
+        return _finished(call)
