@@ -53,6 +53,8 @@ void bind_library(nanobind::module_& module) {
         return addresses;
       });
   module.def("seed_libraries", &library::seed_generators);
+  module.def("libraries_random_state", &library::generators_state);
+  module.def("set_libraries_random_state", &library::restore_generators);
 }
 
 }  // namespace mxgluon::python

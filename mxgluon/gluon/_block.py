@@ -13,8 +13,7 @@ from .. import _native
 from .._core.engine import MemoryPlan, StatefulFunction, leaves
 from .._core.engine.context import Contexts
 from .._core.engine.explanation import Explanation
-from .._core.formats.arrays import save_arrays
-from . import _naming, _snapshot
+from . import _naming, _saving, _snapshot
 from ._parameter import Parameter
 from ._parameter_dict import ParameterDict, Path
 from ._summary import as_html, summarize
@@ -177,7 +176,7 @@ class Block(Watched):
         keys: dict[Parameter, str] = {}
         result = ParameterDict(self.params.prefix)
         for path, block in blocks:
-            block._warn_of_hidden_blocks()
+            _saving.warn_of_unregistered(block)
             unnamed = [(path + key, x) for key, x in block._reg_params.items() if x not in named]
             for key, parameter in *block.params.items(), *unnamed:
                 if parameter not in keys:
@@ -190,17 +189,6 @@ class Block(Watched):
             structural = {name: x for name, x in structural.items() if x in chosen}
         result._structural = structural
         return result
-
-    def _warn_of_hidden_blocks(self) -> None:
-        for name, value in vars(self).items():
-            if isinstance(value, (list, tuple, dict)) and name != "_children":
-                held = [leaf for leaf in leaves(value) if isinstance(leaf, Block)]
-                if held and not {id(block) for _, block in self._walk_blocks()}.issuperset(map(id, held)):
-                    warnings.warn(
-                        f'"{type(self).__name__}.{name}" holds blocks that are not registered, so their '
-                        "parameters are left out. Put them in a (Hybrid)Sequential, or call register_child.",
-                        stacklevel=3,
-                    )
 
     def share_parameters(self, shared: Mapping[str, Parameter] | None) -> Block:
         """Uses the parameters of `shared` for those with the same structural names. Returns this block."""
@@ -265,13 +253,11 @@ class Block(Watched):
     def save_parameters(self, filename: Path, deduplicate: bool = False) -> None:
         """Writes the parameters under their structural names, in MXNet's format.
 
-        A name that ends in `.safetensors` picks that format instead.
-        With `deduplicate`, a shared parameter is written once.
+        A name that ends in `.safetensors` picks that format instead. With `deduplicate`, a shared parameter
+        is written once, and loads under any of its names. Layers that are not registered, such as those in
+        a plain list, are saved too.
         """
-        named = self._collect_params_with_prefix()
-        if deduplicate:
-            named = {name: x for x, name in {x: name for name, x in named.items()}.items()}
-        save_arrays(filename, {name: parameter._reduce() for name, parameter in named.items()})
+        _saving.save_parameters(self, filename, deduplicate)
 
     def load_parameters(
         self,
@@ -286,7 +272,7 @@ class Block(Watched):
     ) -> None:
         """Reads a file from `save_parameters`, `ParameterDict.save` or `export`. See `load_dict`."""
         ctx = ctx if device is None else device
-        self.collect_params().load(
+        _saving.whole_model(self).load(
             filename, ctx, allow_missing, ignore_extra, self.prefix, cast_dtype, dtype_source
         )
 
@@ -308,13 +294,13 @@ class Block(Watched):
         or the "saved" one.
         """
         ctx = ctx if device is None else device
-        self.collect_params().load_dict(
+        _saving.whole_model(self).load_dict(
             param_dict, ctx, allow_missing, ignore_extra, self.prefix, None, cast_dtype, dtype_source
         )
 
     def save_params(self, filename: Path) -> None:
         """Writes the parameters under their own names, less the block's prefix. Prefer `save_parameters`."""
-        self.collect_params().save(filename, strip_prefix=self.prefix)
+        _saving.whole_model(self).save(filename, strip_prefix=self.prefix)
 
     load_params = load_parameters
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +11,7 @@ from .. import name as naming
 from .._core import partition
 from .._core.engine import Array, Traced, Tracer, from_numpy, leaves, map_leaves, trace
 from .._core.engine.tracer import FLAVOURS
+from .._core.errors import MXNetError
 from .._core.formats.arrays import save_arrays
 from .._core.formats.atomic import atomic_write, together
 from .._core.formats.classic import Writer
@@ -20,6 +20,7 @@ from .._core.graph import active_trace
 from .._core.graph.dtype import boolean
 from .._core.named import Output, arguments_and_states, guards, variable, walk
 from ._cache import Example
+from ._parameter_dict import ties_among
 
 if TYPE_CHECKING:
     from ._hybrid import HybridBlock
@@ -51,11 +52,11 @@ def _variables(block: HybridBlock, traced: Traced, writer: Writer, names: Sequen
 
 
 def named_graph(
-    block: HybridBlock, call: Any, names: Sequence[str] = ()
+    block: HybridBlock, call: Any, names: Sequence[str] = (), may_write: bool = False
 ) -> tuple[list[Output], dict[str, Any]]:
     """The graph of a call in predict mode, and its variables' values as NumPy arrays.
 
-    `names` are those of the inputs.
+    `names` are those of the inputs. A write to an input or a parameter is left out if it `may_write`.
     """
     writer = Writer(lambda name, hint: naming.current().get(name, hint))
     args, kwargs = map_leaves(lambda x: x.zeros() if isinstance(x, Example) else x, call)
@@ -68,9 +69,11 @@ def named_graph(
     with autograd.pause(train_mode=False):
         traced = trace(for_file, args, kwargs, observer=writer.observe)
     tracing = traced.tracing
-    if traced.written():
-        warnings.warn(
-            "the block writes to an input or a parameter, which the exported graph will not do", stacklevel=3
+    if traced.written() and not may_write:
+        written = [tracing.inputs[i].name or f"its input {i}" for i in traced.written()]
+        raise MXNetError(
+            f"{block.name} writes to {', '.join(written)}, which a graph of MXNet's operators cannot do. "
+            "Work on a copy (`x = x + 1`, not `x += 1`), and return the new value if the caller needs it."
         )
     for text in tracing.lost:
         warnings.warn(f"the exported graph cannot follow Python's state: {text}", stacklevel=3)
@@ -114,12 +117,18 @@ def example_inputs(call: Any, names: Sequence[str] = ()) -> dict[str, Any]:
 
 def export(block: HybridBlock, call: Any, prefix: str | os.PathLike[str], epoch: int) -> tuple[str, str]:
     outputs, arrays = named_graph(block, call)
-    return write_files(*apply_steps(block, outputs, arrays, example_inputs(call)), prefix, epoch)
+    outputs, arrays = apply_steps(block, outputs, arrays, example_inputs(call))
+    ties = ties_among(block._collect_params_with_prefix(), dict(block.collect_params()))
+    return write_files(outputs, arrays, prefix, epoch, ties)
 
 
 @together
 def write_files(
-    outputs: list[Output], arrays: dict[str, Any], prefix: str | os.PathLike[str], epoch: int
+    outputs: list[Output],
+    arrays: dict[str, Any],
+    prefix: str | os.PathLike[str],
+    epoch: int,
+    ties: Mapping[str, str] | None = None,
 ) -> tuple[str, str]:
     groups = zip(("arg", "aux"), arguments_and_states(walk(outputs)), strict=True)
     stored = {
@@ -131,5 +140,6 @@ def write_files(
     paths = f"{os.fspath(prefix)}-symbol.json", f"{os.fspath(prefix)}-{epoch:04d}.params"
     with atomic_write(paths[0]) as file:
         file.write(to_json(outputs).encode())
-    save_arrays(paths[1], stored)
+    keys = {key.partition(":")[2]: key for key in stored}
+    save_arrays(paths[1], stored, ties={alias: keys[x] for alias, x in (ties or {}).items() if x in keys})
     return paths

@@ -91,7 +91,7 @@ def _graph_of(block: Any, shapes: Mapping[str, Any], dtypes: Mapping[str, Any]) 
         return [y for x in leaves(results) if x is not None for y in x._outputs], (known, {})
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "the (node .* only mxgluon will load|block writes to)")
-        outputs, arrays = named_graph(block, call, list(shapes))
+        outputs, arrays = named_graph(block, call, list(shapes), may_write=True)
     inputs = example_inputs(call, list(shapes))
     outputs, arrays = apply_steps(block, outputs, arrays, inputs)
     shapes = {key: x.shape or (1,) for key, x in (arrays | inputs).items()}

@@ -122,6 +122,10 @@ class Op(CachedFunction):
             if composer is not None and not isinstance(composer, Tracing):
                 return composer._compose(self, args, kwargs)
         if any(isinstance(x, ndarray) for x in given):
+            if any(
+                isinstance(x, ndarray) for x in leaves(kwargs.get("out"))
+            ):  # Only a copy would be written.
+                raise TypeError(f"{self.name}: expected an mxgluon array for `out`, but got one of NumPy's")
             like = next((x for x in given if isinstance(x, (Array, Tracer))), None)
             args, kwargs = self._with_plain_settings(args, kwargs)
             args, kwargs = map_leaves(
