@@ -324,8 +324,10 @@ class Block(Watched):
     ) -> Any:
         """Writes what the block computes from inputs like these as an ONNX model, and returns the path.
 
-        `dynamic_axes` holds one `{axis: name}` for each input, of the axes that may have any size. `opset`
-        is from 13 to 21. `verify` runs the inputs in ONNX Runtime, and names the first block that differs.
+        `dynamic_axes` holds one `{axis: name}` for each input, of the axes that may have any size, or
+        `{axis: (name, least, most)}` for a range of sizes. The model is right at all of them, or this raises.
+        An argument that the block writes becomes a further output. `opset` is from 13 to 21. `verify`
+        compares ONNX Runtime's results at several sizes, and names the first block that differs.
         """
         export = importlib.import_module("mxgluon.onnx._export").export_block
         return export(self, path, inputs, dynamic_axes, input_names, output_names, opset, verify)

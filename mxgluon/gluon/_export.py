@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -75,7 +76,7 @@ def named_graph(
             f"{block.name} writes to {', '.join(written)}, which a graph of MXNet's operators cannot do. "
             "Work on a copy (`x = x + 1`, not `x += 1`), and return the new value if the caller needs it."
         )
-    for text in tracing.lost:
+    for _, text in tracing.lost:
         warnings.warn(f"the exported graph cannot follow Python's state: {text}", stacklevel=3)
     names = names or input_names(traced.arguments)
     arrays = _variables(block, traced, writer, names)

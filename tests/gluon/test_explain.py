@@ -24,7 +24,7 @@ def test_it_prints_kernels_layouts_and_what_was_fused(capsys):
     assert capsys.readouterr().out == text + "\n"
     line = next(line for line in text.splitlines() if "Convolution in net[3]  " in line and "x8" in line)
     for part in (
-        "conv(scale, bias, relu)",
+        "conv(shift, scale, bias, relu)",
         "2x8x8x8 channels-last",
         "BatchNorm in net[4], Activation in net[5]",
     ):

@@ -5,7 +5,7 @@ from .cached import CachedFunction
 from .context import Context, current_context
 from .memory_plan import MemoryPlan
 from .op import REGISTRY, Op, op
-from .state import RehearsedFunction, StatefulFunction, opened, trace, undoing
+from .state import RehearsedFunction, StatefulFunction, closed, opened, trace, undoing
 from .tape import connect_tape
 from .tracer import Pending, Tracer, register_flavour
 from .tracing import Traced, Tracing, current_tracing, untraced
@@ -26,6 +26,7 @@ __all__ = [
     "Traced",
     "Tracer",
     "Tracing",
+    "closed",
     "current_context",
     "current_tracing",
     "empty",

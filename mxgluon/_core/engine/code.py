@@ -26,8 +26,9 @@ class Author(enum.Enum):
 _LAYERS = re.compile(
     r"mxgluon\.(gluon\.(nn|rnn|loss|model_zoo|contrib|trainer)|optimizer|lr_scheduler|metric|io)\b"
 )
-# An operator is cached in eager calls too, so it may depend on nothing but its arguments.
-_OPERATORS = re.compile(r"mxgluon\._core\.(engine\.(op|state\.watch|tracer|tracing)|graph\.(dim|symbolic))\b")
+# An operator is cached in eager calls too, so it may depend on nothing but its arguments. A back end
+# is part of the compiler.
+_OPERATORS = re.compile(r"mxgluon\._core\.(engine\.(op|state\.watch|tracer|tracing)|graph\.(dim|symbolic)|partition)\b")
 # What these keep are caches and reports. Like `print`, a report is made only while tracing.
 _QUIET = frozenset(
     "_frozen_importlib _frozen_importlib_external _py_warnings abc bdb importlib inspect linecache logging "
@@ -82,7 +83,7 @@ def _words(constants: Sequence[Any]) -> Iterator[str]:
 
 def _has_literal_name(following: Sequence[dis.Instruction]) -> bool:
     """Whether the call of `getattr` that these complete is as plain as `getattr(a.b, "name", default)`."""
-    loads = []
+    loads: list[Any] = []
     for step in following:
         if step.opname in ("PRECALL", "CALL", "CALL_FUNCTION"):
             count = step.arg or 0

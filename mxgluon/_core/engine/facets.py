@@ -29,8 +29,7 @@ _HEAP_TYPE = 1 << 9
 class Singular:
     """An object that no other can stand for, such as a block. Guards compare it by identity."""
 
-    # The attributes that the engine keeps for itself; None for all of them.
-    _unwatched_names: ClassVar[frozenset[str] | None] = None
+    _unwatched_names: ClassVar[frozenset[str]] = frozenset()  # the attributes that only the engine uses
 
 
 class Call(NamedTuple):
@@ -334,12 +333,7 @@ def facets_of(x: Any) -> list[Facet]:
     if issubclass(kind, types.ModuleType):
         return []  # A watch has its dict among the globals.
     if issubclass(kind, Singular):
-        slots = _slots(kind)
-        return (
-            []
-            if x._unwatched_names is None
-            else [Attributes(x._unwatched_names), *([slots] if slots else [])]
-        )
+        return [Attributes(x._unwatched_names), *filter(None, [_slots(kind)])]
     if issubclass(kind, numpy.ndarray):
         if not x.flags.writeable and (x.base is None or issubclass(kind, numpy.memmap)):
             return []

@@ -73,7 +73,8 @@ class KernelCall(NamedTuple):
         text = {key: x.decode(errors="replace") for key, x in self.attrs.items() if isinstance(x, bytes)}
         parts = [line.split()[0] for line in text.get("code", "").splitlines()]
         parts += [reducer for reducer in text.get("reducers", "").split() if reducer != "store"]
-        parts += [key[4:] for key in ("has_scale", "has_bias", "has_residual") if self.attrs.get(key) == [1]]
+        epilogue = "has_shift", "has_scale", "has_bias", "has_residual"
+        parts += [key[4:] for key in epilogue if self.attrs.get(key) == [1]]
         return [part for part in (*parts, text.get("activation"), text.get("kind")) if part]
 
     @property

@@ -122,6 +122,8 @@ class Tracer(_native.Tracer):
         self._base = parent if parent._base is None else parent._base
         self._offset, self._seen = parent._offset + offset, self._base._read()
         self._epoch = self._base._epoch if not recorded else -1 if parent._base is None else parent._epoch
+        if self._epoch == self._base._epoch:
+            self._tracing.paused_views.append(weakref.ref(self))
 
     def _become_twin(self, twin: Tracer) -> None:
         self._join_family(twin)
@@ -154,11 +156,20 @@ class Tracer(_native.Tracer):
             if recorded:
                 self._value, self._seen = value, self._base._read()
             return
+        if recorded and self._tracing.journal is not None and self._tracing.watch:
+            self._forbid_views_without_history()
         self._epoch += recorded
         self._rebind(value if recorded else _with_history_of(self._read(), value))
         if self._twin is not None:
             self._twin._write(value, recorded=False)
             self._seen = self._twin._read()
+
+    def _forbid_views_without_history(self) -> None:
+        """A write gives them one, but a trace cannot tell whether a write in a branch or a loop will run."""
+        views = [view for reference in self._tracing.paused_views if (view := reference()) is not None]
+        if any(view._base is self and view._epoch == self._epoch for view in views):
+            effect = "writes in a branch or a loop to an array of which it took a view in a pause"
+            self._tracing.watch.untraceable = user_line(), effect
 
     @property
     def shape(self) -> Shape:

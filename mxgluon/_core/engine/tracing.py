@@ -47,13 +47,16 @@ class Tracing(Trace):
         # no other trace when it happens to be all of the cache. Below are the tracers in doubt, by family.
         self.defers_views = False
         self.doubtful: dict[int, list[weakref.ref[Tracer]]] = collections.defaultdict(list)
+        self.paused_views: list[weakref.ref[Tracer]] = []  # those that have no history yet
         self._positions: dict[int, int] = {}
         # Of Python's state; see state/watch.py. An operator's trace has none.
         self.watch: Any = None
         self.made: list[weakref.ref[Tracer]] = []  # under a watch, each tracer
         self.originals: dict[int, Any] = {}  # what each copy or symbol among the arguments stands for, by id
         self.names: dict[tuple[str, int], str] = {}  # of the numbers and arrays of the state, by role
-        self.lost: list[str] = []  # what a file of this graph would leave out
+        # What a file of this graph would leave out, as kinds and sentences: an entry set in a container that
+        # is an "argument", an array that is "carried" to the next call, and whatever else "python" does.
+        self.lost: list[tuple[str, str]] = []
         self.fixed_types: Collection[type] = ()  # of the numbers that stay plain, at the price of guards
         self.free_types: set[type] = set()  # of those that symbols stand in for
         self.given_sizes = 0  # how many of the sizes are the arguments'
@@ -209,6 +212,8 @@ class Tracing(Trace):
             raise TracingError(
                 "a shape that depends on data cannot be used inside a loop of a hybridized block"
             )
+        if self.watch and not self.measured:
+            self.watch.add_resized_inputs()
         self.probes.append(self._program_for(count))
         value = int(self.probes[-1].evaluate(self.arrays, self.sizes, self.reals)._values())
         self.measured.append(count)

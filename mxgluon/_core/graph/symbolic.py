@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
+_GRAPH = os.path.dirname(__file__) + os.sep
 _SHALLOW = 16  # the depth of an expression that a walk may take by recursion
 # The operations of expressions, which fold their operands from the left, and the relations of guards.
 OPERATIONS: dict[str, Callable[[Any, Any], Any]] = {
@@ -40,6 +41,7 @@ class Guard(NamedTuple):
     right: Any
     outcome: bool
     line: str
+    is_branch: bool = False  # whether the model's own code made the comparison, and not an operator
 
     def holds(self) -> bool:
         return bool(OPERATIONS[self.relation](example(self.left), example(self.right)) == self.outcome)
@@ -70,6 +72,11 @@ class Symbols:
         key = (relation, identity(left), identity(right))
         if key not in self.guards:
             self.guards[key] = Guard(relation, left, right, outcome, user_line())
+        frame: Any = sys._getframe(1)
+        while frame.f_code.co_filename.startswith(_GRAPH):
+            frame = frame.f_back
+        if not (self.guards[key].is_branch or frame.f_code.co_filename.startswith(_PACKAGE)):
+            self.guards[key] = self.guards[key]._replace(line=user_line(), is_branch=True)
 
 
 class Expression:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from .. import primitives as p
 from ..engine import op
 from ..errors import BoundsError, ShapeError
-from ..graph import Shape, Size, Value, example, number, product, same, same_shape, smaller
+from ..graph import Shape, Size, Value, example, number, product, same, smaller
 from ..graph.dtype import boolean, int64
 from .arguments import as_tuple, as_value, axes_of, positions, require, size_of
 
@@ -145,6 +145,10 @@ def _fitted(value: Any, shape: Shape, like: Value) -> Value:
     return p.broadcast(value, shape)
 
 
+def _is_whole(part: slice) -> bool:
+    return part.start is None and part.stop is None and (part.step is None or part.step == 1)
+
+
 def _written(data: Value, key: Any, value: Any) -> Value:
     selection = _select(data.shape, key)
     if selection.indices:
@@ -156,7 +160,9 @@ def _written(data: Value, key: Any, value: Any) -> Value:
     else:
         part = _fitted(value, selection.shape, data)
     part = p.reshape(part, selection.sizes)
-    if same_shape(selection.sizes, data.shape) and set(selection.steps) <= {1}:
+    # This ends the history of `data`, so it must not depend on which sizes a trace happens to know.
+    items = key if isinstance(key, tuple) else (key,)
+    if all(x is None or x is ... or (isinstance(x, slice) and _is_whole(x)) for x in items):
         return part
     return p.update_slice(data, part, selection.starts, selection.steps)
 

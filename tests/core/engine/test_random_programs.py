@@ -157,8 +157,7 @@ def check_calls(program, nets, calls, recording, training):
             if recording:
                 found = gradients(loss, variables, twice=program.seed % 3 == 0)
                 assert_agree(program, found, slopes or {}, f"gradients of call {call}")
-                # An index may happen to overwrite everything; docs/hybridize.md lists that difference.
-                if slopes and not (program.has("assign") or program.has("fill")):
+                if slopes:
                     assert written(variables) == reached
                 if net is nets[0] and not (call and slopes):
                     check_slope(program, call, training, found)
@@ -227,8 +226,6 @@ def check_onnx(program, opset, path):
     inputs = [[program.values(call)[name].astype(program.dtype) for name in ARGUMENTS] for call in (0, 1)]
     axes = [dict(enumerate(names)) for names in ["nm", "m", "n-m", "n-hm", "nm", "nm"]]
     axes = [{axis: name for axis, name in each.items() if name != "-"} for each in axes]
-    if program.may_write_a_view_by_chance():  # docs/onnx.md lists that limit.
-        axes, inputs = None, inputs[:1]
     net, example = Wrapped(forward), [arrays[name] for name in ARGUMENTS]
     try:
         with warnings.catch_warnings():

@@ -68,12 +68,6 @@ class Program(NamedTuple):
     def has(self, name):
         return f"{name}(" in repr(self.steps)
 
-    def may_write_a_view_by_chance(self):
-        libraries = [Reference(self.values(call), self.rate(0), False, self.dtype) for call in (0, 1)]
-        for on in libraries:
-            self.outputs(on, on.weights)
-        return any(on.views_by_chance for on in libraries) and any(map(self.has, WRITES))
-
 
 def _attempt(step, probes):
     """The probes after the step, if all can run it."""
@@ -96,7 +90,7 @@ def _grow(sketches, probes):
     steps = ()
     for name, number, *bodies in sketches:
         if bodies and any(step.name == "index_unrecorded" for step in steps):
-            continue  # docs/hybridize.md lists that difference.
+            continue  # Such a program may run as Python, and would then have no plan and no export.
         pick, count = random.Random(number), len(probes[0][1])
         arity = SIMPLE[name].__code__.co_argcount - 2 if name in SIMPLE else 2
         for _ in range(2 if bodies else 16):

@@ -124,12 +124,10 @@ class Reference:
     def __init__(self, weights, rate, training, dtype, constants=None, probing=False):
         self.weights, self.rate, self.probing = weights, rate, probing
         self._training, self._dtype = training, dtype
-        self.views_by_chance = False  # whether an index gave a view only because an axis was short
         self.constants, self._replayed = [], constants and iter(constants)
 
     def index(self, x, key):
-        part, larger = (y[(*key, ...)] for y in (x, np.empty([n + 3 for n in x.shape], bool)))
-        self.views_by_chance |= part.flags.c_contiguous and not larger.flags.c_contiguous
+        part = x[(*key, ...)]
         return part if part.flags.c_contiguous else part.copy()
 
     def flat_view(self, x):

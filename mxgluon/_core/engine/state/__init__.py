@@ -2,6 +2,6 @@
 
 from ..facets import Singular
 from .function import StatefulFunction
-from .rehearsal import RehearsedFunction, opened, trace, undoing
+from .rehearsal import RehearsedFunction, closed, opened, trace, undoing
 
-__all__ = ["RehearsedFunction", "Singular", "StatefulFunction", "opened", "trace", "undoing"]
+__all__ = ["RehearsedFunction", "Singular", "StatefulFunction", "closed", "opened", "trace", "undoing"]

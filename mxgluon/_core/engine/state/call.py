@@ -131,7 +131,7 @@ class WatchedCall:
         others = [x for x in self.tracing.made if x() is not None and id(x()) not in known]
         if others and self.error is None:
             gc.collect()
-        found = [tracer for x in others if isinstance(tracer := x(), Tracer)]
+        found = [alive for x in others if isinstance(alive := x(), Tracer)]
         return [x for x in found if self._is_computable([x], self.tracing.inputs)]
 
     def real(self) -> Rewriter:

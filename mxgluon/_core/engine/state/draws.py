@@ -13,6 +13,7 @@ import random
 import sys
 import time
 import types
+import weakref
 from collections.abc import Iterator
 from typing import Any
 
@@ -73,8 +74,9 @@ class Draws:
         self._suspects: dict[int, tuple[Any, Any, str]] = {}  # with the name by which the code has it
         self._iterators: list[tuple[Any, Any, str]] = []
         self._frames: dict[int, Any] = {}  # of the generator objects that were there before the call
-        self._files: dict[int, Any] = {}
+        self._opaque: dict[int, Any] = {}  # files, and whatever else keeps its state in C
         self._seeded: dict[int, Any] = {}  # the generators that the call has made from a seed
+        self._python_state = random.getstate()
         self._numpy_state = None if (shared := _numpy_global()) is None else _state_of(shared)
 
     def claims(self, x: Any, name: str) -> bool:
@@ -87,12 +89,20 @@ class Draws:
             self._frames[id(x.gi_frame)] = x.gi_frame
         elif issubclass(kind, io.IOBase):
             if all(x is not y for y in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__)):
-                self._files[id(x)] = x
+                self._opaque[id(x)] = x
+        elif kind in weakref.ProxyTypes:
+            return False
         elif type(getattr(kind, "__next__", None)) is types.WrapperDescriptorType:
             self._iterators.append((x, _position(x), name))
         else:
             return issubclass(kind, random.Random)
         return True
+
+    def add_opaque(self, x: Any) -> None:
+        """Notes an object that no watch can look into. Unless it is a value or a lock, a method may change it."""
+        kind: Any = type(x)
+        if kind.__hash__ in (None, object.__hash__) and kind.__module__ not in ("builtins", "_thread", "numpy"):
+            self._opaque[id(x)] = x
 
     def _first_numpy_state(self) -> Any:
         if self._numpy_state is None:  # The call has loaded the module.
@@ -119,13 +129,14 @@ class Draws:
             )
         if owner is datetime.datetime or owner is datetime.date:
             return "reads the clock" if builtin.__name__ in ("now", "utcnow", "today") else None
-        return "uses a file" if id(owner) in self._files else _VARYING.get(builtin)
+        return f"uses a {type(owner).__name__}" if id(owner) in self._opaque else _VARYING.get(builtin)
 
     def note(self, line: str, effect: str, source: Any = None) -> None:
         if (line, effect) not in self.found:
             self.found.append((line, effect))
         if type(source) is random.Random and vars(source) and id(source) not in self._states:
-            self._states[id(source)] = source, _state_of(source)
+            is_global = source is random.random.__self__  # type: ignore[attr-defined]
+            self._states[id(source)] = source, self._python_state if is_global else _state_of(source)
 
     def moved(self, names_numpy: bool) -> Iterator[tuple[str, str]]:
         """The name of each source that the call has moved unannounced, and what that does.
@@ -148,7 +159,7 @@ class Draws:
 
     def kept(self) -> Draws:
         """Only what `repeated` needs."""
-        self._suspects, self._iterators, self._frames, self._files, self._seeded = {}, [], {}, {}, {}
+        self._suspects, self._iterators, self._frames, self._opaque, self._seeded = {}, [], {}, {}, {}
         return self
 
     @contextlib.contextmanager

@@ -151,8 +151,10 @@ class GuardWriter:
     def _check_attributes(self, record: Record, entries: list[Entry]) -> None:
         node, facet = record.node, record.facet
         assert isinstance(facet, Attributes)
-        if type(node.object) is types.FunctionType and author_of(node.object.__module__) is not Author.USER:
-            return
+        is_function = type(node.object) is types.FunctionType
+        author = author_of((node.object if is_function else type(node.object)).__module__)
+        if author is not Author.USER if is_function else author is Author.ENGINE and not entries:
+            return  # Nobody gives new attributes to a library's function, or to a parameter, between calls.
         unread = record.uses.keys() - guarded_keys(record)
         unread |= {key for key in record.changed() if self._watch.names.get(key, Use.NONE) <= Use.STORE}
         if node.is_open:

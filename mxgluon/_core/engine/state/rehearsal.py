@@ -6,13 +6,13 @@ import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from ...graph import Graph
+from ...graph import Expression, Graph
 from ..array import Array, from_numpy
 from ..cached import CachedFunction
 from ..code import Use
 from ..facets import ABSENT, Singular, blank, copied, facets_of, is_plain
 from ..tracer import Tracer
-from ..tracing import Traced
+from ..tracing import Traced, current_tracing
 from ..tree import children, leaves, map_leaves
 from .call import WatchedCall
 from .effects import Rewriter
@@ -72,29 +72,29 @@ def _has_opened(tree: Any) -> bool:
     return isinstance(tree, _Opened) or any(map(_has_opened, children(tree) or ()))
 
 
-def _lost(call: WatchedCall) -> list[str]:
-    """What the call does that a graph cannot, as sentences."""
+def _lost(call: WatchedCall) -> Iterator[tuple[str, str]]:
+    """What the call does that a graph cannot. See `Tracing.lost`."""
     watch, tracing = call.watch, call.tracing
-    causes = [x for x in causes_of(watch) if x.kind != "value" or x.old not in (None, "nothing")]
-    lost = [f"{x}, which the graph does not repeat" for x in causes if x.kind != "growth" or x.old]
+    given = {x.node.path for x in watch.changes() if x.node.real is not x.node.object}
+    for cause in causes_of(watch):
+        is_first_use = cause.old in {"value": (None, "nothing"), "growth": (0,)}.get(cause.kind, ())
+        if not is_first_use and not any(map(cause.path.startswith, given)):
+            yield "python", f"{cause}, which the graph does not repeat"
     arguments = set(tracing.inputs[: tracing.arguments])
     for record in watch.changes():
         for key, value in call.written(record).items():
             name, old = record.name(key), record.start.get(key, ABSENT)
             line, path = watch.line_of(record, key), readable(record.path(key))
             values = [x._read() for x in _arrays_in(value) if isinstance(x, Tracer)]
-            is_read = (
-                watch.names.get(name, record.uses.get(key)) is Use.READ and name not in watch.stored_first
-            )
-            if record.node.is_given and values:
-                lost.append(f"{line} stores an array in {path}, which the graph does not give back")
-            elif any(map(tracing.has_input, _arrays_in(old))) or (
-                is_read and not arguments.isdisjoint(Graph.search(values)[1])
-            ):
-                lost.append(
-                    f"{line} carries {path} to the next call, but the graph always starts as it is now"
-                )
-    return list(dict.fromkeys(lost))
+            use = watch.names.get(name, record.uses.get(key))
+            is_read = use is Use.READ and name not in watch.stored_first
+            if record.node.path in given or (record.node.is_given and values):
+                kind = "argument" if record.node.path in given else "carried"
+                yield kind, f"{line} stores into {path}, which the graph does not give back"
+            elif any(map(tracing.has_input, _arrays_in(old))):
+                yield "carried", f"{line} carries {path} to the next call, which the graph cannot"
+            elif is_read and not _arrays_in(old) and not arguments.isdisjoint(Graph.search(values)[1]):
+                yield "carried", f"{line} starts {path} for the next call, which the graph cannot"
 
 
 def trace(
@@ -113,7 +113,11 @@ def trace(
 
 def _with_objects(function: Callable[..., Any]) -> Callable[..., Any]:
     def call(*args: Any, **kwargs: Any) -> Any:
+        tracing: Any = current_tracing()
         args, kwargs = closed((args, kwargs))
+        for x in leaves((args, kwargs)):
+            if not (is_plain(x) or isinstance(x, (Tracer, Expression))):
+                tracing.watch.add_root(x, f"the {type(x).__name__} that it is given", is_given=True)
         return function(*args, **kwargs)
 
     return call
@@ -129,7 +133,7 @@ def _finished(call: WatchedCall) -> Traced:
     if (error := call.error) is not None:
         call.abandon()
         raise error
-    call.tracing.lost = _lost(call)
+    call.tracing.lost = list(dict.fromkeys(_lost(call)))
     call.result = map_leaves(as_tracers, call.result)
     traced = call.traced
     call.abandon(keeps_state=call.builds, spared=leaves(traced.result))

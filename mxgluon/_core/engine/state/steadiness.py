@@ -15,7 +15,7 @@ from .watch import Record, Watch, readable
 
 # How many traces in a row must show the same thing. A window of the last few arrays takes some calls to fill,
 # and a table is often built again for a longer input.
-_REPEATS = {"draw": 2, "value": 2, "growth": 4, "made": 3, "outside": 6}
+_REPEATS = {"draw": 2, "value": 2, "growth": 4, "made": 3, "untraceable": 2, "outside": 6}
 _REPEATS_WITH_OTHER_ARGUMENTS = 7
 _FIRST_RETRY, _BACKOFF, _FEW_HITS = 16, 8, 3
 _ADVICE = {
@@ -139,7 +139,7 @@ class Steadiness:
     def _extended(self, cause: Cause, arguments: Any) -> _Streak:
         enough = _REPEATS_WITH_OTHER_ARGUMENTS
         last = self._streaks.get((cause.kind, cause.path or cause.line))
-        if cause.kind == "untraceable" or (last is not None and last.length >= enough):
+        if last is not None and last.length >= enough:
             return _Streak(enough, cause, arguments, [])
         # A value that comes round again has its trace.
         is_cycle = last and cause.path and reprlib.repr(cause.new) in last.values
@@ -148,6 +148,6 @@ class Steadiness:
         numbers = [cause.old, cause.new, last.cause.old]
         counts = all(type(x) in (int, float) for x in numbers) and cause.kind == "value"
         counts = counts and abs(cause.new - 2 * cause.old + last.cause.old) < 1e-9
-        is_own_doing = cause.kind in ("draw", "outside") or counts or arguments == last.arguments
+        is_own_doing = cause.kind in ("draw", "outside", "untraceable") or counts or arguments == last.arguments
         length = enough if is_own_doing and last.length + 1 >= _REPEATS[cause.kind] else last.length + 1
         return _Streak(length, cause, arguments, [*last.values, reprlib.repr(cause.old)])

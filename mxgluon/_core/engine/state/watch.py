@@ -148,7 +148,7 @@ class Watch:
         self.first_line = ""  # of the first function that ran
         self._lines: dict[str, tuple[bool, str]] = {}
         self._usages: dict[int, tuple[Any, Usage]] = {}  # of the code that has run
-        self._waiting: dict[str, list[Record]] = collections.defaultdict(list)  # by the names that they have
+        self._waiting: dict[str, list[tuple[Record, str]]] = collections.defaultdict(list)  # keys, by name
         self._closures: dict[int, list[Record]] = collections.defaultdict(list)  # by their code's id
         self._globals: dict[int, Record] = {}
         self._named: dict[str, list[Node]] = collections.defaultdict(list)
@@ -186,7 +186,9 @@ class Watch:
             return node
         self._has_numpy |= x is sys.modules["numpy"] or x is sys.modules.get("numpy.random")
         node.records = [Record(node, facet) for facet in facets_of(x)]
-        node.is_pinned |= not node.records
+        if not (node.records or node.is_pinned):
+            node.is_pinned = True
+            self.draws.add_opaque(x)
         self.records += node.records
         if issubclass(type(x), types.ModuleType) and author_of(vars(x).get("__name__")) is Author.USER:
             node.records = [self._globals_record(vars(x))]
@@ -198,9 +200,11 @@ class Watch:
                     self._follow_closure(record, self._usages[id(x.__code__)][1])
             elif record.facet.is_named:
                 for key in getattr(record.facet, "readers", record.before):
-                    self._waiting[key].append(record)
-                    if key in self.names:
-                        self._pending.append((record, key, self.names[key]))
+                    # The properties of blocks and parameters are the engine's code, which names nothing.
+                    for alias in {key, key.removeprefix("_")} if issubclass(type(x), Singular) else [key]:
+                        self._waiting[alias].append((record, key))
+                        if alias in self.names:
+                            self._pending.append((record, key, self.names[alias]))
         for base in (x if isinstance(x, type) else type(x)).__mro__ if node.records else ():
             if id(base) not in self.nodes and is_followed(base):
                 self.roots.append(self._node(base, f"{id(base)}\0{base.__name__}", base.__name__, False))
@@ -270,7 +274,7 @@ class Watch:
         now = record.facet.read(holder)
         if now.get(key) is not value or not any(record.facet.edits(holder, now, {**now, key: ABSENT})):
             return
-        symbol = tracing.number(value, readable(record.path(key)))
+        symbol = tracing.number(record.start[key], readable(record.path(key)))
         for edit in record.facet.edits(holder, now, {**now, key: symbol}):
             edit()
         record.start = {**record.start, key: symbol}
@@ -281,7 +285,7 @@ class Watch:
         for name, use in uses.items():
             if use > self.names.get(name, Use.NONE):
                 self.names[name] = use
-                self._pending.extend((record, name, use) for record in self._waiting.get(name, ()))
+                self._pending.extend((record, key, use) for record, key in self._waiting.get(name, ()))
 
     def _open(self, node: Node) -> None:
         if node.is_open:
@@ -400,6 +404,13 @@ class Watch:
             return None
         self.sources.append(node)
         return readable(node.path)
+
+    def add_resized_inputs(self) -> None:
+        """Sizes that depend on data come last among a call's, so the first of those needs all others."""
+        assert self.tracing is not None
+        for node in list(self.nodes.values()) if self.variety else ():
+            if node.is_array and node.varies and node.object._device is self.tracing.device:
+                self.tracing.tracer(node.object)
 
     def pin(self, array: Array) -> None:
         """Notes that the trace has this very array, whatever state also holds it."""
