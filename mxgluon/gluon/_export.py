@@ -67,15 +67,15 @@ def named_graph(
         active_trace().for_file = True
         return block._as_own_call(body, args, kwargs)
 
+    writers: dict[Any, Any] = {}  # the operator that has assigned each value to one of its inputs
+
+    def observe(op: Any, *details: Any) -> Any:
+        writers.update((value, op) for _, value in active_trace().assignments)
+        return writer.observe(op, *details)
+
     with autograd.pause(train_mode=False):
-        traced = trace(for_file, args, kwargs, observer=writer.observe)
+        traced = trace(for_file, args, kwargs, observer=observe)
     tracing = traced.tracing
-    if traced.written() and not may_write:
-        written = [tracing.inputs[i].name or f"its input {i}" for i in traced.written()]
-        raise MXNetError(
-            f"{block.name} writes to {', '.join(written)}, which a graph of MXNet's operators cannot do. "
-            "Work on a copy (`x = x + 1`, not `x += 1`), and return the new value if the caller needs it."
-        )
     for _, text in tracing.lost:
         warnings.warn(f"the exported graph cannot follow Python's state: {text}", stacklevel=3)
     names = names or input_names(traced.arguments)
@@ -87,6 +87,15 @@ def named_graph(
             if flags := [SCALAR] * (value.ndim == 0) + [BOOL] * (value.dtype is boolean):
                 outputs[i] = writer("_copy", outputs[i])
                 outputs[i].node.annotations.update(dict.fromkeys(flags, "1"))
+    for i in () if may_write else traced.written():
+        # A node such as `adam_update` makes its own writes.
+        op, target = writers.get(tracing.tracers[i]._value), writer.get(tracing.inputs[i])
+        if op is None or not any(node.op is op and target in node.inputs for node in walk(outputs)):
+            raise MXNetError(
+                f"{block.name} writes to {tracing.inputs[i].name or f'its input {i}'}, which a graph of "
+                "MXNet's operators cannot do. Work on a copy (`x = x + 1`, not `x += 1`), and return the new "
+                "value if the caller needs it."
+            )
     ranks = {name: x.ndim for name, x in zip(names, tracing.inputs)}
     first = next((node for node in walk(outputs) if node.op is None and node.name in ranks), None)
     if first and (tracing.symbols.guards or writer.assumes_ranks):

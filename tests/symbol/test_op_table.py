@@ -1,5 +1,6 @@
 """Every row of the op table, through an exported file and as a symbol built without shapes."""
 
+import re
 import warnings
 
 import pytest
@@ -12,6 +13,9 @@ from tests.support.op_table import all_cases
 CASES = {
     name: case for name, case in all_cases().items() if case.inputs and not (case.writes or case.training)
 }
+
+# These are written in other operators, which cannot update the states among their inputs.
+STATEFUL = {name for name in CASES if re.search("multi_(mp_|sgd_mom|adamw)", name)}
 
 
 class Row(mx.gluon.HybridBlock):
@@ -39,7 +43,13 @@ def listed(results):
     return results if isinstance(results, list) else [results]
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", sorted(STATEFUL))
+def test_a_row_whose_writes_would_be_lost_is_refused(name, tmp_path):
+    with pytest.raises(mx.MXNetError, match="writes to its input"):
+        export(CASES[name], tmp_path)
+
+
+@pytest.mark.parametrize("name", [name for name in CASES if name not in STATEFUL])
 def test_exported_row_imports_and_gives_the_same(name, tmp_path):
     case = CASES[name]
     files, inputs, _ = export(case, tmp_path)
