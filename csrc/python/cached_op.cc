@@ -47,13 +47,19 @@ struct Request {
         kwargs(kwargs),
         call(&scratch.memory),
         signature(args, kwargs, ints, guarded, call),
-        objects(&scratch.memory) {}
+        objects(&scratch.memory),
+        held(&scratch.memory) {
+    if (!guarded) return;
+    held.reserve(signature.arrays.size());
+    for (PyObject* array : signature.arrays) held.push_back(nb::borrow(array));
+  }
 
   PyObject *args, *kwargs;
   Scratch scratch;
   Call call;
   const Signature signature;
   Objects objects;
+  Objects held;  // the arrays among the arguments, which a recipe may take out of their containers
 };
 
 // Holds a function's `_lock`.

@@ -28,7 +28,9 @@ _LAYERS = re.compile(
 )
 # An operator is cached in eager calls too, so it may depend on nothing but its arguments. A back end
 # is part of the compiler.
-_OPERATORS = re.compile(r"mxgluon\._core\.(engine\.(op|state\.watch|tracer|tracing)|graph\.(dim|symbolic)|partition)\b")
+_OPERATORS = re.compile(
+    r"mxgluon\._core\.(engine\.(op|state\.watch|tracer|tracing)|graph\.(dim|symbolic)|partition)\b"
+)
 # What these keep are caches and reports. Like `print`, a report is made only while tracing.
 _QUIET = frozenset(
     "_frozen_importlib _frozen_importlib_external _py_warnings abc bdb importlib inspect linecache logging "

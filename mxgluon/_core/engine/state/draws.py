@@ -101,7 +101,11 @@ class Draws:
     def add_opaque(self, x: Any) -> None:
         """Notes an object that no watch can look into. Unless it is a value or a lock, a method may change it."""
         kind: Any = type(x)
-        if kind.__hash__ in (None, object.__hash__) and kind.__module__ not in ("builtins", "_thread", "numpy"):
+        if kind.__hash__ in (None, object.__hash__) and kind.__module__ not in (
+            "builtins",
+            "_thread",
+            "numpy",
+        ):
             self._opaque[id(x)] = x
 
     def _first_numpy_state(self) -> Any:

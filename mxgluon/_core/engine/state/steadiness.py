@@ -148,6 +148,8 @@ class Steadiness:
         numbers = [cause.old, cause.new, last.cause.old]
         counts = all(type(x) in (int, float) for x in numbers) and cause.kind == "value"
         counts = counts and abs(cause.new - 2 * cause.old + last.cause.old) < 1e-9
-        is_own_doing = cause.kind in ("draw", "outside", "untraceable") or counts or arguments == last.arguments
+        is_own_doing = (
+            cause.kind in ("draw", "outside", "untraceable") or counts or arguments == last.arguments
+        )
         length = enough if is_own_doing and last.length + 1 >= _REPEATS[cause.kind] else last.length + 1
         return _Streak(length, cause, arguments, [*last.values, reprlib.repr(cause.old)])

@@ -110,6 +110,16 @@ def test_containers_among_the_arguments_are_changed_and_returned_themselves(read
         yield cache, layers, returned[0] is cache, returned[1] is layers[1]
 
 
+@like_eager(traces=1)
+def test_an_argument_outlives_its_place_in_a_container(ready):
+    def body(block, given):
+        given[0], block.held = block.held, given[0]
+
+    net, given = ready(Function(body, held=ones(1))), [ones(2)]
+    for _ in range(4):
+        yield net(given), given, net.held
+
+
 @like_eager(traces=2)
 def test_an_object_that_updates_itself(ready):
     net = ready(Function(lambda block, x, cache: cache.update(0, x).sum() + cache.update(1, -x).max()))
@@ -149,7 +159,7 @@ def test_one_container_as_an_argument_and_an_attribute_is_one(ready):
         return block.own[0] * 1
 
     net = ready(Function(body, own=[ones()]))
-    for is_same in False, True, False, True:
+    for is_same in False, True, False, True, True:
         yield net(net.own if is_same else [ones(7)]), net.own
 
 

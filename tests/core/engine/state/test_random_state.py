@@ -25,7 +25,9 @@ def flat(x):
 
 def gradients(result, net, variable):
     """None if an array has changed since a step read it, which the two modes need not agree on."""
-    arrays = [y for y in mx._core.engine.leaves(mx._core.engine.opened((result, net.state()))) if hasattr(y, "grad")]
+    arrays = [
+        y for y in mx._core.engine.leaves(mx._core.engine.opened((result, net.state()))) if hasattr(y, "grad")
+    ]
     with mx.autograd.record():
         loss = sum((y.sum() for y in arrays), variable.sum() + net.layer.bias.data().sum())
     try:
@@ -55,7 +57,10 @@ def history(program, flags):
             except KeyError:
                 result = "failed"
         seen = flat([result, net.state(), mx._native.random_state()[1]])
-        yield seen, flat(slopes) if (slopes := turn.recording and gradients(result, net, variable)) else slopes
+        yield (
+            seen,
+            flat(slopes) if (slopes := turn.recording and gradients(result, net, variable)) else slopes,
+        )
 
 
 def assert_same(found, expected, what):
