@@ -12,6 +12,7 @@ Signature::Signature(PyObject* args, PyObject* kwargs, const IntRoles& ints, boo
       objects(words.get_allocator()),
       arrays(words.get_allocator()),
       kinds(words.get_allocator()),
+      containers_(words.get_allocator()),
       guarded_(guarded),
       call_(call),
       roles_(roles) {
@@ -62,6 +63,7 @@ void Signature::walk(PyObject* object, IntRole role, int depth) {
   if (depth > 64) throw nb::value_error("the arguments are nested more than 64 deep");
   const auto is = [&](PyTypeObject* type) { return PyObject_TypeCheck(object, type); };
   if (PyTuple_Check(object) || PyList_Check(object)) {
+    if (guarded_) meet_container(object);
     add(Tag::sequence, PySequence_Fast_GET_SIZE(object));
     add_kind(object);
     for (Py_ssize_t i = 0; i < PySequence_Fast_GET_SIZE(object); ++i) {
@@ -96,6 +98,13 @@ void Signature::walk(PyObject* object, IntRole role, int depth) {
   }
 }
 
+// A dict needs none of this, since the walk has references of its own to its values.
+void Signature::meet_container(PyObject* object) {
+  if (Py_REFCNT(object) == 1 || repeats_container_) return;
+  repeats_container_ = std::ranges::find(containers_, object) != containers_.end();
+  containers_.push_back(object);
+}
+
 void Signature::add_array(PyObject* object) {
   if (!nb::inst_ready(object)) {  // A sparse array, which has no native part.
     diverts = true;
@@ -103,8 +112,10 @@ void Signature::add_array(PyObject* object) {
   }
   const ArrayPtr& array = nb::inst_ptr<Handle>(object)->array;
   // One array passed twice is one input, so that a write to it shows in both. Only an array with several
-  // references can have been seen, which keeps a long list of fresh ones linear.
-  const auto seen = Py_REFCNT(object) > 1 ? std::ranges::find(arrays, object) : arrays.end();
+  // references, or in a container that is passed twice, can have been seen, which keeps a long list of fresh
+  // ones linear.
+  const auto seen =
+      Py_REFCNT(object) > 1 || repeats_container_ ? std::ranges::find(arrays, object) : arrays.end();
   note("array", seen - arrays.begin());
   if (seen != arrays.end()) return add(Tag::repeat, seen - arrays.begin());
   if (call_.recording) refresh_history(*array);

@@ -44,11 +44,14 @@ class Signature {
   void add_kind(PyObject* object);
   void note(const char* role, size_t position);
   void walk(PyObject* object, IntRole role, int depth);
+  void meet_container(PyObject* object);
   void add_array(PyObject* object);
   void add_real(Tag tag, double value);
   bool add_integer(PyObject* object, IntRole role);
   void add_object(PyObject* object);
 
+  std::pmr::vector<PyObject*> containers_;  // those met so far that have several references
+  bool repeats_container_ = false;
   bool guarded_;
   Call& call_;
   nb::list* roles_;

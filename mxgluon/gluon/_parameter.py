@@ -54,8 +54,8 @@ class Parameter(Watched):
 
     _trainer_ref: Any = None
     _unwatched_names = frozenset(
-        "name _data _deferred_init _dtype _gradients _keeps_grad _on_initialized _revision _shape _trainer_ref "
-        "_var _watching_caches".split()
+        "name _data _deferred_init _dtype _gradients _keeps_grad _on_initialized _revision _shape "
+        "_trainer_ref _var _watching_caches".split()
     )
     _is_in_constants = False  # whether a graph pass has had its value, to compute constants from
 

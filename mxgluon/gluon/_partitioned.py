@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 from .. import _native, autograd, util
@@ -163,7 +164,9 @@ def through_steps(
         }
         feed |= {name: tracing.tracer(given[name]) for name in writer.tables}
         arrays = dict(given)
-        outputs = partition.optimize(outputs, steps, partition.types_of(feed), arrays)
+        # A back end may keep what it is shown, which must then hold no tracer.
+        likes = {name: SimpleNamespace(shape=x.shape, _dtype=x._dtype) for name, x in feed.items()}
+        outputs = partition.optimize(outputs, steps, partition.types_of(likes), arrays)
     outputs, nodes = flattened(outputs, replaced_too=False)
     if not any(x.is_pass for x in steps) and not any(node.enclosure for node in nodes):
         return result

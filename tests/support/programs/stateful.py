@@ -1,7 +1,7 @@
 """A Hypothesis strategy for random blocks with Python state, and for what their caller does between calls.
 
-A watch reads bytecode, so these programs are source text. `forward` works on the vectors `a`, `b` and `c`, and
-each step takes its places from the tables below.
+A watch reads bytecode, so these programs are source text. `forward` works on the vectors `a`, `b` and `c`,
+and each step takes its places from the tables below.
 """
 
 import itertools
@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 from hypothesis import strategies as st
 
-# Each holds `u` and `v` (vectors), `keys` (a vector that grows), `table` (None at first), `log` (a list), `rate`
-# (a float), `count` (an int), `flag` (a bool) and `host` (a NumPy array).
+# Each holds `u` and `v` (vectors), `keys` (a vector that grows), `table` (None at first), `log` (a list),
+# `rate` (a float), `count` (an int), `flag` (a bool) and `host` (a NumPy array).
 HOLDERS = [
     "self.{}",
     "self.config.{}",
@@ -139,7 +139,8 @@ def build():
             super().__init__()
             self.layer, self.child, self.gate = gluon.nn.Dense(3, "tanh"), filled(Child()), np.ones(1)
             self.config, self._behind = (filled(types.SimpleNamespace()) for _ in range(2))
-            self.slotted, self.items, self.nested = filled(Slotted()), fresh(), [dict(inner=filled(Slotted()))]
+            self.slotted, self.items = filled(Slotted()), fresh()
+            self.nested = [dict(inner=filled(Slotted()))]
             filled(self)
 
 {methods}

@@ -99,7 +99,7 @@ class Draws:
         return True
 
     def add_opaque(self, x: Any) -> None:
-        """Notes an object that no watch can look into. Unless it is a value or a lock, a method may change it."""
+        """Notes an object that no watch can look into. Unless it is a value or a lock, it may change."""
         kind: Any = type(x)
         if kind.__hash__ in (None, object.__hash__) and kind.__module__ not in (
             "builtins",
