@@ -57,14 +57,16 @@ Layout describe_matrices(const Ints& shape, const Ints& strides, Type type) {
 }
 
 dnnl::primitive_attr attributes_for(const Epilogue& epilogue) {
-  constexpr std::pair<Activation, dnnl::algorithm> kSmooth[] = {
-      {Activation::gelu, dnnl::algorithm::eltwise_gelu_erf},
-      {Activation::tanh, dnnl::algorithm::eltwise_tanh},
-      {Activation::sigmoid, dnnl::algorithm::eltwise_logistic}};
+  constexpr std::tuple<Activation, dnnl::algorithm, float, float> kSmooth[] = {
+      {Activation::gelu, dnnl::algorithm::eltwise_gelu_erf, 0, 0},
+      {Activation::tanh, dnnl::algorithm::eltwise_tanh, 0, 0},
+      {Activation::sigmoid, dnnl::algorithm::eltwise_logistic, 0, 0},
+      {Activation::silu, dnnl::algorithm::eltwise_swish, 1, 0},
+      {Activation::hard_swish, dnnl::algorithm::eltwise_hardswish, 1.0f / 6, 0.5f}};
   dnnl::post_ops after;
   if (epilogue.residual >= 0) after.append_sum();
-  for (const auto& [activation, algorithm] : kSmooth) {
-    if (epilogue.activation == activation) after.append_eltwise(algorithm, 0, 0);
+  for (const auto& [activation, algorithm, alpha, beta] : kSmooth) {
+    if (epilogue.activation == activation) after.append_eltwise(algorithm, alpha, beta);
   }
   dnnl::primitive_attr result = attributes();
   result.set_post_ops(after);
@@ -181,7 +183,7 @@ void Product::run(const KernelArgs& args) const {
   if (reorder_ && !gives_weights_ && packed_bytes == 0) reorder(args.inputs[1], room, room);
   primitive_.run(std::span(addresses, epilogue_.bias < 0 ? 3 : 4), args.scratch);
   if (reorder_ && gives_weights_) reorder(room, args.outputs[0], room);
-  if (epilogue_.activation != Activation::relu && epilogue_.activation != Activation::relu6) return;
+  if (!is_clamp(epilogue_.activation)) return;
   results_.run([&](int64_t begin, int64_t end, int) {
     gives_bfloat16_
         ? linear_loops().clamp_bfloat16(args.output<int16_t>(0) + begin, end - begin, epilogue_.activation)

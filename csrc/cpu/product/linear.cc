@@ -146,7 +146,6 @@ KernelPtr make_matmul(const KernelSpec& spec) {
 }  // namespace
 
 Epilogue read_epilogue(const KernelSpec& spec) {
-  constexpr std::array<std::string_view, 6> kActivations = {"", "relu", "relu6", "gelu", "tanh", "sigmoid"};
   int next = 2;
   const auto place_of = [&](std::string_view flag) {
     return spec.has(flag) && spec.integer(flag) ? next++ : -1;
@@ -158,9 +157,10 @@ Epilogue read_epilogue(const KernelSpec& spec) {
                 std::to_string(spec.inputs.size()));
   }
   if (spec.has("activation")) {
-    const auto found = std::ranges::find(kActivations, spec.text("activation"));
-    if (found == kActivations.end()) throw Error(spec.name + " has no activation " + spec.text("activation"));
-    epilogue.activation = static_cast<Activation>(found - kActivations.begin());
+    const auto found = std::ranges::find(kActivationNames, spec.text("activation"));
+    if (found == std::end(kActivationNames))
+      throw Error(spec.name + " has no activation " + spec.text("activation"));
+    epilogue.activation = static_cast<Activation>(found - kActivationNames);
   }
   return epilogue;
 }

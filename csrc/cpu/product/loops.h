@@ -4,10 +4,9 @@
 #include <cstdint>
 
 #include "cpu/isa.h"
+#include "cpu/product/activation.h"
 
 namespace mxgluon::cpu {
-
-enum class Activation { none, relu, relu6, gelu, tanh, sigmoid };
 
 // The most rows of a tile of the output, on every instruction set.
 inline constexpr int kTileRows = 6;
@@ -110,7 +109,7 @@ struct LinearLoops {
   GemmLoops<double> f64;
   GemmLoops<int32_t> i32;
   GemmLoops<int64_t> i64;
-  // ReLU or ReLU6 on the bits of bfloat16 numbers.
+  // A clamp on the bits of bfloat16 numbers.
   void (*clamp_bfloat16)(int16_t* data, int64_t count, Activation);
 };
 

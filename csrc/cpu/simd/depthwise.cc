@@ -80,10 +80,9 @@ template <int Stride, int Pixels, int Vectors, bool IsPart = false>
     }
   }
   if (run.addend) each([&](int pixel, int v) { sums[pixel][v] += lanes.get(run.addend + offset(pixel, v)); });
-  if (run.activation == Activation::relu)
-    each([&](int pixel, int v) { sums[pixel][v] = clamp(sums[pixel][v], Activation::relu); });
-  if (run.activation == Activation::relu6)
-    each([&](int pixel, int v) { sums[pixel][v] = clamp(sums[pixel][v], Activation::relu6); });
+  if (is_clamp(run.activation)) each([&](int pixel, int v) { sums[pixel][v] = relu(sums[pixel][v]); });
+  if (has_ceiling(run.activation))
+    each([&](int pixel, int v) { sums[pixel][v] = at_most(sums[pixel][v], splat(kCeiling)); });
   each([&, out = run.out](int pixel, int v) { lanes.put(out + offset(pixel, v), sums[pixel][v]); });
 }
 

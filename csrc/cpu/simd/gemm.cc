@@ -218,10 +218,10 @@ __attribute__((noinline)) void multiply_tiles(Tiles<T>& tiles, int64_t column, c
       for_each_sum([&](Lanes& sum, T* out, int v) { sum += read_within(shifted(out, tiles.to_addend), v); });
     }
     if constexpr (kIsFloat<T>) {
-      if (tiles.activation == Activation::relu || tiles.activation == Activation::relu6) {
+      if (is_clamp(tiles.activation)) {
         for_each_sum([](Vec& sum, T*, int) { sum = relu(sum); });
-        if (tiles.activation == Activation::relu6) {
-          for_each_sum([](Vec& sum, T*, int) { sum = at_most(sum, splat(6.0f)); });
+        if (has_ceiling(tiles.activation)) {
+          for_each_sum([](Vec& sum, T*, int) { sum = at_most(sum, splat(kCeiling)); });
         }
       }
     }
@@ -430,7 +430,7 @@ void clear_matrix(int64_t rows, int64_t columns, T* to, int64_t to_stride) {
 // Positive floats are ordered as their bits are, and NaN has a larger magnitude than infinity.
 void clamp_bfloat16(int16_t* data, int64_t count, Activation activation) {
   constexpr int16_t kInfinite = 0x7f80, kSix = 0x40c0;
-  const int16_t most = activation == Activation::relu6 ? kSix : kInfinite;
+  const int16_t most = has_ceiling(activation) ? kSix : kInfinite;
   for (int64_t i = 0; i < count; ++i) {
     const int16_t bits = data[i], magnitude = bits & 0x7fff, positive = bits < 0 ? 0 : bits;
     data[i] = magnitude > kInfinite ? bits : positive < most ? positive : most;
@@ -439,7 +439,7 @@ void clamp_bfloat16(int16_t* data, int64_t count, Activation activation) {
 
 template <class T>
 constexpr GemmLoops<T> kLoops = {kWidth<T>,      kPanel<T>,       multiply<T>,
-                                 copy_matrix<T>, clear_matrix<T>, activate};
+                                 copy_matrix<T>, clear_matrix<T>, activate<T>};
 
 }  // namespace
 
