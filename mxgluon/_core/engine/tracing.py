@@ -54,8 +54,8 @@ class Tracing(Trace):
         self.made: list[weakref.ref[Tracer]] = []  # under a watch, each tracer
         self.originals: dict[int, Any] = {}  # what each copy or symbol among the arguments stands for, by id
         self.names: dict[tuple[str, int], str] = {}  # of the numbers and arrays of the state, by role
-        # What a file of this graph would leave out, as kinds and sentences: an entry set in a container that
-        # is an "argument", an array that is "carried" to the next call, and whatever else "python" does.
+        # What a file of this graph would leave out, as kinds and sentences: an entry set in an
+        # "argument", an array that is "carried" to the next call, and whatever else "python" does.
         self.lost: list[tuple[str, str]] = []
         self.fixed_types: Collection[type] = ()  # of the numbers that stay plain, at the price of guards
         self.free_types: set[type] = set()  # of those that symbols stand in for

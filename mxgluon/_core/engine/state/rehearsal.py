@@ -89,8 +89,7 @@ def _lost(call: WatchedCall) -> Iterator[tuple[str, str]]:
             use = watch.names.get(name, record.uses.get(key))
             is_read = use is Use.READ and name not in watch.stored_first
             if record.node.path in given or (record.node.is_given and values):
-                kind = "argument" if record.node.path in given else "carried"
-                yield kind, f"{line} stores into {path}, which the graph does not give back"
+                yield "argument", f"{line} stores into {path}, which the graph does not give back"
             elif any(map(tracing.has_input, _arrays_in(old))):
                 yield "carried", f"{line} carries {path} to the next call, which the graph cannot"
             elif is_read and not _arrays_in(old) and not arguments.isdisjoint(Graph.search(values)[1]):
