@@ -108,6 +108,7 @@ def get_state(*generators: Any) -> dict[str, Any]:
         "format": _FORMAT,
         "version": _VERSION,
         "streams": [*_native.random_state(), weight_streams.position()],
+        "libraries": _native.libraries_random_state(),
         "generators": [_generator_state(x) for x in (random, numpy.random, *generators)],
     }
 
@@ -118,6 +119,7 @@ def _take(state: Mapping[str, Any], generators: tuple[Any, ...]) -> None:
         raise ValueError("its counters are out of range")
     _native.set_random_state(seed_state, streams)
     weight_streams.rewind(weights)
+    _native.set_libraries_random_state(state["libraries"])
     for generator, own in zip((random, numpy.random, *generators), state["generators"]):
         _set_generator_state(generator, own)
 

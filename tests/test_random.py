@@ -104,6 +104,7 @@ def test_a_saved_state_repeats_every_draw(tmp_path):
         ({"version": 9}, "version 1, but got 9"),
         ({"format": "other"}, "expected a random state"),
         ({"streams": [1, -1, 0]}, "out of range"),
+        ({"libraries": "1 5000 1"}, "damaged"),
         ({"generators": [random.getstate(), {}]}, "damaged"),
         ({"generators": [None] * 3}, "for 1 further generators"),
     ],
@@ -114,4 +115,14 @@ def test_a_state_that_does_not_fit_changes_nothing(change, message, tmp_path):
     before = mx.random.get_state()
     with pytest.raises(mx.MXNetError, match=f"cannot load .*random as a random state.*{message}"):
         mx.random.load_state(tmp_path / "random")
+    assert mx.random.get_state() == before
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="spells a state as libstdc++ does")
+def test_the_state_of_the_generators_of_libraries_comes_back():
+    words = " ".join(map(str, random.Random(0).getstate()[1]))
+    before = mx.random.get_state()
+    mx.random.set_state(before | {"libraries": (used := f"5 3 {words} 700 {words}")})
+    assert mx.random.get_state()["libraries"] == used
+    mx.random.set_state(before)
     assert mx.random.get_state() == before
