@@ -159,10 +159,9 @@ def LayerNorm(
 @op(weights=_per_channel("gamma"))
 def RMSNorm(data: Value, gamma: Value, axis: int = -1, eps: float = 1e-6) -> Value:
     """Divides by the root mean square along `axis`, and scales by `gamma`."""
-    axis, x = p.axis_index(axis, data.ndim), p.wide(data)
+    axis = p.axis_index(axis, data.ndim)
     check_shape("gamma", gamma, (data.shape[axis],))
-    inverse = 1 / p.sqrt(p.mean(x * x, [axis], keepdims=True) + eps)
-    return p.cast(x * inverse * p.along(p.wide(gamma), axis, x.ndim), data.dtype)
+    return p.rms_norm(data, p.wide(gamma), axis=axis, eps=eps)
 
 
 def _affine(x: Value, gamma: Value, beta: Value) -> Value:

@@ -8,11 +8,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+import numpy
+
 from ..errors import DTypeError, ShapeError
 from ..graph import Shape, Type, Value, product
 from .activation import relu
 from .base import Primitive, axis_index, float_dtype, like_first, primitive
-from .elementwise import cast, exp, log, sqrt, wide
+from .elementwise import cast, exp, log, minimum, sqrt, wide
 from .gradients import stop_gradient
 from .layout import along, reshape, zeros_like
 from .reduction import mean, reduce
@@ -59,7 +61,8 @@ def moments(x: Value, axes: Iterable[int]) -> tuple[Value, Value, Value]:
     rough = stop_gradient(mean(x, axes, keepdims=True))
     distance = x - rough
     residue, squares = (mean(terms, axes, keepdims=True) for terms in (distance, distance * distance))
-    return distance - residue, rough + residue, relu(squares - residue * residue)
+    lost = minimum(residue * residue, float(numpy.finfo(x.dtype.wide.numpy).max))  # Else inf - inf is NaN.
+    return distance - residue, rough + residue, relu(squares - lost)
 
 
 def _check_parameters(x: Value, axis: int, *vectors: Value) -> None:
@@ -82,6 +85,10 @@ def _norm(name: str, over: Callable[[int, int], Sequence[int]]) -> tuple[Primiti
 
     def spread(statistic: Value, x: Value, axis: int) -> Value:
         return reshape(statistic, [1 if i in over(axis, x.ndim) else size for i, size in enumerate(x.shape)])
+
+    def deviation(x: Value, centre: Value, axis: int) -> Value:
+        distance = wide(x) - spread(centre, x, axis)
+        return distance - mean(distance, over(axis, x.ndim), keepdims=True)  # The stored mean is rounded.
 
     def kept(x: Value, axis: int) -> Shape:
         return tuple(size for i, size in enumerate(x.shape) if i not in over(axis, x.ndim))
@@ -107,8 +114,7 @@ def _norm(name: str, over: Callable[[int, int], Sequence[int]]) -> tuple[Primiti
     ) -> list[Value]:
         axes, others = over(axis, x.ndim), [i for i in range(x.ndim) if i != axis]
         inverse = 1 / sqrt(spread(variance, x, axis) + eps)
-        distance = wide(x) - spread(centre, x, axis)
-        normal = (distance - mean(distance, axes, keepdims=True)) * inverse  # The stored mean is rounded.
+        normal = deviation(x, centre, axis) * inverse
         h = wide(g) * along(gamma, axis, x.ndim)
         dx = (h - mean(h, axes, keepdims=True) - normal * mean(h * normal, axes, keepdims=True)) * inverse
         return [cast(dx, x.dtype), reduce(wide(g) * normal, "sum", others), reduce(wide(g), "sum", others)]
@@ -121,7 +127,7 @@ def _norm(name: str, over: Callable[[int, int], Sequence[int]]) -> tuple[Primiti
         if gs[1] is not None:
             dx = dx + cast(spread(gs[1], x, axis) / count, x.dtype)
         if gs[2] is not None:
-            dx = dx + cast(spread(gs[2], x, axis) * 2 / count * (wide(x) - spread(ys[1], x, axis)), x.dtype)
+            dx = dx + cast(spread(gs[2], x, axis) * 2 / count * deviation(x, ys[1], axis), x.dtype)
         return [dx, dgamma, dbeta]
 
     return norm, grad
@@ -131,11 +137,20 @@ batch_norm, batch_norm_grad = _norm("batch_norm", lambda axis, rank: [i for i in
 layer_norm, layer_norm_grad = _norm("layer_norm", lambda axis, rank: [axis])
 
 
-@primitive
-def batch_norm_inference(x: Value, *vectors: Value, axis: int, eps: float) -> Type:
-    """Takes gamma, beta, and the stored mean and variance."""
+def _like_data(x: Value, *vectors: Value, axis: int, eps: float) -> Type:
     _check_parameters(x, axis, *vectors)
     return x.type
+
+
+rms_norm = Primitive("rms_norm", _like_data)
+batch_norm_inference = Primitive("batch_norm_inference", _like_data)
+
+
+@rms_norm.define
+def _(x: Value, gamma: Value, axis: int, eps: float) -> Value:
+    data = wide(x)
+    inverse = 1 / sqrt(mean(data * data, [axis], keepdims=True) + eps)
+    return cast(data * inverse * along(gamma, axis, x.ndim), x.dtype)
 
 
 @batch_norm_inference.define

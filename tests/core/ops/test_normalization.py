@@ -62,3 +62,25 @@ def test_batch_norm_at_inference_subtracts_the_mean_before_it_scales(before, act
     net.hybridize(active)
     x = np.float32(np.random.default_rng(0).normal(1.7e9, 1000, (2, channels, 9, channels)))
     np.testing.assert_allclose(net(mx.nd.array(x)).asnumpy(), (x.astype(float) - 1.7e9) / 1000, atol=1e-5)
+
+
+@pytest.mark.parametrize("layer", [nn.LayerNorm, nn.BatchNorm])
+def test_second_gradients_at_a_large_mean_are_those_of_float64(layer):
+    data, results = np.float32(np.random.default_rng(1).normal(1e6, 1, SHAPE)), []
+    for dtype in "float32", "float64":
+        net, x = layer(), mx.nd.array(data, dtype=dtype)
+        net.cast(dtype)
+        net.initialize()
+        x.attach_grad()
+        with mx.autograd.record():
+            (first,) = mx.autograd.grad(net(x).sin().sum(), [x], create_graph=True)
+            loss = (first * first).sum()
+        loss.backward()
+        results.append(x.grad.asnumpy())
+    np.testing.assert_allclose(*results, rtol=0, atol=1e-4 * abs(results[1]).max())
+
+
+@pytest.mark.parametrize("size", [7, 1000, 12345])
+def test_constant_data_whose_rounding_error_has_no_square_is_normalized_to_zero(size):
+    x = mx.nd.full((2, 1, size), 1e30)
+    assert not mx.nd.InstanceNorm(x, mx.nd.ones(1), mx.nd.zeros(1)).asnumpy().any()
