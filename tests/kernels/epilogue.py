@@ -13,6 +13,8 @@ ACTIVATIONS = {
     "gelu": p.gelu,
     "tanh": p.tanh,
     "sigmoid": p.sigmoid,
+    "silu": p.silu,
+    "hard_swish": p.hard_swish,
 }
 
 

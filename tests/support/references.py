@@ -18,6 +18,8 @@ ACTIVATIONS = {
     "gelu": lambda x: x / 2 * (1 + _erf(x / 2**0.5)),
     "tanh": np.tanh,
     "sigmoid": sigmoid,
+    "silu": lambda x: x * sigmoid(x),
+    "hard_swish": lambda x: x * np.clip(x + 3, 0, 6) / 6,
 }
 
 

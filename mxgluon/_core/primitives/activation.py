@@ -16,7 +16,7 @@ def _float_like(x: Value, **attrs: Any) -> Type:
 
 
 def _composite(
-    name: str, definition: Callable[..., Value], gradient: Callable[..., Value], infer: Any = _float_like
+    name: str, definition: Callable[..., Value], gradient: Any = None, infer: Any = _float_like
 ) -> Primitive:
     composite = Primitive(name, infer)
     composite.definition, composite.gradient = definition, gradient
@@ -50,3 +50,5 @@ clip = _composite(
     lambda g, y, x, low, high: where((x >= low) & (x <= high), g, 0),
     like_first,
 )
+silu = _composite("silu", lambda x: x * sigmoid(x))
+hard_swish = _composite("hard_swish", lambda x: x * (clip(x + 3, low=0, high=6) * (1 / 6)))

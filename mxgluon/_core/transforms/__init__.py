@@ -10,6 +10,8 @@ from .hoist_constants import hoist_constants
 from .loops import prune_scans, unroll_scans
 from .merge_products import merge_products
 from .mix_precision import NARROW_OPERATORS, Precision, mix_precision, narrow_dtypes
+from .pipeline import Pass, run_passes
+from .recognize import recognize, recognize_smooth
 from .recompute import recompute
 from .simplify import simplify
 from .split_row_gradients import split_row_gradients
@@ -19,6 +21,7 @@ __all__ = [
     "NARROW_OPERATORS",
     "Chain",
     "Instruction",
+    "Pass",
     "Precision",
     "decompose",
     "differentiate",
@@ -31,7 +34,10 @@ __all__ = [
     "mix_precision",
     "prune_scans",
     "narrow_dtypes",
+    "recognize",
+    "recognize_smooth",
     "recompute",
+    "run_passes",
     "simplify",
     "split_row_gradients",
     "unroll_scans",

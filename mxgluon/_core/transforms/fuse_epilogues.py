@@ -1,40 +1,36 @@
 """Folds what follows a convolution or a matrix product into it.
 
 The result is `activation((product + shift) * scale + bias + residual)`. A fused node has the parts that are
-present as further inputs, in that order; the attribute `epilogue` names them, and `activation` is one of "",
-"relu", "relu6", "gelu", "tanh" and "sigmoid". BatchNorm needs no rule: at inference its definition is a
-shift, a scale and a bias. Only a convolution has the first two.
+present as further inputs, in that order; the attribute `epilogue` names them, and `activation` is "" or a key
+of `ACTIVATIONS`. BatchNorm needs no rule: at inference its definition is a shift, a scale and a bias. Only a
+convolution has the first two.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection, Sequence
+from functools import partial
 from typing import Any
 
 from .. import primitives as p
-from ..graph import Graph, Node, Value, emitting, rewrite, same, same_shape
+from ..graph import Graph, Node, Value, same, same_shape
+from .fusion import Fusion, fuse
 from .hoist_constants import constant_values
+from .patterns import Step, after, op
 
 EPILOGUE_PARTS = ("shift", "scale", "bias", "residual")
-_ACTIVATIONS = {p.relu: "relu", p.gelu: "gelu", p.tanh: "tanh", p.sigmoid: "sigmoid"}
-
-
-@dataclass
-class Epilogue:
-    """What has been gathered behind one product."""
-
-    product: Node
-    channelwise: list[tuple[p.Primitive, Value]] = field(default_factory=list)  # each a `mul` or an `add`
-    residual: Value | None = None
-    activation: str = ""
-
-
-def _activation(node: Node) -> str | None:
-    if node.op is p.clip:
-        bounds = node.attrs["low"], node.attrs["high"]
-        return "relu6" if all(type(bound) in (int, float) for bound in bounds) and bounds == (0, 6) else None
-    return _ACTIVATIONS.get(node.op)
+# The primitive and attributes of each. CUDA generates them from their definitions, and the CPU knows them by
+# these names, in csrc/cpu/product/activation.h.
+ACTIVATIONS: dict[str, tuple[p.Primitive, dict[str, Any]]] = {
+    "relu": (p.relu, {}),
+    "relu6": (p.clip, {"low": 0, "high": 6}),
+    "gelu": (p.gelu, {}),
+    "tanh": (p.tanh, {}),
+    "sigmoid": (p.sigmoid, {}),
+    "silu": (p.silu, {}),
+    "hard_swish": (p.hard_swish, {}),
+}
+EPILOGUE_OPS = {p.add, p.mul, *(primitive for primitive, _ in ACTIVATIONS.values())}
 
 
 def _is_per_channel(x: Value, product: Node) -> bool:
@@ -44,49 +40,47 @@ def _is_per_channel(x: Value, product: Node) -> bool:
     return x.ndim >= -axis and all(map(same, x.shape, expected))
 
 
-def _extend(epilogue: Epilogue, y: Value, node: Node, constants: Collection[Value]) -> Epilogue | None:
-    """The epilogue with `node`, the only user of its result `y`, if that fits the form."""
-    product = epilogue.product
-    if epilogue.activation or not y.dtype.is_float or not same_shape(node.outputs[0].shape, y.shape):
-        return None
-    if activation := _activation(node):
-        return replace(epilogue, activation=activation)
-    if epilogue.residual is not None or node.op not in (p.add, p.mul):
-        return None
-    other = node.inputs[node.inputs[0] is y]
-    if _is_per_channel(other, product):
-        # A scale may go into the weights, and several parts are combined ahead of the call.
-        folds = other in constants and all(x in constants for _, x in epilogue.channelwise)
-        scales = folds and product.op is p.conv and product.inputs[1] in constants
-        if scales if node.op is p.mul else folds or not epilogue.channelwise:
-            return replace(epilogue, channelwise=[*epilogue.channelwise, (node.op, other)])
-    return (
-        replace(epilogue, residual=other) if node.op is p.add and same_shape(other.shape, y.shape) else None
-    )
+def _gather(parts: dict[str, Value], combine: p.Primitive, vector: Value) -> None:
+    """Extends the parts of an epilogue by a sum or a product with one number for each channel."""
+    if combine is p.mul and "bias" in parts and "scale" not in parts:
+        parts["shift"] = parts.pop("bias")
+    elif combine is p.mul and "bias" in parts:
+        parts["bias"] = parts["bias"] * vector
+    name = "scale" if combine is p.mul else "bias"
+    parts[name] = combine(parts[name], vector) if name in parts else vector
 
 
-def _build(epilogue: Epilogue, new: dict[Value, Value]) -> Value:
+def _fuse(product: Node, steps: Sequence[Step], constants: Collection[Value], activation: str = "") -> Any:
+    y = product.outputs[0]
+    if not (y.dtype.is_float and (steps or activation)):
+        return None
     parts: dict[str, Value] = {}
-    for op, operand in epilogue.channelwise:
-        vector = p.reshape(new[operand], (operand.size,))
-        if op is p.mul and "bias" in parts and "scale" not in parts:
-            parts["shift"] = parts.pop("bias")
-        elif op is p.mul and "bias" in parts:
-            parts["bias"] = parts["bias"] * vector
-        name = "scale" if op is p.mul else "bias"
-        parts[name] = op(parts[name], vector) if name in parts else vector
-    if epilogue.residual is not None:
-        parts["residual"] = new[epilogue.residual]
+    folds = True  # Several parts are combined ahead of the call, and a scale may go into the weights.
+    for node, _, (other,) in steps:
+        if "residual" in parts:
+            return None
+        folds = folds and other in constants
+        scales = folds and product.op is p.conv and product.inputs[1] in constants
+        if _is_per_channel(other, product) and (scales if node.op is p.mul else folds or not parts):
+            _gather(parts, node.op, p.reshape(other, (other.size,)))
+        elif node.op is p.add and same_shape(other.shape, y.shape):
+            parts["residual"] = other
+        else:
+            return None
     names = tuple(name for name in EPILOGUE_PARTS if name in parts)
-    product = epilogue.product
-    inputs = [*(new[x] for x in product.inputs), *(parts[name] for name in names)]
-    node = Node(
-        product.op,
-        inputs,
-        {**product.attrs, "epilogue": names, "activation": epilogue.activation},
-        product.outputs,
-    )
-    return node.outputs[0]
+    attrs = {**product.attrs, "epilogue": names, "activation": activation}
+    return Node(product.op, [*product.inputs, *map(parts.__getitem__, names)], attrs, [y]).outputs
+
+
+_SUMS = after((op(p.conv) | op(p.matmul)).named("product"), "steps", (p.add, p.mul), most=8)
+_FUSIONS = [Fusion(_SUMS, _fuse)] + [
+    Fusion(op(primitive, _SUMS, **attrs), partial(_fuse, activation=name))
+    for name, (primitive, attrs) in ACTIVATIONS.items()
+]
+
+
+def fuse_epilogues(graph: Graph, parameters: Collection[Value]) -> Graph:
+    return fuse(graph, _FUSIONS, constants=constant_values(graph, parameters))
 
 
 def without_scale(weight: Value, parts: dict[str, Value]) -> tuple[Value, dict[str, Value]]:
@@ -96,36 +90,3 @@ def without_scale(weight: Value, parts: dict[str, Value]) -> tuple[Value, dict[s
     rest = {"bias": p.total(bias)} if bias else {}
     rest |= {"residual": parts["residual"]} if "residual" in parts else {}
     return weight * p.along(scale, 0, weight.ndim), rest
-
-
-def fuse_epilogues(
-    graph: Graph, parameters: Collection[Value], accepts: Callable[[Epilogue], bool] = lambda epilogue: True
-) -> Graph:
-    """Gives each product the longest epilogue that the back end `accepts`."""
-    products = [node for node in graph.nodes if node.op is p.conv or node.op is p.matmul]
-    if not products:
-        return graph
-    constants = constant_values(graph, parameters)
-    claimed: set[Node] = set()
-    endings: dict[Node, Epilogue] = {}
-    # Of two products that meet in a sum the later takes it, which leaves the order of work as it was.
-    for product in reversed(products):
-        epilogue, last = Epilogue(product), product
-        while len(users := graph.users[last.outputs[0]]) == 1 and (user := users[0]) and user not in claimed:
-            longer = (
-                _extend(epilogue, last.outputs[0], user, constants) if user.phase == product.phase else None
-            )
-            if longer is None or not accepts(longer):
-                break
-            epilogue, last = longer, user
-            claimed.add(user)
-        if last is not product:
-            endings[last] = epilogue
-
-    def visit(node: Node, new: dict[Value, Value]) -> Any:
-        if node not in endings:
-            return None
-        with emitting(endings[node].product.origin):
-            return _build(endings[node], new)
-
-    return rewrite(graph, visit) if endings else graph

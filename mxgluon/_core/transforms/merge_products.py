@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import defaultdict
 from collections.abc import Collection
 from typing import Any
 
 from .. import primitives as p
-from ..graph import Graph, Node, Type, Value, rewrite
+from ..graph import Graph, Node, Type, Value, emitting
+from .fusion import substitute
 from .hoist_constants import constant_values
 
 
-def ahead_of_turn(value: Value, new: dict[Value, Value]) -> Value:
-    """The replacement of a value that a rewrite may not have reached yet."""
-    if value in new:
-        return new[value]
-    node: Any = value.node
-    return Node(node.op, [ahead_of_turn(x, new) for x in node.inputs], node.attrs, node.outputs).outputs[
-        value.index
-    ]
+def _merged(family: list[Node]) -> dict[Value, Value]:
+    x, results = family[0].inputs[0], [member.outputs[0] for member in family]
+    weights = p.swap(p.concat([p.swap(member.inputs[1]) for member in family], 0))
+    biases = [bias for member in family for bias in member.inputs[2:]]
+    inputs = [x, weights, *([p.concat(biases, 0)] if biases else [])]
+    result = Type(p.matmul.infer(x, weights).shape, results[0].dtype)
+    (whole,) = Node(p.matmul, inputs, family[0].attrs, [result]).outputs
+    starts = itertools.accumulate((y.shape[-1] for y in results), initial=0)
+    return {y: p.narrow(whole, -1, start, y.shape[-1]) for y, start in zip(results, starts)}
 
 
 def merge_products(graph: Graph, parameters: Collection[Value]) -> Graph:
@@ -27,32 +30,11 @@ def merge_products(graph: Graph, parameters: Collection[Value]) -> Graph:
     families: dict[Any, list[Node]] = defaultdict(list)
     for node in graph.nodes:
         if node.op is p.matmul and node.inputs[1].ndim == 2 and constants.issuperset(node.inputs[1:]):
-            epilogue = node.attrs.get("epilogue", ())
-            if "residual" not in epilogue and None not in graph.users[node.outputs[0]]:
-                families[
-                    node.inputs[0],
-                    node.phase,
-                    node.outputs[0].dtype,
-                    epilogue,
-                    node.attrs.get("activation", ""),
-                ].append(node)
-    family_of = {node: family for family in families.values() if len(family) > 1 for node in family}
-
-    def visit(node: Node, new: dict[Value, Value]) -> Any:
-        if node not in family_of:
-            return None
-        if node is (family := family_of[node])[0]:
-            weights = p.swap(p.concat([p.swap(ahead_of_turn(member.inputs[1], new)) for member in family], 0))
-            biases = [ahead_of_turn(bias, new) for member in family for bias in member.inputs[2:]]
-            x = new[node.inputs[0]]
-            inputs = [x, weights, *([p.concat(biases, 0)] if biases else [])]
-            whole = Node(
-                p.matmul, inputs, node.attrs, [Type(p.matmul.infer(x, weights).shape, node.outputs[0].dtype)]
-            ).outputs[0]
-            start = 0
-            for member in family:
-                y = member.outputs[0]
-                new[y], start = p.narrow(whole, -1, start, y.shape[-1]), start + y.shape[-1]
-        return new[node.outputs[0]]
-
-    return rewrite(graph, visit) if family_of else graph
+            x, y, epilogue = node.inputs[0], node.outputs[0], node.attrs.get("epilogue", ())
+            if x not in constants and "residual" not in epilogue and None not in graph.users[y]:
+                families[x, node.phase, y.dtype, epilogue, node.attrs.get("activation", "")].append(node)
+    replacements: dict[Value, Value] = {}
+    for family in families.values():
+        with emitting(family[0].origin, family[0].phase):
+            replacements |= _merged(family) if len(family) > 1 else {}
+    return substitute(graph, replacements)

@@ -3,23 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
+from functools import partial
 from typing import Any, ClassVar
 
 from .... import _native
 from ... import primitives as p
+from ... import transforms as t
 from ...graph import Graph, Node, Value
-from ...transforms import (
-    Chain,
-    decompose,
-    fuse_attention,
-    fuse_elementwise,
-    fuse_epilogues,
-    hoist_constants,
-    merge_products,
-    prune_scans,
-    simplify,
-    widen,
-)
+from ...transforms.fuse_epilogues import EPILOGUE_OPS
 from ..lowering import Lowering, Rule
 from ..operand import Operand
 from ..rules import COMMON_RULES
@@ -36,7 +27,7 @@ _WIDE_ONLY = {*LINEAR_RULES, *NETWORK_RULES, p.cumsum_p}
 
 
 def _until_epilogues(node: Node) -> bool:
-    return has_kernel(node) or has_time_loop(node) or node.op in (p.gelu, p.clip)
+    return has_kernel(node) or has_time_loop(node) or node.op in EPILOGUE_OPS
 
 
 def device(context_type: str, index: int) -> Any:
@@ -56,17 +47,28 @@ class Backend(Lowering):
     }
 
     def optimize(self, graph: Graph, parameters: Collection[Value]) -> Graph:
-        graph = fuse_quantized(graph)
-        graph = split_recurrences(decompose(graph, keep=_until_epilogues))
-        graph = widen(widen_sums(prune_scans(graph)), _WIDE_ONLY)
-        graph = fuse_attention(simplify(graph), suits_kernel)
-        graph = fuse_norms(narrow_results(fuse_epilogues(graph, parameters)))
-        graph = chain_convolutions(merge_products(graph, parameters), parameters)
-        graph = decompose(graph, keep=lambda node: has_kernel(node) or node.op in ATTENTION_RULES)
-        graph = hoist_constants(graph, parameters)
-        return fuse_elementwise(graph)
+        passes: list[t.Pass] = [
+            t.recognize,
+            fuse_quantized,
+            partial(t.decompose, keep=_until_epilogues),
+            split_recurrences,
+            t.prune_scans,
+            widen_sums,
+            partial(t.widen, ops=_WIDE_ONLY),
+            t.simplify,
+            partial(t.fuse_attention, fits=suits_kernel),
+            partial(t.fuse_epilogues, parameters=parameters),
+            narrow_results,
+            fuse_norms,
+            partial(t.merge_products, parameters=parameters),
+            partial(chain_convolutions, parameters=parameters),
+            partial(t.decompose, keep=lambda node: has_kernel(node) or node.op in ATTENTION_RULES),
+            partial(t.hoist_constants, parameters=parameters),
+            t.fuse_elementwise,
+        ]
+        return t.run_passes(graph, passes)
 
-    def emit_loop(self, chain: Chain, inputs: Sequence[Operand], outputs: Sequence[Operand]) -> None:
+    def emit_loop(self, chain: t.Chain, inputs: Sequence[Operand], outputs: Sequence[Operand]) -> None:
         attrs = {
             "code": "\n".join(" ".join([op, dtype.name, *map(str, args)]) for op, dtype, args in chain.code),
             "results": chain.results,

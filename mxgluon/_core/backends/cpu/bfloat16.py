@@ -15,10 +15,10 @@ from ... import primitives as p
 from ...graph import DType, Graph, Node, Type, Value, rewrite
 from ...graph.dtype import bfloat16, float16, float32
 from ...transforms import Precision
-from ...transforms.fuse_epilogues import without_scale
+from ...transforms.fuse_epilogues import EPILOGUE_OPS, without_scale
+from ...transforms.patterns import feeds_only
 
 _PRODUCTS = (p.matmul, p.conv, p.conv_grad_data, p.conv_grad_weight)
-_EPILOGUES = (p.add, p.mul, p.relu, p.clip, p.gelu, p.tanh, p.sigmoid)
 _LACKS = {
     bfloat16: "this CPU or build has no bfloat16 arithmetic, which takes oneDNN and AVX512-BF16 or AMX",
     float16: "there is no float16 arithmetic on the CPU, where mixed precision takes 'bfloat16'",
@@ -64,7 +64,7 @@ def widen_sums(graph: Graph) -> Graph:
         if _multiplies(node):
             operands = [new[x] for x in node.inputs]
             wide[y] = Node(node.op, operands, node.attrs, [Type(y.shape, float32)]).outputs[0]
-        elif node.op in _EPILOGUES and any(x in wide and len(graph.users[x]) == 1 for x in node.inputs):
+        elif node.op in EPILOGUE_OPS and any(x in wide and feeds_only(graph, x, node) for x in node.inputs):
             operands = [wide[x] if x in wide else p.cast(new[x], float32) for x in node.inputs]
             wide[y] = node.op(*operands, **node.attrs)
         else:

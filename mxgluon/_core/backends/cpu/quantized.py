@@ -11,8 +11,10 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from ... import primitives as p
-from ...graph import Graph, Node, Type, Value, emitting, product, rewrite, same_shape
+from ...graph import Graph, Node, Type, Value, product, same_shape
 from ...graph.dtype import float32, int8, uint8
+from ...transforms.fusion import Fusion, fuse, fusion
+from ...transforms.patterns import Pattern, op, operand
 from ..lowering import Lowering, Rule, as_shape
 from ..operand import Operand, channels_last
 
@@ -70,8 +72,12 @@ def _with_zero_point_padding(x: _Coded, geometry: dict[str, Any]) -> tuple[Value
     return padded, {**geometry, **dict.fromkeys(["pads_begin", "pads_end"], (0,) * len(before))}
 
 
-def _product(node: Node, data: Value, weight: Value, *bias: Value) -> Value | None:
-    x, stored = _source(data, per_sample=True), weight.made_by(p.dequantize)
+_DECODED = op(p.dequantize).shared()
+
+
+@fusion((op(p.conv, _DECODED, _DECODED) | op(p.linear, _DECODED, _DECODED)).named("node"))
+def _product(node: Node) -> Value | None:
+    x, stored, bias = _source(node.inputs[0], per_sample=True), node.inputs[1].node, node.inputs[2:]
     if x is None or stored is None or len(stored.inputs) > 2:
         return None
     codes, scales = stored.inputs
@@ -102,13 +108,26 @@ def _product(node: Node, data: Value, weight: Value, *bias: Value) -> Value | No
     return y + by_filter(bias[0]) if bias else y
 
 
-def _biased(y: Value, bias: Value) -> Value | None:
-    conv = y.made_by(_conv)
-    if conv is None or not same_shape(bias.shape, (y.shape[1], *[1] * (y.ndim - 2))):
+@fusion(op(_conv).named("conv") + operand("bias"))
+def _biased(conv: Node, bias: Value) -> Value | None:
+    y = conv.outputs[0]
+    if not same_shape(bias.shape, (y.shape[1], *[1] * (y.ndim - 2))):
         return None
     return _conv(*conv.inputs[:3], conv.inputs[3] + p.reshape(bias, y.shape[1:2]), **conv.attrs)
 
 
+def _as_codes(layer: Pattern) -> Callable[[Callable[[Node, _Coded], Value | None]], Fusion]:
+    """Makes a fusion of a layer and its `quantize`, from a function of the layer and its result's grid."""
+
+    def replace(build: Callable[[Node, _Coded], Value | None], node: Node, coding: Node) -> Value | None:
+        y = _coded(coding, coding.outputs[0], *coding.inputs[1:])
+        return build(node, y) if y and y.scale.ndim == 0 else None
+
+    pattern = op(p.quantize, layer.named("node")).named("coding")
+    return lambda build: Fusion(pattern, functools.partial(replace, build))
+
+
+@_as_codes(op(_conv) | op(_linear))
 def _product_as_codes(node: Node, y: _Coded) -> Value:
     data, weight, factor, offset = node.inputs
     attrs = {**node.attrs, "type": y.codes.type}
@@ -122,6 +141,7 @@ def _summed(a: _Coded, b: _Coded | None, y: _Coded) -> Value:
     return _sum(a.codes, first, b.codes, second, offset, type=a.codes.type)
 
 
+@_as_codes(op(p.add))
 def _sum_as_codes(node: Node, y: _Coded) -> Value | None:
     a, b = map(_source, node.inputs)
     if a is None or b is None or a.codes.ndim != b.codes.ndim or a.codes.shape != b.codes.shape:
@@ -129,6 +149,7 @@ def _sum_as_codes(node: Node, y: _Coded) -> Value | None:
     return _summed(a, b, y)
 
 
+@_as_codes(op(p.concat_p))
 def _concat_as_codes(node: Node, y: _Coded) -> Value | None:
     parts = [part for x in node.inputs if (part := _source(x))]
     if len(parts) < len(node.inputs):
@@ -136,43 +157,22 @@ def _concat_as_codes(node: Node, y: _Coded) -> Value | None:
     return p.concat([_summed(part, None, y) for part in parts], node.attrs["axis"])
 
 
+@_as_codes(op(p.pool))
 def _pool_as_codes(node: Node, y: _Coded) -> Value | None:
     x = _source(node.inputs[0])
     return x and _pool(x.codes, x.scale / y.scale, x.offset, y.offset, type=y.codes.type, **node.attrs)
 
 
-_AS_CODES: dict[p.Primitive, Callable[[Node, _Coded], Value | None]] = {
-    _conv: _product_as_codes,
-    _linear: _product_as_codes,
-    p.add: _sum_as_codes,
-    p.concat_p: _concat_as_codes,
-    p.pool: _pool_as_codes,
-}
-
-
-def _quantized(y: _Coded, x: Value, is_only_use: bool) -> Value:
-    if is_only_use and y.scale.ndim == 0 and x.node and x.node.op in _AS_CODES:
-        with emitting(x.node.origin):  # Its time and its errors are the layer's.
-            if (fused := _AS_CODES[x.node.op](x.node, y)) is not None:
-                return fused
-    return _encode(x, y.scale, y.offset, type=y.codes.type)
+@fusion(op(p.quantize, operand("x")).named("coding"))
+def _encoded(x: Value, coding: Node) -> Value | None:
+    y = _coded(coding, coding.outputs[0], *coding.inputs[1:])
+    return y and _encode(x, y.scale, y.offset, type=y.codes.type)
 
 
 def fuse_quantized(graph: Graph) -> Graph:
     """What it does not recognize is left to the definitions, and so computes in float32."""
-    if not any(node.op in (p.quantize, p.dequantize) for node in graph.nodes):
-        return graph
-
-    def visit(node: Node, new: dict[Value, Value]) -> Any:
-        inputs = [new[x] for x in node.inputs]
-        is_only_use = bool(inputs) and len(graph.users[node.inputs[0]]) == 1
-        if node.op in (p.conv, p.linear):
-            return _product(node, *inputs)
-        if node.op is p.quantize and (y := _coded(node, node.outputs[0], *inputs[1:])):
-            return _quantized(y, inputs[0], is_only_use)
-        return _biased(*inputs) if node.op is p.add and is_only_use else None
-
-    return rewrite(graph, visit)
+    graph = fuse(fuse(graph, [_product]), [_biased])
+    return fuse(graph, [_product_as_codes, _sum_as_codes, _concat_as_codes, _pool_as_codes, _encoded])
 
 
 def _lower_windows(lowering: Lowering, node: Node) -> Operand:

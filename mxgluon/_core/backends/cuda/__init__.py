@@ -3,23 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
+from functools import partial
 from typing import Any, ClassVar
 
 from ... import primitives as p
-from ...graph import Graph, Node, Value
-from ...transforms import (
-    Chain,
-    decompose,
-    fuse_attention,
-    fuse_elementwise,
-    fuse_epilogues,
-    hoist_constants,
-    merge_products,
-    prune_scans,
-    simplify,
-    unroll_scans,
-    widen,
-)
+from ... import transforms as t
+from ...graph import Graph, Value
+from ...transforms.fuse_epilogues import EPILOGUE_OPS
 from ..lowering import Lowering, Rule
 from ..operand import Operand
 from ..rules import COMMON_RULES
@@ -48,11 +38,8 @@ __all__ = [
 ]
 
 # The composites that a later pass looks for.
-_RECOGNIZED = {p.gelu, p.clip, p.softmax_p, p.batch_norm_inference, *EXPANSIONS}
-
-
-def _until_epilogues(node: Node) -> bool:
-    return node.op in (p.gelu, p.clip, *ATTENTION_RULES) or node.op in EXPANSIONS
+_UNTIL_EPILOGUES = {*EPILOGUE_OPS, *EXPANSIONS, *ATTENTION_RULES}
+_UNTIL_ATTENTION = {*_UNTIL_EPILOGUES, p.softmax_p, p.batch_norm_inference}
 
 
 class Backend(Lowering):
@@ -69,20 +56,32 @@ class Backend(Lowering):
         self.sources: dict[str, str] = {}
 
     def optimize(self, graph: Graph, parameters: Collection[Value]) -> Graph:
-        graph = decompose(graph, keep=lambda node: node.op in _RECOGNIZED)
-        # A jump waits for the device, and cannot be captured.
-        graph = decompose(unroll_scans(prune_scans(graph)), keep=lambda node: node.op in _RECOGNIZED)
-        graph = widen(graph, {p.cumsum_p, p.scatter_p})
-        graph = fuse_attention(simplify(graph), suits_kernel)
-        graph = narrow_batch_norms(graph, parameters)
-        graph = simplify(decompose(graph, keep=_until_epilogues))
-        graph = fold_scales(fuse_epilogues(graph, parameters))
-        graph = merge_products(graph, parameters)
-        graph = decompose(expand(graph), keep=lambda node: node.op in ATTENTION_RULES)
-        graph = hoist_constants(repeat_casts(graph), parameters)
-        return merge_loops(fuse_elementwise(fuse_rows(graph)))
+        passes: list[t.Pass] = [
+            t.recognize,
+            partial(t.decompose, keep=lambda node: node.op in _UNTIL_ATTENTION),
+            t.prune_scans,
+            t.unroll_scans,  # A jump waits for the device, and cannot be captured.
+            partial(t.decompose, keep=lambda node: node.op in _UNTIL_ATTENTION),
+            partial(t.widen, ops={p.cumsum_p, p.scatter_p}),
+            t.simplify,
+            partial(t.fuse_attention, fits=suits_kernel),
+            partial(narrow_batch_norms, parameters=parameters),
+            partial(t.decompose, keep=lambda node: node.op in _UNTIL_EPILOGUES),
+            t.simplify,
+            partial(t.fuse_epilogues, parameters=parameters),
+            fold_scales,
+            partial(t.merge_products, parameters=parameters),
+            expand,
+            partial(t.decompose, keep=lambda node: node.op in ATTENTION_RULES),
+            repeat_casts,
+            partial(t.hoist_constants, parameters=parameters),
+            fuse_rows,
+            t.fuse_elementwise,
+            merge_loops,
+        ]
+        return t.run_passes(graph, passes)
 
-    def emit_loop(self, chain: Chain, inputs: Sequence[Operand], outputs: Sequence[Operand]) -> None:
+    def emit_loop(self, chain: t.Chain, inputs: Sequence[Operand], outputs: Sequence[Operand]) -> None:
         loops.emit_loop(self, chain, inputs, outputs)
 
     def emit_scatter(self, table: Operand, indices: Operand, updates: Operand) -> None:

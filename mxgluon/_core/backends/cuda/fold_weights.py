@@ -6,53 +6,41 @@ from collections.abc import Collection
 from typing import Any
 
 from ... import primitives as p
-from ...graph import Graph, Node, Value, rewrite
+from ...graph import Graph, Node, Value
 from ...transforms.fuse_epilogues import without_scale
+from ...transforms.fusion import fuse, fusion
 from ...transforms.hoist_constants import constant_values
+from ...transforms.patterns import op
+
+_CONVOLVED = (op(p.conv) | op(p.add, op(p.conv))).where(lambda y: y.dtype.is_half).shared()
 
 
-def _after_convolution(x: Value) -> bool:
-    biased = x.made_by(p.add)
-    return any(y.made_by(p.conv) for y in (biased.inputs if biased else [x]))
+@fusion(op(p.batch_norm_inference, _CONVOLVED).named("norm"))
+def _narrowed(norm: Node, constants: set[Value]) -> Value | None:
+    if not constants.issuperset(norm.inputs[1:]):
+        return None
+    x, gamma, beta, centre, variance = norm.inputs
+    scale = gamma / p.sqrt(variance + norm.attrs["eps"])
+    scale, bias = (
+        p.along(p.cast(v, x.dtype), norm.attrs["axis"], x.ndim) for v in (scale, beta - centre * scale)
+    )
+    return x * scale + bias
 
 
 def narrow_batch_norms(graph: Graph, parameters: Collection[Value]) -> Graph:
     """Writes BatchNorm after a half-precision convolution with no casts, which would end its epilogue."""
-    constants = constant_values(graph, parameters)
-    norms = {
-        node
-        for node in graph.nodes
-        if node.op is p.batch_norm_inference
-        and node.inputs[0].dtype.is_half
-        and constants.issuperset(node.inputs[1:])
-        and _after_convolution(node.inputs[0])
-    }
+    return fuse(graph, [_narrowed], constants=constant_values(graph, parameters))
 
-    def visit(node: Node, new: dict[Value, Value]) -> Any:
-        if node not in norms:
-            return None
-        x, gamma, beta, centre, variance = (new[value] for value in node.inputs)
-        scale = gamma / p.sqrt(variance + node.attrs["eps"])
-        scale, bias = (
-            p.along(p.cast(v, x.dtype), node.attrs["axis"], x.ndim) for v in (scale, beta - centre * scale)
-        )
-        return x * scale + bias
 
-    return rewrite(graph, visit) if norms else graph
+@fusion(op(p.conv).where(lambda y: "scale" in y.node.attrs.get("epilogue", ())).named("conv"))
+def _folded(conv: Node) -> Any:
+    x, w, *rest = conv.inputs
+    w, parts = without_scale(w, dict(zip(conv.attrs["epilogue"], rest, strict=True)))
+    return Node(
+        p.conv, [x, w, *parts.values()], {**conv.attrs, "epilogue": tuple(parts)}, conv.outputs
+    ).outputs
 
 
 def fold_scales(graph: Graph) -> Graph:
     """Multiplies filters by their epilogue's scale."""
-
-    def has_scale(node: Node) -> bool:
-        return "scale" in node.attrs.get("epilogue", ())
-
-    def visit(node: Node, new: dict[Value, Value]) -> Any:
-        if not has_scale(node):
-            return None
-        x, w, *rest = (new[value] for value in node.inputs)
-        w, parts = without_scale(w, dict(zip(node.attrs["epilogue"], rest, strict=True)))
-        attrs = {**node.attrs, "epilogue": tuple(parts)}
-        return Node(node.op, [x, w, *parts.values()], attrs, node.outputs).outputs
-
-    return rewrite(graph, visit) if any(map(has_scale, graph.nodes)) else graph
+    return fuse(graph, [_folded])

@@ -10,19 +10,16 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from ... import primitives as p
-from ...graph import Node, Shape, Size, example, product, same
+from ...graph import Node, Shape, Size, Value, example, product, same
+from ...transforms.fuse_epilogues import ACTIVATIONS
 from ..lowering import Lowering, Rule, as_shape
 from ..operand import Operand, channels_last
 from .devices import library_attrs
+from .loops import function_name
 from .pooling import each_pixel, pixel_offset
 from .source import Source, Wide, computed, stored
 
 _GEOMETRY = ("strides", "pads_begin", "pads_end", "dilations", "groups")
-_ACTIVATIONS = {
-    "": "",
-    "tanh": "tanh",
-    **{name: f"op::{name}" for name in ("relu", "relu6", "gelu", "sigmoid")},
-}
 _TILE, _SLAB = 64, 16  # as in include/product.cuh
 
 
@@ -40,6 +37,17 @@ class _Product(NamedTuple):
     multiples: Sequence[Size]
 
 
+def _expression(y: Value) -> str:
+    """The text of an elementwise function of `y[v]`."""
+    if y.node is None:
+        return "y[v]"
+    if y.node.op is p.scalar_p:
+        return f"{computed(y.dtype)}({p.literal(y)!r})"
+    if y.node.op.definition:
+        return _expression(y.node.op.definition(*y.node.inputs, **y.node.attrs))
+    return f"{function_name(y.node.op.name)}({', '.join(map(_expression, y.node.inputs))})"
+
+
 def _epilogue(k: Source, activation: str, at: str, channel: str) -> str:
     """Finishes and stores `y`."""
     places = {"bias": channel, "residual": at}
@@ -48,7 +56,10 @@ def _epilogue(k: Source, activation: str, at: str, channel: str) -> str:
         for name in places
         if name in k.inputs
     )
-    return text + f"EACH(v, V) y[v] = {_ACTIVATIONS[activation]}(y[v]);\nstore(a.y + {at}, y);"
+    if activation:
+        primitive, attrs = ACTIVATIONS[activation]
+        text += f"EACH(v, V) y[v] = {_expression(primitive(Value((), k.outputs['y'].dtype), **attrs))};\n"
+    return text + f"store(a.y + {at}, y);"
 
 
 def _tiles(lowering: Lowering, k: Source, problem: _Product, activation: str) -> dict[str, Any]:

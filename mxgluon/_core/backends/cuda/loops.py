@@ -41,6 +41,10 @@ class _Axis(NamedTuple):
     reduced: bool
 
 
+def function_name(op: str) -> str:
+    return op if op in _MATH else f"op::{op}"
+
+
 def _literal(lowering: Lowering, x: Operand) -> str | None:
     """The text of an operand that is the same number on every call."""
     if x.buffer.space is not Space.SCALARS:
@@ -144,7 +148,7 @@ class _Loop:
         text = ", ".join(map(self._value, args))
         if op == "cast":
             return f"const auto t{i} = widen(convert<{stored(dtype)}>({text}));"
-        return f"const {computed(dtype)} t{i} = {'' if op in _MATH else 'op::'}{op}({text});"
+        return f"const {computed(dtype)} t{i} = {function_name(op)}({text});"
 
     def _body(
         self,

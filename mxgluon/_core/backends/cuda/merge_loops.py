@@ -8,9 +8,9 @@ from __future__ import annotations
 from typing import Any
 
 from ... import primitives as p
-from ...graph import Graph, Node, Value, rewrite, same_shape
+from ...graph import Graph, Node, Value, emitting, same_shape
 from ...transforms import Chain, fused
-from ...transforms.merge_products import ahead_of_turn
+from ...transforms.fusion import substitute
 from .loops import REDUCTIONS
 
 _FREE = (p.scalar_p, p.reshape_p, p.transpose_p, p.broadcast_p, p.slice_p)
@@ -35,25 +35,24 @@ def _joins(group: list[Node], node: Node) -> bool:
     )
 
 
-def _find_groups(graph: Graph) -> dict[Node, list[Node]]:
-    groups: dict[Node, list[Node]] = {}
-    group: list[Node] = []
+def _find_groups(graph: Graph) -> list[list[Node]]:
+    groups: list[list[Node]] = [[]]
     made: set[Value] = set()  # by the open group, and views of that
     for node in graph.nodes:
         depends = not made.isdisjoint(node.inputs)
         if node.op in _FREE:
             made.update(node.outputs if depends else ())
             continue
-        if depends or not (group and _sweeps_once(node) and _joins(group, node)):
-            group, made = [], set()
+        if depends or not (groups[-1] and _sweeps_once(node) and _joins(groups[-1], node)):
+            groups.append([])
+            made = set()
         if _sweeps_once(node):
-            group.append(node)
-            groups[node] = group
+            groups[-1].append(node)
             made.update(node.outputs)
-    return {node: group for node, group in groups.items() if len(group) > 1}
+    return [group for group in groups if len(group) > 1]
 
 
-def _build(group: list[Node], new: dict[Value, Value]) -> None:
+def _merged(group: list[Node]) -> dict[Value, Value]:
     inputs = list(dict.fromkeys(x for node in group for x in node.inputs))
     code: list[Any] = []
     results: list[int] = []
@@ -65,19 +64,10 @@ def _build(group: list[Node], new: dict[Value, Value]) -> None:
     reducers = tuple(reducer for node in group for reducer in node.attrs["chain"].reducers)
     attrs = {**group[0].attrs, "chain": Chain(tuple(code), tuple(results), reducers, chain.axes)}
     outputs = [y for node in group for y in node.outputs]
-    loop = Node(fused, [ahead_of_turn(x, new) for x in inputs], attrs, outputs)
-    new.update(zip(outputs, loop.outputs, strict=True))
+    with emitting(group[0].origin, group[0].phase):
+        return dict(zip(outputs, Node(fused, inputs, attrs, outputs).outputs, strict=True))
 
 
 def merge_loops(graph: Graph) -> Graph:
     """Each merged loop runs where its first member stood."""
-    groups = _find_groups(graph)
-
-    def visit(node: Node, new: dict[Value, Value]) -> Any:
-        if node not in groups:
-            return None
-        if node is groups[node][0]:
-            _build(groups[node], new)
-        return [new[y] for y in node.outputs]
-
-    return rewrite(graph, visit) if groups else graph
+    return substitute(graph, {y: new for group in _find_groups(graph) for y, new in _merged(group).items()})

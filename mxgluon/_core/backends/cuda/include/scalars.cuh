@@ -129,8 +129,6 @@ template <class T> __device__ T bit_or(T a, T b) { return T(a | b); }
 template <class T> __device__ T bit_xor(T a, T b) { return T(a ^ b); }
 template <class T> __device__ T invert(T x) { return T(~x); }
 __device__ inline bool invert(bool x) { return !x; }
-template <class T> __device__ T relu6(T x) { return minimum(relu(x), T(6)); }
-template <class T> __device__ T gelu(T x) { return x * (T(0.5) * (1 + erf(x * T(0.7071067811865476)))); }
 // clang-format on
 
 template <class T>

@@ -124,6 +124,8 @@ def test_matrix_products_agree_in_every_orientation(dtype):
         npx.sigmoid,
         lambda x: npx.leaky_relu(x, act_type="gelu"),
         lambda x: np.clip(x, 0, 6),
+        lambda x: x * npx.sigmoid(x),
+        lambda x: x * np.clip(x + 3, 0, 6) / 6,
     ],
 )
 def test_a_product_takes_its_epilogue(activation):

@@ -1,0 +1,153 @@
+"""Activations and norms that `forward` spells out run as their composites do."""
+
+import math
+
+import pytest
+
+import mxgluon as mx
+from mxgluon import np, npx
+from mxgluon._core.transforms.pipeline import watching
+from tests.support.engine import assert_close, hybridized, kernels, sample
+
+GAMMA, BETA, MATRIX = sample(8, seed=1), sample(8, seed=2), sample(8, 8, seed=3)
+
+
+def mean(x, axis=-1):
+    return x.mean(axis=axis, keepdims=True)
+
+
+def centred(x):
+    return x - mean(x)
+
+
+def one_centring(x):
+    d = centred(x)
+    return d / np.sqrt(mean(d * d) + 1e-5) * GAMMA + BETA
+
+
+def classic_layer_norm(x):
+    x, gamma, beta = (y.as_nd_ndarray() for y in (x, GAMMA, BETA))
+    d = mx.nd.broadcast_sub(x, x.mean(axis=-1, keepdims=True))
+    y = mx.nd.broadcast_mul(d, mx.nd.rsqrt(d.square().mean(axis=-1, keepdims=True) + 1e-5))
+    return mx.nd.broadcast_add(mx.nd.broadcast_mul(y, gamma.reshape(1, -1)), beta).as_np_ndarray()
+
+
+SPELLINGS = {
+    "gelu": [
+        lambda x: 0.5 * x * (1 + npx.erf(x / math.sqrt(2))),
+        lambda x: x * 0.5 * (1.0 + npx.erf(x / np.sqrt(2.0))),
+        lambda x: (npx.erf(0.7071067811865476 * x) + 1) * x / 2,
+        lambda x: x * (0.5 * (1 + npx.erf(x / 2**0.5))),
+        lambda x: x * (0.5 + 0.5 * npx.erf(x / 2**0.5)),
+    ],
+    "silu": [
+        lambda x: x * npx.sigmoid(x),
+        lambda x: npx.activation(x, "sigmoid") * x,
+        lambda x: x * npx.sigmoid(1.0 * x),
+        lambda x: x / (1 + np.exp(-x)),
+        lambda x: x * (1 / (np.exp(-x) + 1)),
+        mx.gluon.nn.SiLU(),
+    ],
+    "hard_swish": [
+        lambda x: x * np.clip(x + 3, 0, 6) / 6,
+        lambda x: x * (np.clip(x + 3.0, 0.0, 6.0) / 6.0),
+        lambda x: x * np.minimum(npx.relu(x + 3), 6) * (1 / 6),
+        lambda x: np.minimum(np.maximum(0, x + 3), 6) / 6 * x,
+        lambda x: x * np.clip(x / 6 + 0.5, 0, 1),
+        lambda x: x * npx.hard_sigmoid(x, 1 / 6),
+    ],
+    "layer_norm": [
+        one_centring,
+        classic_layer_norm,
+        lambda x: centred(x) / np.sqrt(mean(centred(x) ** 2) + 1e-5),
+        lambda x: GAMMA * centred(x) / np.sqrt(x.var(axis=-1, keepdims=True) + 1e-5) + BETA,
+        lambda x: BETA + centred(x) * (mean(np.square(centred(x))) + 1e-5) ** -0.5 * GAMMA,
+        lambda x: centred(x) * (1 / np.sqrt(1e-5 + mean(centred(x) ** 2))) * GAMMA,
+        lambda x: centred(x) / ((centred(x) ** 2).mean(-1)[..., None] + 1e-5) ** 0.5 + BETA,
+    ],
+    "rms_norm": [
+        lambda x: x / np.sqrt(mean(x * x) + 1e-6) * GAMMA,
+        lambda x: GAMMA * (x * npx.rsqrt(mean(x**2) + 1e-6)),
+        lambda x: x * (np.square(x).sum(-1, keepdims=True) / x.shape[-1] + 1e-6) ** -0.5,
+    ],
+}
+CASES = [
+    pytest.param(name, spelling, id=f"{name}-{i}")
+    for name, spellings in SPELLINGS.items()
+    for i, spelling in enumerate(spellings)
+]
+NEAR_MISSES = [
+    lambda x: 0.5 * x * (1 + npx.erf(x / 1.4)),
+    lambda x: x * npx.sigmoid(1.702 * x),
+    lambda x: x * npx.sigmoid(x[::-1]),
+    lambda x: x * np.clip(x + 3, 0, 6) / 5,
+    lambda x: (x - mean(x, 0)) / np.sqrt(mean((x - mean(x, 0)) ** 2, 0) + 1e-5),
+    lambda x: centred(x) / np.sqrt(x.var(axis=-1, ddof=1, keepdims=True) + 1e-5),
+    lambda x: centred(x) / (x.std(axis=-1, keepdims=True) + 1e-5),
+    lambda x: x / np.sqrt((x * x).sum(-1, keepdims=True) + 1e-6),
+    lambda x: x / np.sqrt((x * x).mean(-1) + 1e-6),
+]
+
+
+def recognized(function, x):
+    """The primitives that are left once spellings are raised."""
+    net, graphs = hybridized(function), []
+    assert_close(hybridized(function)(x), function(x))
+    with watching(graphs):
+        net(x)
+    return {node.op.name for node in dict(graphs)["recognize"].nodes} - {"scalar", "broadcast", "reshape"}
+
+
+def result_and_gradients(function, x):
+    gamma, beta = GAMMA.copy(), BETA.copy()
+    for array in x, gamma, beta:
+        array.attach_grad()
+    with pytest.MonkeyPatch.context() as patch, mx.autograd.record():
+        patch.setitem(globals(), "GAMMA", gamma)
+        patch.setitem(globals(), "BETA", beta)
+        y = function(x)
+    y.backward(sample(*y.shape, seed=4))
+    return y, x.grad, gamma.grad, beta.grad
+
+
+@pytest.mark.parametrize(("name", "spelling"), CASES)
+def test_a_spelling_becomes_its_composite(name, spelling):
+    assert recognized(spelling, 4 * sample(5, 8)) == {name}
+
+
+@pytest.mark.parametrize(("name", "spelling"), CASES)
+def test_a_spelling_trains_as_it_does_eagerly(name, spelling):
+    x = 4 * sample(5, 8)
+    x[0, :2] = np.array([-3, 3])  # the corners of hard swish
+    results = [result_and_gradients(function, x.copy()) for function in (hybridized(spelling), spelling)]
+    for got, want in zip(*results, strict=True):
+        assert_close(got, want)
+
+
+@pytest.mark.parametrize("spelling", NEAR_MISSES)
+def test_what_only_resembles_a_composite_is_left_alone(spelling):
+    assert not recognized(spelling, 4 * sample(8, 8)) & set(SPELLINGS)
+
+
+def test_a_scale_for_each_row_stays_outside_the_norm():
+    def function(x):
+        return x / np.sqrt(mean(x * x) + 1e-6) * GAMMA.reshape(-1, 1)
+
+    assert recognized(function, sample(8, 8)) == {"rms_norm", "mul"}
+
+
+def test_a_constant_rounded_to_float32_is_another_number_in_float64():
+    def function(x):
+        return 0.5 * x * (1 + npx.erf(x * 0.70710677))
+
+    assert recognized(function, sample(5, 8)) == {"gelu"}
+    assert "gelu" not in recognized(function, sample(5, 8, dtype="float64"))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("name", ["gelu", "silu", "hard_swish"])
+def test_a_spelt_activation_joins_the_product_before_it(name, dtype):
+    weight, x = MATRIX.astype(dtype), 3 * sample(5, 8, dtype=dtype)
+    net = hybridized(lambda x: SPELLINGS[name][0](x @ weight))
+    assert kernels(net, x) == ["matmul"]
+    assert_close(net(x), SPELLINGS[name][0](x @ weight))
