@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 import numpy
 
-from .._core.engine import Array, from_numpy, leaves, map_leaves
+from .._core.engine import Array, from_numpy, leaves, map_leaves, opened
 from .._core.engine.tracer import FLAVOURS
 from .._core.extras import require
 from .._core.formats import onnx as formats
@@ -42,11 +42,13 @@ def export_block(
         raise ValueError(
             f"expected an opset from {formats.OPSETS[0]} to {formats.OPSETS[-1]}, but got {opset!r}"
         )
-    args = map_leaves(_as_array, tuple(inputs))
+    args = map_leaves(_as_array, opened(tuple(inputs)))
     arrays = [leaf for leaf in leaves(args) if isinstance(leaf, Array)]
     input_names = _names("input_names", input_names, "data", len(arrays))
     given = formats.Capture(_as_traced(net), args, input_names, _axes(dynamic_axes, input_names, arrays))
     model = formats.first_right(given, lambda x: _checked_model(net, x, output_names, int(opset), verify))
+    for text in (text for kind, text in given.lost if kind == "python"):
+        warnings.warn(f"the ONNX model repeats one call of the block: {text}", stacklevel=3)
     if narrow_dtypes(given.graph, None):
         warnings.warn("the ONNX model computes in float32, without the block's mixed precision", stacklevel=3)
     model.save(path)
@@ -57,11 +59,13 @@ def _checked_model(
     net: Any, captured: formats.Capture, output_names: Sequence[str] | None, opset: int, verify: bool
 ) -> formats.Model:
     names = _weight_names(net)
-    for array in captured.written_weights:
-        what = f"the parameter {names[id(array)]}" if id(array) in names else "an array that it keeps"
+    kept = [names.get(id(array)) for array in captured.written_weights]
+    written = [f"the parameter {name}" if name else "an array that it keeps" for name in kept]
+    written += [f"its own state ({text})" for kind, text in captured.lost if kind == "carried"]
+    if written:
         raise formats.ExportError(
-            f"the block writes to {what}, but an ONNX model has no state. Pass that array as an argument: "
-            "its new value then becomes a further output."
+            f"the block writes to {written[0]}, but an ONNX model has no state. Pass that array as an "
+            "argument: its new value then becomes a further output."
         )
     if not captured.graph.outputs:
         raise ValueError(
@@ -103,6 +107,7 @@ def _as_traced(net: Any) -> Callable[..., Any]:
         with contextlib.nullcontext() if cache is None else cache.draws.repeated():
             return net(*args)
 
+    call.__wrapped__ = net  # type: ignore[attr-defined]  # The way to its state, for `undoing`.
     return call
 
 

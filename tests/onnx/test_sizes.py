@@ -161,6 +161,22 @@ def test_axes_that_the_trace_equates_need_one_name_unless_they_have_none(path):
     assert [x.type.tensor_type.shape.dim[0].dim_param for x in onnx.load(path).graph.input] == ["x_0"] * 2
 
 
+def test_a_symbol_file_remembers_its_branch(path):
+    net = mx.gluon.nn.HybridLambda(lambda F, x: x[:, 0] * 2 if x.shape[0] < 9 else x[:, 0])
+    net.hybridize()
+    net(mx.nd.ones((3, 2)))
+    files = net.export(path.with_name("net"))
+
+    def convert(axis):
+        return mx.onnx.export_model(
+            *files, [(3, 2)], "float32", path, dynamic=True, dynamic_input_shapes=[(axis, 2)]
+        )
+
+    with pytest.raises(mx.MXNetError, match=r"write \('data_0', 1, 8\)"):
+        convert(None)
+    assert run_onnx(convert(("n", 1, 8)), numpy.ones((1, 2), "float32"))[0].tolist() == [2]
+
+
 def test_verify_runs_at_other_sizes(path, monkeypatch):
     monkeypatch.setitem(RULES, "mean", lambda t, y, x, axes: RULES["reduce"](t, y, x, "sum", axes) / 5)
     export_block(lambda x: x.mean(1), path, [np.array(floats(2, 5))], [{0: "n"}], verify=True)

@@ -1,5 +1,6 @@
 """What a block writes is an output of its model, or an error."""
 
+import dataclasses
 import os
 
 import numpy
@@ -24,7 +25,7 @@ class Decoder(mx.gluon.HybridBlock):
         return cache["keys"].mean(1) * cache["total"]
 
 
-@pytest.mark.parametrize("hybridized", [False])
+@pytest.mark.parametrize("hybridized", [False, True])
 def test_a_model_with_a_cache_exports_whole(hybridized, path):
     net, cache = Decoder(), {"keys": np.ones((1, 2, 3)), "total": np.zeros((1, 3))}
     net.hybridize(hybridized)
@@ -103,3 +104,44 @@ def test_a_python_value_written_to_an_argument_is_an_error(path):
 
     with pytest.raises(mx.MXNetError, match=r"writes a Python value to \['position'\] of argument 1"):
         export_block(function, path, [np.ones(2), {"position": 0}])
+
+
+@dataclasses.dataclass
+class Cache:
+    keys: object
+    total: object
+
+
+@pytest.mark.parametrize("hybridized", [False, True])
+def test_a_cache_may_be_an_object(hybridized, path):
+    class Step(mx.gluon.HybridBlock):
+        def forward(self, x, cache):
+            cache.keys = np.concatenate([cache.keys, x])
+            cache.total += x
+            return Cache(cache.keys.sum(), x * 2)
+
+    net, cache = Step(), Cache(np.ones(2), np.ones(1))
+    net.hybridize(hybridized)
+    net.export_onnx(path, np.ones(1), cache, dynamic_axes=[None, {0: "past"}, None], verify=True)
+    assert cache.keys.tolist() == [1, 1] and cache.total.tolist() == [1]
+    assert output_names(path) == ["output0", "output1", "data1_updated", "data2_updated"]
+    results = run_onnx(path, *map(numpy.float32, ([5], [1, 2, 3], [7])))
+    assert [y.tolist() for y in results] == [11, [10], [1, 2, 3, 5], [12]]
+
+
+class Keeping(mx.gluon.HybridBlock):
+    def __init__(self, carries):
+        super().__init__()
+        self.carries, self.kept = carries, np.zeros(2)
+
+    def forward(self, x):
+        self.kept = self.kept + x if self.carries else x + 1
+        return self.kept * 2
+
+
+def test_an_array_that_the_block_keeps_is_an_error_only_if_it_is_read_again(path):
+    with pytest.raises(mx.MXNetError, match=r"writes to its own state \(.*test_writes.py:\d+ carries .*kept"):
+        Keeping(True).export_onnx(path, np.ones(2))
+    (net := Keeping(False)).export_onnx(path, np.ones(2), dynamic_axes=[{0: "n"}], verify=True)
+    assert net.kept.tolist() == [0, 0]
+    assert run_onnx(path, numpy.float32([1, 2, 3]))[0].tolist() == [4, 6, 8]

@@ -1,7 +1,8 @@
 """What an exported trace assumed of its inputs' sizes. It is kept as JSON, in an annotation of the first
 input.
 
-A size is a number, ["size", input name, axis], or [operation, sizes...].
+A size is a number, ["size", input name, axis], or [operation, sizes...]. A guard is [comparison, outcome],
+and then "branch" if the block's own code made it.
 """
 
 from __future__ import annotations
@@ -19,6 +20,7 @@ from ..graph import Expression, Guard
 from ..graph.symbolic import OPERATIONS, symbols_in
 
 KEY = "__shape_guards__"
+_BRANCH = "branch"
 _MOST_PARTS = 300
 # In floats, so that a file cannot ask for an integer of any size.
 _OPERATIONS = {**OPERATIONS, "pow": lambda a, b: float(a) ** b}
@@ -61,9 +63,10 @@ def _conditions(guard: Guard, names: Sequence[str]) -> list[Any]:
     """The guard, or if it is too long to write, the stricter one that its sizes stay as they are."""
     sides, parts = (guard.left, guard.right), itertools.count()
     try:
-        return [[[guard.relation, *(_encode(x, names, parts) for x in sides)], guard.outcome]]
+        found = [[[guard.relation, *(_encode(x, names, parts) for x in sides)], guard.outcome]]
     except _TooLong:
-        return [[["eq", _encode(x, names, itertools.count()), x.value], True] for x in symbols_in(sides)]
+        found = [[["eq", _encode(x, names, itertools.count()), x.value], True] for x in symbols_in(sides)]
+    return [condition + [_BRANCH] * guard.is_branch for condition in found]
 
 
 def encode(guards: Iterable[Guard], ranks: Mapping[str, int], assumes_ranks: bool) -> str:
@@ -98,12 +101,18 @@ def _spell(x: Any) -> str:
 
 def check(text: str, feed: Mapping[str, Any]) -> None:
     """Raises if the arrays in `feed` are not of sizes that the graph is right for."""
+    failed = None
     try:
         saved = json.loads(text)
         if any(feed.get(name) is None for name in saved["ranks"]):
             return
         if all(feed[name].ndim == rank for name, rank in saved["ranks"].items()):
-            failed = next((x for x in saved["guards"] if bool(_evaluate(x[0], feed)) != x[1]), None)
+            # In order, since a guard may divide by what an earlier one has shown not to be zero.
+            broken = (x for x in saved["guards"] if bool(_evaluate(x[0], feed)) != x[1])
+            failed = next(broken, None)
+            with contextlib.suppress(ArithmeticError):
+                if failed and _BRANCH not in failed:
+                    failed = next((x for x in broken if _BRANCH in x), failed)
             needs = failed and "not " * (not failed[1]) + _spell(failed[0])
         else:
             needs = saved["assumes_ranks"] and f"these numbers of dimensions: {saved['ranks']}"
@@ -111,4 +120,5 @@ def check(text: str, feed: Mapping[str, Any]) -> None:
         raise MXNetError(f"the model's saved shape guards are malformed ({error})") from None
     if needs:
         shapes = ", ".join(f"{name} {feed[name].shape}" for name in saved["ranks"])
-        raise ShapeError(f"the model was exported for inputs with {needs}, but got {shapes}")
+        kind = BranchError if failed and _BRANCH in failed else ShapeError
+        raise kind(f"the model was exported for inputs with {needs}, but got {shapes}")

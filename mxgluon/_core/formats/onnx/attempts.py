@@ -48,7 +48,7 @@ def check_not_fixed(captured: Capture) -> None:
         if names:
             axes = " and ".join(f"{name!r} to {captured.sizes[name]}" for name in names)
             raise ExampleError(
-                f"{guard.line} fixes the dynamic axis {axes}{captured.blocks.get(id(guard), '')}: it uses "
+                f"{guard.line} fixes the dynamic axis {axes}{captured.block_of(guard)}: it uses "
                 "the size as a Python number, or combines it with an array of a fixed size. Pass sizes to "
                 "operators as `x.shape` gives them, or leave the axis out of `dynamic_axes`. If the block "
                 f"does the same for a range of sizes, declare that as ({names[0]!r}, least, most)."

@@ -2,43 +2,42 @@
 
 from __future__ import annotations
 
+import functools
 import sys
+import traceback
 from collections.abc import Callable, Mapping, Sequence
+from itertools import islice
 from typing import Any
 
 from .... import _native
-from ...engine import Array, Tracer, Tracing, current_tracing, leaves, map_leaves, trace
-from ...graph import Dim, Graph, Guard, Symbols, Value, identity
+from ...engine import Array, Tracer, Tracing, closed, current_tracing, leaves, map_leaves, opened, trace
+from ...graph import Dim, Expression, Graph, Guard, Value, identity
 from ...graph.symbolic import symbols_in
 from ...transforms import simplify
 from .axes import Axis, Sample, Sizes
 from .writes import Write, entries, find_writes, written_arrays
 
 MEASURED = "data_dependent_"
-_PACKAGE = __name__.partition(".")[0]
 
 
 def inference() -> _native.Scope:
     return _native.Scope(False, False)
 
 
-class _Attributing(Symbols):
-    """Also notes who made each comparison."""
+class _NotedGuards(dict[Any, Guard]):
+    """A trace's guards. By key, it notes the block that was running, and those that made a size into text."""
 
-    capture: Capture
+    def __init__(self) -> None:
+        self.blocks: dict[Any, str] = {}
+        self.spelt: set[Any] = set()
 
-    def assume(self, relation: str, left: Any, right: Any, outcome: bool) -> None:
-        super().assume(relation, left, right, outcome)
-        guard, capture = self.guards[relation, identity(left), identity(right)], self.capture
+    def __setitem__(self, key: Any, guard: Guard) -> None:
+        super().__setitem__(key, guard)
         if (tracing := current_tracing()) is not None and tracing.place.block:
-            capture.blocks.setdefault(id(guard), f", in {tracing.place.block} ({tracing.place.block_type})")
-        frame: Any = sys._getframe(1)
-        while (module := frame.f_globals.get("__name__", "")).startswith(f"{_PACKAGE}._core.graph."):
-            if frame.f_code.co_name == "_as_text":
-                capture.spelt.add(id(guard))
-            frame = frame.f_back
-        if module.partition(".")[0] != _PACKAGE:
-            capture.branches[id(guard)] = guard
+            self.blocks[key] = f", in {tracing.place.block} ({tracing.place.block_type})"
+        callers = islice(traceback.walk_stack(sys._getframe(1)), 6)
+        if any(frame.f_code is Expression._as_text.__code__ for frame, _ in callers):
+            self.spelt.add(key)
 
 
 class Capture:
@@ -60,11 +59,6 @@ class Capture:
         self.declared, self.axes, self._wanted = axes, dict(axes), sizes
         self.sizes: dict[str, int] = {}
         self.example = self.sizes  # the sizes in `args`, for a trace that is to be exported
-        # By the id of a guard: those of the model's own code, those that only made a size into text, and the
-        # block that was running.
-        self.branches: dict[int, Guard] = {}
-        self.spelt: set[int] = set()
-        self.blocks: dict[int, str] = {}
         self.failure: Exception | None = None
         try:
             with inference():
@@ -74,14 +68,14 @@ class Capture:
                 raise
             self.failure = error
             return
-        self.arrays = traced.tracing.arrays
+        self.arrays, self.lost = traced.tracing.arrays, traced.tracing.lost
         self.written_weights = [self.arrays[i] for i in traced.written() if i >= traced.arguments]
         self.graph, self.measured = results_graph(traced.tracing, traced.result)
 
     def _call(self, *args: Any) -> Any:
         tracing: Any = current_tracing()
         self._symbols = tracing.symbols
-        tracing.symbols.__class__, tracing.symbols.capture = _Attributing, self
+        self._noted = tracing.symbols.guards = _NotedGuards()
         tracing.for_onnx, tracing.read_size = True, self._read_size
         first: dict[str, Dim] = {}
         for size in (size for value in tracing.inputs for size in value.shape):
@@ -94,14 +88,14 @@ class Capture:
             if size != first.setdefault(name, size):
                 raise ValueError(f"the axes named {name!r} have the sizes {first[name]} and {size}")
             self.sizes[name] = size.value
-        before, given = dict(entries(args)), list(zip(tracing.tracers, tracing.inputs))
+        before, given = dict(entries(opened(args))), list(zip(tracing.tracers, tracing.inputs))
         result = self.function(*args)
-        after = dict(entries(args))
+        after = dict(entries(opened(args)))
         # An argument that is also returned has its output already.
-        returned = set(map(id, leaves(result)))
+        returned = set(map(id, leaves(opened(result))))
         written = [x for x, old in given if x._value is not old and id(x) not in returned]
         self.writes: list[Write] = find_writes(before, after, written)
-        return result, written_arrays(self.writes, before, after)
+        return opened(result), written_arrays(self.writes, before, after)
 
     def _read_size(self, count: Value) -> Dim:
         """A size that depends on data is one more dynamic axis."""
@@ -118,10 +112,10 @@ class Capture:
     def replayed(self, *args: Any) -> Any:
         """Calls the function on copies of arrays, or of tracers. Gives all that the model has as outputs."""
         arrays: Any = Array, Tracer
-        args = map_leaves(lambda x: x.copy() if isinstance(x, arrays) else x, args)
-        before = dict(entries(args))
-        result = self.function(*args)
-        return result, written_arrays(self.writes, before, dict(entries(args)))
+        args = closed(map_leaves(lambda x: x.copy() if isinstance(x, arrays) else x, opened(args)))
+        before = dict(entries(opened(args)))
+        result = opened(self.function(*args))
+        return result, written_arrays(self.writes, before, dict(entries(opened(args))))
 
     def resized(self, sizes: Sizes) -> Capture:
         return Capture(self.function, self.args, self.input_names, self.declared, sizes)
@@ -133,7 +127,19 @@ class Capture:
     @property
     def guards(self) -> list[Guard]:
         """Those on dynamic axes. Translating the graph adds some."""
-        return [guard for guard in list(self._symbols.guards.values()) if self.names(guard)]
+        guards = dict(self._symbols.guards)
+        # A refusal's message may spell a size out, which says nothing of what else is refused.
+        ignored = self._noted.spelt if self.failure else ()
+        return [guard for key, guard in guards.items() if key not in ignored and self.names(guard)]
+
+    @functools.cached_property
+    def branches(self) -> list[Guard]:
+        """The guards of the model's own code."""
+        return [guard for guard in self.guards if guard.is_branch]
+
+    def block_of(self, guard: Guard) -> str:
+        """The end of a sentence that names the block in which a guard was recorded."""
+        return self._noted.blocks.get((guard.relation, identity(guard.left), identity(guard.right)), "")
 
     def names(self, guard: Guard) -> list[str]:
         """The dynamic axes that a guard depends on."""

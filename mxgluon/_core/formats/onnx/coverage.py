@@ -54,7 +54,7 @@ class Coverage:
         is_empty = (points == 0) & [axis.least is None for axis in axes]
         sample, filled = (self._captured.sample(x, self._names) for x in (points, points + is_empty))
         is_kept = ~is_empty.any(1)
-        for guard in self._captured.branches.values():
+        for guard in self._captured.branches:
             if (holds := filled.holds(guard)).all():
                 is_kept |= sample.holds(guard) != holds
         return points[is_kept & (self._elements(points) <= _MOST_ELEMENTS)]
@@ -76,35 +76,40 @@ class Coverage:
             if len(done) > _MOST_TRACES:
                 raise self._error(pending[0], "may compute something else")
             other = captured.resized(self._sizes(pending[0]))
-            # A refusal's message may spell a size out, which says nothing of what else is refused.
-            guards = [x for x in other.guards if not (other.failure and id(x) in other.spelt)]
-            # Its own branches may lie where no point is yet.
-            fresh = self._points_for(other, guards) if other.branches else pending[:0]
-            for traced, assumed in done if len(fresh) else ():
-                fresh = fresh[~traced.sample(fresh, names).all_hold(assumed)]
-            pending = numpy.concatenate(
-                [pending[:1], self._smallest(numpy.concatenate([pending[1:], fresh]))]
-            )
-            inside = other.sample(pending, names).all_hold(guards)
-            inside[0] = True
+            if isinstance(other.failure, (BranchError, ExportError, TracingError)):
+                raise self._error(pending[0], "does something else") from other.failure
+            if other.branches:  # They may lie where no point is yet.
+                fresh = self._points_for(other, other.guards)
+                for traced, guards in done:
+                    fresh = fresh[~traced.sample(fresh, names).all_hold(guards)]
+                pending = numpy.vstack([pending[:1], self._smallest(numpy.vstack([pending[1:], fresh]))])
+            inside = self._accounted_for(other, pending)
             if other.failure is None:
                 self._compare(other, pending[inside], difference)
                 right.append(pending[inside])
-            elif isinstance(other.failure, (BranchError, ExportError, TracingError)):
-                raise self._error(pending[0], "does something else") from other.failure
             pending = pending[~inside]
-            done.append((other, guards))
+            done.append((other, other.guards))
         self._points = self._smallest(numpy.concatenate(right))
+
+    def _accounted_for(self, other: Capture, points: Any) -> Any:
+        """The points that a trace stands for. It was made at the first."""
+        inside = other.sample(points, self._names).all_hold(other.guards)
+        # A check may fail without leaving a guard, so a refusal does not stand for other branches too.
+        sample = self._captured.sample(points, self._names)
+        for holds in map(sample.holds, self._captured.branches if other.failure else ()):
+            inside = inside & (holds == holds[0])
+        inside[0] = True
+        return inside
 
     def _compare(self, other: Capture, points: Any, difference: Difference) -> None:
         captured, names = self._captured, self._names
-        if other.writes != captured.writes or other.written_weights:
+        if other.writes != captured.writes or other.written_weights or "carried" in dict(other.lost):
             raise self._error(points[0], "writes to other arrays")
         if are_equivalent(captured, other, points, names):
             return self._try(points[has_empty_values(other, points, names)], difference)
         # A trial on one set of data could miss what a branch does. Our operators' choices are few and plain.
         sample = captured.sample(points, names)
-        for guard in captured.branches.values():
+        for guard in captured.branches:
             if (taken := ~sample.holds(guard) & points.all(1)).any():
                 raise self._error(points[taken][0], "computes something else")
         ranks = [[(y.ndim, y.dtype) for y in x.graph.outputs] for x in (captured, other)]
@@ -121,9 +126,8 @@ class Coverage:
                 raise self._error(point, "may compute something else")
 
     def _affordable(self, points: Any) -> Any:
-        return points[
-            self._elements(points) <= max(_LARGEST_RUN, 16 * self._elements(self._example[None])[0])
-        ]
+        limit = max(_LARGEST_RUN, 16 * self._elements(self._example[None])[0])
+        return points[self._elements(points) <= limit]
 
     def others(self) -> list[Sizes]:
         """A few of the sizes that were checked: the smallest, and some just beyond the example's."""
@@ -132,12 +136,8 @@ class Coverage:
         sizes = points[:, declared]
         is_beyond = (sizes > example).all(1)
         is_uneven = (numpy.diff(numpy.sort(sizes), axis=1) > 0).all(1) & (sizes > 2).all(1)
-        kinds = [
-            (sizes != example).any(1),
-            is_beyond,
-            is_uneven & (sizes != example).all(1),
-            *(sizes > example).T,
-        ]
+        is_other = sizes != example
+        kinds = [is_other.any(1), is_beyond, is_uneven & is_other.all(1), *(sizes > example).T[:8]]
         chosen = {tuple(sizes[kind][0]): points[kind][0] for kind in kinds if kind.any()}
         return [self._sizes(point) for point in chosen.values()]
 
@@ -150,13 +150,11 @@ class Coverage:
                 f"ONNX's operators do not treat the empty arrays at {self._sizes(point)} as the block does. "
                 f"Declare a range for {empty} that starts above {min(point)}, as (name, least, most)."
             )
-        guard = next((guard for guard in broken if id(guard) in captured.branches), broken[0])
-        if not captured.sample(self._example[None], self._names).all_hold(
-            [guard, *captured.branches.values()]
-        ):
+        guard = next((guard for guard in broken if guard.is_branch), broken[0])
+        if not captured.sample(self._example[None], self._names).all_hold([guard, *captured.branches]):
             return ExampleError(f"{guard.line} treats the example's sizes apart")
         names, sizes = captured.names(guard), self._sizes(point)
-        place = f"{guard.line}{captured.blocks.get(id(guard), '')}"
+        place = f"{guard.line}{captured.block_of(guard)}"
         if all(name.startswith(MEASURED) for name in names):
             return SizeError(
                 f"{place} compares a size that depends on data, and the block {does} if that is "
@@ -166,10 +164,8 @@ class Coverage:
         if len(names) > 1 and guard.relation == "eq" and guard.outcome:
             advice = "give the axes one name if they are always equal, or else an example where they differ"
         else:
-            advice = (
-                f"declare a range of sizes that it is right for: write {self._range(guard, names, sizes)}"
-            )
-            advice += " in place of the axis's name"
+            limits = self._range(guard, names, sizes)
+            advice = f"declare a range of sizes that it is right for: write {limits} in place of its name"
         return SizeError(
             f"{place} depends on the dynamic axis {' and '.join(map(repr, names))}, and the block {does} at "
             f"{', '.join(f'{name}={sizes[name]}' for name in names)}. An ONNX model keeps only the example's "
@@ -180,7 +176,7 @@ class Coverage:
         """The sizes of one axis, around the example's, at which a guard and the model's own branches hold."""
         captured = self._captured
         name = next((name for name in names if wrong[name] != captured.example[name]), names[0])
-        guards, axis, size = [guard, *captured.branches.values()], self._axes[name], captured.example[name]
+        guards, axis, size = [guard, *captured.branches], self._axes[name], captured.example[name]
         line = points_for([axis], [size], guards, captured.columns([name]))
         line = line[line[:, 0] >= (axis.least != 0)]
         holds = captured.sample(line, [name]).all_hold(guards)

@@ -11,7 +11,16 @@ from typing import Any
 import numpy
 
 from ... import primitives as p
-from ...engine import Array, CachedFunction, Tracer, current_tracing, from_numpy, leaves, map_leaves
+from ...engine import (
+    Array,
+    RehearsedFunction,
+    Tracer,
+    current_tracing,
+    from_numpy,
+    leaves,
+    map_leaves,
+    undoing,
+)
 from ...errors import MXNetError
 from ...extras import require
 from ...graph import Graph, Node, Origin, Value, emitting
@@ -95,7 +104,7 @@ class Trials:
         return _Session(self._model)
 
     def _wanted(self, args: Sequence[Any]) -> list[Any]:
-        with inference():
+        with inference(), undoing(self._captured.function, args):
             return [y.asnumpy() for y in leaves(self._captured.replayed(*args)) if isinstance(y, Array)]
 
     def _wanted_if_any(self, args: Sequence[Any]) -> list[Any] | None:
@@ -204,7 +213,7 @@ def _our_values(captured: Capture, args: Sequence[Any], choose: Callable[[Graph]
         return map_leaves(lambda x: Tracer._of(tracing, x), choose(results_graph(tracing, result)[0]))
 
     with inference():
-        return map_leaves(lambda x: x.asnumpy(), CachedFunction(chosen)(*args))
+        return map_leaves(lambda x: x.asnumpy(), RehearsedFunction(chosen)(*args))
 
 
 def _run_given(captured: Capture, opset: int, args: Sequence[Any], ours: dict[Node, Any]) -> list[Any]:
