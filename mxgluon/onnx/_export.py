@@ -100,11 +100,15 @@ def _output_names(captured: formats.Capture, given: Sequence[str] | None) -> lis
 
 
 def _as_traced(net: Any) -> Callable[..., Any]:
-    """`net`, with the random constants of its own trace if it is hybridized."""
+    """`net` as it runs with no cache, and with the random constants of its own trace if it is hybridized."""
     cache = net._trace_cache if isinstance(net, HybridBlock) else None
 
     def call(*args: Any) -> Any:
-        with contextlib.nullcontext() if cache is None else cache.draws.repeated():
+        with contextlib.ExitStack() as scopes:
+            if cache is not None:
+                scopes.enter_context(cache.draws.repeated())
+            if isinstance(net, Block):
+                scopes.enter_context(net._observed_by(lambda block, result: None))
             return net(*args)
 
     call.__wrapped__ = net  # type: ignore[attr-defined]  # The way to its state, for `undoing`.

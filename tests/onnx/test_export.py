@@ -318,6 +318,7 @@ class Jitter(mx.gluon.HybridBlock):
         return x + np.random.rand(), (x * random.random(),)
 
 
+@pytest.mark.filterwarnings("ignore:.*draws a random number")
 def test_both_exports_keep_the_random_constants_of_the_hybridized_call(path):
     net, x = Jitter(), floats(3)
     net.hybridize()
@@ -330,6 +331,13 @@ def test_both_exports_keep_the_random_constants_of_the_hybridized_call(path):
     for file in converted, net.export_onnx(path, x, verify=True):
         np.testing.assert_allclose(run_onnx(file, x), [first.asnumpy(), second.asnumpy()], atol=1e-6)
     assert random.getstate() == state
+
+
+@pytest.mark.parametrize("hybridized", [False, True])
+def test_a_draw_in_python_is_reported_and_verified(hybridized, path):
+    (net := Jitter()).hybridize(hybridized)
+    with pytest.warns(UserWarning, match="repeats one call of the block: .* draws a random number"):
+        net.export_onnx(path, floats(3), dynamic_axes=BATCH, verify=True)
 
 
 @pytest.mark.parametrize(

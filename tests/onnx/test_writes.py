@@ -104,6 +104,8 @@ def test_a_python_value_written_to_an_argument_is_an_error(path):
 
     with pytest.raises(mx.MXNetError, match=r"writes a Python value to \['position'\] of argument 1"):
         export_block(function, path, [np.ones(2), {"position": 0}])
+    with pytest.raises(mx.MXNetError, match=r"writes a Python value to \['total'\] of argument 0"):
+        export_block(lambda cache: setattr(cache, "total", cache.keys.size), path, [Cache(np.ones(2), 0)])
 
 
 @dataclasses.dataclass

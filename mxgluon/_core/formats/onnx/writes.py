@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numbers
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -20,7 +21,11 @@ class Write(NamedTuple):
 
 
 def entries(tree: Any, place: Place = ()) -> Iterator[tuple[Place, Any]]:
-    """The leaves of nested arguments, with their places."""
+    """The leaves of `opened` arguments, and the numbers that the objects among them hold, by place."""
+    holder = getattr(tree, "like", None) if isinstance(tree, dict) else None if _is_array(tree) else tree
+    for key, x in getattr(holder, "__dict__", {}).items():
+        if isinstance(x, numbers.Real):
+            yield (*place, key), x
     if (items := children(tree)) is None:
         yield place, tree
         return
