@@ -11,35 +11,8 @@ from .loops import prune_scans, unroll_scans
 from .merge_products import merge_products
 from .mix_precision import NARROW_OPERATORS, Precision, mix_precision, narrow_dtypes
 from .pipeline import Pass, run_passes
-from .recognize import recognize, recognize_smooth
+from .recognize import SMOOTH, recognize
 from .recompute import recompute
 from .simplify import simplify
 from .split_row_gradients import split_row_gradients
 from .widen import widen
-
-__all__ = [
-    "NARROW_OPERATORS",
-    "Chain",
-    "Instruction",
-    "Pass",
-    "Precision",
-    "decompose",
-    "differentiate",
-    "fuse_attention",
-    "fuse_elementwise",
-    "fuse_epilogues",
-    "fused",
-    "hoist_constants",
-    "merge_products",
-    "mix_precision",
-    "prune_scans",
-    "narrow_dtypes",
-    "recognize",
-    "recognize_smooth",
-    "recompute",
-    "run_passes",
-    "simplify",
-    "split_row_gradients",
-    "unroll_scans",
-    "widen",
-]

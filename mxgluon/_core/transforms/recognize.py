@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from .. import primitives as p
@@ -77,11 +78,9 @@ def _rms_norm(x: Value, eps: Value, gamma: Value | None = None) -> Value | None:
     return None if scale is None else p.rms_norm(x, scale, axis=x.ndim - 1, eps=literal(eps))
 
 
-def recognize_smooth(graph: Graph) -> Graph:
-    """For before differentiation. The spellings of hard swish differ in their gradients at its corners."""
-    return fuse(graph, [_GELU, _SILU, _layer_norm, _rms_norm])
+# These may be raised before differentiation. The spellings of hard swish have other gradients at its corners.
+SMOOTH = (_GELU, _SILU, _layer_norm, _rms_norm)
 
 
-def recognize(graph: Graph) -> Graph:
-    """Finds GELU, SiLU, hard swish, LayerNorm and RMSNorm."""
-    return fuse(graph, [_GELU, _SILU, _HARD_SWISH, _layer_norm, _rms_norm])
+def recognize(graph: Graph, fusions: Sequence[Fusion] = (*SMOOTH, _HARD_SWISH)) -> Graph:
+    return fuse(graph, fusions)
