@@ -30,6 +30,10 @@ class Chain(NamedTuple):
     reducers: tuple[str, ...]  # for each output: "store", or the kind of its reduction
     axes: tuple[int, ...] = ()  # that the reductions share
 
+    def __repr__(self) -> str:
+        reductions = [reducer for reducer in self.reducers if reducer != "store"]
+        return f"[{', '.join([step.op for step in self.code] + reductions)}]"
+
 
 def _built_by_the_pass(*inputs: Value, shape: Shape, chain: Chain) -> Any:
     raise TypeError("fused nodes are made by the passes that fuse")
