@@ -4,6 +4,8 @@
 #include <new>
 #include <thread>
 
+#include "runtime/blocked.h"
+
 #if !defined(_WIN32)
 #include <pthread.h>
 #endif
@@ -47,6 +49,7 @@ class Interpreter final : public Host {
   }
 
   ArrayPtr add(const ArrayPtr& a, const ArrayPtr& b) override {
+    if (is_blocked(a) && is_blocked(b)) return a;
     return unwrap(types().add(wrap(types().plain_array, a), wrap(types().plain_array, b)));
   }
 

@@ -141,6 +141,11 @@ void bind_programs(nb::module_& module) {
              return self.program->head_sets.size() - 1;
            })
       .def("feed", [](Executable& self, std::vector<int> sets) { self.program->feeds = std::move(sets); })
+      .def("mark_blocked",
+           [](Executable& self, std::vector<int> gradients, bool is_linear) {
+             self.program->blocked = std::move(gradients);
+             self.program->is_linear = is_linear;
+           })
       .def("spare_streams", [](Executable& self, int result) { self.program->spare_streams = result; })
       .def("record_writes",
            [](Executable& self, std::vector<int> inputs) { self.program->recorded = std::move(inputs); })

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "runtime/blocked.h"
 #include "runtime/keepsakes.h"
 #include "runtime/profile.h"
 #include "runtime/tape.h"
@@ -110,6 +111,11 @@ class CallNode final : public TapeNode {
       } else if (is_unfed(i)) {
         gradients[i] = nullptr;
       }
+    }
+    if (options.create_graph) return;
+    if (p.is_linear) pass_on_blocked(given, gradients);
+    for (int i : p.blocked) {
+      if (gradients[i] && !as_rows(gradients[i])) gradients[i] = make_blocked(*gradients[i]);
     }
   }
 

@@ -1,5 +1,6 @@
 #include "runtime/views.h"
 
+#include "runtime/blocked.h"
 #include "runtime/tape.h"
 
 namespace mxgluon {
@@ -20,10 +21,11 @@ class ViewNode final : public TapeNode {
     const ArrayPtr& head = heads[0];
     if (head->type->bytes == whole_->bytes) {
       gradients[0] = make_view(head, 0, whole_, options.create_graph);
-      return;
+    } else {
+      gradients[0] = make_zeros(head->device(), whole_);
+      write(make_view(gradients[0], offset_, head->type, false), head, options.create_graph);
     }
-    gradients[0] = make_zeros(head->device(), whole_);
-    write(make_view(gradients[0], offset_, head->type, false), head, options.create_graph);
+    pass_on_blocked(heads, gradients);
   }
 
  private:
@@ -43,6 +45,7 @@ class WriteNode final : public TapeNode {
     gradients[1] = make_view(heads[0], offset_, part_, options.create_graph);
     gradients[0] = move_to(device, heads[0], options.create_graph);
     write(make_view(gradients[0], offset_, part_, false), make_zeros(device, part_), options.create_graph);
+    pass_on_blocked(heads, gradients);
   }
 
  private:

@@ -12,7 +12,7 @@ from ..backends.lowering import Lowering
 from ..backends.operand import Buffer, Operand, Space, dense_strides
 from ..graph import Graph, Node, Phase, Value, emitting, extract, inline, rewrite
 from ..graph.dtype import boolean
-from ..primitives.presence import only_if, only_if_p
+from ..primitives.presence import is_zero, only_if, only_if_p
 from ..transforms import Precision, differentiate, mix_precision, recompute, split_row_gradients
 from .array import Array, from_numpy
 from .assemble import Assembler
@@ -89,6 +89,8 @@ def build(
     if heads:
         flag_values = dict(zip(graph.inputs[count + len(heads) :], flags, strict=True))
         _make_derivable(assembler, kept, head_values, flag_values, gradients)
+        blocked = [i for i, gradient in enumerate(gradients) if reached[i] >= 0 and is_zero(gradient)]
+        assembler.program.mark_blocked(blocked, all(node.op.is_linear_in_head for node in graph.nodes))
     graph = mix_precision(graph, Precision.default)
     graph, checkpoints = recompute(graph) if heads and not derived else (graph, [])
     # A pending backward must find what its forward saw, so only a program without one keeps prepared values.
