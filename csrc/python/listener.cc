@@ -79,18 +79,17 @@ void bind_listener(nb::module_& module) {
       .def(nb::init<nb::object>())
       .def("__enter__", &Listener::enter)
       .def("__exit__", &Listener::leave);
-  // A property's getter. Written in Python, it would slow every `isinstance` that the compiler asks of a
-  // size.
-  module.def("int_to_users", [](nb::handle self) {
+  // The getter of `__class__` for what stands in for a number or an array: to a user's code in a watched
+  // trace it gives `_eager_class`. In Python it would slow every `isinstance` of the compiler.
+  module.def("class_to_users", [](nb::handle self) -> nb::object {
     static PyObject* const key = PyUnicode_InternFromString("__name__");
     static PyObject* const package = PyUnicode_InternFromString("mxgluon.");
     PyObject* globals = PyEval_GetGlobals();
     PyObject* name = globals ? PyDict_GetItem(globals, key) : nullptr;
     const bool is_ours =
         name && PyUnicode_Check(name) && PyUnicode_Tailmatch(name, package, 0, PY_SSIZE_T_MAX, -1) == 1;
-    return nb::borrow(is_ours || !current_watch().is_valid()
-                          ? self.type()
-                          : nb::handle(reinterpret_cast<PyObject*>(&PyLong_Type)));
+    if (is_ours || !current_watch().is_valid()) return nb::borrow(self.type());
+    return self.attr("_eager_class");
   });
 }
 

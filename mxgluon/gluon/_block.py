@@ -382,6 +382,10 @@ class Block(Watched):
     def _call_forward(self, args: Any, kwargs: Any) -> Any:
         return self.forward(*args, **kwargs)
 
+    def _is_classic(self) -> bool:
+        """Whether it is written in the 1.x dialect, with `hybrid_forward`."""
+        return False
+
     def _as_own_call(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         """Calls `function` as this block's work: under its name, and in NumPy mode for such arrays."""
         if not _native.is_np_array() and getattr(first_array(args, kwargs), "_numpy", False):
@@ -406,7 +410,10 @@ class Block(Watched):
             if tracing is None or call.paths is None:
                 return function(*args, **kwargs)
             self._watch_trace()
-            with tracing.block(call.paths.get(id(self), tracing.place.block), type(self).__name__):
+            path = call.paths.get(id(self), tracing.place.block)
+            with tracing.block(path, type(self).__name__) | _native.Swap(
+                tracing, is_classic=self._is_classic()
+            ):
                 with (
                     self.name_scope() if tracing.observer else contextlib.nullcontext()
                 ):  # for exported nodes

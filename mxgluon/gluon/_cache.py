@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 import operator
 import warnings
@@ -63,7 +64,7 @@ class Example:
 def _history_of(block: HybridBlock) -> History:
     """The block keeps it, since `hybridize` replaces the cache."""
     if "_trace_history" not in vars(block):
-        is_classic = block._defines_own("hybrid_forward")
+        is_classic = block._is_classic()
         parameters = inspect.signature(
             block.hybrid_forward if is_classic else block.forward
         ).parameters.values()
@@ -86,16 +87,17 @@ class BlockCache(StatefulFunction):
             result = owner._as_own_call(owner._uncached_call, args, kwargs)
             vars(owner).update(_in_format=nesting(args), _out_format=nesting(result))
             # Programs in the 1.x dialect count on MXNet's lists.
-            is_classic = call.cache is not None and owner._defines_own("hybrid_forward")
+            is_classic = call.cache is not None and owner._is_classic()
             return _listed(result) if is_classic else result
 
         super().__init__(body, self._block, static_alloc, static_shape)
         self._body = body  # `_function` may come to have back ends around it
 
     def _note_arguments(self, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
-        self.last_traced = map_leaves(
-            lambda x: Example(x) if isinstance(x, Array) else x, opened((args, kwargs))
-        )
+        given = args, kwargs
+        with contextlib.suppress(RecursionError):  # Only an export would need so deep an object.
+            given = opened(given)
+        self.last_traced = map_leaves(lambda x: Example(x) if isinstance(x, Array) else x, given)
 
     def _watched(self, args: Sequence[Any], kwargs: dict[str, Any], roles: Sequence[Any]) -> Any:
         history = _history_of(block := self._block())
@@ -108,7 +110,7 @@ class BlockCache(StatefulFunction):
 
     def _as_python(self, *args: Any, **kwargs: Any) -> Any:
         result = self._body(*args, **kwargs)
-        return _listed(result) if self._block()._defines_own("hybrid_forward") else result
+        return _listed(result) if self._block()._is_classic() else result
 
     def _tell(self, causes: list[Any]) -> None:
         """The blocks between this one and the cause will come to the same verdict, and need not repeat it."""

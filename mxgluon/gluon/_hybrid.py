@@ -175,6 +175,9 @@ class HybridBlock(Block):
     def _defines_own(self, method: str) -> bool:
         return getattr(getattr(self, method), "__func__", None) is not getattr(HybridBlock, method)
 
+    def _is_classic(self) -> bool:
+        return self._defines_own("hybrid_forward")
+
     def _defines_both(self) -> bool:
         """Whether a `forward` of its own stands around `hybrid_forward`."""
         return self._defines_own("forward") and self._defines_own("hybrid_forward")

@@ -29,7 +29,7 @@ _LAYERS = re.compile(
 # An operator is cached in eager calls too, so it may depend on nothing but its arguments. A back end
 # is part of the compiler.
 _OPERATORS = re.compile(
-    r"mxgluon\._core\.(engine\.(op|state\.watch|tracer|tracing)|graph\.(dim|symbolic)|partition)\b"
+    r"mxgluon\._core\.(engine\.(op|state\.(watch|records)|tracer|tracing)|graph\.(dim|symbolic)|partition)\b"
 )
 # What these keep are caches and reports. Like `print`, a report is made only while tracing.
 _QUIET = frozenset(
@@ -120,6 +120,10 @@ class Usage:
             self._add(step, steps[i + 1 : i + 12])
         for line, group in by_line.items():
             self._add_line(f"{code.co_filename}:{line}", group)
+        # A function that it makes shares its cells, and is new to the watch.
+        for inner in (usage_of(x) for x in code.co_consts if isinstance(x, CodeType)):
+            for name in self.cells.keys() & inner.cells.keys():
+                self.cells[name] = max(self.cells[name], inner.cells[name])
         names = {*self.attributes, *self.globals}
         self.is_dynamic |= not names.isdisjoint(_BY_ANY_NAME)
         if names & (_BY_NAME | _BY_TEXT) or any(step.opname == "MATCH_CLASS" for step in steps):

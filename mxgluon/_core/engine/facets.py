@@ -12,7 +12,7 @@ import operator
 import threading
 import types
 import weakref
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, ClassVar, NamedTuple
 
 import numpy
@@ -44,6 +44,11 @@ class Call(NamedTuple):
 
 def call(function: Callable[..., Any], *arguments: Any) -> Call:
     return Call(function, arguments)
+
+
+def run(edits: Iterable[Call]) -> None:
+    for edit in list(edits):
+        edit()
 
 
 def is_plain(x: Any) -> bool:
@@ -182,6 +187,18 @@ class Sequence(Facet):
         return f"[{key}]"
 
 
+class Members(Sequence):
+    """Those of a set, in the order in which it gives them."""
+
+    def __init__(self, base: Any) -> None:
+        self.base, self.is_constant, self.view = base, base is frozenset, tuple
+
+    def edits(self, holder: Any, old: Contents, new: Contents) -> Iterator[Call]:
+        if self.differs(old, new):
+            yield call(set.clear, holder)
+            yield call(set.update, holder, tuple(new.values()))
+
+
 class Computed(Facet):
     """What some functions of the object give. `write(holder, key, value)` changes one, if any can be."""
 
@@ -280,11 +297,6 @@ def _slots(kind: type) -> Computed | None:
     return Computed(readers, write, is_named=True) if members else None
 
 
-def _refill_set(holder: Any, items: Any) -> None:
-    set.clear(holder)
-    set.update(holder, items)
-
-
 def _parts(*names: str) -> Computed:
     return Computed(_getters(*names), is_constant=True)
 
@@ -297,7 +309,8 @@ _BY_BASE: dict[Any, Facet] = {
     list: Sequence(list),
     tuple: Sequence(tuple),
     collections.deque: Sequence(collections.deque),
-    set: Computed({"items": frozenset}, lambda holder, _, items: call(_refill_set, holder, items)),
+    set: Members(set),
+    frozenset: Members(frozenset),
     slice: _parts("start", "stop", "step"),
     types.CellType: Computed(_getters("cell_contents"), _write_cell),
     types.FunctionType: _parts("__code__"),
@@ -408,6 +421,5 @@ def copied(x: Any, items: Mapping[Any, Any] | None = None) -> Any:
     made = step()
     for facet in facets_of(x):
         contents = facet.read(x) if items is None or facet.is_named else dict(items)
-        for edit in facet.edits(made, {}, contents):
-            edit()
+        run(facet.edits(made, {}, contents))
     return made

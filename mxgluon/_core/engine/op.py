@@ -15,7 +15,7 @@ from numpy import ndarray
 from ... import _native
 from .. import primitives as p
 from ..errors import DTypeError, MXNetError, ShapeError
-from ..graph import Value, emitting
+from ..graph import Expression, Value, emitting, number
 from .array import Array, from_numpy
 from .cached import CachedFunction
 from .context import Context
@@ -181,7 +181,7 @@ class Op(CachedFunction):
 
         def unwrap(leaf: Any) -> Any:
             if not isinstance(leaf, (Array, Tracer)):
-                return leaf
+                return number(leaf) if isinstance(leaf, Expression) else leaf
             tracer = tracing.tracer(leaf)
             value = tracer._read()
             if given.setdefault(value, tracer) is not tracer:  # A copy, which a write must tell apart.

@@ -81,6 +81,14 @@ class Tracer(_native.Tracer):
     _family: int
     _born: int  # a serial number, which tells whether it was made inside a loop's body
 
+    __class__ = property(_native.class_to_users)  # type: ignore[assignment]
+
+    @property
+    def _eager_class(self) -> type:
+        """`isinstance` answers as it does eagerly, except in `hybrid_forward`, which expects symbols."""
+        is_symbol = self._tracing is None or self._tracing.is_classic
+        return type(self) if is_symbol else FLAVOURS[self._numpy][0]
+
     @classmethod
     def _of(cls, tracing: Tracing, value: Value) -> Tracer:
         self = cls.__new__(cls)

@@ -28,6 +28,7 @@ class Tracing(Trace):
         self.recording: bool = _native.is_recording()
         self.device: Any = None
         self.place = Origin()  # the block that is running
+        self.is_classic = False  # whether that has a `hybrid_forward`
         # The arrays that the call was given come first, and then those that it reached for, such as
         # parameters.
         self.arrays: list[Array] = []

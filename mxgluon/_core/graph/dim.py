@@ -39,6 +39,8 @@ _LONG_SUM = 24
 def _binary(op: str, on_sizes: Callable[..., Size] | None, function: Callable[..., Any]) -> tuple[Any, Any]:
     def apply(left: Any, right: Any) -> Any:
         left, right = number(left), number(right)
+        if type(left) is type(right) is int:
+            return function(left, right)
         if on_sizes and type(left) in (int, Dim) and type(right) in (int, Dim):
             size = on_sizes(left, right)
             # Sizes are computed in 64 bits, whereas Python's ints have no end.
@@ -144,7 +146,8 @@ class Dim(Expression):
     __slots__ = ()
     # To users' code, `isinstance(size, int)` answers as it does in an eager call. C code goes through
     # `__index__`, which guards.
-    __class__ = property(_native.int_to_users)  # type: ignore[assignment]
+    __class__ = property(_native.class_to_users)  # type: ignore[assignment]
+    _eager_class = int
 
     def fix(self) -> int:
         self.compare("eq", self, self.value)
@@ -153,6 +156,10 @@ class Dim(Expression):
     __index__ = fix
 
     def compare(self, relation: str, left: Any, right: Any) -> Any:
+        if type(left) is type(right) is Dim and left.symbols is not right.symbols:
+            left, right = number(left), number(right)
+            if type(left) is int or type(right) is int:
+                return OPERATIONS[relation](left, right)
         if type(left) not in (int, Dim) or type(right) not in (int, Dim):
             return super().compare(relation, left, right)
         a, b = known(left), known(right)

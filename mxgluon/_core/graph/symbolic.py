@@ -10,6 +10,8 @@ import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from ... import _native
+
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
 _GRAPH = os.path.dirname(__file__) + os.sep
 _SHALLOW = 16  # the depth of an expression that a walk may take by recursion
@@ -59,6 +61,7 @@ class Symbols:
         # What equality guards have taught, by serial number, and a memo of substituting it.
         self.equals: dict[int, Any] = {}
         self.resolved: dict[int, Any] = {}
+        self.is_over = False  # whether the traced function has returned
 
     def intern(self, kind: type, op: str, args: tuple[Any, ...], value: Any) -> Any:
         """The one expression of this structure, so that `is` compares structures."""
@@ -116,7 +119,8 @@ class Expression:
         if left is None or right is None:
             return NotImplemented
         outcome = OPERATIONS[relation](example(left), example(right))
-        self.symbols.assume(relation, left, right, outcome)
+        for x in [x for x in (left, right) if isinstance(x, Expression)][:1]:
+            x.symbols.assume(relation, left, right, outcome)
         return outcome
 
     def __eq__(self, other: object) -> Any:
@@ -247,11 +251,18 @@ def identity(x: Any) -> Any:
 
 def number(x: Any) -> Any:
     """`x` as an int, a float or an expression; None if it is no number."""
-    if type(x) is int or type(x) is float or isinstance(x, Expression):
+    if type(x) is int or type(x) is float:
         return x
+    if isinstance(x, Expression):
+        return x.value if x.symbols.is_over and _is_foreign(x) else x
     if isinstance(x, (int, float)):
         return int(x) if isinstance(x, int) else float(x)
     return x.item() if isinstance(x, sys.modules["numpy"].generic) else None
+
+
+def _is_foreign(x: Expression) -> bool:
+    """Whether something such as an `lru_cache` has brought it from an earlier trace into this one."""
+    return getattr(_native.current_tracing(), "symbols", x.symbols) is not x.symbols
 
 
 def _arithmetic(op: str, function: Callable[[Any, Any], Any]) -> tuple[Any, Any]:
@@ -275,6 +286,8 @@ def real_operation(op: str, function: Callable[[Any, Any], Any], left: Any, righ
     left, right = number(left), number(right)
     if left is None or right is None:
         return NotImplemented
+    if not (isinstance(left, Expression) or isinstance(right, Expression)):
+        return function(left, right)
     symbols = (left if isinstance(left, Expression) else right).symbols
     return symbols.intern(Real, op, (left, right), function(example(left), example(right)))
 

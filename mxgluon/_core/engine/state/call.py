@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import gc
 from collections.abc import Callable, Collection, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 from .... import _native
 from ...graph import Expression, Graph
 from ..array import Array
-from ..facets import Contents, Singular
+from ..facets import Contents, Singular, run
 from ..tracer import FLAVOURS, Tracer
 from ..tracing import Traced, Tracing, tracing_as
 from .effects import Rewriter
-from .watch import Record, Variety, Watch, readable, run
+from .records import Record, Variety, readable
+from .watch import Watch
 
 
 class WatchedCall:
@@ -55,7 +56,7 @@ class WatchedCall:
             finally:
                 watch.finish()
                 watch.undo()
-            if self.error or not (unused := tracing.unused_open_sizes()):
+            if self.error is not None or not (unused := tracing.unused_open_sizes()):
                 break
             self.abandon()
             empty = {*empty, *unused}
@@ -83,6 +84,13 @@ class WatchedCall:
         """Whether the call has made blocks or parameters, or set itself up in some such way."""
         nodes = self.watch.nodes
         return self.watch.builds or any(isinstance(x, Singular) and id(x) not in nodes for x in self.made)
+
+    @property
+    def has_effects(self) -> bool:
+        watch = self.watch
+        return any(watch.changes()) or bool(
+            self.traced.written() or self.tracing.streams or watch.draws.found
+        )
 
     @staticmethod
     def written(record: Record) -> Contents:
@@ -152,7 +160,7 @@ class WatchedCall:
             for record in self.watch.changes()
             for edit in record.facet.edits(record.node.real, record.before, real.contents(record.after or {}))
         ]
-        return lambda: run(iter(edits))
+        return lambda: run(edits)
 
     def constant_strays(self) -> list[Tracer]:
         """Those that do not depend on the arguments, as a table in a cache does not."""
@@ -178,6 +186,15 @@ class WatchedCall:
         for tracer, array in [(x, tracing.evaluate(x._read())) for x in strays]:
             become(tracer, array)
         self.watch.close()
+
+    def fail(self) -> NoReturn:
+        """Abandons the call, and raises its error."""
+        assert self.error is not None
+        self.abandon()
+        try:
+            raise self.error
+        finally:
+            self.error = None  # Its traceback holds this object.
 
 
 def become(tracer: Tracer, array: Array) -> None:

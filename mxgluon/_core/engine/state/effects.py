@@ -14,11 +14,11 @@ from .... import _native
 from ...graph import Expression
 from ..array import Array
 from ..assemble import Assembler
-from ..facets import Call, Singular, blank, call, facets_of, is_plain, make_tuple
+from ..facets import Call, Singular, blank, call, facets_of, is_plain, make_tuple, run
 from ..tracer import FLAVOURS, Tracer
 from ..tracing import Tracing
 from .guards import GuardWriter
-from .watch import Watch, run
+from .watch import Watch
 
 Recipe = tuple[Any, ...]
 

@@ -11,23 +11,21 @@ import numpy
 
 from .... import _native
 from ...errors import MXNetError, TracingError
-from ...graph import Dim, Expression
 from ..array import Array
-from ..assemble import Assembler
 from ..cached import CachedFunction
-from ..compile import Compiled, compile_results
+from ..compile import Compiled
 from ..explanation import Explanation
 from ..facets import is_plain
 from ..history import warn
 from ..spans import COMPILE, span
-from ..tracer import Tracer
 from ..tree import leaves
-from .call import WatchedCall, become
+from .call import WatchedCall
+from .compiler import Compiler
 from .draws import Draws
-from .effects import Recipe, Recipes, Rewriter
-from .guards import GuardWriter
+from .records import Variety
 from .steadiness import Cause, Steadiness, causes_of
-from .watch import Variety, readable
+
+_REFUSALS = TypeError, AttributeError, AssertionError
 
 
 class Outcome(NamedTuple):
@@ -89,9 +87,7 @@ class StatefulFunction(CachedFunction):
             call = attempt(variety=self._variety, fixed_types=fixed)
             free, error = call.tracing.free_types, call.error
             unfit = free & call.watch.tested_types
-            if isinstance(error, (TypeError, AttributeError, AssertionError)) and not isinstance(
-                error, MXNetError
-            ):
+            if isinstance(error, _REFUSALS) and not isinstance(error, MXNetError):
                 unfit = free & {int} or free  # Some C code takes no stand-in.
             if not unfit:
                 self._fixed_types = fixed if error is None else self._fixed_types
@@ -103,31 +99,22 @@ class StatefulFunction(CachedFunction):
         with span(COMPILE, getattr(self, "name", "")):
             call, steadiness = self._watched(args, kwargs, roles), self._in_this_mode()
             watch, error = call.watch, call.error
-            arguments = (
-                call.tracing.sizes[: call.tracing.given_sizes],
-                list(map(repr, filter(is_plain, leaves((args, kwargs))))),
-            )
+            plain = [repr(x) for x in leaves((args, kwargs)) if is_plain(x)]
+            arguments = call.tracing.sizes[: call.tracing.given_sizes], plain
             if watch.untraceable or (isinstance(error, TracingError) and steadiness.verdict):
                 causes = causes_of(watch) if watch.untraceable else [steadiness.verdict]
                 call.abandon()
                 self._judge(causes, {}, arguments)
                 return Outcome(None, self._as_python)
-            if error and (
-                isinstance(error, TracingError) or not (any(watch.changes()) or call.traced.written())
-            ):
-                if not isinstance(error, TracingError):
-                    watch.draws = Draws()  # What it drew stays drawn.
-                call.abandon()
-                call.error = None
-                try:
-                    raise error
-                finally:
-                    del error
+            # What came before an error stays done, as in an eager call: a program then runs up to there.
+            if isinstance(error, TracingError) or (error is not None and not call.has_effects):
+                del error
+                call.fail()
             self.draws = watch.draws.kept()
-            compiler = _Compiler(call, self._variety)
+            compiler = Compiler(call, self._variety)
             if self._history is not None:
                 self._history.add(args, kwargs, roles, call.traced, compiler.facts)
-            if error is None:
+            if call.error is None:
                 self._judge(compiler.causes, compiler.guards.facts, arguments)
             return Outcome(compiler.compiled, compiler.first_recipe(), compiler.guards.objects)
 
@@ -135,11 +122,11 @@ class StatefulFunction(CachedFunction):
         """`_compile` for a call that will not run."""
         with span(COMPILE, getattr(self, "name", "")):
             call = self._watched(args, kwargs, roles)
-            if (error := call.error) or call.watch.untraceable:
-                cause = causes_of(call.watch)[:1]
-                call.abandon()
-                raise error or RunsAsPython(*cause)
-            compiler = _Compiler(call, self._variety)
+            if call.watch.untraceable:
+                call.error = RunsAsPython(causes_of(call.watch)[0])
+            if call.error is not None:
+                call.fail()
+            compiler = Compiler(call, self._variety)
             if self._history is not None:
                 self._history.add(args, kwargs, roles, call.traced, compiler.facts)
             self._rehearsed = compiler.causes
@@ -189,69 +176,3 @@ class RunsAsPython(MXNetError):
 def _verdict(cause: Cause) -> str:
     often = "" if cause.kind in ("untraceable", "outside") else " on every call"
     return f"runs as Python, with its children still compiled, because {cause}{often}. {cause.advice}."
-
-
-class _Compiler:
-    """The program, the guards and the recipes of a watched call."""
-
-    def __init__(self, call: WatchedCall, variety: Variety) -> None:
-        watch, tracing = call.watch, call.tracing
-        self._call, self.causes = call, causes_of(watch)
-        self._learn(variety)
-        self.guards = GuardWriter(watch, call.first)
-        assembler = Assembler(tracing.device, tracing.symbols)
-        strays = call.strays() if call.error is None else call.constant_strays()
-        kept = {id(x) for x in (*call.made, *strays) if isinstance(x, Tracer)}
-        recipes = Recipes(watch, self.guards, assembler, kept)
-        steps = [
-            recipes(edit)
-            for record in watch.changes()
-            for edit in record.facet.edits(record.node.object, record.start, record.after or {})
-        ]
-        recipe: Recipe = ("last", None, [*steps, recipes(call.result)]) if steps else recipes(call.result)
-        if strays or recipes.obstacle is not None:
-            what = "an array in a cache" if strays else f"a new {type(recipes.obstacle).__name__}"
-            self.causes.append(Cause("made", self._line_of_change(), f"leaves {what}"))
-        is_reusable = not (watch.draws.found or strays or recipes.obstacle is not None or call.error)
-        is_reusable = is_reusable and watch.has_heard  # A debugger's prompt announces no calls.
-        recipes.restart()
-        self._tracers = [x for x in (*call.tracers, *strays) if x._born >= 0]
-        self._arrays: Recipe = "container", list, [recipes(x) for x in self._tracers]
-        loaded = {i for i, array in enumerate(tracing.arrays) if self.guards.is_loaded(array)}
-        compiled = compile_results(call.traced, assembler, recipes.results, recipe, loaded)
-        self.compiled = compiled._replace(guards=self.guards.finish(), is_reusable=is_reusable)
-        self.facts = {readable(path): text for path, (text, _) in self.guards.facts.items()}
-
-    def _line_of_change(self) -> str:
-        watch = self._call.watch
-        return next((watch.line_of(x, key) for x in watch.changes() for key in x.changed()), watch.first_line)
-
-    def _learn(self, variety: Variety) -> None:
-        """What the call carries over, or makes from its arguments' sizes, will be other in the next."""
-        watch = self._call.watch
-        for record in watch.changes():
-            for key, value in self._call.written(record).items():
-                (scan := Rewriter(lambda x: x, watch.nodes))(value)
-                sizes = [n for x in scan.met() if isinstance(x, Tracer) and x._tracing for n in x.shape]
-                is_carried = id(record.start.get(key)) in watch.nodes
-                if is_carried or issubclass(type(value), Expression) or any(type(n) is Dim for n in sizes):
-                    variety.expect_changes(record.path(key))
-
-    def first_recipe(self) -> Recipe:
-        """The traced call keeps the objects that its Python made, whose tracers become the arrays."""
-        call, tracers, error = self._call, self._tracers, self._call.error
-        real = call.real()
-        commit, result = call.commits(real), real(call.result)
-        inputs = list(zip(call.tracing.tracers, call.tracing.arrays, strict=True))
-        call.error = None
-        call.watch.close()
-
-        def finish(arrays: list[Array]) -> Any:
-            for tracer, array in *zip(tracers, arrays, strict=True), *inputs:
-                become(tracer, array)
-            commit()
-            if error is not None:
-                raise error
-            return result
-
-        return "call", finish, [self._arrays]

@@ -8,6 +8,7 @@ any object of the same type that holds the same. A loaded array is an input of t
 from __future__ import annotations
 
 import collections
+import functools
 import reprlib
 import types
 import zlib
@@ -16,9 +17,10 @@ from typing import Any, NamedTuple
 
 from ...graph import Dim, Expression
 from ..code import Author, Use, author_of
-from ..facets import ABSENT, Attributes, Buffer, Closure, Globals, is_plain
+from ..facets import ABSENT, Attributes, Buffer, Closure, Globals, Singular, is_plain
 from ..tracer import Tracer
-from .watch import MANY, Node, Record, Watch
+from .records import MANY, Node, Record
+from .watch import TABLES, Watch
 
 Entry = tuple[Any, str, Any, int]
 
@@ -32,8 +34,10 @@ class Guards(NamedTuple):
 
 
 def guarded_keys(record: Record) -> list[Any]:
-    """All that are followed, but for those that the call has overwritten and never reads."""
+    """All that are followed, but for what the call overwrites and never reads, and empty tables."""
     unread = {key for key in record.changed() if record.uses.get(key) is Use.STORE}
+    if isinstance(record.node.object, Singular):  # A block drops its traces when it gains one of these.
+        unread |= {key for key in TABLES if record.start.get(key) == {}}
     return [key for key in record.uses if key not in unread]
 
 
@@ -43,7 +47,9 @@ class GuardWriter:
     def __init__(self, watch: Watch, first: Sequence[Node]) -> None:
         assert watch.tracing is not None
         self._watch, self._tracing = watch, watch.tracing
-        self._names = frozenset(watch.names)
+        self._names_without = functools.cache(
+            frozenset(watch.names).difference
+        )  # Most holders share one set.
         self.objects = [node.real for node in first]  # as this call has them
         self._indices = {id(node.object): i for i, node in enumerate(first)}
         # To tell users what has changed: by path, a description, and a line that names it.
@@ -127,7 +133,7 @@ class GuardWriter:
         if isinstance(facet, Globals):
             self._checks.append(("names", holder, None, entries))
             if record.module is not None:
-                names = self._names - record.start.keys()
+                names = self._names_without(frozenset(record.start))
                 self._checks.append(("attributes", (record.module,), (type(record.module), names), []))
         elif isinstance(facet, Attributes):
             self._check_attributes(record, entries)
@@ -151,20 +157,19 @@ class GuardWriter:
     def _check_attributes(self, record: Record, entries: list[Entry]) -> None:
         node, facet = record.node, record.facet
         assert isinstance(facet, Attributes)
-        is_function = type(node.object) is types.FunctionType
-        author = author_of((node.object if is_function else type(node.object)).__module__)
-        if author is not Author.USER if is_function else author is Author.ENGINE and not entries:
-            return  # Nobody gives new attributes to a library's function, or to a parameter, between calls.
+        # Nobody gives new attributes to a library's function, and our own blocks notice theirs.
+        if type(node.object) is types.FunctionType:
+            if author_of(node.object.__module__) is not Author.USER:
+                return
+        elif isinstance(node.object, Singular) and not entries:
+            if author_of(type(node.object).__module__) is not Author.USER:
+                return
         unread = record.uses.keys() - guarded_keys(record)
         unread |= {key for key in record.changed() if self._watch.names.get(key, Use.NONE) <= Use.STORE}
         if node.is_open:
             kind, names = "all_attributes", frozenset({*record.start, *unread, *facet.ignored})
         else:
-            exempt = unread | facet.ignored
-            kind, names = (
-                "attributes",
-                self._names if self._names.isdisjoint(exempt) else self._names - exempt,
-            )
+            kind, names = "attributes", self._names_without(facet.ignored | unread)
         self._checks.append((kind, self._holder(node), (type(node.real), names), entries))
 
     def _entry(self, record: Record, key: Any) -> Entry:
@@ -172,12 +177,11 @@ class GuardWriter:
         if value is ABSENT:
             return reader, "absent", None, 0
         if id(value) in self._watch.numbers and id(value) not in self._indices:
-            self._indices[id(value)] = self.reserve(value.value)
-            return reader, "load", type(value.value), self._indices[id(value)]
+            self._indices[id(value)] = self.reserve(record.before[key])
+            return reader, "load", type(record.before[key]), self._indices[id(value)]
         if value is not record.before[key] and issubclass(type(value), (Expression, Tracer)):
             return reader, "present", None, 0
-        is_told = len(record.start) <= MANY or record.facet.is_named
-        is_told = is_told and record.node.real is record.node.object  # The arguments are described anyway.
+        is_told = record.tells_apart and record.node.real is record.node.object  # The signature has the rest.
         path, line = (record.path(key), self._watch.line_of(record, key)) if is_told else ("", "")
         if is_plain(value):
             if is_told and not isinstance(record.facet, Closure):

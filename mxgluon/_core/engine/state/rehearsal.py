@@ -10,14 +10,15 @@ from ...graph import Expression, Graph
 from ..array import Array, from_numpy
 from ..cached import CachedFunction
 from ..code import Use
-from ..facets import ABSENT, Singular, blank, copied, facets_of, is_plain
+from ..facets import ABSENT, Singular, blank, copied, facets_of, is_plain, run
 from ..tracer import Tracer
 from ..tracing import Traced, current_tracing
 from ..tree import children, leaves, map_leaves
 from .call import WatchedCall
 from .effects import Rewriter
+from .records import readable
 from .steadiness import causes_of
-from .watch import Watch, readable, run
+from .watch import Watch
 
 
 class _Opened(dict[str, Any]):
@@ -129,9 +130,8 @@ def _finished(call: WatchedCall) -> Traced:
             return type(tracer)._of(call.tracing, tracer._read())
         return tuple(map(as_tracers, _arrays_in(x))) or x
 
-    if (error := call.error) is not None:
-        call.abandon()
-        raise error
+    if call.error is not None:
+        call.fail()
     call.tracing.lost = list(dict.fromkeys(_lost(call)))
     call.result = map_leaves(as_tracers, call.result)
     traced = call.traced

@@ -11,7 +11,8 @@ from ..array import Array
 from ..code import Use
 from ..facets import ABSENT, Buffer, facets_of, is_plain, is_same
 from ..tracer import Tracer
-from .watch import Record, Watch, readable
+from .records import Record, readable
+from .watch import Watch
 
 # How many traces in a row must show the same thing. A window of the last few arrays takes some calls to fill,
 # and a table is often built again for a longer input.

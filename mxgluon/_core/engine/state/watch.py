@@ -10,10 +10,9 @@ from __future__ import annotations
 import collections
 import gc
 import os
-import re
 import sys
 import types
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from .... import _native
@@ -22,110 +21,26 @@ from ..array import Array
 from ..code import Author, Usage, Use, author_of, usage_of
 from ..facets import (
     ABSENT,
-    Call,
     Closure,
     Contents,
-    Facet,
     Globals,
+    Members,
     Singular,
     changed_keys,
     facets_of,
     is_followed,
     is_plain,
-    is_same,
+    run,
 )
 from .draws import Draws
+from .records import NUMBERS, Node, Record, Variety, readable
 
 if TYPE_CHECKING:
     from ..tracing import Tracing
 
 # What the engine itself reads of a block, and the way to a decorated function.
-_ALWAYS_READ = "forward hybrid_forward _children _forward_hooks _forward_pre_hooks __wrapped__".split()
-MANY = 64  # Of a container with more items, the plain ones are not told apart.
-_MOST_REMEMBERED = 20_000
-
-
-class Variety:
-    """What one function's traces have learnt of which places change between calls."""
-
-    def __init__(self) -> None:
-        self._last: dict[str, Any] = {}
-        self._changes: collections.Counter[str] = collections.Counter()
-        self.counters: set[str] = set()  # numbers that the function's own Python steps
-
-    def changes_of(self, path: str, value: Any) -> int:
-        """How often the place has been found with something else than the time before."""
-        if len(self._last) > _MOST_REMEMBERED:
-            self._last.clear()
-        summary = value if type(value) in (int, float) else (id(value),)
-        last = self._last.get(path)
-        if type(last) is type(summary) and not is_same(last, summary):
-            self._changes[path] += 1
-        self._last[path] = summary
-        return 0 if path in self.counters else self._changes[path]
-
-    def expect_changes(self, path: str) -> None:
-        self._changes[path] += 2
-
-
-class Node:
-    """An object that the call can reach. `real` is the caller's own, if the call was given a copy."""
-
-    def __init__(self, x: Any, real: Any, path: str, name: str) -> None:
-        self.object, self.real, self.path = x, real, path
-        self.name = name  # the last attribute or variable on the way to it
-        self.records: list[Record] = []
-        self.use = Use.NONE
-        self.is_open = False  # whether code may use any attribute of it
-        self.is_given = False  # whether it is part of an argument
-        self.varies = False  # whether it is expected to be another object in each call
-        self.is_pinned = issubclass(type(x), (Singular, type, types.ModuleType))
-        self.is_array = issubclass(type(x), Array) and not x._is_sparse
-        # For an array: whether the trace has read its shape, and the bytes that Python has seen.
-        self.is_measured = False
-        self.contents: bytes | None = None
-        self.line = ""  # where it has seen them
-
-
-class Record:
-    """One facet of a node: what it held before the call, as the call began, and after it."""
-
-    def __init__(self, node: Node, facet: Facet) -> None:
-        self.node, self.facet = node, facet
-        self.before = facet.read(node.real)
-        # The same, but for the tracers, symbolic numbers and copies that stand in.
-        self.start = self.before if node.real is node.object else facet.read(node.object)
-        self.after: Contents | None = None  # None if nothing changed
-        self.uses: dict[Any, Use] = {}  # of the keys that are followed
-        self.varying: set[Any] = set()
-        self.module: types.ModuleType | None = None  # of globals that code also has as attributes
-
-    def path(self, key: Any) -> str:
-        if isinstance(self.facet, Closure):
-            return key if not key.startswith("__") else f"{self.node.path}.{key}"
-        return self.node.path + self.facet.step(key)
-
-    def name(self, key: Any) -> str:
-        return key if self.facet.is_named or isinstance(self.facet, Closure) else self.node.name
-
-    def now(self, attributes: Collection[str]) -> Contents:
-        contents = self.facet.read(self.node.object)
-        if not isinstance(self.facet, Globals):
-            return contents
-        # Imports and other threads change a module's other names.
-        named = {*self.uses, *(attributes if self.module else ())}
-        named -= {key for key in named if isinstance(contents.get(key), types.ModuleType)} - self.start.keys()
-        kept = {key: x for key, x in self.start.items() if key not in named}
-        return kept | {key: contents[key] for key in named if key in contents}
-
-    def changed(self) -> list[Any]:
-        return [] if self.after is None else changed_keys(self.start, self.after)
-
-
-def readable(path: str) -> str:
-    """A path as errors write it, such as "net.features[3].steps"."""
-    path = re.sub(r"\._children\['(\d+)'\]", r"[\1]", re.sub(r"\d+\0", "", path))
-    return re.sub(r"\._children\['(\w+)'\]", r".\1", path)
+TABLES = "_children", "_forward_hooks", "_forward_pre_hooks"
+_ALWAYS_READ = *TABLES, "forward", "hybrid_forward", "__wrapped__"
 
 
 class Watch:
@@ -138,7 +53,7 @@ class Watch:
         self.records: list[Record] = []
         self.names: dict[str, Use] = dict.fromkeys(_ALWAYS_READ, Use.READ)  # of attributes
         self.draws = Draws()
-        self.numbers: dict[int, tuple[Record, Any]] = {}  # where each symbol that stands in is, by its id
+        self.numbers: set[int] = set()  # the ids of the symbols that stand in for numbers
         self.sources: list[Any] = []  # those symbols, and the arrays with symbolic sizes, in order
         self.untraceable: tuple[str, str] | None = None  # a line, and what it does that no trace can
         self.has_heard = False
@@ -237,9 +152,7 @@ class Watch:
     def _follow(self, record: Record, key: Any, use: Use, is_new: bool) -> None:
         value, holder = record.start[key], record.node
         plain = is_plain(value)
-        if plain and (
-            type(value) not in (int, float) or len(record.start) > MANY and not record.facet.is_named
-        ):
+        if plain and (type(value) not in NUMBERS or not record.tells_apart):
             return
         path, name = record.path(key), record.name(key)
         if holder.path in ("args", "kwargs") and id(value) in self.nodes:
@@ -264,21 +177,25 @@ class Watch:
         """Puts a symbolic number in the place of one that keeps changing, while the call is traced."""
         tracing, value, holder = self.tracing, record.start[key], record.node.object
         assert tracing is not None
-        # Sizes that depend on data come last among a call's.
+        plain = value if type(value) is int else float(value)
         if (
             record.facet.is_constant
-            or type(value) in tracing.fixed_types
-            or (type(value) is int and (tracing.measured or abs(value) >= 2**53))
+            or isinstance(record.facet, Members)
+            or type(plain) in tracing.fixed_types
         ):
+            return
+        # Sizes that depend on data come last among a call's.
+        if type(value) is int and (tracing.measured or abs(value) >= 2**53):
             return
         now = record.facet.read(holder)
         if now.get(key) is not value or not any(record.facet.edits(holder, now, {**now, key: ABSENT})):
             return
-        symbol = tracing.number(record.start[key], readable(record.path(key)))
+        symbol = tracing.number(plain, readable(record.path(key)))
+        tracing.originals[id(symbol)] = value
         for edit in record.facet.edits(holder, now, {**now, key: symbol}):
             edit()
         record.start = {**record.start, key: symbol}
-        self.numbers[id(symbol)] = record, key
+        self.numbers.add(id(symbol))
         self.sources.append(symbol)
 
     def _use_names(self, uses: dict[str, Use]) -> None:
@@ -471,12 +388,8 @@ class Watch:
         for node in *self.nodes.values(), *self.roots:
             node.records = []
         if self.tracing is not None:
+            self.tracing.symbols.is_over = True
             self.tracing.watch, self.tracing.originals, self.tracing.copies = None, {}, {}
-
-
-def run(edits: Iterator[Call]) -> None:
-    for edit in list(edits):
-        edit()
 
 
 def _is_collecting(code: Any) -> bool:

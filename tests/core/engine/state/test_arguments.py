@@ -217,3 +217,17 @@ def test_an_int_means_what_it_does_eagerly(use):
             yield net(np.arange(4), n)
 
     compare(scenario)
+
+
+@like_eager()
+def test_an_array_is_an_instance_of_its_class_in_forward(ready):
+    net = ready(Function(lambda block, x, mask: x * mask if isinstance(mask, np.ndarray) else x))
+    yield net(ones(), ones(3)), net(ones(), None)
+
+
+@like_eager()
+def test_an_argument_may_be_a_long_chain_of_objects(ready):
+    chain = None
+    for i in range(3000):
+        chain = types.SimpleNamespace(rest=chain, value=i)
+    yield ready(Function(lambda block, x, chain: x * chain.rest.value))(ones(), chain)

@@ -3,6 +3,7 @@
 import io
 import itertools
 import logging
+import queue
 import random
 import time
 import warnings
@@ -81,6 +82,7 @@ DIFFERING = {
     "iterator": (lambda block, x: x * next(block.held), lambda: iter(range(99))),
     "generator": (lambda block, x: x * next(block.held), numbers),
     "file": (lambda block, x: x * block.held.write("ab") * block.held.tell(), io.StringIO),
+    "queue": (lambda block, x: block.held.put(1) or x * block.held.qsize(), queue.SimpleQueue),
     "clock": (lambda block, x: x * (time.time() > 0), None),
     "closure": (lambda block, x: setattr(block, "held", lambda: x * 2) or block.held(), None),
 }

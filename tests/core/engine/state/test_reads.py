@@ -109,6 +109,12 @@ HOLDERS = {
     "long list": (lambda: [0.0] * 500, set_item(300), sum),
     "deque": (lambda: collections.deque([0.0]), set_item(0), sum),
     "set": (set, lambda x, value: (x.clear(), x.add(value)), sum),
+    "set of objects": (
+        lambda: {Slotted()},
+        lambda x, value: set_scale(*x, value),
+        lambda x: sum(item.scale for item in x),
+    ),
+    "frozen set": (lambda: frozenset({Slotted()}), lambda x, v: set_scale(*x, v), lambda x: scale_of(*x)),
     "nested": (
         lambda: ({"a": [Config()]},),
         lambda x, v: set_scale(x[0]["a"][0], v),
@@ -217,6 +223,14 @@ def test_cells_defaults_and_what_decorators_and_partials_hold(ready):
 
 
 @like_eager()
+def test_a_cell_that_only_an_inner_function_reads(ready):
+    scales = [1, 2]
+    net = ready(Function(lambda block, x: sum(x * scales[i] for i in range(2))))
+    for scales[0] in range(3):
+        yield net(ones())
+
+
+@like_eager()
 def test_attributes_that_appear_shadow_and_vanish(ready):
     class Holder:
         scale = 2
@@ -296,7 +310,7 @@ def test_a_setting_that_comes_back_finds_its_trace(ready):
 def test_a_number_that_keeps_changing_becomes_an_input(ready):
     net = ready(Function(lambda block, x: x / block.heat + block.config.scale, config=Config(), heat=1.0))
     for i in range(1, 20):
-        net.heat, net.config.scale = 1 / i, i
+        net.heat, net.config.scale = numpy.exp(-i / 9), i
         yield net(ones()), net.heat, net.config.scale
 
 
@@ -325,6 +339,16 @@ def test_the_value_of_a_parameter(ready):
     net = ready(Function(body, gate=gluon.Parameter("gate", shape=(1,))))
     for value in 1, -1, 2:
         net.gate.set_data(ones(value, 1))
+        yield net(ones())
+
+
+@like_eager()
+def test_the_settings_of_a_parameter(ready):
+    def body(block, x):
+        return x * block.weight.lr_mult * len(block.weight.grad_req)
+
+    net = ready(Function(body, weight=gluon.Parameter("weight", shape=(1,))))
+    for net.weight.lr_mult, net.weight.grad_req in (1, "write"), (2, "write"), (2, "add"):
         yield net(ones())
 
 

@@ -74,6 +74,18 @@ def test_a_cache_on_the_block_may_grow(ready):
             net.keys = None
 
 
+@like_eager(traces=2)
+def test_a_cache_may_grow_by_a_size_that_depends_on_data(ready):
+    def body(block, x):
+        chosen = x[x > 0]
+        block.keys = np.concatenate([block.keys, chosen])
+        return block.keys.sum()
+
+    net = ready(Function(body, keys=ones()))
+    for i in range(10):
+        yield net(np.arange(6) - i % 3), net.keys
+
+
 @like_eager(traces=4)
 def test_a_position_on_the_block_moves_by_the_length(ready):
     def body(block, x):
@@ -301,6 +313,21 @@ def test_an_lru_cache_keeps_a_real_array(size):
                 yield [net(ones(2, length)) for net in nets], mask(length)
 
     compare(scenario)
+
+
+@like_eager()
+def test_a_number_that_an_lru_cache_made_from_a_size_serves_other_traces(ready):
+    settings = functools.cache(lambda width: (width**-0.5, width // 2))
+
+    def body(block, *arrays):
+        x = arrays[-1]
+        scale, half = settings(x.shape[-1])
+        return x[..., :half] * scale * (scale * x.shape[0]) + (half + x.shape[0]) + (half < x.shape[0]), half
+
+    net = ready(Function(body))
+    for arrays in [ones(2, 4)], [ones(1, 9), np.ones((3, 4))], [np.ones((7, 2, 4))], [np.ones((1, 4))]:
+        yield net(*arrays)
+    yield np.ones(4)[: settings(4)[1]] * settings(4)[0]
 
 
 @like_eager(traces=2)
