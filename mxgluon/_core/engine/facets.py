@@ -68,6 +68,11 @@ def is_same(a: Any, b: Any) -> bool:
     return a.hex() == b.hex() if isinstance(a, float) else bool(a == b)
 
 
+def hidden(part: Any) -> str:
+    """A part of a path that tells it from others, and is not shown to users."""
+    return f"\0{part}\0"
+
+
 def changed_keys(old: Contents, new: Contents) -> list[Any]:
     found = [key for key, value in new.items() if not is_same(old.get(key, ABSENT), value)]
     return found + [key for key in old if key not in new]
@@ -230,7 +235,7 @@ class Computed(Facet):
         return self.readers[key]
 
     def step(self, key: Any) -> str:
-        return f".{key}" if self.is_named else ""
+        return f".{key}" if self.is_named else hidden(key)
 
 
 class Closure(Computed):

@@ -12,7 +12,7 @@ import numpy
 
 from ..array import Array
 from ..code import Use
-from ..facets import Closure, Contents, Facet, Globals, Singular, changed_keys, is_same
+from ..facets import Closure, Contents, Facet, Globals, Singular, changed_keys, hidden, is_same
 
 MANY = 64  # Of a container with more items, the plain ones are not told apart.
 NUMBERS = int, float, numpy.float64  # those for which a symbol can stand in
@@ -81,7 +81,7 @@ class Record:
 
     def path(self, key: Any) -> str:
         if isinstance(self.facet, Closure):
-            return key if not key.startswith("__") else f"{self.node.path}.{key}"
+            return f"{self.node.path}.{key}" if key.startswith("__") else hidden(hash(self.node.path)) + key
         return self.node.path + self.facet.step(key)
 
     def name(self, key: Any) -> str:
@@ -103,5 +103,5 @@ class Record:
 
 def readable(path: str) -> str:
     """A path as errors write it, such as "net.features[3].steps"."""
-    path = re.sub(r"\._children\['(\d+)'\]", r"[\1]", re.sub(r"\d+\0", "", path))
+    path = re.sub(r"\._children\['(\d+)'\]", r"[\1]", re.sub(r"\0[^\0]*\0", "", path))
     return re.sub(r"\._children\['(\w+)'\]", r".\1", path)

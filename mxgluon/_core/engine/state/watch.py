@@ -28,6 +28,7 @@ from ..facets import (
     Singular,
     changed_keys,
     facets_of,
+    hidden,
     is_followed,
     is_plain,
     run,
@@ -122,7 +123,7 @@ class Watch:
                             self._pending.append((record, key, self.names[alias]))
         for base in (x if isinstance(x, type) else type(x)).__mro__ if node.records else ():
             if id(base) not in self.nodes and is_followed(base):
-                self.roots.append(self._node(base, f"{id(base)}\0{base.__name__}", base.__name__, False))
+                self.roots.append(self._node(base, hidden(id(base)) + base.__name__, base.__name__, False))
         return node
 
     def _reach(self, node: Node, use: Use) -> None:
@@ -270,7 +271,7 @@ class Watch:
 
     def _globals_record(self, names: dict[str, Any]) -> Record:
         if (record := self._globals.get(id(names))) is None:
-            node = Node(names, names, f"{id(names)}\0", "")
+            node = Node(names, names, hidden(id(names)), "")
             record = self._globals[id(names)] = Record(node, Globals())
             node.records, node.is_pinned = [record], True
             self.roots.append(node)
@@ -337,7 +338,7 @@ class Watch:
     def saw_values(self, array: Array, name: str = "") -> None:
         """Notes that Python has the array's elements."""
         if id(array) not in self.nodes:
-            self.add_root(array, f"{id(array)}\0{name or 'an array'}")
+            self.add_root(array, hidden(id(array)) + (name or "an array"))
         node = self.nodes[id(array)]
         node.is_measured, node.contents, node.line = True, array._values().tobytes(), user_line()
 

@@ -363,6 +363,17 @@ def test_the_learning_rate_of_a_trainer(ready):
         yield net(ones())
 
 
+def test_what_a_closure_holds_is_prepared_once_as_a_parameter_is():
+    def scaling(scales):
+        return lambda x: x * np.exp(scales[0])
+
+    steps = [scaling([ones(1)]), functools.partial(scaling([ones(2)]))]
+    net = Function(lambda block, x: steps[1](steps[0](x)))
+    net.hybridize()
+    assert [step.kernel for step in net.explain(ones()).steps if step.phase.name == "PREPARE"]
+    assert not net._trace_cache._placements((ones(),), {})[0].guards.feeds
+
+
 def test_the_value_of_an_argument_is_still_an_error():
     net = Function(lambda block, x: float((x * block.mask).sum()), mask=ones())
     net.hybridize()
