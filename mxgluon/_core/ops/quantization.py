@@ -7,7 +7,7 @@ from typing import Any
 from .. import primitives as p
 from ..engine import op
 from ..errors import DTypeError, ShapeError
-from ..graph import DType, Value
+from ..graph import DType, Value, same
 from ..graph.dtype import float32, int8, int32, uint8
 from .arguments import ArgumentError, choice
 
@@ -18,7 +18,9 @@ _TYPES = {"int8": int8, "uint8": uint8}
 
 def _grid(data: Value, scale: Value, zero_point: Value | None, axis: int) -> tuple[list[Value], int]:
     grid = [scale] if zero_point is None else [scale, zero_point]
-    if scale.size == 1:
+    # A batch of one keeps its scale by sample, and so is computed exactly as it is in a larger batch.
+    is_by_sample = axis == 0 and data.ndim > 1 and scale.ndim == 1 and same(scale.size, data.shape[0])
+    if not is_by_sample and scale.size == 1:
         return [p.reshape(x, ()) if x.size == 1 else x for x in grid], 0
     return grid, p.axis_index(axis, data.ndim)
 

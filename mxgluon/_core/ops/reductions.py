@@ -134,7 +134,7 @@ def _npi_var(
     """The variance along `axis`, by default all. The divisor is the count less `ddof`."""
     a = _floating(a, dtype)
     wide, axes = p.wide(a), numpy_axes(axis, a)
-    centred = wide - p.mean(wide, axes, True)
+    centred = p.moments(wide, axes)[0]
     count = product(a.shape[i] for i in axes)
     return p.cast(p.reduce(centred * centred, "sum", axes, keepdims) / (count - ddof), a.dtype)
 

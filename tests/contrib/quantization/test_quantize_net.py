@@ -561,6 +561,16 @@ def test_without_calibration_a_sample_does_not_depend_on_its_batch(name, neighbo
     x[(*batch, 0)] = neighbour
     results = quantized(x).asnumpy()
     np.testing.assert_allclose(results[(*batch, slice(1, 2))], alone, atol=1e-5 * abs(alone).max())
+    if name == "time first":  # Its layers are all in integers.
+        np.testing.assert_array_equal(results[:, 1:2], alone)
     assert abs(alone - expected).max() < 0.1 * abs(expected).max()
     assert np.isfinite(results[(*batch, 0)]).any() == np.isfinite(neighbour)
     assert not active or not {"conv"} & set(kernels(quantized, x))
+
+
+def test_without_calibration_a_batch_of_one_gives_the_same_bits():
+    net = chain(nn.Conv2D(16, 3, padding=1), nn.Conv2D(16, 3, activation="relu"), nn.Dense(5))
+    net.initialize(mx.init.Xavier())
+    x = mx.np.random.normal(size=(3, 3, 12, 12))
+    quantized = quantize_net(net, calib_data=x, calib_mode="none")
+    np.testing.assert_array_equal(quantized(x[:1]).asnumpy(), quantized(x)[:1].asnumpy())

@@ -84,3 +84,9 @@ def test_second_gradients_at_a_large_mean_are_those_of_float64(layer):
 def test_constant_data_whose_rounding_error_has_no_square_is_normalized_to_zero(size):
     x = mx.nd.full((2, 1, size), 1e30)
     assert not mx.nd.InstanceNorm(x, mx.nd.ones(1), mx.nd.zeros(1)).asnumpy().any()
+
+
+def test_the_variance_of_constant_data_is_zero():
+    x = mx.np.full((7, 333), 98765.4)
+    assert not mx.np.var(x, axis=0).asnumpy().any()
+    assert not mx.nd.moments(x.as_nd_ndarray(), axes=1)[1].asnumpy().any()
