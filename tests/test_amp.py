@@ -16,6 +16,12 @@ from tests.support.op_table.case import floats
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*no b?float16 arithmetic")
 DTYPES = ["float16", "bfloat16"]
+# Every product of these sums enough terms to be narrowed, in backward too.
+DEEP_MODELS = {
+    "convnet": recomputed.MODELS["convnet"],
+    "encoder": (recomputed.MODELS["encoder"][0], (2, 8, 16)),
+    "lstm": (lambda: chain(gluon.rnn.LSTM(8, num_layers=2, dropout=0.3), nn.Dense(8)), (8, 3, 9)),
+}
 
 
 @pytest.fixture
@@ -36,7 +42,7 @@ def rounded(array, dtype):
 
 
 def dense(active):
-    net = nn.Dense(3, use_bias=False, in_units=4)
+    net = nn.Dense(3, use_bias=False, in_units=8)
     net.initialize()
     net.hybridize(active)
     return net
@@ -45,7 +51,7 @@ def dense(active):
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("active", [False, True])
 def test_operands_are_rounded_even_if_already_compiled(active, dtype):
-    net, x = dense(active), floats(2, 4)
+    net, x = dense(active), floats(2, 8)
     net(nd.array(x))
     amp.init(dtype)
     y = net(nd.array(x)).asnumpy()
@@ -63,16 +69,50 @@ def test_a_training_step_follows_float32(model, dtype, recompute):
 @pytest.mark.parametrize("model", ["convnet", "encoder", "lstm"])
 def test_every_product_of_both_phases_is_narrow_also_when_recomputed(model, products):
     amp.init("bfloat16")
-    make, shape = recomputed.MODELS[model]
+    make, shape = DEEP_MODELS[model]
     net = recomputed.built(make, nd.ones(shape))
     net.hybridize(recompute=True)
     recomputed.step(net, nd.ones(shape))
     assert set(products) == {"bfloat16"}
 
 
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("active", [False, True])
+@pytest.mark.parametrize("depths", [(1, 3, 7, 8), (64, 2)])
+def test_shallow_products_keep_their_bits_whatever_was_traced_before(depths, active, dtype):
+    amp.init(dtype)
+    net = nn.HybridLambda(lambda F, positions, rates: F.dot(positions, rates))
+    net.hybridize(active)
+    for depth in depths:
+        positions, rates = floats(50, depth) * 4000, floats(depth, 8)
+        exact = positions.astype(float) @ rates
+        error = abs(net(nd.array(positions), nd.array(rates)).asnumpy() - exact).max() / abs(exact).max()
+        assert (error < 1e-6) == (depth < 8)
+
+
+def test_a_second_order_gradient_serves_batches_either_side_of_the_least_depth():
+    amp.init("bfloat16")
+    net = dense(True)
+    for rows in 16, 2:
+        x = nd.ones((rows, 8))
+        x.attach_grad()
+        with autograd.record():
+            (slope,) = autograd.grad((net(x) ** 2).sum(), [x], create_graph=True)
+        slope.backward()
+        weight = net.weight.data().asnumpy()
+        numpy.testing.assert_allclose(x.grad.asnumpy()[0], 2 * (weight.T @ weight).sum(0), atol=1e-3)
+
+
+def test_the_bias_of_a_dense_layer_keeps_its_bits():
+    amp.init("bfloat16")
+    net = nn.Dense(2, in_units=16, bias_initializer=mx.init.Constant(1001))
+    net.initialize()
+    numpy.testing.assert_array_equal(net(nd.zeros((1, 16))).asnumpy(), 1001)
+
+
 def test_linear_algebra_float64_and_listed_operators_keep_their_bits(products):
     amp.init("bfloat16", fp32_ops=["batch_dot", "linalg_gemm2"])
-    a = nd.array(floats(1, 3, 3))
+    a = nd.array(floats(1, 8, 8))
     (
         nd.linalg.gemm2(a, a),
         nd.batch_dot(a, a),
@@ -119,7 +159,7 @@ def test_the_lists_divide_the_operators():
 
 def step(net, trainer, size):
     before = net.weight.data().asnumpy()
-    with autograd.record(), amp.scale_loss(net(nd.ones((1, 4))) * size, trainer) as loss:
+    with autograd.record(), amp.scale_loss(net(nd.ones((8, 8))) * size / 8, trainer) as loss:
         loss.backward()
     trainer.step(1)
     return before - net.weight.data().asnumpy()
@@ -146,7 +186,7 @@ def test_the_scale_grows_after_a_run_of_good_steps_and_unscale_takes_it_out():
     trainer._amp_loss_scaler._scale_seq_len = 2
     for _ in range(2):
         with autograd.record():
-            y = net(nd.ones((1, 4)))
+            y = net(nd.ones((1, 8)))
         with amp.scale_loss([y], trainer) as losses:
             autograd.backward(losses)
         amp.unscale(trainer)
@@ -186,7 +226,7 @@ def test_a_model_trains_to_the_same_accuracy():
 
 
 def model(name):
-    make, shape = recomputed.MODELS[name]
+    make, shape = DEEP_MODELS[name]
     x = nd.array(floats(*shape))
     net = recomputed.built(make, x)
     net.hybridize()
@@ -267,21 +307,21 @@ def test_a_converted_block_trains_at_sizes_that_its_trace_fixed(products):
     class Rows(gluon.HybridBlock):
         def __init__(self):
             super().__init__()
-            self.dense = nn.Dense(3)
+            self.dense = nn.Dense(8)
 
         def forward(self, x):
             return self.dense(x.reshape(len(x), -1))
 
-    net, x = Rows(), mx.np.ones((4, 3, 2))
+    net, x = Rows(), mx.np.ones((10, 4, 2))
     net.initialize()
     converted = amp.convert_hybrid_block(net, x, "bfloat16")
     products.clear()
     with autograd.record():
-        y = converted(x[:3])
+        y = converted(x[:9])
     y.backward()
     assert set(products) == {"bfloat16"}
     for parameter in converted.collect_params().values():
-        numpy.testing.assert_array_equal(parameter.grad().asnumpy(), 3)
+        numpy.testing.assert_array_equal(parameter.grad().asnumpy(), 9)
 
 
 def test_a_converted_block_keeps_its_flags_and_takes_several_devices():
@@ -317,7 +357,7 @@ def test_a_quantized_block_keeps_its_integer_kernels(products):
 
 
 def two_layers():
-    hidden = sym.FullyConnected(sym.var("data"), num_hidden=3, name="a")
+    hidden = sym.FullyConnected(sym.var("data"), num_hidden=8, name="a")
     return sym.FullyConnected(hidden, num_hidden=2, no_bias=True, name="b")
 
 
@@ -332,14 +372,14 @@ def two_layers():
     ],
 )
 def test_a_checkpoint_is_converted_as_the_lists_say(options, expected, products):
-    weights = {"a_weight": nd.ones((3, 4)), "a_bias": nd.ones(3), "b_weight": nd.ones((2, 3))}
+    weights = {"a_weight": nd.ones((8, 9)), "a_bias": nd.ones(8), "b_weight": nd.ones((2, 8))}
     graph, weights, _ = amp.convert_model(
         two_layers(), weights, {}, "bfloat16", cast_optional_params=True, **options
     )
-    (y,) = graph.bind(mx.cpu(), {"data": nd.ones((1, 4)), **weights}).forward()
+    (y,) = graph.bind(mx.cpu(), {"data": nd.ones((1, 9)), **weights}).forward()
     assert graph.list_arguments() == two_layers().list_arguments()
     assert products == expected == [weights[f"{name}_weight"]._dtype.name for name in "ab"]
-    numpy.testing.assert_array_equal(y.asnumpy(), [[15, 15]])
+    numpy.testing.assert_array_equal(y.asnumpy(), [[80, 80]])
 
 
 def test_inference_stays_narrow_between_fused_convolutions_and_packs_once(monkeypatch):
@@ -465,7 +505,7 @@ def test_the_loss_scale_reaches_through_loss_heads(head, active):
 def test_saved_states_bring_back_the_loss_scale(loads_first, tmp_path):
     def steps(trainer, *sizes):
         for size in sizes:
-            with autograd.record(), amp.scale_loss(net(nd.ones((1, 4))) * size, trainer) as scaled:
+            with autograd.record(), amp.scale_loss(net(nd.ones((8, 8))) * size / 8, trainer) as scaled:
                 scaled.backward()
             trainer.step(1)
             yield trainer._amp_loss_scaler.loss_scale

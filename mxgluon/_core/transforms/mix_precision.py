@@ -6,15 +6,26 @@ float32.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from .. import primitives as p
-from ..graph import DType, Graph, Node, Value, extract, rewrite
+from ..graph import DType, Graph, Node, Size, Value, example, extract, product, rewrite
 from ..graph.dtype import float32
 from ..primitives.reverse import decompose
 
-_PRODUCTS = (p.matmul, p.linear, p.conv, p.conv_grad_data, p.conv_grad_weight)
+# How many terms each product sums, given its operands.
+_DEPTHS: dict[p.Primitive, Callable[..., Size]] = {
+    p.matmul: lambda a, b, attrs: a.shape[-1],
+    p.linear: lambda x, weight, attrs: x.shape[-1],
+    p.conv: lambda x, weight, attrs: product(weight.shape[1:]),
+    p.conv_grad_data: lambda g, weight, attrs: weight.shape[0] // attrs["groups"] * product(weight.shape[2:]),
+    p.conv_grad_weight: lambda x, g, attrs: product((g.shape[0], *g.shape[2:])),
+}
+# A shallower product spends its time writing the result, so narrow operands gain nothing. And its operands
+# are often positions or coordinates, as in rotary angles, which 16 bits cannot hold.
+_LEAST_DEPTH = 8
 _VIEWS = (p.reshape_p, p.transpose_p)
 
 # The operators whose products can spare the bits. Those of linear algebra and of resampling cannot.
@@ -56,15 +67,32 @@ def _bodies(node: Node) -> tuple[Graph, ...]:
     )
 
 
-def _dtype_for(node: Node, default: Precision | None) -> DType | None:
+def _depth(node: Node) -> Size:
+    return _DEPTHS[node.op](*node.inputs[:2], node.attrs) if node.op in _DEPTHS else _LEAST_DEPTH
+
+
+def _selected_dtype(node: Node, default: Precision | None) -> DType | None:
     precision = node.origin.precision or default
     if precision is None or node.origin.op not in precision.operators:
         return None
-    multiplies = node.op in _PRODUCTS or node.op is p.recurrence
+    multiplies = node.op in _DEPTHS or node.op is p.recurrence
     if not multiplies or node.inputs[0].dtype is not float32:
         return None
     # A quantized layer has narrower kernels of its own, which casts would hide from the back end.
     return None if all(x.made_by(p.dequantize) for x in node.inputs[:2]) else precision.dtype
+
+
+def _dtype_for(node: Node, default: Precision | None) -> DType | None:
+    dtype = _selected_dtype(node, default)
+    return dtype if dtype and example(_depth(node)) >= _LEAST_DEPTH else None
+
+
+def _guard_depths(graph: Graph, default: Precision | None) -> None:
+    for node in graph.nodes:
+        if _selected_dtype(node, default):
+            bool(_depth(node) < _LEAST_DEPTH)
+        for body in _bodies(node):
+            _guard_depths(body, default)
 
 
 def narrow_dtypes(graph: Graph, default: Precision | None) -> set[DType]:
@@ -81,12 +109,18 @@ def _is_argument(x: Value) -> bool:
     return x.node is None or (x.node.op in _VIEWS and _is_argument(x.node.inputs[0]))
 
 
-def mix_precision(graph: Graph, default: Precision | None) -> Graph:
-    """Casts the operands of each product that its origin's precision, or else `default`, selects."""
+def mix_precision(graph: Graph, default: Precision | None, guards: bool = True) -> Graph:
+    """Casts the operands of each product that its origin's precision, or else `default`, selects.
+
+    With `guards`, the trace serves only calls whose products are as deep or as shallow as these. A program
+    that must serve all the calls of another has none.
+    """
+    if narrow_dtypes(graph, default):  # A recurrent layer's state stays float32 from step to step.
+        graph = decompose(graph, keep=lambda node: node.op is not p.recurrence or not _changes(node, default))
+    if guards:
+        _guard_depths(graph, default)
     if not narrow_dtypes(graph, default):
         return graph
-    # A recurrent layer's state stays float32 from step to step.
-    graph = decompose(graph, keep=lambda node: node.op is not p.recurrence or not _changes(node, default))
     narrowed: dict[Any, Value] = {}
 
     def narrow(x: Value, dtype: DType, user: Node) -> Value:
@@ -105,7 +139,7 @@ def mix_precision(graph: Graph, default: Precision | None) -> Graph:
     def loop(node: Node, inputs: list[Value]) -> Any:
         """Weights are cast ahead of the loop, and not at each step."""
         body, first = (
-            mix_precision(node.attrs["body"], default),
+            mix_precision(node.attrs["body"], default, guards),
             node.attrs["states"] + node.attrs["sequences"],
         )
         outer = dict(zip(body.inputs[first:], inputs[first:], strict=True))
@@ -121,9 +155,12 @@ def mix_precision(graph: Graph, default: Precision | None) -> Graph:
             return None
         inputs = [new[x] for x in node.inputs]
         if dtype := _dtype_for(node, default):
-            return p.cast(node.op(*[narrow(x, dtype, node) for x in inputs], **node.attrs), float32)
+            y = p.cast(node.op(*[narrow(x, dtype, node) for x in inputs[:2]], **node.attrs), float32)
+            return y + inputs[2] if inputs[2:] else y  # A bias keeps its bits.
         if node.op is p.scan_p:
             return loop(node, inputs)
-        return p.cond_p(*inputs, branches=tuple(mix_precision(body, default) for body in _bodies(node)))
+        return p.cond_p(
+            *inputs, branches=tuple(mix_precision(body, default, guards) for body in _bodies(node))
+        )
 
     return rewrite(graph, visit)
