@@ -13,6 +13,7 @@ from .. import _native
 from .._core.engine import MemoryPlan, StatefulFunction, leaves
 from .._core.engine.context import Contexts
 from .._core.engine.explanation import Explanation
+from .._core.transforms.pipeline import watching
 from . import _naming, _saving, _snapshot
 from ._parameter import Parameter
 from ._parameter_dict import ParameterDict, Path
@@ -432,13 +433,19 @@ class Block(Watched):
         """Runs the block on `inputs`, and prints each layer's output shape and number of parameters."""
         print(summarize(self, inputs))
 
-    def explain(self, *inputs: Any, **kwargs: Any) -> Explanation:
+    def explain(self, *inputs: Any, show_passes: bool = False, **kwargs: Any) -> Explanation:
         """Prints the program of a hybridized call on these inputs; under `autograd.record`, with backward.
 
         It shows each kernel with its implementation, its layouts and what was fused into it, and then why the
-        block was last compiled again. Nothing runs. The text is also returned.
+        block was last compiled again. `show_passes` adds the graph after each pass. Nothing runs. The text is
+        also returned.
         """
         explanation = self._cached_function().explain(*inputs, **kwargs)
+        if show_passes:  # A cache of its own has to compile, whatever the block's holds.
+            graphs: list[Any] = []
+            with watching(graphs):
+                Block._cached_function(self).explain(*inputs, **kwargs)
+            explanation = explanation.with_passes(graphs)
         print(explanation)
         return explanation
 

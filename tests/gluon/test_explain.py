@@ -154,3 +154,17 @@ def test_new_shapes_floats_and_the_usual_modes_do_not_warn():
                 with mode():
                     net(sample(size, dtype=["float32", "float64"][size % 2]), 1 / size)
     assert counted(net, "compilations") == 6
+
+
+@pytest.mark.parametrize("active", [False, True])
+def test_the_graph_after_each_pass_is_shown_on_request(active):
+    net, x = mx.gluon.nn.HybridSequential(), mx.nd.ones((2, 3))
+    net.add(mx.gluon.nn.Dense(4), mx.gluon.nn.SiLU())
+    net.initialize()
+    net.hybridize(active)
+    net(x)
+    plain, text = net.explain(x), net.explain(x, show_passes=True)
+    graphs = dict(part.split("\n", 1) for part in text.split("\n\n") if part.startswith("After"))
+    assert "sigmoid(" in graphs["After tracing"] and "silu(" in graphs["After recognize"]
+    assert "activation='silu'" in graphs["After fuse_epilogues"]
+    assert text.endswith(plain) and len(text.steps) == len(plain.steps)

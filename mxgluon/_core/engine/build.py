@@ -10,10 +10,12 @@ from .. import primitives as p
 from ..backends import backend_for
 from ..backends.lowering import Lowering
 from ..backends.operand import Buffer, Operand, Space, dense_strides
-from ..graph import Graph, Node, Phase, Value, emitting, extract, inline, rewrite
+from ..graph import Graph, Phase, Value, emitting, extract, inline, rewrite_where
 from ..graph.dtype import boolean
 from ..primitives.presence import is_zero, only_if, only_if_p
 from ..transforms import Precision, differentiate, mix_precision, recompute, split_row_gradients
+from ..transforms.pipeline import run_passes, show
+from ..transforms.recognize import SMOOTH, recognize
 from .array import Array, from_numpy
 from .assemble import Assembler
 from .context import context_of
@@ -27,14 +29,10 @@ def _external(slot: int, value: Value, constant: bool) -> Operand:
 
 def _decided(graph: Graph, answers: Sequence[bool]) -> Graph:
     """The graph with these values for its last inputs, the flags."""
-
-    def fold(node: Node, new: dict[Value, Value]) -> Value | None:
-        return only_if(*(new[x] for x in node.inputs)) if node.op is only_if_p else None
-
     inputs = graph.inputs[: len(graph.inputs) - len(answers)]
     with emitting(phase=Phase.FORWARD):
         outputs = inline(graph, [*inputs, *(p.scalar(int(answer), boolean) for answer in answers)])
-    return rewrite(Graph(inputs, outputs), fold)
+    return rewrite_where(Graph(inputs, outputs), lambda node: node.op is only_if_p, lambda _, *x: only_if(*x))
 
 
 def _make_derivable(
@@ -82,6 +80,9 @@ def build(
     # External arrays are numbered: inputs, results, checkpoints, head gradients, gradients, and tables. To
     # the runtime a checkpoint is one more result, which only the tape holds.
     output_slots = [*range(count, count + results), *written]
+    show("tracing", graph)
+    # Ahead of differentiation, so that a spelt-out composite gets its gradient too.
+    graph = run_passes(graph, [functools.partial(recognize, fusions=SMOOTH)] if wanted else [])
     graph, heads, reached, flags, feeds = differentiate(graph, wanted)
     graph, reached = split_row_gradients(graph, reached)
     kept = [*graph.inputs[:count], *graph.outputs[:results]]
@@ -91,8 +92,10 @@ def build(
         _make_derivable(assembler, kept, head_values, flag_values, gradients)
         blocked = [i for i, gradient in enumerate(gradients) if reached[i] >= 0 and is_zero(gradient)]
         assembler.program.mark_blocked(blocked, all(node.op.is_linear_in_head for node in graph.nodes))
-    graph = mix_precision(graph, Precision.default)
+    show("differentiate", graph)
+    graph = run_passes(graph, [functools.partial(mix_precision, default=Precision.default)])
     graph, checkpoints = recompute(graph) if heads and not derived else (graph, [])
+    show("recompute", graph)
     # A pending backward must find what its forward saw, so only a program without one keeps prepared values.
     steady = set() if heads else set(parameters).difference(written)
     externals = [

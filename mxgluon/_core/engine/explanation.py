@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
-from ..graph import Origin, Phase
+from ..graph import Graph, Origin, Phase
 from ..labels import columns, visible
 from .steps import KernelCall
 
@@ -64,7 +64,19 @@ class Explanation(str):
         return self
 
     def with_note(self, note: str) -> Explanation:
-        longer = Explanation(f"{self}\n{visible(note)}")
+        return self._with_text(f"{self}\n{visible(note)}")
+
+    def with_passes(self, graphs: Sequence[tuple[str, Graph]]) -> Explanation:
+        """Begins with the graph after each pass that changed it."""
+        sections = []
+        for text, passes in itertools.groupby(graphs, key=lambda result: repr(result[1])):
+            name, *idle = (name for name, _ in passes)
+            sections.append("\n".join([f"After {name}", *map(visible, text.splitlines())]))
+            sections += [f"No change from {', '.join(idle)}."] if idle else []
+        return self._with_text("\n\n".join([*sections, self]))
+
+    def _with_text(self, text: str) -> Explanation:
+        longer = Explanation(text)
         longer.steps, longer.cause = self.steps, self.cause
         return longer
 

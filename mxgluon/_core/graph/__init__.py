@@ -15,6 +15,7 @@ from .ir import (
     inline,
     next_serial,
     rewrite,
+    rewrite_where,
 )
 from .symbolic import Expression, Guard, Real, Symbols, example, identity, number, user_line
 from .trace import Trace, active_trace
@@ -48,6 +49,7 @@ __all__ = [
     "number",
     "product",
     "rewrite",
+    "rewrite_where",
     "same",
     "same_shape",
     "smaller",

@@ -177,7 +177,11 @@ class Graph:
     def __repr__(self) -> str:
         names = {value: f"%{value.name or i}" for i, value in enumerate(self.inputs)}
         lines = ["graph(" + ", ".join(f"{names[value]}: {value}" for value in self.inputs) + ")"]
+        phase = Phase.FORWARD
         for node in self.nodes:
+            if node.phase is not phase:
+                phase = node.phase
+                lines.append(f" {phase.name.lower()}:")
             names.update({value: f"%{len(names) + i}" for i, value in enumerate(node.outputs)})
             arguments = [names.get(value, "?") for value in node.inputs]
             arguments += [f"{key}={value!r}" for key, value in node.attrs.items()]
@@ -214,6 +218,15 @@ def rewrite(graph: Graph, rule: Rule) -> Graph:
     if any(node.merged or node.origin is not graph.nodes[0].origin for node in graph.nodes):
         _hand_down_origins(graph, new, set(result.nodes))
     return result
+
+
+def rewrite_where(graph: Graph, applies: Callable[[Node], Any], build: Callable[..., Any]) -> Graph:
+    """`rewrite`, with `build(node, *inputs)` as the rule for some nodes. It is given their new inputs."""
+
+    def rule(node: Node, new: dict[Value, Value]) -> Any:
+        return build(node, *[new[x] for x in node.inputs]) if applies(node) else None
+
+    return rewrite(graph, rule) if any(map(applies, graph.nodes)) else graph
 
 
 def _hand_down_origins(old: Graph, new: dict[Value, Value], alive: set[Node]) -> None:

@@ -23,6 +23,18 @@ def _width(on):
     return len(on.weights["vector0"])
 
 
+def _spelt_activation(on, pick, x):
+    spellings = [
+        lambda: 0.5 * x * (1 + on.erf(x / 2**0.5)),
+        lambda: x * (on.erf(x * 0.5**0.5) + 1) / 2,
+        lambda: x * (on.erf(x * 0.7) + 1) / 2,
+        lambda: x * on.activate(x, "sigmoid"),
+        lambda: x * on.activate(x * 1.7, "sigmoid"),
+        lambda: x * on.activate(x + 3, "relu6") / 6,
+    ]
+    return pick.choice(spellings)()
+
+
 def _epilogue(on, pick, y, residual, trailing=0):
     """Some of a scale, a bias, a residual and an activation, mostly in the order that fuses."""
 
@@ -40,6 +52,8 @@ def _epilogue(on, pick, y, residual, trailing=0):
             lambda y: on.activate(y * 8 if activation == "relu6" and pick.random() < 0.2 else y, activation),
         ),
     ]
+    if pick.random() < 0.25:
+        parts[-1] = 1, lambda y: _spelt_activation(on, pick, y)
     if pick.random() < 0.2:
         pick.shuffle(parts)
     for chance, part in parts:
@@ -170,6 +184,17 @@ def layer_norm(on, pick, a, b):
     return on.layer_norm(x, _weight(on, pick, "vector"), _weight(on, pick, "vector"))
 
 
+def spelt_norm(on, pick, a):
+    require(a.ndim and a.shape[-1] == _width(on) and a.size)
+    axis = pick.choice([-1] * 5 + [0])
+    x = a - a.mean(axis, keepdims=True) if pick.random() < 0.6 else a
+    power = pick.choice([lambda: x * x, lambda: x**2])().mean(axis, keepdims=True) + 0.1
+    y = x / on.xp.sqrt(power) if pick.random() < 0.5 else power**-0.5 * x
+    y = y * _weight(on, pick, "vector") if pick.random() < 0.7 else y
+    y = y + _weight(on, pick, "vector") if pick.random() < 0.6 else y
+    return [y, x] if pick.random() < 0.15 else y
+
+
 def recurrence(on, pick, a):
     require(a.ndim == 3 and a.shape[2] == _width(on) and a.size)
     mode, kinds = pick.choice(["lstm", "gru"]), ["", "", "_bias", "_bias"]
@@ -194,6 +219,7 @@ LAYERS = [
     branches,
     batch_norm,
     layer_norm,
+    spelt_norm,
     recurrence,
     embedding,
 ]

@@ -41,6 +41,8 @@ class Ours:
     def noise(self, like):
         return mx.np.random.uniform(size=like.shape, dtype=like.dtype)
 
+    erf = staticmethod(npx.erf)
+
     def activate(self, x, name):
         if name == "gelu":
             return npx.leaky_relu(x, act_type=name)
@@ -160,6 +162,8 @@ class Reference:
 
     def batch_dot(self, a, b, transpose_b=False):
         return a @ (b.swapaxes(-1, -2) if transpose_b else b)
+
+    erf = staticmethod(np.vectorize(math.erf, [float]))
 
     def activate(self, x, name):
         return _ACTIVATIONS[name](x)
