@@ -91,7 +91,8 @@ def build(
         flag_values = dict(zip(graph.inputs[count + len(heads) :], flags, strict=True))
         _make_derivable(assembler, kept, head_values, flag_values, gradients)
         blocked = [i for i, gradient in enumerate(gradients) if reached[i] >= 0 and is_zero(gradient)]
-        assembler.program.mark_blocked(blocked, all(node.op.is_linear_in_head for node in graph.nodes))
+        is_linear = all(node.op.is_linear_in_head and not node.op.has_bodies for node in graph.nodes)
+        assembler.program.mark_blocked(blocked, is_linear)
     show("differentiate", graph)
     graph = run_passes(graph, [functools.partial(mix_precision, default=Precision.default)])
     graph, checkpoints = recompute(graph) if heads and not derived else (graph, [])

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import collections
 import gc
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, NoReturn
 
 from .... import _native
 from ...graph import Expression, Graph
+from ...primitives.sources import random_uniform_p
 from ..array import Array
 from ..facets import Contents, Singular, run
 from ..tracer import FLAVOURS, Tracer
@@ -169,6 +171,21 @@ class WatchedCall:
             for x in self.strays()
             if self._is_computable([x], self.tracing.inputs[self.tracing.arguments :])
         ]
+
+    def without_tables(self, strays: list[Tracer]) -> list[Tracer]:
+        """Makes arrays of those that depend on nothing, and gives the others.
+
+        A cache then has its array even if the call's program never runs.
+        """
+        related = collections.Counter(x._family for x in (*strays, *self.tracers))
+        others = []
+        for tracer in strays:
+            nodes, ends = Graph.search([tracer._read()])
+            if ends or related[tracer._family] > 1 or any(node.op is random_uniform_p for node in nodes):
+                others.append(tracer)
+            else:
+                become(tracer, self.tracing.evaluate(tracer._read()))
+        return others
 
     def abandon(self, keeps_state: bool = False, spared: Sequence[Any] = ()) -> None:
         """Ends a call whose program will not run. What it has left in a cache is computed on its own.

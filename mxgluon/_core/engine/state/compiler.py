@@ -26,6 +26,7 @@ class Compiler:
         self.guards = GuardWriter(watch, call.first)
         assembler = Assembler(tracing.device, tracing.symbols)
         strays = call.strays() if call.error is None else call.constant_strays()
+        has_strays, strays = bool(strays), call.without_tables(strays)
         kept = {id(x) for x in (*call.made, *strays) if isinstance(x, Tracer)}
         recipes = Recipes(watch, self.guards, assembler, kept)
         steps = [
@@ -34,10 +35,10 @@ class Compiler:
             for edit in record.facet.edits(record.node.object, record.start, record.after or {})
         ]
         recipe: Recipe = ("last", None, [*steps, recipes(call.result)]) if steps else recipes(call.result)
-        if strays or recipes.obstacle is not None:
-            what = "an array in a cache" if strays else f"a new {type(recipes.obstacle).__name__}"
+        if has_strays or recipes.obstacle is not None:
+            what = "an array in a cache" if has_strays else f"a new {type(recipes.obstacle).__name__}"
             self.causes.append(Cause("made", self._line_of_change(), f"leaves {what}"))
-        is_reusable = not (watch.draws.found or strays or recipes.obstacle is not None or call.error)
+        is_reusable = not (watch.draws.found or has_strays or recipes.obstacle is not None or call.error)
         is_reusable = is_reusable and watch.has_heard  # A debugger's prompt announces no calls.
         recipes.restart()
         self._tracers = [x for x in (*call.tracers, *strays) if x._born >= 0]

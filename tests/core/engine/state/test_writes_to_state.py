@@ -408,6 +408,15 @@ def test_what_came_before_an_exception_stays_done(ready):
         yield net.state, net.buffer
 
 
+def test_a_cache_has_its_array_although_the_program_fails():
+    table = functools.cache(lambda: np.arange(2))
+    net = Function(lambda block, at: table()[at])
+    net.hybridize()
+    with pytest.raises(IndexError):
+        net(np.array([5], "int64"))
+    assert net(np.array([1], "int64")).tolist() == [1]
+
+
 def test_a_trace_that_cannot_go_on_leaves_the_state_alone():
     table = functools.cache(lambda: np.arange(2))
 
