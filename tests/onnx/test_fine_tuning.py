@@ -129,3 +129,13 @@ def test_a_fully_masked_row_has_finite_gradients(nodes, save):
     ahead, behind = ((run_onnx(written(w + sign * step), x)[0] * x).sum() for sign in (1, -1))
     slope = (net.collect_params()["w"].grad().asnumpy() * step).sum()
     np.testing.assert_allclose(slope, (ahead - behind) / 2, rtol=0.02, atol=1e-5)
+
+
+def test_an_infinite_mask_survives_the_training_of_a_symbol(save):
+    mask = BUFFERS["an infinite mask"][1]
+    graph, arguments, _ = mx.onnx.import_model(model(save, SCORED, mask))
+    net = mx.gluon.SymbolBlock(graph, [mx.sym.var("x")])
+    net.collect_params().load_dict(arguments)
+    after = train(net, mx.nd.array(floats(1, 4, 4)))
+    np.testing.assert_array_equal(after["b"], mask)
+    assert np.isfinite(after["w"]).all() and (after["w"] != np.eye(4)).any()
