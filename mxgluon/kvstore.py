@@ -13,7 +13,7 @@ from ._core.distributed.job import join
 from ._core.engine import REGISTRY, Array, leaves
 from ._core.errors import MXNetError, ShapeError
 from ._core.formats.atomic import Path, atomic_write
-from .ndarray._sparse_array import rows_of
+from ._sparse.array import rows_of
 
 __all__ = ["KVStore", "create"]
 

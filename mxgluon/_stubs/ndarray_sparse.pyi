@@ -4,6 +4,7 @@
 # mypy: ignore-errors
 from typing import Any as _Any
 from mxgluon.ndarray.ndarray import NDArray as _A
+from mxgluon._sparse.array import ( BaseSparseNDArray as BaseSparseNDArray, CSRNDArray as CSRNDArray, RowSparseNDArray as RowSparseNDArray, )
 from mxgluon.ndarray import ( Activation as Activation, BatchNorm as BatchNorm, BilinearSampler as BilinearSampler, BlockGrad as BlockGrad, CTCLoss as CTCLoss, Cast as Cast, Concat as Concat,
 Convolution as Convolution, Crop as Crop, Custom as Custom, Deconvolution as Deconvolution, Dropout as Dropout, ElementWiseSum as ElementWiseSum, Embedding as Embedding, Flatten as Flatten,
 FullyConnected as FullyConnected, GridGenerator as GridGenerator, GroupNorm as GroupNorm, InstanceNorm as InstanceNorm, L2Normalization as L2Normalization, LRN as LRN, LayerNorm as LayerNorm,
@@ -43,7 +44,6 @@ softmax_cross_entropy as softmax_cross_entropy, softmin as softmin, softsign as 
 stack as stack, subtract as subtract, sum as sum, take as take, tan as tan, tanh as tanh, tile as tile, topk as topk, transpose as transpose, trunc as trunc, unravel_index as unravel_index,
 where as where, zeros_like as zeros_like, )
 from mxgluon.ndarray._functions import ( add as add, )
-from mxgluon.ndarray._sparse_array import ( BaseSparseNDArray as BaseSparseNDArray, CSRNDArray as CSRNDArray, RowSparseNDArray as RowSparseNDArray, )
 from mxgluon.ndarray.contrib import ( ctc_loss as ctc_loss, )
 from mxgluon.ndarray.ndarray import ( NDArray as NDArray, )
 from mxgluon.ndarray.op import ( BatchNorm_v1 as BatchNorm_v1, Convolution_v1 as Convolution_v1, Pooling_v1 as Pooling_v1, SoftmaxOutput as SoftmaxOutput, add_n as add_n,

@@ -28,7 +28,7 @@ from .._core.engine.tracer import FLAVOURS
 from .._core.engine.weight_streams import drawing_weights
 from .._core.errors import DeferredInitializationError, MXNetError, ParameterError
 from .._core.graph import DType
-from ..ndarray._sparse_array import RowSparseNDArray, kind_of, rows_of
+from .._sparse.array import RowSparseNDArray, kind_of, rows_of
 from ._unshaped import Unshaped
 from ._watching import Watched, call
 

@@ -13,8 +13,8 @@ from .._core.distributed.job import join
 from .._core.engine import REGISTRY
 from .._core.formats.atomic import Path, atomic_write
 from .._core.ops import loss_scale
+from .._sparse.array import copy_rows
 from ..kvstore import _as_store
-from ..ndarray._sparse_array import copy_rows
 from ..optimizer import _state_file
 from ..optimizer._rule import FusedUpdate, RuleOptimizer
 from ._parameter import Parameter

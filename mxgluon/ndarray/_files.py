@@ -10,7 +10,7 @@ from .._core.errors import DTypeError
 from .._core.formats.arrays import Arrays, load_arrays, parse_arrays, save_arrays, ties_of, with_ties
 from .._core.formats.atomic import Path, check_path
 from .._core.formats.sparse import SparseParts
-from ._sparse_array import BaseSparseNDArray, from_parts
+from .._sparse.array import BaseSparseNDArray, from_parts
 from .ndarray import NDArray
 
 __all__ = ["load", "load_frombuffer", "save"]

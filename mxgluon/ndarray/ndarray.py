@@ -145,7 +145,7 @@ class NDArray(Methods, Array):
 
         `stype` is the gradient's storage type, by default the array's own.
         """
-        from ._sparse_array import kind_of
+        from .._sparse.array import kind_of
 
         if (stype := stype or self.stype) != "default":
             zeros = kind_of(stype)._zeros(self.shape, self._dtype, self.context)
@@ -156,7 +156,7 @@ class NDArray(Methods, Array):
 
     def tostype(self, stype: str) -> Any:
         """A copy in the storage type "default", "row_sparse" or "csr". In a trace, all are dense."""
-        from ._sparse_array import to_stype
+        from .._sparse.array import to_stype
 
         return super().tostype(stype) if current_tracing() else to_stype(self, stype)
 

@@ -20,7 +20,7 @@ from . import ndarray as _dense
 # isort: off
 # Type checkers offer users the names that are imported with `as`.
 from ._functions import add as add, divide as divide, multiply as multiply, subtract as subtract
-from ._sparse_array import (
+from .._sparse.array import (
     BaseSparseNDArray as BaseSparseNDArray,
     CSRNDArray as CSRNDArray,
     RowSparseNDArray as RowSparseNDArray,

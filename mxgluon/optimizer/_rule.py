@@ -15,8 +15,8 @@ from .._core.engine.array import is_sparse
 from .._core.engine.tracer import FLAVOURS
 from .._core.errors import MXNetError, ShapeError
 from .._core.graph import Origin, Value, emitting
-from ..ndarray._sparse_array import beside
-from ..ndarray._sparse_kernels import log_fallback
+from .._sparse.array import beside
+from .._sparse.kernels import log_fallback
 from .optimizer import Optimizer
 
 # A subclass that changes one of these means something that the fused program would leave out.

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar
 
 from .. import registry
-from ..ndarray._sparse_array import copy_rows
+from .._sparse.array import copy_rows
 
 __all__ = ["Optimizer", "create", "register"]
 

@@ -1,6 +1,6 @@
 """The operators that exist for sparse arrays, as they act on dense ones: in a trace or a graph all is dense.
 
-`ndarray/_sparse_kernels.py` has what they, and others, do with sparse arrays.
+`_sparse/kernels.py` has what they, and others, do with sparse arrays.
 """
 
 from __future__ import annotations

@@ -11,8 +11,8 @@ from mxgluon import autograd, nd
 from mxgluon._core.formats.arrays import save_arrays
 from mxgluon._core.formats.foreign import FormatError
 from mxgluon._core.formats.sparse import SparseParts, distinct
+from mxgluon._sparse import kernels
 from mxgluon.base import MXNetError
-from mxgluon.ndarray import _sparse_kernels
 
 STYPES = ["row_sparse", "csr"]
 each_stype = pytest.mark.parametrize("stype", STYPES)
@@ -39,7 +39,7 @@ def check(array, expected, stype):
 
 @pytest.fixture
 def fallbacks(caplog, monkeypatch):
-    monkeypatch.setattr(_sparse_kernels, "_logged", set())
+    monkeypatch.setattr(kernels, "_logged", set())
     monkeypatch.delenv("MXNET_STORAGE_FALLBACK_LOG_VERBOSE", raising=False)
     return lambda: [record.getMessage() for record in caplog.records]
 
@@ -223,7 +223,7 @@ def test_a_fallback_is_logged_once_unless_silenced(fallbacks, monkeypatch):
 @pytest.mark.parametrize("density", [0, 0.4])
 @pytest.mark.parametrize("columns", [(), (3,)])
 def test_dot_and_its_gradient_of_the_rows_read(right, transposed, density, columns, fallbacks, monkeypatch):
-    monkeypatch.setattr(_sparse_kernels, "_CHUNK", 1)
+    monkeypatch.setattr(kernels, "_CHUNK", 1)
     a = sample(9, 8, density=density)
     left = a.T if transposed else a
     b, head = sample(left.shape[1], *columns, seed=1), sample(left.shape[0], *columns, seed=2, density=1)

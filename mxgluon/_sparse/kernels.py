@@ -22,7 +22,8 @@ from .._core.errors import DTypeError, MXNetError, ShapeError
 from .._core.formats.sparse import distinct, entry_rows
 from .._core.graph import Value
 from .._core.ops.arguments import axes_of
-from ._sparse_array import (
+from ..ndarray.ndarray import NDArray
+from .array import (
     CSRNDArray,
     RowSparseNDArray,
     beside,
@@ -33,7 +34,6 @@ from ._sparse_array import (
     take_rows,
     to_stype,
 )
-from .ndarray import NDArray
 
 Kernel = Callable[..., Any]
 _KERNELS: dict[str, Kernel] = {}

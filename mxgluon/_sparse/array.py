@@ -28,7 +28,7 @@ from .._core.extras import require
 from .._core.formats import sparse as layout
 from .._core.graph import DType, Value
 from .._core.graph.dtype import int64
-from .ndarray import NDArray
+from ..ndarray.ndarray import NDArray
 
 # Threads may add to one gradient.
 _summing = threading.RLock()
@@ -232,7 +232,7 @@ class BaseSparseNDArray(NDArray):
 
     def _call(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         """Takes a call that the cache has diverted. A compiled function runs one operator at a time."""
-        from ._sparse_kernels import dispatch
+        from .kernels import dispatch
 
         return (
             dispatch(function, args, kwargs)
