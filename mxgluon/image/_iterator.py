@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy
 
-from .. import io, recordio
+from .. import recordio
+from .._batches import DataBatch, DataDesc, DataIter
 from .._core.engine import to_numpy
 from .._core.errors import MXNetError, ShapeError
 from .._core.formats.atomic import Path
@@ -24,7 +25,7 @@ __all__ = ["ImageIter"]
 _ENDINGS = ("pad", "discard", "roll_over")
 
 
-class ImageIter(io.DataIter):
+class ImageIter(DataIter):
     """Batches of float32 images of `data_shape`, (channels, height, width), and labels of `dtype`.
 
     The images are in the RecordIO file `path_imgrec`, or in files under `path_root`. The .lst file
@@ -97,12 +98,12 @@ class ImageIter(io.DataIter):
     @property
     def provide_data(self) -> list[Any]:
         """The name and shape of the data."""
-        return [io.DataDesc(self._names[0], (self.batch_size, *self.data_shape))]
+        return [DataDesc(self._names[0], (self.batch_size, *self.data_shape))]
 
     @property
     def provide_label(self) -> list[Any]:
         """The name and shape of the labels."""
-        return [io.DataDesc(self._names[1], (self.batch_size, *self.label_shape), self.dtype.type)]
+        return [DataDesc(self._names[1], (self.batch_size, *self.label_shape), self.dtype.type)]
 
     def reset(self) -> None:
         """Starts an epoch."""
@@ -178,7 +179,7 @@ class ImageIter(io.DataIter):
                 examples += self._take(self.batch_size - len(examples))
         images, labels = zip(*examples)
         data, label = numpy.array(images, numpy.float32), numpy.array(labels).astype(self.dtype)
-        return io.DataBatch([loaded(data)], [loaded(label)], pad=pad)
+        return DataBatch([loaded(data)], [loaded(label)], pad=pad)
 
     def check_data_shape(self, data_shape: Sequence[int]) -> None:
         """Raises unless the shape is that of grey or colour images."""

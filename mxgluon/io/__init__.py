@@ -1,7 +1,7 @@
 """Iterators over batches, as `mx.mod.Module` takes them. New code is better served by `gluon.data`."""
 
+from .._batches import DataBatch, DataDesc, DataIter, MXDataIter
 from ._arrays import NDArrayIter
-from ._base import DataBatch, DataDesc, DataIter, MXDataIter
 from ._images import ImageRecordIter
 from ._tables import CSVIter, LibSVMIter
 from ._wrappers import PrefetchingIter, ResizeIter

@@ -8,8 +8,8 @@ from typing import Any
 import numpy
 
 from .. import ndarray
+from .._batches import DataBatch, DataDesc, WholeBatchIter
 from .._core.engine import REGISTRY
-from ._base import DataBatch, DataDesc, WholeBatchIter
 
 
 def _named(source: Any, default_name: str) -> list[tuple[str, Any]]:

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-import importlib
 import random
 from collections.abc import Sequence
 from typing import Any
 
 import numpy
 
-from .. import ndarray, recordio
+from .. import image, ndarray, recordio
+from .._batches import DataBatch, DataDesc, MXDataIter
 from .._core.errors import MXNetError
 from .._core.formats.atomic import Path
-from ._base import DataBatch, DataDesc, MXDataIter
+from ..image._augmenters import colour_augmenters
+from ..image._files import listed_labels, read_list
 from ._threads import Threads
 
 # MXNet's options that only tune its C++ pipeline.
@@ -109,7 +110,6 @@ class ImageRecordIter(MXDataIter):
             raise NotImplementedError(
                 "max_aspect_ratio needs random_resized_crop here; see docs/migration.md"
             )
-        image = self._image = importlib.import_module("..image", __package__)  # It builds on this package.
         self._records = recordio.MXRecordIO(path_imgrec, "r")
         offsets = _offsets(self._records, path_imgidx)
         self._offsets = offsets[
@@ -120,7 +120,7 @@ class ImageRecordIter(MXDataIter):
                 f"expected a positive batch_size and records, but got {batch_size} and {len(self._offsets)} "
                 f"in part {part_index} of {num_parts}"
             )
-        self._labels = image._files.read_list(path_imglist, label_width) if path_imglist else None
+        self._labels = read_list(path_imglist, label_width) if path_imglist else None
         self._seed = seed if shuffle else None
         self._round_batch, self._threads = round_batch, max(preprocess_threads, 1)
         self._label_width, dtype = label_width, numpy.dtype(dtype or "float32").type
@@ -130,14 +130,12 @@ class ImageRecordIter(MXDataIter):
         ]
 
         size, channels = (data_shape[2], data_shape[1]), data_shape[0]
-        crop = (image.RandomCropAug if rand_crop else image.CenterCropAug)(size, inter_method)
+        crop: Any = (image.RandomCropAug if rand_crop else image.CenterCropAug)(size, inter_method)
         if random_resized_crop:
-            ratios = min_aspect_ratio, max_aspect_ratio
-            ratios = (1 - max_aspect_ratio, 1 + max_aspect_ratio) if min_aspect_ratio is None else ratios
+            most = max_aspect_ratio
+            ratios = (1 - most, 1 + most) if min_aspect_ratio is None else (min_aspect_ratio, most)
             crop = image.RandomSizedCropAug(size, (min_random_area, max_random_area), ratios, inter_method)
-        colours = image._augmenters.colour_augmenters(
-            None, None, (brightness, contrast, saturation), 0, pca_noise, 0
-        )
+        colours = colour_augmenters(None, None, (brightness, contrast, saturation), 0, pca_noise, 0)
         steps = (
             (resize > 0, image.ResizeAug(resize, inter_method)),
             (pad > 0, lambda x: image.copyMakeBorder(x, pad, pad, pad, pad, value=fill_value)),
@@ -176,11 +174,7 @@ class ImageRecordIter(MXDataIter):
         self._position, self._taken_early = self._taken_early or 0, None
 
     def _label(self, header: Any) -> Any:
-        label = numpy.ravel(
-            header.label
-            if self._labels is None
-            else self._image._files.listed_labels(self._labels, header.id)
-        )
+        label = numpy.ravel(header.label if self._labels is None else listed_labels(self._labels, header.id))
         if label.size != self._label_width:
             raise ValueError(
                 f"expected {self._label_width} labels (label_width), but record {header.id} has {label.size}"
@@ -200,7 +194,7 @@ class ImageRecordIter(MXDataIter):
     def _decoded(self, offset: int) -> tuple[Any, Any]:
         try:
             header, file = recordio.unpack(self._records._read_at(offset)[0] or b"")
-            return header, self._image.imdecode(file, flag=self.provide_data[0].shape[1] == 3)
+            return header, image.imdecode(file, flag=self.provide_data[0].shape[1] == 3)
         except MXNetError as error:
             raise type(error)(f"the record at byte {offset} of {self._records.uri}: {error}") from None
 

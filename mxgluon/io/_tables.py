@@ -9,10 +9,10 @@ from typing import Any
 import numpy
 
 from .. import ndarray
+from .._batches import DataBatch, MXDataIter
 from .._core.formats.foreign import FormatError
 from .._core.formats.tables import check_aligned, read_csv, read_libsvm
 from ._arrays import NDArrayIter
-from ._base import DataBatch, MXDataIter
 
 
 class _TableIter(MXDataIter):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ._base import DataBatch, DataDesc, WholeBatchIter
+from .._batches import DataBatch, DataDesc, WholeBatchIter
 from ._threads import Threads
 
 

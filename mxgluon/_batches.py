@@ -1,4 +1,4 @@
-"""Batches, their descriptions, and the protocol of iterators."""
+"""Batches, their descriptions, and the protocol of iterators. `io` shows them; `image` uses them too."""
 
 from __future__ import annotations
 
