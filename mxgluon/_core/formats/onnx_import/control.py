@@ -10,8 +10,9 @@ from ...errors import ShapeError, TracingError
 from ...graph import Size, Value, active_trace, larger, smaller
 from ...graph.dtype import boolean, int64
 from ...ops.arguments import require
+from ...transforms.patterns import literal
 from .rules import rule
-from .sizes import foreseen, integers, literal, sizes
+from .sizes import foreseen, integers, sizes
 from .steps import Body
 
 Run = Callable[[Body, Sequence[Value]], list[Value]]

@@ -15,12 +15,9 @@ from ...graph.dtype import boolean, float32, float64, int64, uint8
 from ...ops.activation import LeakyReLU
 from ...ops.arguments import as_value, choice, require
 from ...ops.sampling import normal, uniform
+from ...transforms.patterns import literal
 from .rules import element_type, rule
-from .sizes import integers, literal
-
-
-def _hard_sigmoid(x: Value, alpha: float = 0.2, beta: float = 0.5) -> Value:
-    return p.clip(x * alpha + beta, low=0, high=1)
+from .sizes import integers
 
 
 def _in_floats(function: Callable[[Value], Value], x: Value) -> Value:
@@ -54,8 +51,8 @@ _PLAIN: dict[str, Callable[..., Value]] = {
     "Floor": p.floor,
     "Greater": lambda a, b: a > b,
     "GreaterOrEqual": lambda a, b: a >= b,
-    "HardSigmoid": _hard_sigmoid,
-    "HardSwish": lambda x: x * _hard_sigmoid(x, 1 / 6),
+    "HardSigmoid": lambda x, alpha=0.2, beta=0.5: p.clip(x * alpha + beta, low=0, high=1),
+    "HardSwish": p.hard_swish,
     "Identity": lambda x: x,
     "IsNaN": lambda x: p.ne(x, x),
     "LeakyRelu": lambda x, alpha=0.01: p.leaky_relu(x, slope=alpha),

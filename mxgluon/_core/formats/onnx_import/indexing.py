@@ -10,8 +10,9 @@ from ...graph import Size, Value, product
 from ...graph.dtype import int64
 from ...ops.arguments import choice, positions, require
 from ...ops.subscripts import flat_positions
+from ...transforms.patterns import literal
 from .rules import rule
-from .sizes import literal, sizes
+from .sizes import sizes
 
 
 @rule("Gather")

@@ -66,7 +66,7 @@ def _apply(step: Step, scope: Mapping[str, Any]) -> Sequence[Any]:
     offered = {"opset": step.opset, "outputs": count, "run": lambda body, values: _run(body, values, scope)}
     named = {key: x for key, x in (step.attributes | offered).items() if key in rule.parameters}
     results = rule.function(*inputs, **named)
-    results = [recognize(results)] if isinstance(results, Value) else results
+    results = [results] if isinstance(results, Value) else results
     if len(results) < count:
         raise UnsupportedError(f"expected at most {len(results)} outputs, but the node has {count}")
     return results
@@ -120,4 +120,5 @@ def _checked(x: Value, declared: Input) -> Value:
 def run_model(model: Model, inputs: Sequence[Value], weights: Sequence[Value]) -> list[Value]:
     """The model's outputs. `weights` are in the order of `model.weights`."""
     checked = [_checked(x, declared) for x, declared in zip(inputs, model.inputs, strict=True)]
-    return _run(model.body, checked, dict(zip(model.weights, weights, strict=True)))
+    outputs = _run(model.body, checked, dict(zip(model.weights, weights, strict=True)))
+    return recognize([*inputs, *weights], outputs)

@@ -214,10 +214,3 @@ def reals(given: Any) -> list[float]:
     if found is None:
         return [parts / _FRACTION for parts in integers(p.cast(given, float64) * _FRACTION)]
     return [float(x) for x in found]
-
-
-def literal(x: Value) -> float | None:
-    """The number that `x` is, if it is one fixed number."""
-    while node := x.made_by(p.reshape_p):
-        x = node.inputs[0]
-    return p.literal(x)
