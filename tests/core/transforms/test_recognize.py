@@ -7,7 +7,7 @@ import pytest
 import mxgluon as mx
 from mxgluon import np, npx
 from mxgluon._core.transforms.pipeline import watching
-from tests.support.engine import assert_close, hybridized, kernels, sample
+from tests.support.engine import assert_close, counted, hybridized, kernels, sample
 
 GAMMA, BETA, MATRIX = sample(8, seed=1), sample(8, seed=2), sample(8, 8, seed=3)
 
@@ -151,3 +151,43 @@ def test_a_spelt_activation_joins_the_product_before_it(name, dtype):
     net = hybridized(lambda x: SPELLINGS[name][0](x @ weight))
     assert kernels(net, x) == ["matmul"]
     assert_close(net(x), SPELLINGS[name][0](x @ weight))
+
+
+def test_a_spelt_layer_norm_gets_the_kernels_of_the_operator_in_training():
+    x = sample(5, 8)
+    x.attach_grad()
+    with mx.autograd.record():
+        expected = kernels(hybridized(lambda x: npx.layer_norm(x, GAMMA, BETA)), x)
+        assert kernels(hybridized(one_centring), x) == expected and "layer_norm_grad" in expected
+
+
+def bare_norms(x):
+    return centred(x) / np.sqrt(x.var(axis=-1, keepdims=True) + 1e-3) + x / np.sqrt(mean(x * x) + 1e-3)
+
+
+def test_one_trace_of_spelt_norms_serves_every_size():
+    net = hybridized(bare_norms)
+    for shape in (3, 5), (4, 70), (2, 1), (0, 3), (3, 0):
+        assert_close(net(sample(*shape)), bare_norms(sample(*shape)))
+        assert counted(net, "traces") == 1 or min(shape) < 2
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize("name", SPELLINGS)
+def test_half_precision_spellings_follow_float32(name, dtype):
+    x = sample(5, 8).astype(dtype)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(globals(), "GAMMA", GAMMA.astype(dtype))
+        patch.setitem(globals(), "BETA", BETA.astype(dtype))
+        y = hybridized(SPELLINGS[name][0])(x)
+    assert y.dtype == x.dtype
+    assert abs(y.astype("float32") - SPELLINGS[name][0](x.astype("float32"))).max() < 0.03
+
+
+def test_a_spelling_is_found_in_the_body_of_a_loop():
+    def function(x):
+        return npx.foreach(lambda row, state: (one_centring(row + state), state), x, x[0])[0]
+
+    net, x = hybridized(function), sample(3, 2, 8)
+    assert "layer_norm" in kernels(net, x)
+    assert_close(net(x), function(x))
