@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from ..graph import Graph, Node, Value, emitting, rewrite
+from ..graph import Graph, Node, Value, emitting, rewrite_where
 from ..graph.dtype import boolean
 from .indexing import scatter_p
 from .layout import slice_, update_slice, update_slice_p, zeros_like
@@ -21,11 +21,8 @@ def decompose(graph: Graph, keep: Callable[[Node], bool]) -> Graph:
     def expands(node: Node) -> bool:
         return node.op.definition is not None and not keep(node)
 
-    def expand(node: Node, new: dict[Value, Value]) -> Any:
-        return node.op.definition(*[new[x] for x in node.inputs], **node.attrs) if expands(node) else None
-
     while any(map(expands, graph.nodes)):
-        graph = rewrite(graph, expand)
+        graph = rewrite_where(graph, expands, lambda node, *inputs: node.op.definition(*inputs, **node.attrs))
     return graph
 
 

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from typing import Any
 
 from .. import primitives as p
-from ..graph import Dim, Expression, Graph, Node, Phase, Value, emitting, known, rewrite
+from ..graph import Dim, Expression, Graph, Node, Phase, Value, emitting, known, rewrite_where
 
 
 def _is_fixed(attribute: Any) -> bool:
@@ -33,14 +33,10 @@ def constant_values(graph: Graph, parameters: Collection[Value]) -> set[Value]:
 
 def hoist_constants(graph: Graph, parameters: Collection[Value]) -> Graph:
     """Puts the nodes of constant values in the phase `PREPARE`."""
-    if not parameters:
-        return graph
     constants = constant_values(graph, parameters)
 
-    def hoist(node: Node, new: dict[Value, Value]) -> Any:
-        if node.outputs[0] not in constants:
-            return None
-        with emitting(node.origin, Phase.PREPARE):
-            return Node(node.op, [new[x] for x in node.inputs], node.attrs, node.outputs).outputs
+    def hoist(node: Node, *inputs: Value) -> Any:
+        with emitting(phase=Phase.PREPARE):
+            return Node(node.op, inputs, node.attrs, node.outputs).outputs
 
-    return rewrite(graph, hoist)
+    return rewrite_where(graph, lambda node: node.outputs[0] in constants, hoist)

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from .. import primitives as p
-from ..graph import Graph, Node, Value, example, inline, rewrite
+from ..graph import Graph, Node, Value, example, inline, rewrite_where
 
 # Beyond this many steps, compiling costs more than jumping.
 _LONGEST_UNROLLED = 256
@@ -18,15 +16,14 @@ def prune_scans(graph: Graph) -> Graph:
         stacked = node.outputs[node.attrs["states"] :] if node.op is p.scan_p else ()
         return [y for y in stacked if not graph.users[y]]
 
-    def visit(node: Node, new: dict[Value, Value]) -> Any:
-        if not (dropped := unread(node)):
-            return None
+    def prune(node: Node, *inputs: Value) -> list[Value]:
+        dropped = unread(node)
         body, kept = node.attrs["body"], [y for y in node.outputs if y not in dropped]
         attrs = {**node.attrs, "body": Graph(body.inputs, [body.outputs[y.index] for y in kept])}
-        results = dict(zip(kept, p.scan_p(*(new[x] for x in node.inputs), **attrs)))
+        results = dict(zip(kept, p.scan_p(*inputs, **attrs)))
         return [results.get(y, y) for y in node.outputs]
 
-    return rewrite(graph, visit) if any(map(unread, graph.nodes)) else graph
+    return rewrite_where(graph, unread, prune)
 
 
 def unroll_scans(graph: Graph) -> Graph:
@@ -37,12 +34,9 @@ def unroll_scans(graph: Graph) -> Graph:
             return False
         return 0 < example(node.attrs["length"]) <= _LONGEST_UNROLLED
 
-    def visit(node: Node, new: dict[Value, Value]) -> Any:
-        if not unrolls(node):
-            return None
-        inputs, count = [new[x] for x in node.inputs], node.attrs["states"]
-        end = count + node.attrs["sequences"]
-        states, sequences, outer = inputs[:count], inputs[count:end], inputs[end:]
+    def unroll(node: Node, *inputs: Value) -> list[Value]:
+        count, end = node.attrs["states"], node.attrs["states"] + node.attrs["sequences"]
+        states, sequences, outer = list(inputs[:count]), inputs[count:end], inputs[end:]
         order, stacked = -1 if node.attrs["reverse"] else 1, []
         for t in range(node.attrs["length"])[::order]:
             rows = [p.reshape(p.narrow(x, 0, t, 1), x.shape[1:]) for x in sequences]
@@ -51,4 +45,4 @@ def unroll_scans(graph: Graph) -> Graph:
             stacked.append([p.reshape(y, (1, *y.shape)) for y in results[count:]])
         return [*states, *(p.concat(column, 0) for column in zip(*stacked[::order]))]
 
-    return rewrite(graph, visit) if any(map(unrolls, graph.nodes)) else graph
+    return rewrite_where(graph, unrolls, unroll)

@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from typing import Any
 
 from .. import primitives as p
-from ..graph import DType, Graph, Node, Value, rewrite
+from ..graph import DType, Graph, Node, Value, rewrite_where
 from ..graph.dtype import int32
 
 
 def _wider(dtype: DType) -> DType:
     return int32 if dtype.is_integer and dtype.itemsize == 1 else dtype.wide
+
+
+def _widened(node: Node, *inputs: Value) -> list[Value]:
+    results = node.op(*[p.cast(x, _wider(x.dtype)) for x in inputs], **node.attrs)
+    results = [results] if isinstance(results, Value) else results
+    return [p.cast(result, y.dtype) for result, y in zip(results, node.outputs, strict=True)]
 
 
 def widen(graph: Graph, ops: Collection[p.Primitive]) -> Graph:
@@ -23,11 +28,4 @@ def widen(graph: Graph, ops: Collection[p.Primitive]) -> Graph:
     def is_narrow(node: Node) -> bool:
         return node.op in ops and _wider(node.outputs[0].dtype) is not node.outputs[0].dtype
 
-    def visit(node: Node, new: dict[Value, Value]) -> Any:
-        if not is_narrow(node):
-            return None
-        results = node.op(*[p.cast(new[x], _wider(x.dtype)) for x in node.inputs], **node.attrs)
-        results = [results] if isinstance(results, Value) else results
-        return [p.cast(result, y.dtype) for result, y in zip(results, node.outputs, strict=True)]
-
-    return rewrite(graph, visit) if any(map(is_narrow, graph.nodes)) else graph
+    return rewrite_where(graph, is_narrow, _widened)

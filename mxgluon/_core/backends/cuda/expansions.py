@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ... import primitives as p
-from ...graph import Graph, Node, Value, product, rewrite, same, same_shape
+from ...graph import Graph, Node, Value, product, rewrite_where, same, same_shape
 
 
 def _others(x: Value, axis: int) -> list[int]:
@@ -79,31 +79,25 @@ EXPANSIONS: dict[p.Primitive, Callable[..., Any]] = {
 def expand(graph: Graph) -> Graph:
     """Applies the expansions. Merging equal nodes afterwards would store what they mean to recompute."""
 
-    def visit(node: Node, new: dict[Value, Value]) -> Any:
-        expansion = EXPANSIONS.get(node.op)
-        return expansion(*[new[x] for x in node.inputs], **node.attrs) if expansion else None
+    def expanded(node: Node, *inputs: Value) -> Any:
+        return EXPANSIONS[node.op](*inputs, **node.attrs)
 
-    return rewrite(graph, visit) if any(node.op in EXPANSIONS for node in graph.nodes) else graph
+    return rewrite_where(graph, lambda node: node.op in EXPANSIONS, expanded)
 
 
-def _widens(node: Node | None) -> bool:
-    return bool(
-        node and node.op is p.cast_p and node.outputs[0].dtype.itemsize > node.inputs[0].dtype.itemsize
-    )
+def _widening(x: Value) -> Node | None:
+    cast = x.made_by(p.cast_p)
+    return cast if cast and x.dtype.itemsize > cast.inputs[0].dtype.itemsize else None
 
 
 def repeat_casts(graph: Graph) -> Graph:
     """Gives each loop that reads a widened value its own cast, so that only the narrow value is stored."""
 
-    def visit(node: Node, new: dict[Value, Value]) -> Any:
-        if not (node.op.elementwise or node.op is p.reduce_p) or not any(
-            _widens(x.node) for x in node.inputs
-        ):
-            return None
-        inputs = [
-            p.cast(new[x.node.inputs[0]], x.dtype) if x.node and _widens(x.node) else new[x]
-            for x in node.inputs
-        ]
-        return Node(node.op, inputs, node.attrs, node.outputs).outputs
+    def reads_widened(node: Node) -> bool:
+        return (node.op.elementwise or node.op is p.reduce_p) and any(map(_widening, node.inputs))
 
-    return rewrite(graph, visit) if any(map(_widens, graph.nodes)) else graph
+    def with_own_casts(node: Node, *inputs: Value) -> Any:
+        own = [p.cast(cast.inputs[0], x.dtype) if (cast := _widening(x)) else x for x in inputs]
+        return Node(node.op, own, node.attrs, node.outputs).outputs
+
+    return rewrite_where(graph, reads_widened, with_own_casts)
