@@ -83,6 +83,12 @@ def _words(constants: Sequence[Any]) -> Iterator[str]:
             yield from re.findall(r"[^\W\d]\w*", constant)
 
 
+def _starts_with_operators(following: Sequence[dis.Instruction]) -> bool:
+    """Whether they complete a call such as `getattr(F, name)`, which looks for no state."""
+    first = next((step.argval for step in following if step.opname != "PUSH_NULL"), None)
+    return (first[0] if isinstance(first, tuple) and first else first) in ("F", "nd", "np", "npx")
+
+
 def _has_literal_name(following: Sequence[dis.Instruction]) -> bool:
     """Whether the call of `getattr` that these complete is as plain as `getattr(a.b, "name", default)`."""
     loads: list[Any] = []
@@ -107,6 +113,7 @@ class Usage:
         self.cells: dict[str, Use] = dict.fromkeys(code.co_freevars, Use.STORE)
         self.imports: set[str] = set()
         self.is_dynamic = False  # whether it may use attributes that it does not name
+        self._spells_names = False  # whether its strings may be names of attributes
         self.lines: dict[str, tuple[bool, str]] = {}  # whether the line may change the thing, and where it is
         self.stored_first: set[str] = set()  # attributes that it stores before it loads them
         steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
@@ -126,9 +133,10 @@ class Usage:
                 self.cells[name] = max(self.cells[name], inner.cells[name])
         names = {*self.attributes, *self.globals}
         self.is_dynamic |= not names.isdisjoint(_BY_ANY_NAME)
-        if names & (_BY_NAME | _BY_TEXT) or any(step.opname == "MATCH_CLASS" for step in steps):
+        matches = any(step.opname == "MATCH_CLASS" for step in steps)
+        if self._spells_names or matches or names & _BY_TEXT or _BY_NAME & self.attributes.keys():
             self.attributes.update(dict.fromkeys(_words(code.co_consts), Use.READ))
-            self.is_dynamic |= any(step.opname == "MATCH_CLASS" for step in steps)
+            self.is_dynamic |= matches
         # `type(n) is int` cannot be answered for a symbolic number.
         self.tested_types = {x for x in (int, float) if {"type", x.__name__} <= self.globals.keys()}
         if "globals" in names:
@@ -149,7 +157,9 @@ class Usage:
             else:
                 use = Use.READ
             uses[name] = max(use, uses.get(name, Use.NONE))
-            self.is_dynamic |= uses is self.globals and name in _BY_NAME and not _has_literal_name(following)
+            if uses is self.globals and name in _BY_NAME and not _starts_with_operators(following):
+                self._spells_names = True
+                self.is_dynamic |= not _has_literal_name(following)
 
     def _add_line(self, place: str, steps: Sequence[dis.Instruction]) -> None:
         changes_item = any(
