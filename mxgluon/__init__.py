@@ -3,10 +3,8 @@
 import os as _os
 from typing import Any as _Any
 
-from ._core import absent as _absent  # First, so that it sees every public module load.
-
-# isort: split
 from . import autograd, base, context, name, ndarray, numpy, numpy_extension, random, symbol, util
+from ._core import absent as _absent
 from .attribute import AttrScope
 from .base import MXNetError
 from .context import Context, Device, cpu, cpu_pinned, current_context, current_device, gpu, num_gpus
@@ -44,5 +42,6 @@ def __getattr__(attribute: str) -> _Any:
     )
 
 
+_absent.add_getattr()
 if _os.environ.get("MXNET_PROFILER_AUTOSTART", "0") not in ("", "0"):
     __getattr__("profiler").start()

@@ -18,7 +18,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-from ._core.absent import missing_name, refuse_import
+from ._core import absent
 from .context import Context
 
 __all__ = ["install"]
@@ -37,7 +37,7 @@ class _Package(ModuleType):
         if name == "__all__":
             return [name for name in dir(self) if not name.startswith("_")]
         if not hasattr(sys.modules[_OURS], name):
-            raise missing_name(_OURS, name)
+            raise absent.missing_name(_OURS, name)
         return getattr(sys.modules[_OURS], name)
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -63,9 +63,9 @@ class _Importer(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         if fullname.partition(".")[0] != _THEIRS:
             return None
         if _ours(fullname) not in sys.modules and importlib.util.find_spec(_ours(fullname)) is None:
-            refuse_import(fullname)
             return None
         module = importlib.import_module(_ours(fullname))
+        absent.add_getattr()
         origin = getattr(module, "__file__", None)
         return ModuleSpec(fullname, self, origin=origin, is_package=hasattr(module, "__path__"))
 
@@ -78,6 +78,19 @@ class _Importer(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         else:
             # Returned by `create_module`, our module would have had its `__spec__` overwritten.
             sys.modules[module.__name__] = sys.modules[_ours(module.__name__)]
+
+
+class _LastFinder(importlib.abc.MetaPathFinder):
+    """Comes after all other finders, and points to the guide where they have found nothing."""
+
+    def find_spec(self, fullname: str, path: Any = None, target: Any = None) -> None:
+        package, _, rest = fullname.partition(".")
+        # `importlib.util.find_spec` must get None, and only the caller tells it from an import.
+        is_asking = sys._getframe(2).f_globals is vars(importlib.util)
+        if package in (_THEIRS, _OURS) and not is_asking:
+            # `from package import name` would discard an error that bears the very name it asked for.
+            twin = _OURS if package == _THEIRS else _THEIRS
+            raise ModuleNotFoundError(absent.message(fullname), name=f"{twin}.{rest}")
 
 
 def install() -> None:
@@ -96,6 +109,7 @@ def install() -> None:
         )
     if not any(isinstance(finder, _Importer) for finder in sys.meta_path):
         sys.meta_path.insert(0, _Importer())
+        sys.meta_path.append(_LastFinder())
     # Importing MXNet loads this, and packages use it without an import of their own.
     importlib.import_module("multiprocessing.pool")
     # Packages store a device with the name of its class, and may accept only the name that they know.

@@ -67,10 +67,13 @@ def test_a_missing_name_says_that_we_lack_it(run):
         mxgluon.compat.install()
         import mxnet
         imports = ["import mxnet.absent", "from mxnet import absent", "import mxnet.gluon.absent"]
-        for line in [*imports, "mxnet.absent"]:
+        import importlib.util
+        assert importlib.util.find_spec("mxnet.absent") is None
+        for line in [*imports, "mxnet.absent", "from mxnet.gluon.nn import Absent", "mxnet.init.Absent"]:
             try:
                 exec(line)
             except (ImportError, AttributeError) as error:
                 print(error)
     """)
     assert output.count("mxgluon has no absent") == 3 and "mxgluon has no gluon.absent" in output
+    assert "mxgluon has no gluon.nn.Absent" in output and "mxgluon has no initializer.Absent" in output

@@ -2,8 +2,10 @@
 
 import sys as _sys
 
+from .._core import absent as _absent
 from ..ndarray import contrib as ndarray
 from ..symbol import contrib as symbol
 
 nd, sym = ndarray, symbol
 _sys.modules.update({f"{__name__}.ndarray": ndarray, f"{__name__}.symbol": symbol})
+_absent.add_getattr()

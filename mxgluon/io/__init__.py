@@ -1,5 +1,6 @@
 """Iterators over batches, as `mx.mod.Module` takes them. New code is better served by `gluon.data`."""
 
+from .._core import absent as _absent
 from .._batches import DataBatch, DataDesc, DataIter, MXDataIter
 from ._arrays import NDArrayIter
 from ._images import ImageRecordIter
@@ -18,3 +19,4 @@ __all__ = [
     "PrefetchingIter",
     "ResizeIter",
 ]
+_absent.add_getattr()

@@ -1,5 +1,6 @@
 """Datasets, and the loading of batches from them."""
 
+from ..._core import absent as _absent
 from . import batchify, dataloader, dataset, sampler, vision
 from .dataloader import DataLoader
 from .dataset import ArrayDataset, Dataset, RecordFileDataset, SimpleDataset
@@ -29,3 +30,4 @@ __all__ = [
     "batchify",
     "vision",
 ]
+_absent.add_getattr()
