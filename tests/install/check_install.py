@@ -22,7 +22,8 @@ ROOT = HERE.parents[1]
 PYTHONS = [sys.executable, *filter(None, os.environ.get("MXGLUON_TEST_PYTHONS", "").split(os.pathsep))]
 WITH_ONEDNN = (sys.platform, os.uname().machine) == ("linux", "x86_64")
 # The tests that lean most on NumPy and on the interpreter.
-SAMPLE = """tests/ndarray tests/numpy tests/core/formats tests/optimizer tests/gluon/data tests/released
+SAMPLE = """tests/ndarray tests/sparse tests/numpy tests/core/formats tests/optimizer tests/gluon/data
+    tests/released
     tests/test_autograd.py tests/test_compat.py tests/test_initializer.py tests/test_io.py
     tests/test_metric.py tests/test_random.py tests/test_recordio.py tests/test_public_api.py""".split()
 
