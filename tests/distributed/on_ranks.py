@@ -366,6 +366,20 @@ def sync_batch_norm_is_accurate_far_from_zero_and_in_16_bits():
 
 
 @check
+def sync_batch_norm_keeps_a_small_spread_about_a_huge_mean():
+    noise = np.random.RandomState(0).randn(BATCH, 2, 3)
+    for dtype, spread in ("float32", 0), ("float32", 1000), ("float64", 1):
+        x = (1.7e9 + spread * noise).astype(dtype)
+        centred = (near := x.astype(float) - 1.7e9) - near.mean((0, 2), keepdims=True)
+        expected = centred / np.sqrt(near.var((0, 2), keepdims=True) + 1e-5)
+        (net := nn.SyncBatchNorm()).cast(dtype)
+        net.initialize(ctx=DEVICE)
+        with autograd.record():
+            y = net(share(mx.nd.array(x, DEVICE, dtype)))
+        assert_allclose(y.asnumpy(), share(mx.nd.array(expected)).asnumpy(), atol=2e-6 if spread else 0)
+
+
+@check
 def sparse_gradients_train_as_on_whole_batches():
     def make():
         return chain(nn.Embedding(50, 4, sparse_grad=True), nn.Dense(2))

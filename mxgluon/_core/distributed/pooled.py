@@ -52,23 +52,25 @@ sum_over_ranks.define_gradient(lambda g, y, x, doing: sum_over_ranks(g, doing=f"
 
 
 def batch_norm(x: Value, gamma: Value, beta: Value, *, axis: int, eps: float) -> list[Value]:
-    """`p.batch_norm` of the ranks' batches together, which may differ in size, in one exchange each way."""
+    """`p.batch_norm` of the ranks' batches together, which may differ in size."""
     wide, channels = p.wide(x), int(x.shape[axis])
     others = [i for i in range(x.ndim) if i != axis]
 
     def total(values: Value) -> Value:
         return p.cast(p.reduce(values, "sum", others), float64)
 
-    # Moments about this rank's own mean lose no digits in float32, and float64 then moves them to zero.
-    count = p.full((channels,), 1, float64) * product(x.shape[i] for i in others)
-    pivot = p.stop_gradient(p.cast(total(wide) / p.maximum(count, 1), wide.dtype))
+    def pooled(what: str, *pair: Value) -> list[Value]:
+        sums = sum_over_ranks(p.concat(pair, 0), doing=f"{what} SyncBatchNorm of {channels} channels")
+        return [p.narrow(sums, 0, start, channels) for start in (0, channels)]
+
+    # Far from zero, even float64 loses a small spread in the squares. So all ranks take their moments about
+    # one rough mean, which costs an exchange of its own in forward.
+    own = p.full((channels,), 1, float64) * product(x.shape[i] for i in others)
+    count, rough = map(p.stop_gradient, pooled("the mean of", own, total(p.stop_gradient(wide))))
+    pivot = p.cast(rough / count, wide.dtype)
     shifted = wide - p.along(pivot, axis, x.ndim)
-    first, second, origin = total(shifted), total(shifted * shifted), p.cast(pivot, float64)
-    moments = [count, first + count * origin, second + origin * (2 * first + count * origin)]
-    pooled = sum_over_ranks(p.concat(moments, 0), doing=f"SyncBatchNorm of {channels} channels")
-    count, first, second = (p.narrow(pooled, 0, i * channels, channels) for i in range(3))
-    mean = first / count
-    variance = p.cast(p.maximum(second / count - mean * mean, 0), wide.dtype)
-    centred = shifted - p.along(p.cast(mean - origin, wide.dtype), axis, x.ndim)
+    first, second = (s / count for s in pooled("the moments of", total(shifted), total(shifted * shifted)))
+    mean, variance = p.cast(pivot, float64) + first, p.cast(p.relu(second - first * first), wide.dtype)
+    centred = shifted - p.along(p.cast(first, wide.dtype), axis, x.ndim)
     y = centred * p.along(gamma / p.sqrt(variance + eps), axis, x.ndim) + p.along(beta, axis, x.ndim)
     return [p.cast(y, x.dtype), p.cast(mean, wide.dtype), variance]
