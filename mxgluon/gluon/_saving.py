@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import types
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from .._core.engine.holdings import CONTAINERS, globals_of, holdings, is_users
@@ -30,23 +30,36 @@ def _contains(x: Any, block: Block) -> bool:
     return walk is not None and any(y is block for _, y in walk())
 
 
-def _search(x: Any, path: str, holder: Block, seen: set[int], deep: bool) -> Iterator[tuple[str, Any]]:
-    is_container = isinstance(x, CONTAINERS)
-    if isinstance(x, Watched):
-        yield path, x
-    elif id(x) not in seen and (is_container or (deep and (is_users(x) or isinstance(x, ParameterDict)))):
-        seen.add(id(x))
-        if is_container and _PLAIN.issuperset(map(type, x.values() if isinstance(x, dict) else x)):
-            return
-        parts = dict(x) if isinstance(x, ParameterDict) else holdings(x)
-        if isinstance(x, types.FunctionType):  # In a script, what a lambda captures is global.
-            parts |= {name: y for name, y in globals_of(x).items() if isinstance(y, Watched)}
-        # An object that holds the block, as an experiment does, is its owner and no part of it.
-        if is_container or callable(x) or not any(_contains(y, holder) for y in parts.values()):
-            for key, part in parts.items():
-                # A set has no order, so its members share a name. A second use of it is an error.
-                name = 0 if isinstance(x, (set, frozenset)) else key
-                yield from _search(part, f"{path}.{name}", holder, seen, deep)
+def _parts(x: Any, holder: Block) -> Iterable[tuple[Any, Any]]:
+    """What an object holds, by key or name, if that belongs to the block `holder`."""
+    if isinstance(x, (set, frozenset)):  # With no order, its members share a name. A second use is an error.
+        return ((0, member) for member in x)
+    if isinstance(x, CONTAINERS):
+        return x.items() if isinstance(x, dict) else enumerate(x)
+    parts = dict(x) if isinstance(x, ParameterDict) else holdings(x)
+    if isinstance(x, types.FunctionType):  # In a script, what a lambda captures is global.
+        parts |= {name: y for name, y in globals_of(x).items() if isinstance(y, Watched)}
+    # An object that holds the block, as an experiment does, is its owner and no part of it.
+    return parts.items() if callable(x) or not any(_contains(y, holder) for y in parts.values()) else ()
+
+
+def _search(start: Any, name: str, holder: Block, seen: set[int], deep: bool) -> Iterator[tuple[str, Any]]:
+    """Depth first and without recursion, since a block may hold a long chain, such as a graph's nodes."""
+    path: list[tuple[Any, Iterator[tuple[Any, Any]]]] = [(None, iter([(name, start)]))]
+    while path:
+        for key, x in path[-1][1]:
+            if type(x) in _PLAIN or (id(x) in seen and not isinstance(x, Watched)):
+                continue
+            if isinstance(x, Watched):
+                yield ".".join(map(str, [*(step for step, _ in path[1:]), key])), x
+            elif isinstance(x, CONTAINERS) or (deep and (is_users(x) or isinstance(x, ParameterDict))):
+                seen.add(id(x))
+                items = x.values() if isinstance(x, dict) else x
+                if not (isinstance(x, CONTAINERS) and _PLAIN.issuperset(map(type, items))):
+                    path.append((key, iter(_parts(x, holder))))
+                    break
+        else:
+            path.pop()
 
 
 def _held_by(block: Block, seen: set[int], deep: bool) -> Iterator[tuple[str, Any]]:

@@ -210,3 +210,13 @@ def test_export_refuses_a_write_that_the_graph_would_drop(tmp_path):
     with pytest.raises(mx.MXNetError, match="writes to its input 0"):
         exported(Counting(), tmp_path / "net")
     assert not list(tmp_path.iterdir())
+
+
+def test_a_layer_is_saved_and_loaded_beside_a_long_chain_of_objects(tmp_path):
+    def keep(layer):
+        return {"chain": functools.reduce(lambda rest, _: Helper(rest), range(3000), None), "last": layer}
+
+    (net, hidden), (other, loaded) = kept(keep), kept(keep)
+    net.save_parameters(tmp_path / "a")
+    other.load_parameters(tmp_path / "a")
+    assert values(loaded) == values(hidden) and "kept.last.weight" in nd.load(tmp_path / "a")
