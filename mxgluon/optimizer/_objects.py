@@ -31,6 +31,7 @@ from .optimizer import Optimizer
 # They tie an optimizer to the running program's objects.
 _NOT_SAVED = "param_dict", "sym_info"
 _MISSING: Any = object()
+_OBJECT_KEY = "<object>"
 BUILT_IN, USERS = "built in", "user's"
 
 
@@ -104,13 +105,23 @@ def _parts(x: Any) -> dict[str, Any]:
     return dict(sorted(parts.items()))
 
 
+def _keys(mapping: Any) -> dict[Any, Any]:
+    """The keys of a dict, by what stands for each in a file: itself, its name in an enum, or its place."""
+    return {
+        (_OBJECT_KEY, key.name if isinstance(key, enum.Enum) else i)
+        if not all(map(_is_data, leaves(key)))
+        else key: key
+        for i, key in enumerate(mapping)
+    }
+
+
 def describe(x: Any, owner: Any = None, seen: set[int] | None = None) -> Any:
     """`x`, with a `Described` for each object in it that is no data."""
     seen = set() if seen is None else seen
     if _is_data(x):
         return x
     if isinstance(x, dict):
-        return {key: describe(y, owner, seen) for key, y in x.items() if all(map(_is_data, leaves(key)))}
+        return {saved: describe(x[key], owner, seen) for saved, key in _keys(x).items()}
     if isinstance(x, collections.deque):
         return collections.deque((describe(y, owner, seen) for y in x), x.maxlen)
     if isinstance(x, (tuple, list)):
@@ -118,6 +129,8 @@ def describe(x: Any, owner: Any = None, seen: set[int] | None = None) -> Any:
     if isinstance(x, (set, frozenset)) and all(map(_is_data, leaves(list(x)))):
         return set(x)
     kind = type(x).__name__
+    if isinstance(x, enum.Enum) and x.name in type(x).__members__:
+        return Described(kind, None, {"name": x.name})
     if _is_generator(x):
         return Described(kind, None, {"state": _generator_state(x)})
     if isinstance(x, Iterator) and not isinstance(x, io.IOBase) and not isinstance(owner, Optimizer):
@@ -198,7 +211,11 @@ class Restoring:
         if isinstance(saved, Array) and isinstance(own, Array):
             return saved.as_in_context(own.context)  # type: ignore[attr-defined]
         if not isinstance(saved, (tuple, list, dict, collections.deque)):
-            return saved
+            # A member of an enum that is also a number or a text was saved as that.
+            members = type(own).__members__.values() if isinstance(own, enum.Enum) else ()
+            return next((x for x in members if x == saved), saved)
+        if isinstance(saved, dict):
+            saved = _with_own_keys(own, saved, where)
         present = holdings(own) if isinstance(own, CONTAINERS) else {}
         items = {
             key: self.value(present.get(key, _MISSING), x, f"{where}[{key!r}]")
@@ -220,6 +237,10 @@ class Restoring:
         if saved.parts is None and own is not _MISSING:
             return own
         if saved.parts is not None and name_of(own) == saved.kind:
+            if isinstance(own, enum.Enum):
+                if (name := str(saved.parts.get("name"))) not in type(own).__members__:
+                    raise StateError(f"the saved {where} is {name}, which {saved.kind} does not have")
+                return type(own)[name]
             if _is_generator(own):
                 state = saved.parts.get("state")
                 try:
@@ -241,6 +262,17 @@ class Restoring:
         new = object.__new__(kinds[0])
         self.attributes(new, saved.parts, where, is_new=True)
         return new
+
+
+def _with_own_keys(own: Any, saved: dict[Any, Any], where: str) -> dict[Any, Any]:
+    """`saved`, with the keys that are objects taken from `own`. Entries that it makes on first use go."""
+    objects = {key for key in saved if isinstance(key, tuple) and key[:1] == (_OBJECT_KEY,)}
+    if not objects:
+        return saved
+    if not isinstance(own, dict):
+        raise _mismatch(where, own, Described("dict with objects as keys", None, None))
+    keys = _keys(own)
+    return {keys.get(key, key): x for key, x in saved.items() if key in keys or key not in objects}
 
 
 def _refill(container: Any, items: Any) -> Any:

@@ -163,7 +163,9 @@ def decode(data: bytes, source: str) -> Saved:
                 raise ValueError("it is a zip archive of something else, perhaps of parameters")
             parts = {entry.filename: archive.read(entry) for entry in zip_entries(archive, len(data))}
         header = json.loads(parts["state.json"])
-        if header["format"] != _FORMAT or header["version"] not in (1, _VERSION):
+        if header["format"] != _FORMAT:
+            raise ValueError(f"it says that it holds {header['format']!r}")
+        if header["version"] not in (1, _VERSION):
             raise ValueError(f"expected version {_VERSION} or earlier, but got {header['version']!r}")
         return _saved(header["version"], _from_json(header["content"], parts))
     except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, RuntimeError, TypeError, ValueError) as error:

@@ -2,10 +2,13 @@
 
 import collections
 import dataclasses
+import enum
 import functools
 import itertools
+import json
 import logging
 import random
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -218,3 +221,29 @@ def test_an_optimizer_refuses_a_state_of_another_shape(shape, stype):
     with pytest.raises(mx.MXNetError, match="is not for a weight of shape"):
         mx.optimizer.SGD(momentum=0.9).update(0, weight, nd.ones((1, 2)).tostype(stype), nd.ones(shape))
     assert weight.tolist() == [[1, 1]]
+
+
+@pytest.mark.parametrize("kind", [enum.Enum, enum.IntEnum])
+def test_a_schedule_may_keep_its_state_in_and_under_the_members_of_an_enum(kind, tmp_path):
+    phases = kind("Phase", "WARM COLD")
+
+    class Phased(LRScheduler):
+        def __init__(self):
+            super().__init__()
+            self.phase, self.rates, self.cache = phases.WARM, {phases.WARM: 1, phases.COLD: 0.5}, {}
+
+        def __call__(self, num_update):
+            if num_update == 2:
+                self.phase, self.rates[phases.COLD] = phases.COLD, 0.25
+            return self.rates[self.phase] * self.cache.setdefault(mx.cpu(), 2)
+
+    expected = saved(Phased, tmp_path / "states")
+    (resumed := trainer_with(own := Phased())).load_states(tmp_path / "states")
+    assert own.phase is phases.COLD and resumed.learning_rate == 0.5 and moves(resumed) == expected
+
+
+def test_an_archive_of_another_format_is_not_blamed_on_its_version(tmp_path):
+    with zipfile.ZipFile(tmp_path / "states", "w") as archive:
+        archive.writestr("state.json", json.dumps({"format": "notes", "version": 1}))
+    with pytest.raises(ValueError, match="it says that it holds 'notes'"):
+        trainer_with(None).load_states(tmp_path / "states")
