@@ -264,7 +264,9 @@ class Trainer:
         # A subset is worth compiling only once it repeats: some models use other layers at each step.
         whole, repeats = indices is self._ready, indices == self._last_subset
         self._last_subset = None if whole else indices
-        if self._fixed:  # Even a step of zero would turn the infinities of a mask into NaN.
+        if self._fixed or getattr(optimizer, "_skipped_updates", None):
+            optimizer._count_skipped(indices, self._fixed)
+            # Even a step of zero would turn the infinities of a mask into NaN.
             indices = [i for i in indices if i not in self._fixed]
         # Sparse gradients change their sizes from step to step, so each has a call of its own.
         apart = self._sparse if self._fusable and (whole or repeats) else set(indices)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from typing import Any, ClassVar
 
 from .. import registry
@@ -46,6 +46,7 @@ class Optimizer:
             lr_scheduler.base_lr = learning_rate
         self.begin_num_update = self.num_update = begin_num_update
         self._index_update_count: dict[Any, int] = {}
+        self._skipped_updates: dict[Any, int] = {}  # see `_count_skipped`
         self.multi_precision, self.aggregate_num = multi_precision, aggregate_num or 0
         self.idx2name, self.param_dict = dict(param_idx2name or {}), param_dict or {}
         self.sym_info: Any = () if sym is None else (sym.attr_dict(), sym.list_arguments())
@@ -117,6 +118,15 @@ class Optimizer:
                 self._index_update_count.get(one, self.begin_num_update) + 1
             )
             self.num_update = max(count, self.num_update)
+
+    def _count_skipped(self, indices: Iterable[Any], skipped: Container[Any]) -> None:
+        """Before a step. Those that leave a weight out move the schedule on, but not that weight's count."""
+        counts = vars(self).setdefault("_skipped_updates", {})  # An older pickle has none.
+        for i in indices:
+            if i in skipped:
+                counts[i] = counts.get(i, 0) + 1
+            taken = self._index_update_count.get(i, self.begin_num_update) + (i not in skipped)
+            self.num_update = max(self.num_update, taken + counts.get(i, 0))
 
     def create_state(self, index: Any, weight: Any) -> Any:
         """What the optimizer remembers about one weight: None, an array, or a tuple of them."""

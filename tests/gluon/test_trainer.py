@@ -223,3 +223,24 @@ def test_a_parameter_with_multipliers_of_zero_keeps_its_infinities(optimizer):
         y.backward()
         trainer.step(1)
     assert mask.data().tolist() == [0, -np.inf] and bias.data().max() < 0
+
+
+def test_the_schedule_moves_on_while_multipliers_of_zero_hold_every_parameter(tmp_path):
+    weight = gluon.Parameter("weight", shape=1, init="zeros", lr_mult=0, wd_mult=0)
+    weight.initialize()
+    for step in range(1, 6):
+        trainer = gluon.Trainer(
+            [weight],
+            "sgd",
+            {"lr_scheduler": mx.lr_scheduler.FactorScheduler(1, 0.5, base_lr=1), "learning_rate": 1},
+        )
+        if step > 1:
+            trainer.load_states(tmp_path / "states")
+        weight.lr_mult = int(step > 3)
+        with autograd.record():
+            y = -weight.data()
+        y.backward()
+        trainer.step(1)
+        trainer.save_states(tmp_path / "states")
+        assert trainer.optimizer.num_update == step
+    assert weight.data().tolist() == [1 / 8 + 1 / 16]
