@@ -15,7 +15,7 @@ _COMPANION = re.compile(
     | .*[:\uf03a]Zone\.Identifier                           # Windows' mark on a download, as WSL shows it
     | lost\+found | __pycache__
     | @eaDir | @Recycle | @Recently-Snapshot | \#recycle | \#snapshot   # file servers' thumbnails and bins
-    | .*~ | \#.*\# | ~\$.* | .*\.(bak|orig|swp|tmp)         # editors' backups and locks
+    | .+~ | \#.+\# | ~\$.+ | .*\.(bak|orig|swp|tmp)         # editors' backups and locks
     | _SUCCESS                                              # Spark's and Hadoop's, beside their parts
     """,
     re.VERBOSE | re.IGNORECASE | re.DOTALL,

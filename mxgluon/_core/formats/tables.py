@@ -23,6 +23,8 @@ _LIBSVM_COMMENT = re.compile(r"#(?!N/A\b|[A-Z/0]+[!?]).*")
 # A comma that cannot stand between thousands.
 _DECIMAL_COMMA = re.compile(r",(?!\d{3}(?!\d))|(?<!\d)0,|\d{4},")
 _SEPARATORS = ",;\t"
+# A tab on either side of a comma only aligns the columns.
+_SEPARATED = {";": re.compile(r"[^,\s] *;"), "\t": re.compile(r"[^,\s] *\t(?!\s*,)")}
 # What programs write in a cell that has no number. A line of these is a row, and not a header.
 _VALUE_WORDS = "na n/a nan nat null none nil missing inf infinity true false".split()
 
@@ -75,7 +77,7 @@ class _Rows:
                 if _is_header(row):
                     header = header or self.latest
                     continue
-                self.separator = next((x for x in ";\t" if re.search(rf"[^,\s] *{x}", row)), ",")
+                self.separator = next((x for x, form in _SEPARATED.items() if form.search(row)), ",")
             elif number > previous + 1:
                 self.gaps[self.count] = f"line {number - 1} of {os.fspath(file)}"
             if row.count(self.separator) != self.width - 1:

@@ -23,6 +23,7 @@ def written(tmp_path):
         "Export of May 2024\n\nx;y\n1.5;2\n3;4\n",
         "1,500;2,0\n3;4\n",
         "1.5,\t2\n3,\t4\n",
+        "1.5\t,2\n3\t,4\n",
         "sep=;\n1.5; 2\n3; 4\n",
     ],
 )

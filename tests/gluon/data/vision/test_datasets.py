@@ -209,3 +209,8 @@ def test_image_records_can_be_pickled_and_name_a_bad_one(tmp_path):
     assert dataset[0][1] == 4
     with pytest.raises(mx.MXNetError, match="record 1 of .*a.rec"):
         dataset[1]
+
+
+def test_a_class_may_be_named_after_the_sign_that_marks_a_backup(tmp_path):
+    root = folder_of(tmp_path, "#/a.jpg", "##/a.jpg", "a/a.jpg", "~/a.jpg")
+    assert vision.ImageFolderDataset(root).synsets == ["#", "##", "a", "~"]
