@@ -12,7 +12,7 @@ from ._core.distributed import collectives
 from ._core.distributed.job import join
 from ._core.engine import REGISTRY, Array, leaves
 from ._core.errors import MXNetError, ShapeError
-from ._core.formats.atomic import Path, atomic_write
+from ._core.formats.files.atomic import Path, atomic_write
 from ._sparse.array import rows_of
 
 __all__ = ["KVStore", "create"]

@@ -9,8 +9,8 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from . import ndarray, symbol
-from ._core.formats.atomic import check_path, together
-from ._core.formats.foreign import FormatError
+from ._core.formats.files.atomic import check_path, together
+from ._core.formats.files.foreign import FormatError
 
 __all__ = ["BatchEndParam", "load_checkpoint", "load_params", "save_checkpoint"]
 

@@ -15,8 +15,8 @@ import numpy
 from . import _native
 from ._core.engine import Context, map_leaves, weight_streams
 from ._core.errors import MXNetError
-from ._core.formats.atomic import Path, atomic_write
-from ._core.formats.foreign import FormatError
+from ._core.formats.files.atomic import Path, atomic_write
+from ._core.formats.files.foreign import FormatError
 from .ndarray.random import (
     exponential,
     gamma,

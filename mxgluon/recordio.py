@@ -22,11 +22,11 @@ import numpy
 
 from ._core.engine import to_numpy
 from ._core.errors import MXNetError
-from ._core.formats import images
-from ._core.formats.atomic import Path
-from ._core.formats.foreign import FormatError, foreign_cause
-from ._core.formats.lines import bad_line, integer, numbered_lines, tabbed_fields
-from ._core.formats.streams import Streams
+from ._core.formats.files import images
+from ._core.formats.files.atomic import Path
+from ._core.formats.files.foreign import FormatError, foreign_cause
+from ._core.formats.files.lines import bad_line, integer, numbered_lines, tabbed_fields
+from ._core.formats.files.streams import Streams
 
 __all__ = ["IRHeader", "MXIndexedRecordIO", "MXRecordIO", "pack", "pack_img", "unpack", "unpack_img"]
 

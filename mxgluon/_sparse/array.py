@@ -2,7 +2,7 @@
 
 All work on indices is NumPy's, on the host. Values stay on their device, and move only by gather and
 scatter-add. Both storage types are handled as a list of entries, each with a position (see
-`_core/formats/sparse.py`), so most code serves both.
+`_core/formats/mxnet/sparse.py`), so most code serves both.
 
 Values never have a history. A gradient is that of the whole array, zeros included, so on the tape a sparse
 array is a placeholder of its full shape.
@@ -25,7 +25,7 @@ from .._core import primitives as p
 from .._core.engine import Array, Context, Op, from_numpy
 from .._core.errors import BoundsError, MXNetError, ShapeError
 from .._core.extras import require
-from .._core.formats import sparse as layout
+from .._core.formats.mxnet import sparse as layout
 from .._core.graph import DType, Value
 from .._core.graph.dtype import int64
 from ..ndarray.ndarray import NDArray

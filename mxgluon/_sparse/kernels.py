@@ -19,7 +19,7 @@ from .._core import primitives as p
 from .._core.engine import REGISTRY, Array, Op, from_numpy, leaves, map_leaves
 from .._core.engine.array import is_sparse
 from .._core.errors import DTypeError, MXNetError, ShapeError
-from .._core.formats.sparse import distinct, entry_rows
+from .._core.formats.mxnet.sparse import distinct, entry_rows
 from .._core.graph import Value
 from .._core.ops.arguments import axes_of
 from ..ndarray.ndarray import NDArray

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from typing import IO, Any
 
 from .._core.errors import MXNetError
-from .._core.formats.atomic import Path, atomic_write
+from .._core.formats.files.atomic import Path, atomic_write
 
 _REPOSITORY = "https://apache-mxnet.s3-accelerate.dualstack.amazonaws.com/"
 _CHUNK_BYTES, _TIMEOUT_SECONDS, _PAUSE_SECONDS = 1 << 20, 60, 0.1

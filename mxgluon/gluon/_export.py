@@ -13,10 +13,10 @@ from .._core import partition
 from .._core.engine import Array, Traced, Tracer, from_numpy, leaves, map_leaves, trace
 from .._core.engine.tracer import FLAVOURS
 from .._core.errors import MXNetError
-from .._core.formats.arrays import save_arrays
-from .._core.formats.atomic import atomic_write, together
-from .._core.formats.classic import Writer
-from .._core.formats.symbol_json import to_json
+from .._core.formats.files.atomic import atomic_write, together
+from .._core.formats.mxnet.arrays import save_arrays
+from .._core.formats.mxnet.classic import Writer
+from .._core.formats.mxnet.symbol_json import to_json
 from .._core.graph import active_trace
 from .._core.graph.dtype import boolean
 from .._core.named import Output, arguments_and_states, guards, variable, walk

@@ -15,7 +15,7 @@ from .. import initializer
 from .._core.engine import Context, to_numpy
 from .._core.engine.context import Contexts, context_list
 from .._core.errors import ParameterError
-from .._core.formats.arrays import load_arrays, save_arrays, ties_of
+from .._core.formats.mxnet.arrays import load_arrays, save_arrays, ties_of
 from .._core.graph import DType
 from ._parameter import Constant, Parameter
 

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from .._core.engine.holdings import CONTAINERS, globals_of, holdings, is_users
 from .._core.errors import ParameterError
-from .._core.formats.arrays import save_arrays
+from .._core.formats.mxnet.arrays import save_arrays
 from ._parameter import Parameter
 from ._parameter_dict import ParameterDict, Path, ties_among
 from ._watching import Watched

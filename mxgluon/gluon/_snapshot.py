@@ -7,9 +7,9 @@ import os
 from typing import TYPE_CHECKING, Any
 
 from .._core.errors import ParameterError
-from .._core.formats.arrays import load_arrays
-from .._core.formats.atomic import atomic_write, together
-from .._core.formats.foreign import FormatError, foreign_cause_at
+from .._core.formats.files.atomic import atomic_write, together
+from .._core.formats.files.foreign import FormatError, foreign_cause_at
+from .._core.formats.mxnet.arrays import load_arrays
 from ._parameter_dict import Path
 from ._saving import unregistered
 

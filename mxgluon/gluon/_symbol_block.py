@@ -11,8 +11,8 @@ from .._core.distributed import pooled
 from .._core.engine import leaves, map_leaves
 from .._core.engine.context import Contexts
 from .._core.errors import MXNetError, ParameterError, ShapeError
-from .._core.formats.arrays import load_arrays
-from .._core.formats.foreign import FormatError
+from .._core.formats.files.foreign import FormatError
+from .._core.formats.mxnet.arrays import load_arrays
 from .._core.graph import DType
 from .._core.graph.dtype import float32
 from .._core.named import NamedNode, Output, arguments_and_states, flattened, infer, replay, substitute, walk

@@ -11,7 +11,7 @@ from .. import optimizer as optimizers
 from .._core.distributed import collectives
 from .._core.distributed.job import join
 from .._core.engine import REGISTRY
-from .._core.formats.atomic import Path, atomic_write
+from .._core.formats.files.atomic import Path, atomic_write
 from .._core.ops import loss_scale
 from .._sparse.array import copy_rows
 from ..kvstore import _as_store

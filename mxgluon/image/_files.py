@@ -10,10 +10,10 @@ import numpy
 
 from .._core.engine import to_numpy
 from .._core.errors import DTypeError, MXNetError, ShapeError
-from .._core.formats import images
-from .._core.formats.atomic import Path
-from .._core.formats.foreign import FormatError
-from .._core.formats.lines import bad_line, integer, is_number, numbered_lines, tabbed_fields
+from .._core.formats.files import images
+from .._core.formats.files.atomic import Path
+from .._core.formats.files.foreign import FormatError
+from .._core.formats.files.lines import bad_line, integer, is_number, numbered_lines, tabbed_fields
 from ._arrays import loaded
 
 __all__ = ["imdecode", "imread"]

@@ -14,8 +14,8 @@ from .. import recordio
 from .._batches import DataBatch, DataDesc, DataIter
 from .._core.engine import to_numpy
 from .._core.errors import MXNetError, ShapeError
-from .._core.formats.atomic import Path
-from .._core.formats.foreign import FormatError
+from .._core.formats.files.atomic import Path
+from .._core.formats.files.foreign import FormatError
 from ._arrays import loaded
 from ._augmenters import CreateAugmenter
 from ._files import imdecode, index_list, listed_labels, read_list

@@ -15,7 +15,7 @@ import numpy
 
 from .._core.engine import REGISTRY, to_numpy
 from .._core.errors import ShapeError
-from .._core.formats.atomic import Path
+from .._core.formats.files.atomic import Path
 from ._augmenters import Described, ForceResizeAug, ResizeAug, colour_augmenters
 from ._files import BOXES, are_boxes, read_list
 from ._geometry import copyMakeBorder, fixed_crop, size_of

@@ -11,7 +11,7 @@ import numpy
 from .. import image, ndarray, recordio
 from .._batches import DataBatch, DataDesc, MXDataIter
 from .._core.errors import MXNetError
-from .._core.formats.atomic import Path
+from .._core.formats.files.atomic import Path
 from ..image._augmenters import colour_augmenters
 from ..image._files import listed_labels, read_list
 from ._threads import Threads

@@ -10,8 +10,8 @@ import numpy
 
 from .. import ndarray
 from .._batches import DataBatch, MXDataIter
-from .._core.formats.foreign import FormatError
-from .._core.formats.tables import check_aligned, read_csv, read_libsvm
+from .._core.formats.files.foreign import FormatError
+from .._core.formats.files.tables import check_aligned, read_csv, read_libsvm
 from ._arrays import NDArrayIter
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from .. import _native
 from .._core.errors import MXNetError
-from .._core.formats.foreign import foreign_cause_at
+from .._core.formats.files.foreign import foreign_cause_at
 from ..operator._functions import name_clash
 from ._operators import register
 

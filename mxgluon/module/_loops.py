@@ -13,7 +13,7 @@ import numpy
 from .. import metric
 from .._core.engine import REGISTRY, Array
 from .._core.errors import MXNetError
-from .._core.formats.atomic import Path
+from .._core.formats.files.atomic import Path
 from ..initializer import Uniform
 from ..io import DataBatch
 from ..model import BatchEndParam, _read_params, _write_params

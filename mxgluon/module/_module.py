@@ -13,7 +13,7 @@ from .._core.distributed import pooled
 from .._core.distributed.job import join
 from .._core.engine import REGISTRY, Array, Context
 from .._core.errors import MXNetError, ShapeError
-from .._core.formats.atomic import Path, together
+from .._core.formats.files.atomic import Path, together
 from .._core.named import flattened
 from .._core.named.replay import optional_labels
 from .._core.named.storage import declared_stype, with_row_gradients

@@ -7,9 +7,9 @@ from typing import Any
 
 from .._core.engine import Array, Context, from_numpy
 from .._core.errors import DTypeError
-from .._core.formats.arrays import Arrays, load_arrays, parse_arrays, save_arrays, ties_of, with_ties
-from .._core.formats.atomic import Path, check_path
-from .._core.formats.sparse import SparseParts
+from .._core.formats.files.atomic import Path, check_path
+from .._core.formats.mxnet.arrays import Arrays, load_arrays, parse_arrays, save_arrays, ties_of, with_ties
+from .._core.formats.mxnet.sparse import SparseParts
 from .._sparse.array import BaseSparseNDArray, from_parts
 from .ndarray import NDArray
 

@@ -12,7 +12,7 @@ import numpy
 
 from .._core.engine import REGISTRY, Context, current_tracing
 from .._core.errors import ShapeError
-from .._core.formats.sparse import SparseParts, range_fault
+from .._core.formats.mxnet.sparse import SparseParts, range_fault
 from .._core.graph import DType
 from .._core.ops.namespaces import expose as _expose
 from . import ndarray as _dense

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy
 
-from .._core.formats.arrays import densified, load_arrays, save_arrays, ties_of
-from .._core.formats.atomic import Path, atomic_write, check_path
+from .._core.formats.files.atomic import Path, atomic_write, check_path
+from .._core.formats.mxnet.arrays import densified, load_arrays, save_arrays, ties_of
 from ..ndarray._files import _as_arrays, _on_host
 from ..numpy.multiarray import ndarray
 

@@ -14,8 +14,8 @@ import numpy
 from .._core.engine import Array, from_numpy, leaves, map_leaves, opened
 from .._core.engine.tracer import FLAVOURS
 from .._core.extras import require
-from .._core.formats import onnx as formats
-from .._core.formats.onnx import Axis, writes
+from .._core.formats.onnx import exporter as formats
+from .._core.formats.onnx.exporter import Axis, writes
 from .._core.transforms import narrow_dtypes
 from ..gluon import Block, HybridBlock
 

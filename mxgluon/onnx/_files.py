@@ -13,10 +13,10 @@ import numpy
 from .. import symbol
 from .._core.engine import Context, from_numpy
 from .._core.extras import require
-from .._core.formats.arrays import load_arrays
-from .._core.formats.atomic import Path
-from .._core.formats.onnx import Axis
-from .._core.formats.onnx_import.model import not_a_model
+from .._core.formats.files.atomic import Path
+from .._core.formats.mxnet.arrays import load_arrays
+from .._core.formats.onnx.exporter import Axis
+from .._core.formats.onnx.importer.model import not_a_model
 from .._core.graph import DType
 from .._core.named import walk
 from .._core.named.replay import optional_labels

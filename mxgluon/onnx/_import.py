@@ -13,8 +13,8 @@ from .. import symbol
 from .._core.engine import Array, Context, Op, Tracer, from_numpy
 from .._core.engine.context import Contexts
 from .._core.errors import ShapeError
-from .._core.formats.atomic import Path
-from .._core.formats.onnx_import import Input, Model, UnsupportedError, read_model, run_model
+from .._core.formats.files.atomic import Path
+from .._core.formats.onnx.importer import Input, Model, UnsupportedError, read_model, run_model
 from .._core.named import walk
 from ..gluon import HybridBlock, Parameter, ParameterDict
 from ..gluon._export import named_graph

@@ -46,7 +46,7 @@ def onnx_node(
     input. A list of those gives a list of results. An input of None is left out. A `domain` other than ONNX's
     own is imported at `version`.
     """
-    from .._core.formats.onnx.target import OnnxOp, absent_p
+    from .._core.formats.onnx.exporter.target import OnnxOp, absent_p
 
     tracing = _engine.current_tracing()
     if not isinstance(tracing, _engine.Tracing) or not tracing.for_onnx:

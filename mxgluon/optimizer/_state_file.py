@@ -15,8 +15,8 @@ import numpy
 
 from .._core.engine import Array, Context, from_numpy
 from .._core.engine.tracer import FLAVOURS
-from .._core.formats.arrays import zip_entries
-from .._core.formats.foreign import foreign_cause
+from .._core.formats.files.foreign import foreign_cause
+from .._core.formats.mxnet.arrays import zip_entries
 from .._core.graph import DType
 from ._objects import Described, Restoring, StateError, describe, from_version_1, name_of
 

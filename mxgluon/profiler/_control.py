@@ -10,7 +10,7 @@ import threading
 import warnings
 
 from .._core.errors import MXNetError
-from .._core.formats.atomic import Path
+from .._core.formats.files.atomic import Path
 from .._core.ops.arguments import choice
 from . import _report
 from ._session import Session, run

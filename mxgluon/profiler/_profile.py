@@ -6,7 +6,7 @@ import html
 from typing import Any
 
 from .._core.errors import MXNetError
-from .._core.formats.atomic import Path
+from .._core.formats.files.atomic import Path
 from .._core.labels import columns
 from . import _report
 from ._session import Session, run

@@ -8,7 +8,7 @@ import struct
 from collections.abc import Iterator
 from typing import Any
 
-from .._core.formats.atomic import Path, atomic_write
+from .._core.formats.files.atomic import Path, atomic_write
 from ._report import Kind, Site, notes
 from ._session import Mark, Session
 

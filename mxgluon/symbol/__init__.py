@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from .. import _native, ndarray
 from .. import name as _naming
-from .._core.formats.sparse import STORAGE
-from .._core.formats.symbol_json import from_json, load_symbol
+from .._core.formats.mxnet.sparse import STORAGE
+from .._core.formats.mxnet.symbol_json import from_json, load_symbol
 from .._core.graph import DType
 from .._core.named import variable
 from .._core.named.enclosing import enclosing

@@ -13,9 +13,9 @@ from .. import name as naming
 from .._core.absent import missing_name
 from .._core.engine import Array, Op, Tracer, current_tracing, map_leaves
 from .._core.engine.tracing import swapped_in
-from .._core.formats.attributes import parse
-from .._core.formats.mxnet_operators import as_mxnet_takes_it, stem_of, stored_form
-from .._core.formats.symbol_json import BARE_ANNOTATIONS, annotation_key
+from .._core.formats.mxnet.attributes import parse
+from .._core.formats.mxnet.operators import as_mxnet_takes_it, stem_of, stored_form
+from .._core.formats.mxnet.symbol_json import BARE_ANNOTATIONS, annotation_key
 from .._core.named import Output, apply, from_outputs
 
 _NAMESPACE_PREFIXES = ("_contrib_", "_linalg_", "_image_")

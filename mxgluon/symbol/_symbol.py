@@ -13,8 +13,8 @@ from .._core import partition
 from .._core.engine import REGISTRY, Array, Context, Tracer, current_context, register_flavour
 from .._core.engine.tracer import FLAVOURS
 from .._core.errors import MXNetError, ShapeError
-from .._core.formats.atomic import atomic_write
-from .._core.formats.symbol_json import (
+from .._core.formats.files.atomic import atomic_write
+from .._core.formats.mxnet.symbol_json import (
     BARE_ANNOTATIONS,
     annotation_key,
     from_json,

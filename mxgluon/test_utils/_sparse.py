@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy
 
-from .._core.formats.sparse import entry_rows, index_of
+from .._core.formats.mxnet.sparse import entry_rows, index_of
 from ..context import Context
 from ..ndarray import sparse
 from ._harness import default_dtype

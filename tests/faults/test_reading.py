@@ -84,7 +84,7 @@ def test_a_git_lfs_pointer_or_an_empty_file_is_named_by_every_reader(contents, c
 
 
 def test_a_git_lfs_pointer_is_named_in_place_of_external_data(model, tmp_path, monkeypatch):
-    monkeypatch.setattr("mxgluon._core.formats.onnx.model.LARGEST_FILE", 0)
+    monkeypatch.setattr("mxgluon._core.formats.onnx.exporter.model.LARGEST_FILE", 0)
     net = gluon.nn.Dense(64, in_units=64)
     net.initialize()
     net.export_onnx("large.onnx", sample(1, 64))

@@ -9,7 +9,7 @@ import signal
 import pytest
 
 import mxgluon as mx
-from mxgluon._core.formats.onnx import model as onnx_model
+from mxgluon._core.formats.onnx.exporter import model as onnx_model
 from mxgluon.gluon.contrib import estimator
 from tests.support.engine import sample
 from tests.support.isolation import run_alone

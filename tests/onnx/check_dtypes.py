@@ -8,7 +8,7 @@ import pytest
 from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as NoKernel
 
 import mxgluon as mx
-from mxgluon._core.formats.onnx import OPSETS, UNSUPPORTED
+from mxgluon._core.formats.onnx.exporter import OPSETS, UNSUPPORTED
 from mxgluon.onnx._export import export_block
 from tests.support.onnx_runtime import run_row
 from tests.support.op_table import all_cases

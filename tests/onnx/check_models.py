@@ -8,7 +8,7 @@ import pytest
 import mxgluon as mx
 from benchmarks import gluon_models
 from mxgluon._core.engine import leaves
-from mxgluon._core.formats.onnx import OPSETS
+from mxgluon._core.formats.onnx.exporter import OPSETS
 from mxgluon.gluon import nn, rnn
 from mxgluon.gluon.model_zoo.vision._catalogue import MODELS
 from tests.support import recorded_zoo

@@ -12,8 +12,8 @@ from onnx.backend.test.case.node import collect_testcases
 from onnx.backend.test.runner import Runner
 
 import mxgluon as mx
-from mxgluon._core.formats.onnx_import import OPERATORS
-from mxgluon._core.formats.onnx_import.rules import DTYPES
+from mxgluon._core.formats.onnx.importer import OPERATORS
+from mxgluon._core.formats.onnx.importer.rules import DTYPES
 from tests.support.onnx_runtime import run_imported
 
 # These expect the draws of NumPy's generator. test_import.py checks the distributions.

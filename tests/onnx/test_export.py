@@ -10,7 +10,7 @@ import mxgluon as mx
 from mxgluon import autograd, nd
 from mxgluon._core import primitives as p
 from mxgluon._core.engine import Op
-from mxgluon._core.formats.onnx import RULES, UNSUPPORTED, model
+from mxgluon._core.formats.onnx.exporter import RULES, UNSUPPORTED, model
 from mxgluon.gluon import nn
 from mxgluon.onnx._export import export_block
 from tests.support.onnx_runtime import op_types, run_onnx

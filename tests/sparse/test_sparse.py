@@ -8,9 +8,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import mxgluon as mx
 from mxgluon import autograd, nd
-from mxgluon._core.formats.arrays import save_arrays
-from mxgluon._core.formats.foreign import FormatError
-from mxgluon._core.formats.sparse import SparseParts, distinct
+from mxgluon._core.formats.files.foreign import FormatError
+from mxgluon._core.formats.mxnet.arrays import save_arrays
+from mxgluon._core.formats.mxnet.sparse import SparseParts, distinct
 from mxgluon._sparse import kernels
 from mxgluon.base import MXNetError
 
@@ -299,7 +299,7 @@ def test_files_keep_storage_types(tmp_path):
 
 
 def test_a_file_is_written_as_mxnet_wrote_it(tmp_path, request):
-    recorded = request.config.rootpath / "tests/core/formats/recorded/sparse.params"
+    recorded = request.config.rootpath / "tests/core/formats/mxnet/recorded/sparse.params"
     arrays = nd.load(recorded)
     assert all(array.stype == name for name, array in arrays.items())
     nd.save(tmp_path / "a", arrays)

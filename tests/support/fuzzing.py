@@ -24,7 +24,7 @@ import mxgluon as mx
 from tests.support.engine import convnet, hybridized, sample
 from tests.support.isolation import cap_memory
 
-RECORDED = Path(__file__).parents[1] / "core" / "formats" / "recorded"
+RECORDED = Path(__file__).parents[1] / "core" / "formats" / "mxnet" / "recorded"
 SECONDS = 10
 EDGES = [0, 1, 2, 3, 7, 32, 33, 255, 65537, 2**29, 2**31 - 1, 2**31, 2**32, 2**40, 2**62, 2**63 - 1, -1, -2]
 TEXTS = [

@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from mxgluon._core.formats.onnx_import.rules import NEWEST_OPSET
+from mxgluon._core.formats.onnx.importer.rules import NEWEST_OPSET
 
 TYPES = dict(float="float32", double="float64", float16="float16", bool="bool")
 TYPES.update({name: name for name in ("int8", "uint8", "int32", "int64")})

@@ -1,1 +1,1 @@
-"""Readers and writers of files: arrays, symbol JSON and ONNX."""
+"""Readers and writers of files."""

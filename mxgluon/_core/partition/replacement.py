@@ -12,7 +12,7 @@ import numpy
 from .. import primitives as p
 from ..engine import Array, CachedFunction, Op, Tracer, current_tracing, leaves, untraced
 from ..errors import DTypeError, MXNetError, ShapeError
-from ..formats.attributes import parse, spell
+from ..formats.mxnet.attributes import parse, spell
 from ..graph import Type, example
 from ..named import replay
 from ..named.graph import Enclosure

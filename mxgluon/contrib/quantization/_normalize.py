@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Sequence
 
 import numpy
 
-from ..._core.formats.mxnet_operators import operator
+from ..._core.formats.mxnet.operators import operator
 from ..._core.named import NamedNode, Output, apply, users_of, walk
 from ._placement import constant_nodes, kind_of, settings_of
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy
 
 from ..._core.errors import DTypeError
-from ..._core.formats.mxnet_operators import operator
+from ..._core.formats.mxnet.operators import operator
 from ..._core.graph import DType
 from ..._core.named import NamedNode, Output, apply, variable
 from ..._core.named.inference import DTYPE_FLAGS

@@ -8,7 +8,7 @@ from typing import Any
 
 from ... import _native
 from ..._core.engine import Array
-from ..._core.formats.atomic import Path
+from ..._core.formats.files.atomic import Path
 from ...recordio import MXIndexedRecordIO
 from .sampler import FilterSampler, _at_least
 

@@ -10,7 +10,7 @@ import zipfile
 import zlib
 
 from ..._core.errors import MXNetError
-from ..._core.formats.atomic import Path
+from ..._core.formats.files.atomic import Path
 from .._download import _get_repo_file_url, cache_folder, check_sha1, chunks_of, download, save_checked
 
 __all__ = ["get_model_file", "purge", "short_hash"]

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import mxgluon as mx
-from mxgluon._core.formats.onnx import RULES, ExportError
+from mxgluon._core.formats.onnx.exporter import RULES, ExportError
 from mxgluon.contrib.quantization import quantize_model, quantize_net, quantize_net_v2
 from tests.support.engine import kernels
 from tests.support.gluon_nets import chain

@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 
 from .... import random
 from ...._core.errors import MXNetError
-from ...._core.formats.atomic import atomic_write, together
-from ...._core.formats.foreign import FormatError
+from ...._core.formats.files.atomic import atomic_write, together
+from ...._core.formats.files.foreign import FormatError
 from ....metric import EvalMetric
 from ._events import BatchEnd, EpochBegin, EpochEnd, TrainBegin, TrainEnd
 

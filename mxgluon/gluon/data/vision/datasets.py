@@ -19,10 +19,10 @@ import numpy
 
 from .... import _native, recordio
 from ...._core.errors import MXNetError
-from ...._core.formats.atomic import Path
-from ...._core.formats.folders import entries_of
-from ...._core.formats.foreign import FormatError
-from ...._core.formats.images import EXTENSIONS, UNREADABLE_EXTENSIONS
+from ...._core.formats.files.atomic import Path
+from ...._core.formats.files.folders import entries_of
+from ...._core.formats.files.foreign import FormatError
+from ...._core.formats.files.images import EXTENSIONS, UNREADABLE_EXTENSIONS
 from ....image._arrays import loaded
 from ....image._files import ALIKE, imdecode, imread, index_list, read_list
 from ..._download import cache_folder, check_sha1, chunks_of, digest, save_checked

@@ -1,0 +1,1 @@
+"""MXNet's files: arrays, symbol JSON, and traces written in its operators."""

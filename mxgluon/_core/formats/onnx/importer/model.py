@@ -1,0 +1,235 @@
+"""Reads an ONNX file into plain Python, and checks that all of it is supported."""
+
+from __future__ import annotations
+
+import itertools
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+import numpy
+
+from ....errors import MXNetError
+from ....extras import require
+from ....graph import DType
+from ...files.foreign import FormatError, foreign_cause_at
+from .external import read_external
+from .rules import DTYPES, NEWEST_OPSET, OPERATORS
+from .steps import Body, Step
+from .weights import take_weights
+
+_STANDARD = ("", "ai.onnx")
+_TYPE_ATTRIBUTES = "to dtype output_dtype output_datatype precision softmax_precision stash_type".split()
+# Limits on local functions, a few lines of which can stand for any number of nodes.
+_MOST_NODES, _DEEPEST_CALL = 1_000_000, 64
+
+
+class UnsupportedError(MXNetError, NotImplementedError):
+    """An ONNX model has operators or types that cannot be imported."""
+
+
+class Input(NamedTuple):
+    name: str
+    dtype: DType
+    shape: tuple[int | str, ...] | None  # with the name, perhaps empty, of each dynamic axis
+
+
+class Model(NamedTuple):
+    """All but the values of the weights."""
+
+    body: Body
+    inputs: list[Input]
+    weights: list[str]
+    fixed: set[str]  # the weights that are not to be trained
+
+
+class Scope(NamedTuple):
+    """Where nodes stand: in the model, or in one call of a function."""
+
+    opset: int | None
+    attributes: Mapping[str, Any] = {}  # those of the call, and the function's defaults
+    arguments: Mapping[str, str] = {}  # for each input of the function, the caller's name
+    prefix: str = ""  # keeps the other names of this call apart
+
+    def names(self, names: Iterable[str]) -> list[str]:
+        return [name and self.arguments.get(name, self.prefix + name) for name in names]
+
+
+def _key(domain: str, name: str, message: Any) -> tuple[str, str, str]:
+    return "" if domain in _STANDARD else domain, name, message.overload
+
+
+class Reader:
+    """Converts protobuf messages, inlines local functions, and gathers what is unsupported."""
+
+    def __init__(self, file: str = "", functions: Iterable[Any] = ()) -> None:
+        self._onnx, self._file = require("onnx"), file
+        self._functions = {_key(x.domain, x.name, x): x for x in functions}
+        self._sizes: dict[Any, int] = {}
+        self._calls = itertools.count()
+        self._unsupported: set[str] = set()
+
+    def finish(self, what: str) -> None:
+        if self._unsupported:
+            raise UnsupportedError(
+                f"{what} needs what is not supported: {', '.join(sorted(self._unsupported))}"
+            )
+
+    def _dtype(self, code: int) -> DType:
+        if code not in DTYPES:
+            names = self._onnx.TensorProto.DataType
+            self._unsupported.add(f"the type {names.Name(code).lower() if code in names.values() else code}")
+        return DTYPES.get(code, DTYPES[1])
+
+    def declared(self, value: Any) -> Input:
+        kind, described = value.type.WhichOneof("value"), value.type.tensor_type
+        if kind != "tensor_type":
+            self._unsupported.add(f"values of {kind or 'no type'}")
+            return Input(value.name, DTYPES[1], None)
+        shape = tuple(x.dim_value if x.dim_value > 0 else x.dim_param for x in described.shape.dim)
+        return Input(
+            value.name, self._dtype(described.elem_type), shape if described.HasField("shape") else None
+        )
+
+    def _array(self, tensor: Any) -> Any:
+        dtype = self._dtype(tensor.data_type)
+        if tensor.data_type not in DTYPES:
+            return numpy.zeros(())
+        try:
+            if tensor.data_location == tensor.EXTERNAL:
+                return read_external(tensor, dtype.numpy, self._file)
+            return self._onnx.numpy_helper.to_array(tensor).astype(dtype.numpy, copy=False)
+        except ValueError as error:
+            raise FormatError(f"cannot read the tensor {tensor.name!r}: {error}") from None
+
+    def attribute(self, attribute: Any, scope: Scope) -> Any:
+        value = self._onnx.helper.get_attribute_value(attribute)
+        if attribute.type == attribute.TENSOR:
+            return self._array(value)
+        if attribute.type == attribute.GRAPH:
+            return self.graph(value, scope)
+        if attribute.type == attribute.STRINGS:
+            return [text.decode(errors="replace") for text in value]
+        return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+    def _check(self, step: Step) -> None:
+        """Notes whatever in a node its rule would not honour."""
+        op, defs = step.op, self._onnx.defs
+        if op not in OPERATORS:
+            self._unsupported.add(op)
+            return
+        rule, schema = OPERATORS[op], defs.get_schema(op, step.opset) if defs.has(op, step.opset) else None
+        if step.opset > NEWEST_OPSET and not (
+            step.opset <= defs.onnx_opset_version() and schema and schema.since_version <= NEWEST_OPSET
+        ):
+            self._unsupported.add(f"opset {step.opset}")
+        if rule or schema:
+            taken = rule.attributes if rule else schema.attributes  # type: ignore[union-attr]
+            self._unsupported.update(f"{op} with {key}" for key in step.attributes if key not in taken)
+        for key in _TYPE_ATTRIBUTES:
+            if step.attributes.get(key):
+                self._dtype(step.attributes[key])
+
+    def _size(self, nodes: Iterable[Any], depth: int = 0) -> int:
+        """The number of nodes once all calls are inlined."""
+        count = 0
+        for node in nodes:
+            if (key := _key(node.domain, node.op_type, node)) in self._functions and key not in self._sizes:
+                if depth > _DEEPEST_CALL:
+                    raise FormatError(f"the function {node.op_type} calls itself, or is nested too deeply")
+                function = self._functions[key]
+                defaults = (inner for x in function.attribute_proto for inner in x.g.node)
+                self._sizes[key] = self._size([*function.node, *defaults], depth + 1)
+            count += 1 + self._sizes.get(key, 0) + sum(self._size(x.g.node, depth) for x in node.attribute)
+        return count
+
+    def check_size(self, graph: Any) -> None:
+        if self._functions and (count := self._size(graph.node)) > _MOST_NODES:
+            raise FormatError(f"the model's functions stand for {count} nodes; the limit is {_MOST_NODES}")
+
+    def _inlined(self, function: Any, call: Step) -> list[Step]:
+        if len(call.inputs) > len(function.input) or len(call.outputs) > len(function.output):
+            raise FormatError(f"{call.op} {call.name!r} has more inputs or outputs than its function")
+        declared = {*function.attribute, *(x.name for x in function.attribute_proto)}
+        self._unsupported.update(f"{call.op} with {key}" for key in call.attributes.keys() - declared)
+        scope = Scope(
+            standard_opset(function) or call.opset,
+            arguments=dict(itertools.zip_longest(function.input, call.inputs, fillvalue="")),
+            prefix=f"{call.op}#{next(self._calls)}/",
+        )
+        defaults = {x.name: self.attribute(x, scope) for x in function.attribute_proto}
+        steps = self.steps(function.node, scope._replace(attributes=defaults | call.attributes))
+        results = zip(scope.names(function.output), call.outputs)
+        return [*steps, *(Step("Identity", call.name, [x], [y], {}, 1) for x, y in results if y)]
+
+    def steps(self, nodes: Iterable[Any], scope: Scope) -> list[Step]:
+        steps = []
+        for node in nodes:
+            op = node.op_type if node.domain in _STANDARD else f"{node.domain}.{node.op_type}"
+            attributes = {
+                x.name: scope.attributes[x.ref_attr_name] if x.ref_attr_name else self.attribute(x, scope)
+                for x in node.attribute
+                if not x.ref_attr_name or x.ref_attr_name in scope.attributes
+            }
+            inputs, outputs = scope.names(node.input), scope.names(node.output)
+            step = Step(op, node.name, inputs, outputs, attributes, scope.opset or 0)
+            if function := self._functions.get(_key(node.domain, node.op_type, node)):
+                steps += self._inlined(function, step)
+                continue
+            if op in OPERATORS and not scope.opset:
+                raise FormatError(f"the model uses {op}, but does not say of which opset")
+            self._check(step)
+            steps.append(step)
+        return steps
+
+    def graph(self, graph: Any, scope: Scope) -> Body:
+        names = scope.names(tensor.name for tensor in graph.initializer)
+        constants = dict(zip(names, map(self._array, graph.initializer)))
+        if graph.sparse_initializer:
+            self._unsupported.add("sparse initializers")
+        inputs, outputs = (scope.names(x.name for x in ports) for ports in (graph.input, graph.output))
+        return Body(
+            [x for x in inputs if x not in constants], outputs, self.steps(graph.node, scope), constants
+        )
+
+
+def standard_opset(message: Any) -> int | None:
+    return max((entry.version for entry in message.opset_import if entry.domain in _STANDARD), default=None)
+
+
+def _check_names(body: Body, outer: set[str]) -> None:
+    defined = {"", *outer, *body.inputs, *body.constants}
+    for step in *body.steps, Step("the output", "", body.outputs, [], {}, 0):
+        if missing := [name for name in step.inputs if name not in defined]:
+            raise FormatError(f"{step.op} {step.name!r} reads {missing[0]!r}, which nothing before it makes")
+        for inner in step.bodies:
+            _check_names(inner, defined)
+        defined.update(step.outputs)
+
+
+def not_a_model(path: str) -> FormatError:
+    cause = foreign_cause_at(path)
+    detail = f": {cause}" if cause and "ONNX" not in cause else ""
+    return FormatError(f"{path} is truncated, or is not an ONNX model{detail}")
+
+
+def read_model(path: str | os.PathLike[str]) -> tuple[Model, dict[str, Any]]:
+    """The model in a file, and its weights as NumPy arrays."""
+    onnx, path = require("onnx"), os.fspath(path)
+    try:
+        message = onnx.load(path, format="protobuf", load_external_data=False)
+    except require("google.protobuf.message").DecodeError:
+        message = None
+    if message is None or not message.graph.output or not message.opset_import:
+        raise not_a_model(path)
+    reader = Reader(path, message.functions)
+    reader.check_size(message.graph)
+    body = reader.graph(message.graph, Scope(standard_opset(message)))
+    inputs = [reader.declared(x) for x in message.graph.input if x.name in body.inputs]
+    for output in message.graph.output:
+        if output.type.WhichOneof("value"):
+            reader.declared(output)
+    reader.finish(path)
+    _check_names(body, set())
+    weights, fixed = take_weights(body)
+    return Model(body, inputs, list(weights), fixed), weights
