@@ -28,9 +28,9 @@ _CACHES = frozenset({"_watching_caches", "_trace_cache", "_direct_cache", "_trac
 
 def first_array(args: Any, kwargs: Any) -> Any:
     """The first array, tracer or symbol among a call's arguments; None if there is none."""
-    if args and hasattr(args[0], "_numpy"):
+    if args and hasattr(type(args[0]), "_numpy"):
         return args[0]
-    return next((leaf for leaf in leaves((args, kwargs)) if hasattr(leaf, "_numpy")), None)
+    return next((leaf for leaf in leaves((args, kwargs)) if hasattr(type(leaf), "_numpy")), None)
 
 
 class Block(Watched):

@@ -310,6 +310,7 @@ def _referent(x: Any) -> Any:
     return x.__repr__.__self__ if isinstance(x, weakref.ProxyTypes) else gc.get_referents(x)[0]
 
 
+_VIEWS: tuple[type, ...] = type({}.keys()), type({}.values()), type({}.items())
 _BY_BASE: dict[Any, Facet] = {
     list: Sequence(list),
     tuple: Sequence(tuple),
@@ -325,7 +326,9 @@ _BY_BASE: dict[Any, Facet] = {
     property: _parts("fget", "fset"),
     (staticmethod, classmethod): _parts("__func__"),
     weakref.ref: Computed({"referent": weakref.ref.__call__}),
-    (*weakref.ProxyTypes, types.MappingProxyType): Computed({"referent": _referent}, is_constant=True),
+    (*weakref.ProxyTypes, types.MappingProxyType, *_VIEWS): Computed(
+        {"referent": _referent}, is_constant=True
+    ),
     contextvars.ContextVar: Computed(
         {"value": contextvars.ContextVar.get},
         lambda variable, _, x: call(id, variable) if x is ABSENT else call(variable.set, x),

@@ -24,6 +24,7 @@ _VARYING = {
     **{getattr(time, name + unit): "reads the clock" for name in _CLOCKS.split() for unit in ("", "_ns")},
     os.urandom: "draws a random number",
     open: "opens a file",
+    **dict.fromkeys((os.stat, os.listdir), "looks at a file"),
     input: "reads its input",
 }
 

@@ -16,6 +16,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from ...graph import Dim, Expression
+from ...graph.symbolic import symbols_in
 from ..code import Author, Use, author_of
 from ..facets import ABSENT, Attributes, Buffer, Closure, Globals, Singular, is_plain
 from ..tracer import Tracer
@@ -55,6 +56,10 @@ class GuardWriter:
         # To tell users what has changed: by path, a description, and a line that names it.
         self.facts: dict[str, tuple[str, str]] = {}
         self._checks: list[Any] = []
+        fixing = [
+            x for x in self._tracing.symbols.guards.values() if x.relation in ("is", "eq") and x.outcome
+        ]
+        self._fixed_symbols = set(map(id, symbols_in(tuple(fixing))))  # Python has needed their values.
         self._pinned = self._find_pinned()
         self._queue = collections.deque([*first, *(x for x in watch.roots if x in self._pinned)])
         done = set()
@@ -177,6 +182,8 @@ class GuardWriter:
         if value is ABSENT:
             return reader, "absent", None, 0
         if id(value) in self._watch.numbers and id(value) not in self._indices:
+            if id(value) in self._fixed_symbols:
+                self._tell(record.path(key), repr(value.value), self._watch.line_of(record, key))
             self._indices[id(value)] = self.reserve(record.before[key])
             return reader, "load", type(record.before[key]), self._indices[id(value)]
         if value is not record.before[key] and issubclass(type(value), (Expression, Tracer)):

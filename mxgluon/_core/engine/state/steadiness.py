@@ -22,6 +22,7 @@ _FIRST_RETRY, _BACKOFF, _FEW_HITS = 16, 8, 3
 _ADVICE = {
     "draw": "To keep it compiled, draw with mxgluon's own `random` operators and choose with `where`, or "
     "pass the value in as an argument",
+    "source": "To keep it compiled, do that outside `forward`, and pass the value in as an argument",
     "value": "To keep it compiled, hold the value in an array, or change it outside `forward` and pass it in",
     "growth": "To keep it compiled, concatenate to one array, or write into an array of the full size",
     "made": "To keep it compiled, make that outside `forward`, or keep only arrays and plain objects",
@@ -45,7 +46,8 @@ class Cause(NamedTuple):
 
     @property
     def advice(self) -> str:
-        return _ADVICE[self.kind]
+        is_other_source = self.kind == "draw" and "random" not in self.effect
+        return _ADVICE["source" if is_other_source else self.kind]
 
 
 def _summary(x: Any) -> Any:

@@ -9,7 +9,9 @@ from __future__ import annotations
 
 import collections
 import gc
+import operator
 import os
+import re
 import sys
 import types
 from collections.abc import Iterator, Sequence
@@ -101,6 +103,8 @@ class Watch:
             node.is_pinned = not node.is_array
             return node
         self._has_numpy |= x is sys.modules["numpy"] or x is sys.modules.get("numpy.random")
+        if type(x) in (operator.attrgetter, operator.methodcaller):
+            self._use_names(dict.fromkeys(re.findall(r"\w+", repr(x)), Use.READ))
         node.records = [Record(node, facet) for facet in facets_of(x)]
         if not (node.records or node.is_pinned):
             node.is_pinned = True
@@ -256,6 +260,8 @@ class Watch:
         self._usages[id(code)] = code, usage
         # A method that an operator or a descriptor calls is named nowhere.
         self._use_names({code.co_name: Use.READ} | usage.attributes)
+        if not usage.attributes.keys().isdisjoint(("collect_params", "params")):
+            self._use_names({"_reg_params": Use.READ})
         for record in self._closures.get(id(code), ()):
             self._follow_closure(record, usage)
         if author is not Author.LIBRARY:

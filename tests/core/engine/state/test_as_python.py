@@ -3,6 +3,7 @@
 import io
 import itertools
 import logging
+import math
 import queue
 import random
 import time
@@ -165,6 +166,14 @@ def test_a_setting_that_the_caller_changes_each_time(ready):
     net = ready(Function(lambda block, x: x * block.table, table=numpy.zeros(2, "float32")))
     for _ in range(30):
         net.table += 1
+        yield net(ones())
+
+
+@like_eager(as_python=True, traces=9)
+def test_a_number_that_keeps_changing_and_that_python_needs(ready):
+    net = ready(Function(lambda block, x: x * math.exp(-block.heat), heat=0.0))
+    for i in range(20):
+        net.heat = i / 9
         yield net(ones())
 
 

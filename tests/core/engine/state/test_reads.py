@@ -87,6 +87,12 @@ HOLDERS = {
     "getattr": (Config, set_scale, lambda x: getattr(x, "scale", 0)),
     "computed name": (Config, set_scale, by_computed_name),
     "attrgetter": (Config, set_scale, lambda x: operator.attrgetter("scale")(x)),
+    "kept attrgetter": (Config, set_scale, operator.attrgetter("scale")),
+    "dict view": (
+        lambda: types.SimpleNamespace(items=(items := {}), view=items.values()),
+        lambda x, value: x.items.update(a=value),
+        lambda x: sum(x.view),
+    ),
     "slots": (Slotted, set_scale, scale_of),
     "class": (lambda: type("Holder", (), {}), set_scale, scale_of),
     "base class": (
@@ -349,6 +355,16 @@ def test_the_settings_of_a_parameter(ready):
 
     net = ready(Function(body, weight=gluon.Parameter("weight", shape=(1,))))
     for net.weight.lr_mult, net.weight.grad_req in (1, "write"), (2, "write"), (2, "add"):
+        yield net(ones())
+
+
+@like_eager()
+def test_the_settings_of_collected_parameters(ready):
+    def body(block, x):
+        return x * sum(p.grad_req != "null" for p in block.collect_params().values())
+
+    net = ready(Function(body, layer=nn.Dense(1, in_units=1)))
+    for net.layer.bias.grad_req in "write", "null":
         yield net(ones())
 
 
