@@ -10,9 +10,6 @@
 #endif
 
 #include "cpu/debug/checked.h"
-#include "cpu/kernels.h"
-#include "cpu/product/bfloat16.h"
-#include "cpu/quantized/quantized.h"
 #include "library/library.h"
 #include "runtime/plan.h"
 #include "runtime/sanitizer.h"
@@ -92,11 +89,7 @@ class HostDevice final : public Device {
 
   KernelPtr make_kernel(const KernelSpec& spec) override {
     if (spec.name == "library") return library::make_kernel(spec, *this);
-    if (is_bfloat16_product(spec)) return make_checked(spec, make_bfloat16_product);
-    for (auto find : {find_array_kernel, find_linear_kernel, find_network_kernel, find_quantized_kernel}) {
-      if (const Factory factory = find(spec.name)) return make_checked(spec, factory);
-    }
-    throw Error("the CPU has no kernel named " + spec.name);
+    return make_checked(spec, row_of(spec));
   }
 
   void run(const Plan& plan, Phase phase, const Frame& frame) override {

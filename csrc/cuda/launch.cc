@@ -43,16 +43,14 @@ int64_t column_team(int64_t lines, int64_t steps, int64_t resident_threads) {
 
 }  // namespace
 
-Launch::Launch(Gpu& gpu, const KernelSpec& spec, const std::string& prefix, int64_t splits) : gpu_(gpu) {
-  const auto optional = [&](const char* key) {
-    return spec.has(prefix + key) ? spec.integer(prefix + key) : 0;
-  };
-  const std::string &schedule = spec.text(prefix + "schedule"), &entry = spec.text(prefix + "entry");
-  const Ints& extents = spec.ints(prefix + "extents");
+Launch::Launch(Gpu& gpu, const KernelSpec& spec, int64_t splits) : gpu_(gpu) {
+  const auto optional = [&](const char* key) { return spec.has(key) ? spec.integer(key) : 0; };
+  const std::string &schedule = spec.text("schedule"), &entry = spec.text("entry");
+  const Ints& extents = spec.ints("extents");
   const int64_t partial_bytes = optional("partial_bytes"), width = optional("width");
 
   const auto plan = [&](const std::string& name, int64_t lanes) {
-    const auto [function, resident] = gpu.function(spec.text(prefix + "module"), name);
+    const auto [function, resident] = gpu.function(spec.text("module"), name);
     Grid grid{function};
     if (schedule == "flat") {
       grid.blocks = divide_up(extents[0] / lanes, kThreads);
@@ -76,10 +74,9 @@ Launch::Launch(Gpu& gpu, const KernelSpec& spec, const std::string& prefix, int6
     return grid;
   };
   narrow_ = plan(entry, 1);
-  if (width &&
-      std::ranges::all_of(spec.ints(prefix + "multiples"), [&](int64_t n) { return n % width == 0; })) {
+  if (width && std::ranges::all_of(spec.ints("multiples"), [&](int64_t n) { return n % width == 0; })) {
     wide_ = plan(entry + "_wide", width);
-    for (size_t i : spec.ints(prefix + "aligned")) {
+    for (size_t i : spec.ints("aligned")) {
       const TensorDesc& operand =
           i < spec.inputs.size() ? spec.inputs[i] : spec.outputs[i - spec.inputs.size()];
       alignments_.emplace_back(i, std::min<int64_t>(16, width * size_of(operand.dtype)));
@@ -94,8 +91,8 @@ Launch::Launch(Gpu& gpu, const KernelSpec& spec, const std::string& prefix, int6
     gpu.fill_zero(arrivals_.emplace(gpu, bytes).data(), bytes);
   }
   for (int64_t sorted = 32; sorted < optional("doubling_to"); sorted *= 2) ++passes_;
-  numbers_.assign(spec.ints(prefix + "sizes").begin(), spec.ints(prefix + "sizes").end());
-  for (int64_t divisor : spec.ints(prefix + "divisors")) append_divisor(numbers_, divisor);
+  numbers_.assign(spec.ints("sizes").begin(), spec.ints("sizes").end());
+  for (int64_t divisor : spec.ints("divisors")) append_divisor(numbers_, divisor);
   if (kScheduleWords + spec.inputs.size() + spec.outputs.size() + numbers_.size() > kMaxWords) {
     throw Error("the kernel " + entry + " has too many arguments");
   }

@@ -22,8 +22,8 @@ inline constexpr int kThreads = 256;
 
 class Launch final : public GpuKernel {
  public:
-  // Reads the attributes whose names start with `prefix`. `splits` overrides the choice for tiles.
-  Launch(Gpu& gpu, const KernelSpec& spec, const std::string& prefix = "", int64_t splits = 0);
+  // `splits` overrides the choice for tiles.
+  Launch(Gpu& gpu, const KernelSpec& spec, int64_t splits = 0);
 
   void enqueue(const KernelArgs& args, Stream stream) const override;
 

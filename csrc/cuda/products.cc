@@ -18,11 +18,15 @@ constexpr size_t kChoicesKept = 1024;
 // Below this many multiplications any method takes about as long as its launch.
 constexpr double kWorthTiming = 1 << 18;
 
+// The launch that applies an epilogue which the library lacks.
+constexpr Key<Records> kFinish{"finish"};
+
 class LibraryKernel final : public GpuKernel {
  public:
   LibraryKernel(Gpu& gpu, const KernelSpec& spec, const Choice& choice, Ints alignments)
-      : method_(*choice.method), alignments_(std::move(alignments)), plain_(gpu, spec, "", 1) {
-    if (choice.finishes) finish_.emplace(gpu, spec, "finish.");
+      : method_(*choice.method), alignments_(std::move(alignments)), plain_(gpu, spec, 1) {
+    if (choice.finishes)
+      finish_.emplace(gpu, KernelSpec{spec.name, spec.inputs, spec.outputs, spec[kFinish].at(0)});
     implementation = method_.name + (finish_ ? ", then the epilogue" : "");
     scratch_bytes = method_.workspace_bytes > 0 ? method_.workspace_bytes + kWorkspaceAlignment : 0;
   }
@@ -94,7 +98,7 @@ class Chooser {
 
   std::unique_ptr<GpuKernel> build(const Choice& choice) const {
     if (choice.method) return std::make_unique<LibraryKernel>(gpu_, spec_, choice, alignments_);
-    return std::make_unique<Launch>(gpu_, spec_, "", choice.splits);
+    return std::make_unique<Launch>(gpu_, spec_, choice.splits);
   }
 
   // The module stands for the dtype and the epilogue.
@@ -151,7 +155,7 @@ class Chooser {
     // cuBLASLt's GELU is the tanh approximation, so only ReLU is left to the libraries.
     if (activation.empty() || activation == "relu")
       gather({place("bias"), place("residual"), !activation.empty()}, false);
-    if (spec_.has("finish.module") && (count > 1 || found.empty())) gather({}, true);
+    if (spec_.has(kFinish.name) && (count > 1 || found.empty())) gather({}, true);
     return found;
   }
 

@@ -13,7 +13,7 @@
 namespace mxgluon::python {
 namespace {
 
-using Names = std::array<std::string, 2>;
+using PlaceNames = std::array<std::string, 2>;
 
 nb::tuple describe(const KernelSpec& spec, const std::string& implementation, Phase phase,
                    const std::vector<Program::Source>& sources) {
@@ -22,17 +22,20 @@ nb::tuple describe(const KernelSpec& spec, const std::string& implementation, Ph
     for (const TensorDesc& x : given) rows.append(nb::make_tuple(name_of(x.dtype), x.shape, x.strides));
     return rows;
   };
-  nb::dict attrs;
-  for (const auto& [name, value] : spec.attrs) {
-    if (const auto* text = std::get_if<std::string>(&value))
-      attrs[name.c_str()] = nb::bytes(text->data(), text->size());
-    if (const auto* ints = std::get_if<Ints>(&value)) attrs[name.c_str()] = *ints;
+  const cpu::KernelRow* row = cpu::find_kernel(spec.name);
+  Names work;
+  for (size_t i = 0; row && i < row->attributes.size(); ++i) {
+    if (const Attribute* value = spec.attrs.find(row->attributes[i].name))
+      std::ranges::copy(words_of(*value), std::back_inserter(work));
   }
+  std::erase(work, "");
   return nb::make_tuple(spec.name, implementation, static_cast<int>(phase), sources, operands(spec.inputs),
-                        operands(spec.outputs), attrs);
+                        operands(spec.outputs), work, row && !spec.outputs.empty() ? row->flops(spec) : 0);
 }
 
-std::optional<Names> names_of(const Place& place) { return place ? std::optional(*place) : std::nullopt; }
+std::optional<PlaceNames> names_of(const Place& place) {
+  return place ? std::optional(*place) : std::nullopt;
+}
 
 nb::tuple report(Profiler& profiler, bool with_events) {
   const Profiler::Report report = profiler.report(with_events);
@@ -79,8 +82,9 @@ void bind_profiler(nb::module_& module) {
   module.def("profiler_thread", &Profiler::thread);
   module.def(
       "profiler_swap_place",
-      [](std::optional<Names> names) {
-        return names_of(std::exchange(Profiler::place(), names ? std::make_shared<Names>(*names) : nullptr));
+      [](std::optional<PlaceNames> names) {
+        return names_of(
+            std::exchange(Profiler::place(), names ? std::make_shared<PlaceNames>(*names) : nullptr));
       },
       nb::arg().none());
 }

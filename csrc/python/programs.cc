@@ -1,12 +1,12 @@
 // Building a program from Python: see mxgluon/_core/engine/assemble.py.
 #include <nanobind/stl/array.h>
-#include <nanobind/stl/map.h>
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include "cpu/kernels.h"
 #include "python/interpreter.h"
 #include "runtime/executable.h"
 
@@ -55,29 +55,64 @@ std::vector<Program::Operand> operands_of(Operands given) {
   return operands;
 }
 
-void add_step(Executable& self, std::string kernel, Operands inputs, Operands outputs,
-              std::map<std::string, Registers> sizes, nb::dict others, int phase, std::string origin) {
+Attributes attributes_of(nb::dict given);
+
+Attribute attribute_of(nb::handle value) {
+  if (nb::isinstance<nb::int_>(value)) return nb::cast<int64_t>(value);
+  if (nb::isinstance<nb::float_>(value)) return nb::cast<double>(value);
+  if (nb::isinstance<nb::str>(value)) return nb::cast<std::string>(value);
+  const nb::object first = value[0];
+  if (nb::isinstance<nb::int_>(first)) return nb::cast<Ints>(value);
+  if (nb::isinstance<nb::str>(first)) return nb::cast<Names>(value);
+  Records records;
+  for (nb::handle record : value) records.push_back(attributes_of(nb::cast<nb::dict>(record)));
+  return records;
+}
+
+Attributes attributes_of(nb::dict given) {
+  Attributes attrs;
+  for (auto [name, value] : given) {
+    const bool is_empty = nb::isinstance<nb::list>(value) && nb::len(value) == 0;
+    if (!is_empty && !PyCallable_Check(value.ptr()))
+      attrs.emplace_back(nb::cast<std::string>(name), attribute_of(value));
+  }
+  return attrs;
+}
+
+void add_step(Executable& self, std::string kernel, Operands inputs, Operands outputs, nb::dict attrs,
+              int phase, std::string origin) {
   Program::Step step{std::move(kernel),
                      operands_of(std::move(inputs)),
                      operands_of(std::move(outputs)),
-                     std::move(sizes),
-                     {},
+                     attributes_of(attrs),
                      static_cast<Phase>(phase),
                      std::move(origin),
                      {}};
-  for (auto [key, value] : others) {
-    if (nb::isinstance<nb::bytes>(value)) {
-      const auto bytes = nb::borrow<nb::bytes>(value);
-      step.fixed_attrs.emplace(nb::cast<std::string>(key), std::string(bytes.c_str(), bytes.size()));
-    } else if (PyCallable_Check(value.ptr())) {
-      step.callback = [function = nb::borrow(value)](const KernelSpec& spec, Device& device) {
-        return std::make_unique<CallbackKernel>(function, spec, device);
-      };
-    } else {
-      step.fixed_attrs.emplace(nb::cast<std::string>(key), nb::cast<double>(value));
-    }
+  if (attrs.contains("function")) {
+    step.callback = [function = nb::object(attrs["function"])](const KernelSpec& spec, Device& device) {
+      return std::make_unique<CallbackKernel>(function, spec, device);
+    };
   }
   self.program->steps.push_back(std::move(step));
+}
+
+// Puts a question to a row. Each input is a dtype, a shape, and whether it is constant.
+template <auto kQuestion>
+bool ask(std::string kernel, std::vector<std::tuple<int, Ints, bool>> inputs, nb::dict attrs) {
+  KernelSpec spec{std::move(kernel), {}, {}, attributes_of(attrs)};
+  for (auto& [dtype, shape, constant] : inputs)
+    spec.inputs.push_back({static_cast<DType>(dtype), std::move(shape), {}, constant});
+  return (cpu::row_of(spec).*kQuestion)(spec);
+}
+
+// Whether each of a kernel's attributes is a float. None for a step that has no row.
+nb::object declared_attributes(std::string_view kernel) {
+  const cpu::KernelRow* row = cpu::find_kernel(kernel);
+  if (!row) return nb::none();
+  nb::dict is_float;
+  for (const cpu::DeclaredKey& key : row->attributes)
+    is_float[nb::cast(key.name)] = key.type == Attribute(0.0).index();
+  return is_float;
 }
 
 void add_scalar(Executable& self, std::string_view source, int index, int dtype) {
@@ -93,6 +128,9 @@ void add_scalar(Executable& self, std::string_view source, int index, int dtype)
 }  // namespace
 
 void bind_programs(nb::module_& module) {
+  module.def("kernel_attributes", &declared_attributes);
+  module.def("kernel_takes", &ask<&cpu::KernelRow::takes>);
+  module.def("kernel_gains", &ask<&cpu::KernelRow::gains>);
   nb::class_<Executable>(module, "Program")
       .def(nb::new_([](Device& device) { return std::make_shared<Executable>(device); }))
       .def("size_op", [](Executable& self, std::string_view op, int64_t a,

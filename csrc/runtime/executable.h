@@ -1,6 +1,7 @@
 // A program, with the plans and the prepared values that its calls have needed.
 #pragma once
 
+#include <map>
 #include <memory_resource>
 #include <shared_mutex>
 

@@ -6,7 +6,6 @@
 #pragma once
 
 #include <cstdint>
-#include <map>
 #include <memory>
 #include <span>
 #include <string>
@@ -37,28 +36,54 @@ struct TensorDesc {
   }
 };
 
-// Python's ints, bools, sizes and tuples of them arrive as `Ints`.
-using Attribute = std::variant<Ints, double, std::string>;
+struct Attributes;
+using Names = std::vector<std::string>;
+using Records = std::vector<Attributes>;
+// A flag is an integer. An empty list is left out.
+using Attribute = std::variant<int64_t, Ints, double, std::string, Names, Records>;
+
+// The name and type of an attribute. An optional one that is left out reads as zero, or as empty.
+template <class T>
+struct Key {
+  std::string_view name;
+  bool optional = false;
+};
+inline constexpr bool kOptional = true;
+
+struct Attributes : std::vector<std::pair<std::string, Attribute>> {
+  using vector::vector;
+
+  const Attribute* find(std::string_view name) const {
+    for (const auto& [known, value] : *this) {
+      if (known == name) return &value;
+    }
+    return nullptr;
+  }
+  template <class T>
+  const T& operator[](Key<T> key) const {
+    static const T none{};
+    const Attribute* found = find(key.name);
+    if (!found && key.optional) return none;
+    if (const T* value = std::get_if<T>(found)) return *value;
+    throw Error("the attribute " + std::string(key.name) + (found ? " has the wrong type" : " is missing"));
+  }
+  bool operator[](Key<bool> key) const { return (*this)[Key<int64_t>{key.name, key.optional}] != 0; }
+};
 
 struct KernelSpec {
   std::string name;
   std::vector<TensorDesc> inputs, outputs;
-  std::map<std::string, Attribute, std::less<>> attrs;
+  Attributes attrs;
 
-  bool has(std::string_view key) const { return attrs.contains(key); }
-  const Ints& ints(std::string_view key) const { return get<Ints>(key); }
-  int64_t integer(std::string_view key) const { return ints(key).at(0); }
-  double real(std::string_view key) const { return get<double>(key); }
-  const std::string& text(std::string_view key) const { return get<std::string>(key); }
-
- private:
   template <class T>
-  const T& get(std::string_view key) const {
-    auto found = attrs.find(key);
-    const T* value = found == attrs.end() ? nullptr : std::get_if<T>(&found->second);
-    if (!value) throw Error("kernel " + name + " lacks the attribute " + std::string(key));
-    return *value;
+  decltype(auto) operator[](Key<T> key) const {
+    return attrs[key];
   }
+  // For the kernels that have no row to declare their keys: generated ones, and those of users' libraries.
+  bool has(std::string_view name) const { return attrs.find(name); }
+  int64_t integer(std::string_view name) const { return attrs[Key<int64_t>{name}]; }
+  const Ints& ints(std::string_view name) const { return attrs[Key<Ints>{name, kOptional}]; }
+  const std::string& text(std::string_view name) const { return attrs[Key<std::string>{name}]; }
 };
 
 // Each address is that of the operand's first element, and is aligned only to the element's size. An output
@@ -94,8 +119,7 @@ class Kernel {
   int64_t packed_bytes = 0;
   // Plans of one program share a step's packed data when their kernels name the same format.
   std::string packed_format;
-  bool opens_threads =
-      false;  // starts OpenMP regions of its own, as oneDNN does, rather than use parallel_for
+  bool opens_threads = false;  // starts its own OpenMP regions, as oneDNN does, rather than use parallel_for
 
  protected:
   // For a kernel that wraps another.

@@ -1,6 +1,7 @@
 #include "runtime/plan.h"
 
 #include <algorithm>
+#include <map>
 #include <optional>
 #include <set>
 
@@ -18,6 +19,19 @@ Ints read(const Program::Registers& wanted, const Ints& registers) {
   Ints values(wanted.size());
   std::ranges::transform(wanted, values.begin(), [&](int index) { return registers[index]; });
   return values;
+}
+
+// Replaces each register by its value.
+void resolve(Attributes& attrs, const Ints& registers) {
+  for (auto& [name, value] : attrs) {
+    if (auto* size = std::get_if<int64_t>(&value)) {
+      *size = registers[*size];
+    } else if (auto* sizes = std::get_if<Ints>(&value)) {
+      for (int64_t& each : *sizes) each = registers[each];
+    } else if (auto* records = std::get_if<Records>(&value)) {
+      for (Attributes& record : *records) resolve(record, registers);
+    }
+  }
 }
 
 // The output of a reduction has its loop's shape, with zero strides on the reduced axes.
@@ -195,8 +209,8 @@ Plan::Plan(std::shared_ptr<const Program> source, Ints values, bool preparing)
 }
 
 KernelSpec Plan::describe(const Program::Step& source) const {
-  KernelSpec spec{source.kernel, {}, {}, source.fixed_attrs};
-  for (const auto& [name, wanted] : source.size_attrs) spec.attrs.emplace(name, read(wanted, registers));
+  KernelSpec spec{source.kernel, {}, {}, source.attrs};
+  resolve(spec.attrs, registers);
   const auto tensor = [&](const Program::Operand& operand) {
     const Program::Buffer& buffer = program->buffers[operand.buffer];
     return TensorDesc{buffer.dtype, read(operand.shape, registers), read(operand.strides, registers),

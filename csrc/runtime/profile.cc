@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <ranges>
 
 namespace mxgluon {
 namespace {
@@ -36,8 +37,7 @@ std::string key_of(const Profiler::Site& site) {
     }
   }
   for (const auto& [name, value] : site.spec.attrs) {
-    if (const auto* text = std::get_if<std::string>(&value))
-      append_bytes(key, std::hash<std::string>{}(*text));
+    for (const std::string& word : words_of(value)) append_bytes(key, std::hash<std::string>{}(word));
   }
   return key;
 }
@@ -53,6 +53,17 @@ Current& current() {
 }
 
 }  // namespace
+
+Names words_of(const Attribute& attribute) {
+  if (const auto* text = std::get_if<std::string>(&attribute)) return {*text};
+  if (const auto* names = std::get_if<Names>(&attribute)) return *names;
+  Names words;
+  if (const auto* records = std::get_if<Records>(&attribute)) {
+    for (const auto& [name, value] : *records | std::views::join)
+      std::ranges::copy(words_of(value), std::back_inserter(words));
+  }
+  return words;
+}
 
 void Profiler::use(std::shared_ptr<Profiler> profiler) {
   const std::lock_guard lock(current().mutex);

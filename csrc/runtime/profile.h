@@ -13,6 +13,9 @@
 
 namespace mxgluon {
 
+// All the text in an attribute, in order.
+Names words_of(const Attribute& attribute);
+
 // The path and the type of the block that a thread is calling, which programs themselves cannot know.
 using Place = std::shared_ptr<const std::array<std::string, 2>>;
 

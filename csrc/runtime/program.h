@@ -32,8 +32,7 @@ struct Program {
   struct Step {
     std::string kernel;
     std::vector<Operand> inputs, outputs;
-    std::map<std::string, Registers> size_attrs;
-    std::map<std::string, Attribute, std::less<>> fixed_attrs;
+    Attributes attrs;  // in which each integer is a register
     Phase phase;
     std::string origin;
     // Makes the kernel of a step that calls back into the host language, in place of the device.

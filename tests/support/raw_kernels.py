@@ -2,10 +2,9 @@
 
 import contextlib
 
-import numpy as np
-
 import mxgluon as mx
 from mxgluon import _native
+from mxgluon._core.backends.lowering import encoded
 
 # NumPy has no bfloat16, so its bits travel as uint16.
 BFLOAT16 = "uint16"
@@ -39,7 +38,7 @@ def threads(count):
 
 
 def run_kernel(name, inputs, outputs, **attrs):
-    """Fills `outputs` through a program of one step. Attributes are text, integers or lists of integers."""
+    """Fills `outputs` through a program of one step. The attributes are those of its row."""
     device = _native.cpu_device("cpu", 0)
     program = _native.Program(device)
     owners, arrays, slots = [], [], {}
@@ -62,9 +61,8 @@ def run_kernel(name, inputs, outputs, **attrs):
         )
         return slots[id(owner)], offset, registers(view.shape), strides
 
-    texts = {key: value.encode() for key, value in attrs.items() if isinstance(value, str)}
-    sizes = {key: registers(np.atleast_1d(value)) for key, value in attrs.items() if key not in texts}
-    program.step(name, [*map(operand, inputs)], [*map(operand, outputs)], sizes, texts, _FORWARD_PHASE, name)
+    attrs = encoded(attrs, lambda size: registers([size])[0])
+    program.step(name, [*map(operand, inputs)], [*map(operand, outputs)], attrs, _FORWARD_PHASE, name)
     program.finish(len(arrays), 0, [], [], [], 0)
     try:
         program.evaluate(arrays, [], [])

@@ -1,4 +1,4 @@
-// The table of array kernels, and the two that make a dense vector out of nothing but positions.
+// The two kernels that make a dense vector out of nothing but positions.
 #include "cpu/arrays/array_kernels.h"
 
 #include "cpu/arrays/philox.h"
@@ -44,19 +44,8 @@ KernelPtr make_random_uniform(const KernelSpec& spec) {
   return kernel;
 }
 
-constexpr std::pair<std::string_view, Factory> kFactories[] = {
-    {"fused", make_fused},     {"iota", make_iota},       {"random_uniform", make_random_uniform},
-    {"gather", make_gather},   {"scatter", make_scatter}, {"argreduce", make_argreduce},
-    {"argsort", make_argsort}, {"cumsum", make_cumsum},
-};
+const Registration kRows{{.name = "iota", .make = make_iota},
+                         {.name = "random_uniform", .make = make_random_uniform}};
 
 }  // namespace
-
-Factory find_array_kernel(std::string_view name) {
-  for (const auto& [known, factory] : kFactories) {
-    if (known == name) return factory;
-  }
-  return nullptr;
-}
-
 }  // namespace mxgluon::cpu

@@ -1,18 +1,9 @@
-// The factories behind `find_array_kernel`, and what they share.
+// What the kernels for indexing, scans and sequences share.
 #pragma once
-
-#include <utility>
 
 #include "cpu/kernels.h"
 
 namespace mxgluon::cpu {
-
-KernelPtr make_fused(const KernelSpec& spec);
-KernelPtr make_gather(const KernelSpec& spec);
-KernelPtr make_scatter(const KernelSpec& spec);
-KernelPtr make_argreduce(const KernelSpec& spec);
-KernelPtr make_argsort(const KernelSpec& spec);
-KernelPtr make_cumsum(const KernelSpec& spec);
 
 // A dense array seen around the axis that a kernel works along.
 struct AxisView {
@@ -28,19 +19,5 @@ struct AxisView {
 
   int64_t outer, length, inner;
 };
-
-// A kernel that is just a function of its arguments.
-template <class Run>
-KernelPtr make_kernel(Run run, int64_t scratch_bytes = 0) {
-  struct Closure final : Kernel {
-    explicit Closure(Run run) : body(std::move(run)) {}
-    void run(const KernelArgs& args) const override { body(args); }
-    Run body;
-  };
-  auto kernel = std::make_unique<Closure>(std::move(run));
-  kernel->implementation = "plain";
-  kernel->scratch_bytes = scratch_bytes;
-  return kernel;
-}
 
 }  // namespace mxgluon::cpu

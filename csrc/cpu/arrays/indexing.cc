@@ -14,6 +14,7 @@
 namespace mxgluon::cpu {
 namespace {
 
+constexpr Key<bool> kAdd{"add"};
 // The work of reaching a row that may be anywhere in memory.
 constexpr int64_t kSeekWork = 16;
 
@@ -73,8 +74,6 @@ KernelPtr scatter_with(const KernelSpec& spec, Update update) {
   });
 }
 
-}  // namespace
-
 KernelPtr make_gather(const KernelSpec& spec) {
   const AxisView x(spec.inputs.at(0));
   const int64_t count = count_indices(spec.inputs.at(1));
@@ -99,7 +98,7 @@ KernelPtr make_gather(const KernelSpec& spec) {
 KernelPtr make_scatter(const KernelSpec& spec) {
   const DType dtype = spec.inputs.at(2).dtype;
   const int64_t inner = AxisView(spec.inputs[0]).inner;
-  if (!spec.integer("add")) {
+  if (!spec[kAdd]) {
     return with_row_bytes(inner * size_of(dtype), [&](auto row_bytes) {
       return scatter_with(spec,
                           [row_bytes](char* to, const char* from) { std::memcpy(to, from, row_bytes); });
@@ -123,4 +122,8 @@ KernelPtr make_scatter(const KernelSpec& spec) {
   });
 }
 
+const Registration kRows{{.name = "gather", .make = make_gather},
+                         {.name = "scatter", .attributes = {kAdd}, .make = make_scatter}};
+
+}  // namespace
 }  // namespace mxgluon::cpu

@@ -12,6 +12,7 @@
 namespace mxgluon::cpu {
 namespace {
 
+constexpr Key<bool> kLargest{"largest"}, kDescending{"descending"};
 constexpr int64_t kBand = 256;
 
 // A kernel that calls `scan(args, slab, first_line, lines)` for every band. With the last axis, `lines` is
@@ -82,19 +83,17 @@ void read_entries(std::span<Entry> entries, const void* array, int64_t first, in
   }
 }
 
-}  // namespace
-
 KernelPtr make_argreduce(const KernelSpec& spec) {
   const AxisView x(spec.inputs.at(0));
   if (x.length == 0 && x.outer * x.inner > 0) throw Error("an empty axis has no largest or smallest element");
   return visit_dtype(spec.inputs[0].dtype, [&]<class T>() {
-    return spec.integer("largest") ? argreduce_of<T, true>(x) : argreduce_of<T, false>(x);
+    return spec[kLargest] ? argreduce_of<T, true>(x) : argreduce_of<T, false>(x);
   });
 }
 
 KernelPtr make_argsort(const KernelSpec& spec) {
   const AxisView x(spec.inputs.at(0));
-  const bool descending = spec.integer("descending") != 0;
+  const bool descending = spec[kDescending];
   const auto read = visit_dtype(spec.inputs[0].dtype, []<class T>() { return &read_entries<T>; });
   const WorkSplit split(x.outer * x.inner, 300 * x.size());
   const auto sort = [=](const KernelArgs& args) {
@@ -130,4 +129,9 @@ KernelPtr make_cumsum(const KernelSpec& spec) {
   });
 }
 
+const Registration kRows{{.name = "argreduce", .attributes = {kLargest}, .make = make_argreduce},
+                         {.name = "argsort", .attributes = {kDescending}, .make = make_argsort},
+                         {.name = "cumsum", .make = make_cumsum}};
+
+}  // namespace
 }  // namespace mxgluon::cpu

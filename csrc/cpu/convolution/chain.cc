@@ -10,10 +10,18 @@
 #include <ranges>
 
 #include "cpu/convolution/convolution.h"
-#include "cpu/kernels.h"
 
 namespace mxgluon::cpu {
 namespace {
+
+// A link has the attributes of a convolution, and the shape of its result. The first input is the data, and
+// the rest are the further inputs of each link in turn.
+constexpr Key<Records> kLinks{"links"};
+constexpr Key<Ints> kShape{"shape"};
+constexpr Key<bool> kInPlace{"in_place", kOptional};  // whether the result may overwrite the data
+
+// In elements: between the links of one image, and at the ends of a whole batch.
+constexpr int64_t kLargeImage = 1 << 17, kLargeBatch = 1 << 22;
 
 struct Link {
   Convolution problem;
@@ -23,6 +31,7 @@ struct Link {
   const Kernel* packer = nullptr;
 
   const WindowAxis& high() const { return problem.axes[1]; }
+  int64_t results() const { return problem.pixels() * problem.groups * problem.out_channels; }
   Range input_rows(Range rows) const {
     const int64_t top = rows.begin * high().stride - high().pad;
     const int64_t end = top + (rows.size() - 1) * high().stride + high().span();
@@ -30,25 +39,19 @@ struct Link {
   }
 };
 
-// The attributes of link 2 are named "2.strides" and so on. "2.shape" is that of its result.
 std::vector<Link> read_links(const KernelSpec& spec) {
   std::vector<Link> links;
   TensorDesc data = spec.inputs.at(0);
-  for (int64_t index = 0, next = 1; index < spec.integer("links"); ++index) {
-    KernelSpec own{"conv", {data}, {}, {}};
-    const std::string prefix = std::to_string(index) + ".";
-    for (const auto& [name, value] : spec.attrs) {
-      if (name.starts_with(prefix)) own.attrs.emplace(name.substr(prefix.size()), value);
-    }
-    const int64_t weights = 1 + own.integer("has_shift") + own.integer("has_scale") + own.integer("has_bias");
-    for (int64_t i = 0; i < weights + own.integer("has_residual"); ++i)
-      own.inputs.push_back(spec.inputs.at(next + i));
-    const Ints& shape = own.ints("shape");
-    const int64_t row = shape.at(3) * shape[1], item = size_of(data.dtype);
-    own.outputs = {{data.dtype, shape, {shape[2] * row, 1, row, shape[1]}}};
-    links.push_back({read_convolution(own), next, weights, data.shape[3] * data.shape[1] * item, row * item});
+  int64_t next = 1;
+  for (const Attributes& attrs : spec[kLinks]) {
+    const Ints& shape = attrs[kShape];
+    const int64_t row = shape.at(3) * shape[1], item = size_of(data.dtype), first = next;
+    KernelSpec own{spec.name, {data}, {{data.dtype, shape, {shape[2] * row, 1, row, shape[1]}}}, attrs};
+    while (own.inputs.size() < 2 + attrs[kEpilogue].size()) own.inputs.push_back(spec.inputs.at(next++));
+    const Convolution problem = read_convolution(own, ProductKind::convolution);
+    const int64_t weights = next - first - (problem.epilogue.residual >= 0);
+    links.push_back({problem, first, weights, data.shape[3] * data.shape[1] * item, row * item});
     data = own.outputs[0];
-    next += weights;
   }
   return links;
 }
@@ -248,8 +251,58 @@ class ConvolutionChain final : public Kernel {
   int64_t worker_bytes_ = 0;
 };
 
+// Convolutions that our own kernels run well, with weights that they can pack.
+bool takes(const KernelSpec& spec) {
+  if (spec.inputs.at(0).rank() != 4 || spec.inputs[0].dtype != DType::f32) return false;
+  const std::vector<Link> links = read_links(spec);
+  return links.size() <= 4 && std::ranges::all_of(links, [&](const Link& link) {
+           const Convolution& problem = link.problem;
+           const int64_t later = &links.back() - &link;
+           const auto weights = std::span(spec.inputs).subspan(link.first_weight, link.weights);
+           if (!std::ranges::all_of(weights, &TensorDesc::constant)) return false;
+           if (problem.epilogue.residual >= 0 && later > 0) return false;
+           // Around a grouped link, threads read rows of the data that their neighbours write in the result.
+           if (problem.groups > 1 && spec[kInPlace]) return false;
+           // The depthwise kernel is fast on whole vectors, of which the widest has 16 lanes. Ending after it
+           // and a pointwise link keeps a chain to one block, with few weights.
+           if (problem.is_depthwise()) return problem.groups % 16 == 0 && later <= 1;
+           return std::min(problem.in_channels, problem.out_channels) >= 16;
+         });
+}
+
+// Where the values between the links are large: around a depthwise convolution, or in a large batch.
+bool gains(const KernelSpec& spec) {
+  const std::vector<Link> links = read_links(spec);
+  const int64_t batch = links[0].problem.batch, ends = spec.inputs[0].size() + links.back().results();
+  int64_t between = -links.back().results();
+  for (const Link& link : links) between += link.results();
+  const bool has_depthwise = std::ranges::any_of(links, &Convolution::is_depthwise, &Link::problem);
+  if (has_depthwise && batch > 0 && between >= batch * kLargeImage) return true;
+  return links.size() > 1 && batch > 1 && between + ends >= kLargeBatch;
+}
+
+CheckPolicy check(const KernelSpec& spec) {
+  CheckPolicy policy{.in_float64 = true};
+  for (const Link& link : read_links(spec)) {
+    policy.terms += link.problem.patch();
+    policy.padded_factors.push_back(link.first_weight);
+  }
+  return policy;
+}
+
+int64_t flops(const KernelSpec& spec) {
+  int64_t count = 0;
+  for (const Link& link : read_links(spec)) count += 2 * link.results() * link.problem.patch();
+  return count;
+}
+
+const Registration kRow{{.name = "chained_convs",
+                         .attributes = {kLinks, kInPlace},
+                         .make = make_only<ConvolutionChain>,
+                         .check = check,
+                         .flops = flops,
+                         .takes = takes,
+                         .gains = gains}};
+
 }  // namespace
-
-KernelPtr make_convolution_chain(const KernelSpec& spec) { return std::make_unique<ConvolutionChain>(spec); }
-
 }  // namespace mxgluon::cpu

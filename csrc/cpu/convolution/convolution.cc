@@ -3,7 +3,6 @@
 #include "cpu/convolution/convolution.h"
 
 #include "cpu/convolution/patches.h"
-#include "cpu/kernels.h"
 
 namespace mxgluon::cpu {
 namespace {

@@ -3,8 +3,8 @@
 
 #include <memory>
 
+#include "cpu/convolution/problem.h"
 #include "cpu/product/gemm.h"
-#include "cpu/product/linear.h"
 #include "runtime/threads.h"
 
 namespace mxgluon::cpu {

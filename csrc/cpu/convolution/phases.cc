@@ -1,5 +1,5 @@
-#include "cpu/convolution/phases.h"
-
+// A convolution as several smaller ones, each of which writes a part of the output with a part of the taps.
+// That spares multiplications by zero: by the gaps of a stride in a data gradient, and by wide padding.
 #include <cstring>
 #include <numeric>
 #include <set>

@@ -5,7 +5,6 @@
 //   [patch, pixels] x [pixels, filters]   transposes neither operand, and reads the patches through tables
 //   [filters, pixels] x [pixels, patch]   gathers the patches, and suits filters too few to fill a vector
 #include "cpu/convolution/patches.h"
-#include "cpu/kernels.h"
 
 namespace mxgluon::cpu {
 namespace {
@@ -42,9 +41,8 @@ class GemmWeightGradient final : public Kernel {
   }
 
   void run(const KernelArgs& args) const override {
-    T *const partial = static_cast<T*>(args.scratch) + gemm_->scratch_bytes() / sizeof(T), *const gradient =
-                                                                                               args.output<T>(
-                                                                                                   0);
+    T* const partial = static_cast<T*>(args.scratch) + gemm_->scratch_bytes() / sizeof(T);
+    T* const gradient = args.output<T>(0);
     const auto multiply = [&](auto operands) {
       operands.out = writes_directly() ? gradient : partial;
       gemm_->run(operands, args.scratch);

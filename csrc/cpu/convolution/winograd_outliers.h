@@ -5,8 +5,8 @@
 // only a tile that fails it is looked at here.
 #pragma once
 
+#include "cpu/convolution/problem.h"
 #include "cpu/convolution/winograd_loops.h"
-#include "cpu/product/linear.h"
 
 namespace mxgluon::cpu {
 

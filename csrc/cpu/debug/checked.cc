@@ -1,7 +1,7 @@
 // The twin is made from the same spec under `plain_only`, and with nothing constant, so stale packed weights
 // show too. It works on private copies that keep the operands' strides and are taken before the kernel runs,
 // which covers views and outputs that overwrite inputs. Where our tuned float32 kernel is also the plain one,
-// a float32 twin would only repeat it, so those families are checked in float64.
+// a float32 twin would only repeat it, so its row asks for a check in float64.
 //
 // A result may be off by rounding, which grows with the length of the reduction behind it. An element that is
 // off by more is compared again: the twin runs again on inputs that are shaken by that much, and the
@@ -17,9 +17,8 @@
 #include <random>
 #include <sstream>
 
-#include "cpu/debug/guarded.h"
 #include "cpu/extent.h"
-#include "runtime/half.h"
+#include "cpu/fused/scalars.h"
 #include "runtime/planner.h"
 #include "runtime/switches.h"
 
@@ -27,14 +26,6 @@ namespace mxgluon::cpu {
 namespace {
 
 constexpr int kShakes = 8;
-
-constexpr std::array<std::string_view, 15> kCheckedInFloat64 = {
-    "chained_convs", "attention",    "conv",       "conv_grad_data",  "conv_grad_weight", "matmul",
-    "pool",          "pool_grad",    "batch_norm", "batch_norm_grad", "layer_norm",       "layer_norm_grad",
-    "softmax",       "softmax_grad", "recurrent"};
-// Their SIMD forms round otherwise than the C library's, and what follows may subtract the rest away.
-constexpr std::array<std::string_view, 7> kApproximated = {"exp", "log", "tanh", "sigmoid",
-                                                           "erf", "sin", "cos"};
 
 double epsilon_of(DType dtype) {
   constexpr std::array<double, 4> kEpsilons = {0x1p-23, 0x1p-52, 0x1p-10, 0x1p-7};
@@ -60,31 +51,10 @@ struct Elements {
   void* first;
 
   double operator[](int64_t i) const {
-    switch (dtype) {
-      case DType::f32:
-        return at<float>(i);
-      case DType::f64:
-        return at<double>(i);
-      case DType::f16:
-        return half_to_float(at<uint16_t>(i));
-      case DType::bf16:
-        return bfloat16_to_float(at<uint16_t>(i));
-      case DType::i8:
-        return at<int8_t>(i);
-      case DType::i32:
-        return at<int32_t>(i);
-      case DType::i64:
-        return static_cast<double>(at<int64_t>(i));
-      default:
-        return at<uint8_t>(i);
-    }
+    return visit_dtype(dtype, [&]<class T>() { return convert<double>(at<T>(i)); });
   }
-  void set_float(int64_t i, double value) const {
-    const auto narrow = static_cast<float>(value);
-    if (dtype == DType::f64) at<double>(i) = value;
-    if (dtype == DType::f32) at<float>(i) = narrow;
-    if (dtype == DType::f16) at<uint16_t>(i) = float_to_half(narrow);
-    if (dtype == DType::bf16) at<uint16_t>(i) = float_to_bfloat16(narrow);
+  void set(int64_t i, double value) const {
+    visit_dtype(dtype, [&]<class T>() { at<T>(i) = convert<T>(value); });
   }
   template <class T>
   T& at(int64_t i) const {
@@ -131,33 +101,15 @@ struct Magnitudes {
   }
 };
 
-// Whether an input of convolutions multiplies their data, and is no bias, scale or residual.
-bool is_factor(const TensorDesc& x, size_t position, const TensorDesc& result) {
-  return position == 1 || (position > 1 && x.rank() > 2 && x.shape != result.shape);
-}
-
-// How many terms may stand behind one result.
-double reduction_length(const KernelSpec& spec, std::span<const Extent> extents) {
+// How many terms may stand behind one result, for a kernel that does not say.
+int64_t guess_terms(const KernelSpec& spec, std::span<const Extent> results) {
   if (spec.inputs.empty()) return 1;
-  const auto ratio = [](int64_t a, int64_t b) { return std::max(1.0, 1.0 * a / std::max<int64_t>(b, 1)); };
-  if (spec.name == "conv_grad_weight") return ratio(spec.inputs[1].size(), spec.inputs[1].shape[1]);
-  if (spec.name == "conv_grad_data") return ratio(spec.inputs[1].size(), spec.outputs[0].shape[1]);
-  if (spec.name == "matmul") return ratio(spec.inputs[0].shape.back(), 1);
-  if (spec.name.find("conv") != std::string::npos) {
-    double length = 0;
-    for (size_t i = 0; i < spec.inputs.size(); ++i) {
-      const TensorDesc& x = spec.inputs[i];
-      if (is_factor(x, i, spec.outputs[0])) length += ratio(x.size(), x.shape.at(0));
-    }
-    return length;
-  }
-  const int64_t fewest = std::ranges::min(extents.subspan(spec.inputs.size()), {}, &Extent::count).count;
-  double length = ratio(spec.inputs[0].size(), fewest);
-  if (spec.name == "fused") return length;
+  const int64_t fewest = std::ranges::min(results, {}, &Extent::count).count;
+  int64_t terms = std::max<int64_t>(spec.inputs[0].size() / std::max<int64_t>(fewest, 1), 1);
   for (const TensorDesc& x : spec.inputs) {
-    for (int64_t size : x.shape) length = std::max(length, ratio(size, 1));
+    for (int64_t size : x.shape) terms = std::max(terms, size);
   }
-  return length;
+  return terms;
 }
 
 class PlainScope {
@@ -171,28 +123,26 @@ class PlainScope {
 
 class Checked final : public Kernel {
  public:
-  Checked(KernelSpec spec, KernelPtr kernel, Factory make) : kernel_(std::move(kernel)) {
+  Checked(KernelSpec spec, KernelPtr kernel, const KernelRow& row)
+      : kernel_(std::move(kernel)), policy_(row.check(spec)) {
     describe_as(*kernel_);
     for (TensorDesc& x : spec.inputs)
       x.constant = false, operands_.push_back(x), extents_.emplace_back(x, false);
     for (const TensorDesc& y : spec.outputs) operands_.push_back(y), extents_.emplace_back(y, true);
     name_ = spec.name;
     inputs_ = spec.inputs.size();
-    length_ = reduction_length(spec, extents_);
-    approximates_ = name_ == "fused" && std::ranges::any_of(kApproximated, [&](std::string_view name) {
-                      return spec.text("code").find(name) != std::string::npos;
-                    });
+    length_ = policy_.terms ? policy_.terms : guess_terms(spec, std::span(extents_).subspan(inputs_));
     const char* faulty = std::getenv("MXGLUON_PLANT_FAULT");
     faulty_ = faulty && name_ == faulty;
 
     const PlainScope scope;
-    twin_ = make(spec);
+    twin_ = row.make(spec);
     const auto is_float32 = [](const TensorDesc& x) { return x.dtype == DType::f32; };
-    if (std::ranges::count(kCheckedInFloat64, name_) && std::ranges::all_of(operands_, is_float32)) {
+    if (policy_.in_float64 && std::ranges::all_of(operands_, is_float32)) {
       for (auto* operands : {&spec.inputs, &spec.outputs}) {
         for (TensorDesc& x : *operands) x.dtype = DType::f64;
       }
-      wide_twin_ = make(spec);
+      wide_twin_ = row.make(spec);
     }
   }
 
@@ -245,14 +195,10 @@ class Checked final : public Kernel {
   enum class Leeway { none, kind, place };
 
   Leeway leeway_for(std::span<const Elements> given) const {
-    if (length_ == 1 || name_ == "fused" || name_.starts_with("pool")) return Leeway::none;
-    // Some convolutions multiply their padding by the other operand, and some skip it.
+    if (length_ == 1 || policy_.keeps_kind) return Leeway::none;
     Magnitudes factors;
-    for (size_t i = 1; i < inputs_ && name_.find("conv") != std::string::npos; ++i) {
-      if (is_factor(operands_[i], i, operands_[inputs_])) factors.add(extents_[i], given[i]);
-    }
-    if (!factors.all_finite) return Leeway::place;
-    return Leeway::kind;
+    for (int64_t i : policy_.padded_factors) factors.add(extents_[i], given[i]);
+    return factors.all_finite ? Leeway::kind : Leeway::place;
   }
 
   double rounding(DType dtype) const {
@@ -272,13 +218,11 @@ class Checked final : public Kernel {
   void compare(size_t operand, Elements got, Elements wanted, Magnitudes scale, Leeway leeway,
                std::vector<Suspect>& suspects) const {
     const Extent& extent = extents_[operand];
-    if (!approximates_) scale = {};
+    if (!policy_.approximates) scale = {};
     scale.add(extent, wanted);
     const DType dtype = got.dtype;
-    // A product that is rounded to eight bits may fall either side of a half.
-    const bool requantizes = (dtype == DType::i8 || dtype == DType::u8) && name_ != "fused";
     const double smallest = dtype == DType::f64 ? DBL_MIN : dtype == DType::f16 ? 0x1p-24 : FLT_MIN * length_;
-    const double base = is_floating(dtype) ? rounding(dtype) * scale.largest + smallest : requantizes;
+    const double base = is_floating(dtype) ? rounding(dtype) * scale.largest + smallest : policy_.requantizes;
     const double last_bit = epsilon_of(dtype);
     extent.each([&](int64_t i) {
       const double a = got[i], b = wanted[i], allowed = base + last_bit * std::abs(b);
@@ -303,7 +247,7 @@ class Checked final : public Kernel {
       const DType dtype = operands_[i].dtype;
       if (i >= inputs_ || !is_floating(dtype)) continue;
       const double size = (round % 2 ? -1 : 1) * (rounding(dtype) + epsilon_of(dtype));
-      extents_[i].each([&](int64_t at) { x.set_float(at, x[at] * (1 + size * (bits() * 0x1p-31 - 1))); });
+      extents_[i].each([&](int64_t at) { x.set(at, x[at] * (1 + size * (bits() * 0x1p-31 - 1))); });
     }
     return shaken;
   }
@@ -313,8 +257,8 @@ class Checked final : public Kernel {
     Magnitudes results;
     results.add(extent, y);
     if (extent.count == 0) return;
-    y.set_float(0, y[0] + (results.largest > 0 ? results.largest / 100 : 1));
-    if (!is_floating(y.dtype)) y.at<uint8_t>(0) ^= y.dtype == DType::boolean ? 1 : 16;
+    if (is_floating(y.dtype)) return y.set(0, y[0] + (results.largest > 0 ? results.largest / 100 : 1));
+    y.at<uint8_t>(0) ^= y.dtype == DType::boolean ? 1 : 16;
   }
 
   std::string report(const Kernel& twin, bool wide, std::span<const Suspect> suspects) const {
@@ -336,22 +280,23 @@ class Checked final : public Kernel {
   }
 
   KernelPtr kernel_, twin_, wide_twin_;
+  CheckPolicy policy_;
   std::string name_;
   std::vector<TensorDesc> operands_;  // the inputs, and then the outputs
   std::vector<Extent> extents_;
   size_t inputs_;
   double length_;
-  bool approximates_, faulty_;
+  bool faulty_;
 };
 
 }  // namespace
 
 bool checks_kernels() { return is_switched_on("MXNET_ONEDNN_DEBUG") || is_switched_on("MXNET_MKLDNN_DEBUG"); }
 
-KernelPtr make_checked(const KernelSpec& spec, Factory make) {
-  KernelPtr kernel = make(spec);
+KernelPtr make_checked(const KernelSpec& spec, const KernelRow& row) {
+  KernelPtr kernel = row.make(spec);
   if (is_switched_on("MXGLUON_GUARD_PAGES")) kernel = make_guarded(spec, std::move(kernel));
-  return checks_kernels() ? std::make_unique<Checked>(spec, std::move(kernel), make) : std::move(kernel);
+  return checks_kernels() ? std::make_unique<Checked>(spec, std::move(kernel), row) : std::move(kernel);
 }
 
 }  // namespace mxgluon::cpu

@@ -1,11 +1,11 @@
-#include "cpu/debug/guarded.h"
-
+// MXGLUON_GUARD_PAGES: makes a kernel crash when it touches memory that it was not given.
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include <cstring>
 #include <list>
 
+#include "cpu/debug/checked.h"
 #include "cpu/extent.h"
 #include "cpu/product/gemm.h"
 

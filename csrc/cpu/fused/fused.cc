@@ -8,9 +8,10 @@
 #include <string>
 #include <utility>
 
-#include "cpu/arrays/array_kernels.h"
+#include "cpu/extent.h"
 #include "cpu/fused/tile_program.h"
 #include "cpu/fused/tiling.h"
+#include "cpu/kernels.h"
 #include "cpu/work_split.h"
 
 namespace mxgluon::cpu {
@@ -62,7 +63,7 @@ class Copy final : public Kernel {
 
 class Fused final : public Kernel {
  public:
-  Fused(const KernelSpec& spec, std::span<const std::string_view> reducers, uint64_t reduced);
+  Fused(const KernelSpec& spec, uint64_t reduced);
   void run(const KernelArgs& args) const override;
 
  private:
@@ -90,10 +91,10 @@ class Fused final : public Kernel {
   int64_t totals_per_reduction_, totals_bytes_, table_bytes_, frame_bytes_, parts_offset_;
 };
 
-Fused::Fused(const KernelSpec& spec, std::span<const std::string_view> reducers, uint64_t reduced)
+Fused::Fused(const KernelSpec& spec, uint64_t reduced)
     : tiling_(spec, reduced,
               spec.inputs.size() + spec.outputs.size() > kFewOperands ? kTileSize / 2 : kTileSize),
-      program_(spec, reducers, tiling_),
+      program_(spec, tiling_),
       operands_(spec.inputs.size() + spec.outputs.size()),
       empty_(spec.outputs[0].size() == 0),
       split_(tiling_.groups * tiling_.tiles_per_group, spec.outputs[0].size() * program_.cost) {
@@ -225,9 +226,9 @@ void Fused::merge_parts(const KernelArgs& args, Frame frame) const {
   }
 }
 
-void check_operands(const KernelSpec& spec, size_t reducers) {
-  if (spec.outputs.empty() || reducers != spec.outputs.size() || spec.ints("results").size() != reducers) {
-    throw Error("the fused kernel needs outputs, and one result and one reducer for each");
+void check_operands(const KernelSpec& spec) {
+  if (spec.outputs.empty() || spec[kResults].size() != spec.outputs.size()) {
+    throw Error("the fused kernel needs outputs, and one result for each");
   }
   const Ints& shape = spec.outputs[0].shape;
   if (shape.size() > kMaxRank) {
@@ -240,28 +241,55 @@ void check_operands(const KernelSpec& spec, size_t reducers) {
   }
 }
 
-}  // namespace
+int64_t count_reductions(const KernelSpec& spec) {
+  return std::ranges::count_if(spec[kResults], [](const Attributes& x) { return !x[kReducer].empty(); });
+}
+
+// The instructions that do one of `operations`.
+int64_t count_of(const KernelSpec& spec, std::initializer_list<std::string_view> operations) {
+  return std::ranges::count_if(
+      spec[kCode], [&](const Attributes& x) { return std::ranges::count(operations, x[kOperation]) > 0; });
+}
 
 KernelPtr make_fused(const KernelSpec& spec) {
-  std::vector<std::string_view> reducers;
-  for (std::string_view names = spec.text("reducers"); !names.empty();)
-    reducers.push_back(take_until(names, ' '));
-  check_operands(spec, reducers.size());
-  if (std::ranges::all_of(reducers, [](std::string_view name) { return name == "store"; })) {
-    const bool copies = spec.text("code").empty() && spec.inputs.size() == 1 && reducers.size() == 1 &&
-                        spec.ints("results")[0] == 0 && spec.inputs[0].dtype == spec.outputs[0].dtype;
+  check_operands(spec);
+  if (count_reductions(spec) == 0) {
+    const bool copies = spec[kCode].empty() && spec.inputs.size() == 1 && spec.outputs.size() == 1 &&
+                        spec[kResults][0][kValue] == 0 && spec.inputs[0].dtype == spec.outputs[0].dtype;
     if (copies) return std::make_unique<Copy>(spec);
-    return std::make_unique<Fused>(spec, reducers, 0);
+    return std::make_unique<Fused>(spec, 0);
   }
   uint64_t reduced = 0;
-  for (int64_t axis : spec.ints("axes")) {
+  for (int64_t axis : spec[kAxes]) {
     if (axis < 0 || axis >= spec.outputs[0].rank()) {
       throw Error("the fused kernel cannot reduce axis " + std::to_string(axis) + " of " +
                   std::to_string(spec.outputs[0].rank()));
     }
     reduced |= uint64_t{1} << axis;
   }
-  return std::make_unique<Fused>(spec, reducers, reduced);
+  return std::make_unique<Fused>(spec, reduced);
 }
 
+CheckPolicy check(const KernelSpec& spec) {
+  int64_t terms = 1;
+  for (const TensorDesc& y : spec.outputs)
+    terms = std::max(terms, y.size() / std::max<int64_t>(Extent(y, true).count, 1));
+  // Their SIMD forms round otherwise than the C library's, and what follows may subtract the rest away.
+  const bool approximates =
+      count_of(spec, {"exp", "expm1", "log", "log1p", "tanh", "sigmoid", "erf", "sin", "cos"});
+  return {.terms = terms, .approximates = approximates, .keeps_kind = true};
+}
+
+int64_t flops(const KernelSpec& spec) {
+  const int64_t arithmetic = std::ssize(spec[kCode]) - count_of(spec, {"cast", "where"});
+  return spec.outputs[0].size() * (arithmetic + count_reductions(spec));
+}
+
+const Registration kRow{{.name = "fused",
+                         .attributes = {kCode, kResults, kAxes},
+                         .make = make_fused,
+                         .check = check,
+                         .flops = flops}};
+
+}  // namespace
 }  // namespace mxgluon::cpu

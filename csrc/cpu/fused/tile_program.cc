@@ -1,6 +1,5 @@
 #include "cpu/fused/tile_program.h"
 
-#include <charconv>
 #include <string>
 
 namespace mxgluon::cpu {
@@ -13,8 +12,8 @@ constexpr int kUntilTheEnd = 1 << 30;
 
 bool is_short_float(DType dtype) { return is_floating(dtype) && size_of(dtype) == 2; }
 
-[[noreturn]] void reject(std::string_view line, const std::string& reason) {
-  throw Error("the fused kernel cannot run '" + std::string(line) + "': " + reason);
+[[noreturn]] void reject(const std::string& name, const std::string& reason) {
+  throw Error("the fused kernel cannot run '" + name + "': " + reason);
 }
 
 class Translator {
@@ -36,8 +35,8 @@ class Translator {
     for (const TensorDesc& output : spec.outputs) slots_.push_back({.dtype = output.dtype});
   }
 
-  void add_instruction(std::string_view line);
-  void add_output(size_t index, std::string_view reducer);
+  void add_instruction(const Attributes& instruction);
+  void add_output(size_t index, const Attributes& result);
   void write_outputs_in_place();
   void allocate_registers();
 
@@ -68,7 +67,6 @@ class Translator {
   int whole(int slot) { return slots_[slot].single ? load(slot, {0, 0}) : slot; }
   int stored(int id);
   int computed(int id);
-  int parse_id(std::string_view word, std::string_view line) const;
 
   const KernelSpec& spec_;
   const Tiling& tiling_;
@@ -137,28 +135,19 @@ int Translator::computed(int id) {
   return value.computed;
 }
 
-int Translator::parse_id(std::string_view word, std::string_view line) const {
-  int id = kNone;
-  const auto parsed = std::from_chars(word.data(), word.data() + word.size(), id);
-  if (parsed.ptr != word.data() + word.size() || id < 0 || id >= std::ssize(values_)) {
-    reject(line, "no earlier value is numbered " + std::string(word));
+void Translator::add_instruction(const Attributes& instruction) {
+  const std::string& name = instruction[kOperation];
+  if (static_cast<size_t>(instruction[kDType]) >= kDTypeNames.size()) reject(name, "the dtype is unknown");
+  const auto dtype = static_cast<DType>(instruction[kDType]);
+  const Ints& ids = instruction[kArguments];
+  const int arity = static_cast<int>(ids.size());
+  if (arity == 0 || arity > 3) reject(name, "an operation takes one to three operands");
+  std::array<int, 3> operands = {};
+  for (int i = 0; i < arity; ++i) {
+    if (static_cast<size_t>(ids[i]) >= values_.size())
+      reject(name, "no earlier value is numbered " + std::to_string(ids[i]));
+    operands[i] = computed(static_cast<int>(ids[i]));
   }
-  return id;
-}
-
-void Translator::add_instruction(std::string_view line) {
-  std::string_view words = line;
-  const std::string_view name = take_until(words, ' ');
-  const auto named_dtype = std::ranges::find(kDTypeNames, take_until(words, ' '));
-  if (named_dtype == kDTypeNames.end()) reject(line, "the dtype is unknown");
-  const auto dtype = static_cast<DType>(named_dtype - kDTypeNames.begin());
-  std::array<int, 3> ids = {}, operands = {};
-  int arity = 0;
-  for (; !words.empty() && arity < 3; ++arity) {
-    ids[arity] = parse_id(take_until(words, ' '), line);
-    operands[arity] = computed(ids[arity]);
-  }
-  if (arity == 0 || !words.empty()) reject(line, "an operation takes one to three operands");
   if (name == "cast" && arity == 1) {
     const bool unchanged = slots_[operands[0]].dtype == dtype;
     values_.push_back({.dtype = dtype, .stored = unchanged ? operands[0] : cast(operands[0], dtype)});
@@ -166,22 +155,23 @@ void Translator::add_instruction(std::string_view line) {
   }
   const DType operand_dtype = values_[ids[arity - 1]].dtype;
   const Operation operation = find_operation(name, slots_[operands[arity - 1]].dtype);
-  if (operation.arity != arity) reject(line, "it takes " + std::to_string(operation.arity) + " operands");
+  if (operation.arity != arity) reject(name, "it takes " + std::to_string(operation.arity) + " operands");
   for (int i = 0; i < arity; ++i) {
     const DType expected = arity == 3 && i == 0 ? DType::boolean : operand_dtype;
     if (values_[ids[i]].dtype != expected)
-      reject(line, "value " + std::to_string(ids[i]) + " must be " + std::string(name_of(expected)));
+      reject(name, "value " + std::to_string(ids[i]) + " must be " + std::string(name_of(expected)));
   }
   const DType gives = operation.result == DType::boolean ? DType::boolean : operand_dtype;
-  if (dtype != gives) reject(line, "it gives " + std::string(name_of(gives)));
+  if (dtype != gives) reject(name, "it gives " + std::string(name_of(gives)));
   Value result{.dtype = dtype};
   (is_short_float(dtype) ? result.computed : result.stored) = map(operation, operands);
   values_.push_back(result);
 }
 
-void Translator::add_output(size_t index, std::string_view reducer) {
+void Translator::add_output(size_t index, const Attributes& result) {
   const TensorDesc& output = spec_.outputs[index];
-  const int64_t id = spec_.ints("results")[index];
+  const int64_t id = result[kValue];
+  const std::string& reducer = result[kReducer];
   if (id < 0 || id >= std::ssize(values_) || values_[id].dtype != output.dtype) {
     throw Error("output " + std::to_string(index) + " of the fused kernel needs a " +
                 std::string(name_of(output.dtype)) + " value, which value " + std::to_string(id) + " is not");
@@ -189,7 +179,7 @@ void Translator::add_output(size_t index, std::string_view reducer) {
   const int target = static_cast<int>(spec_.inputs.size() + index);
   const MoveLoop move = find_move(output.dtype);
   int slot;
-  if (reducer == "store") {
+  if (reducer.empty()) {
     slot = whole(stored(static_cast<int>(id)));
     // An earlier store may overwrite the input.
     if (slot < operands_ && !program_.stores.empty()) slot = load(slot, tiling_.strides(spec_.inputs[slot]));
@@ -261,19 +251,12 @@ void Translator::allocate_registers() {
 
 }  // namespace
 
-std::string_view take_until(std::string_view& text, char separator) {
-  const std::string_view head = text.substr(0, text.find(separator));
-  text.remove_prefix(std::min(head.size() + 1, text.size()));
-  return head;
-}
-
-TileProgram::TileProgram(const KernelSpec& spec, std::span<const std::string_view> reducers,
-                         const Tiling& tiling)
+TileProgram::TileProgram(const KernelSpec& spec, const Tiling& tiling)
     : cost(std::ssize(spec.inputs) + std::ssize(spec.outputs)) {
   Translator translator(spec, tiling, *this);
-  for (std::string_view code = spec.text("code"); !code.empty();)
-    translator.add_instruction(take_until(code, '\n'));
-  for (size_t index = 0; index < reducers.size(); ++index) translator.add_output(index, reducers[index]);
+  for (const Attributes& instruction : spec[kCode]) translator.add_instruction(instruction);
+  for (size_t index = 0; index < spec.outputs.size(); ++index)
+    translator.add_output(index, spec[kResults][index]);
   translator.write_outputs_in_place();
   translator.allocate_registers();
 }

@@ -7,13 +7,20 @@
 #pragma once
 
 #include <array>
-#include <string_view>
 #include <vector>
 
 #include "cpu/fused/tile_loops.h"
 #include "cpu/fused/tiling.h"
 
 namespace mxgluon::cpu {
+
+// The inputs are numbered first, and then the instructions. Each output has a result: the number of a value,
+// which is stored unless it has a reducer. All reductions are over `axes`.
+inline constexpr Key<Records> kCode{"code", kOptional}, kResults{"results", kOptional};
+inline constexpr Key<Ints> kAxes{"axes", kOptional};
+inline constexpr Key<std::string> kOperation{"op"}, kReducer{"reducer", kOptional};
+inline constexpr Key<int64_t> kDType{"dtype"}, kValue{"value"};
+inline constexpr Key<Ints> kArguments{"args"};
 
 struct TileStep {
   enum class Kind : uint8_t {
@@ -49,7 +56,7 @@ struct TileReduction {
 };
 
 struct TileProgram {
-  TileProgram(const KernelSpec& spec, std::span<const std::string_view> reducers, const Tiling& tiling);
+  TileProgram(const KernelSpec& spec, const Tiling& tiling);
 
   // A tile runs `steady` unless its predecessor's still hold, then `varying`, the reductions, and `stores`.
   // Nothing but `stores` overwrites an input that is still to be read.
@@ -60,8 +67,5 @@ struct TileProgram {
   int64_t register_bytes = 0;
   int64_t cost = 0;  // per element, in float32 additions
 };
-
-// Removes and returns the text up to the first `separator`.
-std::string_view take_until(std::string_view& text, char separator);
 
 }  // namespace mxgluon::cpu

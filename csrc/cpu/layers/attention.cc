@@ -5,7 +5,6 @@
 // products and the softmax between them. So the scores never leave the cache, and their memory does not grow
 // with the square of the length.
 #include "cpu/fused/tile_program.h"
-#include "cpu/kernels.h"
 #include "cpu/layers/network.h"
 #include "cpu/product/gemm.h"
 #include "cpu/product/linear.h"
@@ -13,6 +12,10 @@
 namespace mxgluon::cpu {
 namespace {
 
+// Each step has an operation, and the place of the scores among its operands.
+constexpr Key<Records> kSteps{"steps"};
+constexpr Key<int64_t> kPlace{"place"};
+constexpr Key<bool> kDivides{"divides"};  // by the scale
 constexpr int64_t kQueriesAtOnce = 4 * kTileRows;
 
 template <class T>
@@ -27,7 +30,7 @@ class Attention final : public Kernel {
         keys_(size(kKeys, 2)),
         width_(size(kValues, 1)),
         heads_(out_.size() / (queries_ * width_)),
-        divides_(spec.integer("divides")),
+        divides_(spec[kDivides]),
         workers_(workers_for(static_cast<double>(heads_) * (queries_ + 8) * keys_ * (depth_ + width_ + 32) /
                              (2 * loops_.lanes))),
         // Each part packs its head again, so heads are split only when they are too few.
@@ -65,12 +68,11 @@ class Attention final : public Kernel {
   int64_t worker_size() const { return keys_size_ + values_size_ + kQueriesAtOnce * scores_stride_; }
 
   void read_steps(const KernelSpec& spec) {
-    std::string_view names = spec.text("steps");
     int64_t next = kOthers;
-    for (int64_t place : spec.ints("places")) {
-      const std::string_view name = take_until(names, ' ');
+    for (const Attributes& step : spec[kSteps]) {
+      const std::string& name = step[kOperation];
       steps_.push_back(
-          {name == "softmax" ? Operation{.arity = 1} : find_operation(name, out_.dtype), place, next});
+          {name == "softmax" ? Operation{.arity = 1} : find_operation(name, out_.dtype), step[kPlace], next});
       next += steps_.back().operation.arity - 1;
     }
     for (int64_t input = kOthers; input < next; ++input) {
@@ -123,6 +125,13 @@ class Attention final : public Kernel {
       return region_of(at(input, rows.begin, 1), stride(input, 2), stride(input, 1), rows.size(),
                        size(input, 1));
     };
+    T* const out = args.output<T>(0) + offset_of(head, batch_, out_.strides);
+    const int64_t out_stride = *(out_.strides.end() - 2), blocks = divide_up(queries.size(), kQueriesAtOnce);
+    if (keys_ == 0) {
+      for (int64_t row = queries.begin; row < queries.end; ++row)
+        std::fill_n(out + row * out_stride, width_, 0);
+      return;
+    }
     const auto keys = copy_panels(at(kKeys), stride(kKeys, 1), stride(kKeys, 2), depth_, keys_, scratch);
     const auto values =
         copy_panels(at(kValues), stride(kValues, 2), stride(kValues, 1), keys_, width_, scratch + keys_size_);
@@ -130,7 +139,6 @@ class Attention final : public Kernel {
     for (int64_t i = 0, end = depth_ * round_up(keys_, loops_.lanes); i < end; ++i) scratch[i] *= scale;
 
     T* const scores = scratch + keys_size_ + values_size_;
-    const int64_t out_stride = *(out_.strides.end() - 2), blocks = divide_up(queries.size(), kQueriesAtOnce);
     std::array<int64_t, kQueriesAtOnce> score_rows, out_rows;
     for (int64_t i = 0; i < kQueriesAtOnce; ++i)
       score_rows[i] = i * scores_stride_, out_rows[i] = i * out_stride;
@@ -156,7 +164,7 @@ class Attention final : public Kernel {
            .a_stride = scores_stride_,
            .b = values.data,
            .panel_stride = values.panel_stride,
-           .out = args.output<T>(0) + offset_of(head, batch_, out_.strides) + first * out_stride,
+           .out = out + first * out_stride,
            .row_offsets = out_rows.data(),
            .upcoming = {of_next_head(kValues, share(keys_, blocks, block)), of_next_head(kQueries, part)}});
     }
@@ -173,10 +181,17 @@ class Attention final : public Kernel {
   int64_t parts_, keys_size_, values_size_, scores_stride_;
 };
 
-}  // namespace
-
-KernelPtr make_attention(const KernelSpec& spec) {
-  return make_floating<Attention>(spec.outputs.at(0).dtype, spec);
+int64_t flops(const KernelSpec& spec) {
+  const int64_t keys = *(spec.inputs[1].shape.end() - 2);
+  return 2 * keys * (spec.inputs[0].size() + spec.outputs[0].size());
 }
 
+const Registration kRow{{.name = "attention",
+                         .attributes = {kSteps, kDivides},
+                         .make = make_floating<Attention>,
+                         .check = in_float64,
+                         .flops = flops,
+                         .takes = has_one_float_type}};
+
+}  // namespace
 }  // namespace mxgluon::cpu

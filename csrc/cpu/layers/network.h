@@ -10,14 +10,6 @@
 
 namespace mxgluon::cpu {
 
-KernelPtr plain_pool(const KernelSpec&);
-KernelPtr plain_pool_grad(const KernelSpec&);
-KernelPtr plain_batch_norm(const KernelSpec&);
-KernelPtr plain_batch_norm_grad(const KernelSpec&);
-KernelPtr plain_layer_norm(const KernelSpec&);
-KernelPtr plain_layer_norm_grad(const KernelSpec&);
-KernelPtr plain_softmax(const KernelSpec&);  // and its gradient
-
 namespace onednn {
 // For float32 operands that are not empty. Null for what is not on the allow-list, or is slow there.
 KernelPtr make_average_pool(const KernelSpec& spec, bool gradient);
@@ -32,9 +24,13 @@ const NetworkLoops<T>& network_loops() {
   }
 }
 
-template <template <class> class Plain>
+// For a kernel whose operands are all dense, and of one float type.
+template <template <class> class Plain, bool kChannelsLast = false>
 KernelPtr make_plain(const KernelSpec& spec) {
-  KernelPtr kernel = make_floating<Plain>(spec.outputs[0].dtype, spec);
+  if (!has_one_float_type(spec)) throw Error(spec.name + " expects all float32 or all float64 operands");
+  for (const TensorDesc& x : spec.inputs) require_dense(spec, x, kChannelsLast);
+  for (const TensorDesc& y : spec.outputs) require_dense(spec, y, kChannelsLast);
+  KernelPtr kernel = make_floating<Plain>(spec);
   kernel->implementation = "plain";
   return kernel;
 }

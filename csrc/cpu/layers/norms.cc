@@ -14,6 +14,9 @@
 namespace mxgluon::cpu {
 namespace {
 
+constexpr Key<double> kEps{"eps"};
+constexpr Key<bool> kRectifies{"rectifies", kOptional};
+
 template <class T>
 const T* input_if_given(const KernelArgs& args, size_t i) {
   return i < args.inputs.size() ? args.input<T>(i) : nullptr;
@@ -36,8 +39,8 @@ class ChannelPasses : public Kernel {
         channels_(spec.inputs[0].shape.at(1)),
         inner_(spec.inputs[0].shape.at(2)),
         count_(outer_ * inner_),
-        eps_(spec.real("eps")),
-        rectifies_(spec.has("rectifies")),
+        eps_(spec[kEps]),
+        rectifies_(spec[kRectifies]),
         shares_(inner_ == 1 ? Shares(outer_, channels_) : Shares(channels_, count_)),
         partials_(inner_ == 1 ? shares_.count() : 1) {
     scratch_bytes = channels_ * (kSums * partials_ * sizeof(double) + 3 * sizeof(T));
@@ -189,7 +192,7 @@ template <class T>
 class LayerNorm : public Kernel {
  public:
   explicit LayerNorm(const KernelSpec& spec)
-      : n_(spec.inputs[0].shape.at(1)), eps_(spec.real("eps")), shares_(spec.inputs[0].shape[0], n_) {}
+      : n_(spec.inputs[0].shape.at(1)), eps_(spec[kEps]), shares_(spec.inputs[0].shape[0], n_) {}
 
   void run(const KernelArgs& args) const override {
     shares_.each([&](int64_t, int64_t begin, int64_t end) {
@@ -212,7 +215,7 @@ template <class T>
 class LayerNormGrad : public Kernel {
  public:
   explicit LayerNormGrad(const KernelSpec& spec)
-      : n_(spec.inputs[0].shape.at(1)), eps_(spec.real("eps")), shares_(spec.inputs[0].shape[0], n_) {
+      : n_(spec.inputs[0].shape.at(1)), eps_(spec[kEps]), shares_(spec.inputs[0].shape[0], n_) {
     scratch_bytes = shares_.count() * 2 * n_ * (sizeof(double) + sizeof(T));
   }
 
@@ -252,11 +255,17 @@ class LayerNormGrad : public Kernel {
   Shares shares_;
 };
 
+const Registration kRows{
+    {.name = "batch_norm",
+     .attributes = {kEps, kRectifies},
+     .make = make_plain<BatchNorm>,
+     .check = in_float64},
+    {.name = "batch_norm_grad", .attributes = {kEps}, .make = make_plain<BatchNormGrad>, .check = in_float64},
+    {.name = "layer_norm", .attributes = {kEps}, .make = make_plain<LayerNorm>, .check = in_float64},
+    {.name = "layer_norm_grad",
+     .attributes = {kEps},
+     .make = make_plain<LayerNormGrad>,
+     .check = in_float64}};
+
 }  // namespace
-
-KernelPtr plain_batch_norm(const KernelSpec& spec) { return make_plain<BatchNorm>(spec); }
-KernelPtr plain_batch_norm_grad(const KernelSpec& spec) { return make_plain<BatchNormGrad>(spec); }
-KernelPtr plain_layer_norm(const KernelSpec& spec) { return make_plain<LayerNorm>(spec); }
-KernelPtr plain_layer_norm_grad(const KernelSpec& spec) { return make_plain<LayerNormGrad>(spec); }
-
 }  // namespace mxgluon::cpu

@@ -5,6 +5,7 @@
 // thread takes whole images, or blocks of their channels when there are too few, and adds in a fixed order.
 #include <array>
 
+#include "cpu/convolution/problem.h"
 #include "cpu/layers/network.h"
 
 namespace mxgluon::cpu {
@@ -19,26 +20,23 @@ struct Reach {
 class Geometry {
  public:
   Geometry(const KernelSpec& spec, const TensorDesc& x, const TensorDesc& y)
-      : images(x.shape[0]), channels(x.shape[1]), is_max(spec.text("kind") == "max") {
-    const bool count_pad = !is_max && spec.integer("count_pad");
-    const int64_t missing = 5 - x.rank();
+      : images(x.shape[0]), channels(x.shape[1]), is_max(spec[kPooling] == "max") {
+    const bool count_pad = !is_max && spec[kCountPad];
+    const Convolution windows = read_windows(spec, x, y, spec[kWindow], 1);
+    std::array<int64_t, 3> pads_end{};
+    std::ranges::copy_backward(spec[kPadsEnd], pads_end.end());
     image_size = channels;
-    for (int64_t axis = 2; axis >= 0; --axis) {
-      strides_[axis] = image_size;
-      if (axis < missing) {
-        reaches_[axis] = {{0, 1, 1}};
-        continue;
+    for (int i = 2; i >= 0; --i) {
+      const WindowAxis& axis = windows.axes[i];
+      for (int64_t position = 0; position < axis.output; ++position) {
+        const int64_t start = position * axis.stride - axis.pad, first = std::max<int64_t>(start, 0);
+        const int64_t count = std::min(start + axis.taps, axis.input) - first;
+        const int64_t padded = std::min(axis.taps, axis.input + pads_end[i] - start);
+        reaches_[i].push_back({first, count, count_pad ? padded : count});
       }
-      const int64_t given = axis - missing, extent = x.shape[2 + given];
-      const int64_t window = spec.ints("window").at(given);
-      for (int64_t position = 0; position < y.shape[2 + given]; ++position) {
-        const int64_t start = position * spec.ints("strides").at(given) - spec.ints("pads_begin").at(given);
-        const int64_t first = std::max<int64_t>(start, 0), count = std::min(start + window, extent) - first;
-        const int64_t padded = std::min(window, extent + spec.ints("pads_end").at(given) - start);
-        reaches_[axis].push_back({first, count, count_pad ? padded : count});
-      }
-      image_size *= extent;
-      window_size *= window;
+      strides_[i] = image_size;
+      image_size *= axis.input;
+      window_size *= axis.taps;
     }
     rows = std::ssize(reaches_[0]) * std::ssize(reaches_[1]);
     row_size = std::ssize(reaches_[2]) * channels;
@@ -149,9 +147,26 @@ class PoolGrad : public Kernel {
   Shares shares_;
 };
 
+template <template <class> class Plain, bool kIsGradient>
+KernelPtr make_pool(const KernelSpec& spec) {
+  const TensorDesc& x = kIsGradient ? spec.outputs.at(0) : spec.inputs.at(0);
+  if (x.rank() < 3 || x.rank() > 5)
+    throw Error("pooling expects 3 to 5 axes, but got " + std::to_string(x.rank()));
+  KernelPtr plain = make_plain<Plain, true>(spec);
+  if constexpr (kHasOneDnn) {
+    // Entering a primitive takes longer than the whole of a small problem.
+    if (!plain_only() && spec[kPooling] == "avg" && x.dtype == DType::f32 && x.size() >= 4096) {
+      if (KernelPtr kernel = onednn::make_average_pool(spec, kIsGradient)) return kernel;
+    }
+  }
+  return plain;
+}
+
+CheckPolicy check(const KernelSpec&) { return {.in_float64 = true, .keeps_kind = true}; }
+
+const Registration kRows{
+    {.name = "pool", .attributes = kPoolingKeys, .make = make_pool<Pool, false>, .check = check},
+    {.name = "pool_grad", .attributes = kPoolingKeys, .make = make_pool<PoolGrad, true>, .check = check}};
+
 }  // namespace
-
-KernelPtr plain_pool(const KernelSpec& spec) { return make_plain<Pool>(spec); }
-KernelPtr plain_pool_grad(const KernelSpec& spec) { return make_plain<PoolGrad>(spec); }
-
 }  // namespace mxgluon::cpu

@@ -8,7 +8,6 @@
 // product and an LSTM's cells.
 #include <cmath>
 
-#include "cpu/kernels.h"
 #include "cpu/layers/recurrent_loops.h"
 #include "cpu/product/gemm.h"
 #include "cpu/product/linear.h"
@@ -18,6 +17,8 @@
 namespace mxgluon::cpu {
 namespace {
 
+constexpr Key<std::string> kMode{"mode"};
+constexpr Key<bool> kReverse{"reverse"};
 constexpr int64_t kWorkOfUnit = 60;
 
 template <class T>
@@ -39,8 +40,8 @@ template <class T>
 class Recurrent final : public Kernel {
  public:
   explicit Recurrent(const KernelSpec& spec)
-      : is_lstm_(spec.text("mode") == "lstm"),
-        reverse_(spec.integer("reverse")),
+      : is_lstm_(spec[kMode] == "lstm"),
+        reverse_(spec[kReverse]),
         keeps_(std::ssize(spec.outputs) > 2 + is_lstm_),
         constant_(spec.inputs.at(1).constant),
         steps_(spec.inputs[0].shape.at(0)),
@@ -120,10 +121,18 @@ class Recurrent final : public Kernel {
   int64_t looped_at_, packed_at_;  // in the scratch
 };
 
-}  // namespace
+int64_t flops(const KernelSpec& spec) { return 2 * spec.inputs[0].size() * spec.inputs[1].shape[1]; }
 
-KernelPtr make_recurrent(const KernelSpec& spec) {
-  return make_floating<Recurrent>(spec.outputs.at(0).dtype, spec);
+bool takes(const KernelSpec& spec) {
+  return has_one_float_type(spec) && (spec[kMode] == "lstm" || spec[kMode] == "gru");
 }
 
+const Registration kRow{{.name = "recurrent",
+                         .attributes = {kMode, kReverse},
+                         .make = make_floating<Recurrent>,
+                         .check = in_float64,
+                         .flops = flops,
+                         .takes = takes}};
+
+}  // namespace
 }  // namespace mxgluon::cpu

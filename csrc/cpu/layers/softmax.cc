@@ -7,6 +7,8 @@
 namespace mxgluon::cpu {
 namespace {
 
+constexpr Key<bool> kLog{"log"};
+
 template <class T>
 class Softmax : public Kernel {
  public:
@@ -14,7 +16,7 @@ class Softmax : public Kernel {
       : n_(spec.inputs[0].shape.at(1)),
         inner_(spec.inputs[0].shape.at(2)),
         panels_((inner_ + kPanelWidth - 1) / kPanelWidth),
-        log_(spec.integer("log")),
+        log_(spec[kLog]),
         gradient_(spec.inputs.size() == 2),
         shares_(spec.inputs[0].shape[0] * panels_, n_ * std::min(inner_, kPanelWidth) * kCostOfExp) {}
 
@@ -48,8 +50,9 @@ class Softmax : public Kernel {
   Shares shares_;
 };
 
+const Registration kRows{
+    {.name = "softmax", .attributes = {kLog}, .make = make_plain<Softmax>, .check = in_float64},
+    {.name = "softmax_grad", .attributes = {kLog}, .make = make_plain<Softmax>, .check = in_float64}};
+
 }  // namespace
-
-KernelPtr plain_softmax(const KernelSpec& spec) { return make_plain<Softmax>(spec); }
-
 }  // namespace mxgluon::cpu

@@ -5,7 +5,7 @@
 // test-kernels` sweeps each class. Everything else runs on our kernels.
 #pragma once
 
-#include "cpu/product/linear.h"
+#include "cpu/convolution/problem.h"
 
 namespace mxgluon::cpu::onednn {
 

@@ -22,9 +22,6 @@ bool may_use(dnnl_cpu_isa_t set);
 // A float32 operand. Axes of size one get the strides of a dense layout, since oneDNN recognizes its formats
 // by them; where that leaves a choice, `channels_last` settles it. Strides must be positive, and sizes too.
 dnnl::memory::desc describe(const Ints& shape, const Ints& strides, bool channels_last = false);
-inline dnnl::memory::desc describe(const TensorDesc& tensor, bool channels_last = false) {
-  return describe(tensor.shape, tensor.strides, channels_last);
-}
 
 // Every primitive starts from these: the caller provides the scratchpad, and float32 stays float32.
 dnnl::primitive_attr attributes();

@@ -107,18 +107,10 @@ dnnl::primitive_desc Geometry::forward(bool has_bias, const dnnl::primitive_attr
 dnnl::convolution_forward::primitive_desc Geometry::hint() const {
   if (!is_addressable_) return {};
   const Type type = y.get_data_type();
-  return {engine(),
-          dnnl::prop_kind::forward_training,
-          kDirect,
-          Layout(x.get_dims(), type, x.get_strides()),
-          Layout(w.get_dims(), type, Tag::any),
-          y,
-          strides_,
-          gaps_,
-          pads_begin_,
-          pads_end_,
-          attributes(),
-          true};
+  const Layout data(x.get_dims(), type, x.get_strides()), weights(w.get_dims(), type, Tag::any);
+  return dnnl::convolution_forward::primitive_desc(engine(), dnnl::prop_kind::forward_training, kDirect, data,
+                                                   weights, y, strides_, gaps_, pads_begin_, pads_end_,
+                                                   attributes(), true);
 }
 
 dnnl::primitive_desc Geometry::data_gradient() const {

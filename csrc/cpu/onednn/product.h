@@ -5,8 +5,8 @@
 
 #include <optional>
 
+#include "cpu/convolution/problem.h"
 #include "cpu/onednn/common.h"
-#include "cpu/product/linear.h"
 #include "cpu/work_split.h"
 
 namespace mxgluon::cpu::onednn {

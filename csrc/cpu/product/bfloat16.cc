@@ -7,8 +7,6 @@
 #include <cstdlib>
 
 #include "cpu/extent.h"
-#include "cpu/kernels.h"
-#include "cpu/product/linear.h"
 #include "cpu/work_split.h"
 #include "runtime/half.h"
 
@@ -110,30 +108,21 @@ bool rehearses() {
 
 }  // namespace
 
-bool has_bfloat16() {
-  if constexpr (kHasOneDnn) return onednn::has_bfloat16();
-  return false;
-}
-
-bool is_bfloat16_product(const KernelSpec& spec) {
-  constexpr std::string_view kProducts[] = {"conv", "conv_grad_data", "conv_grad_weight", "matmul"};
-  return std::ranges::count(kProducts, spec.name) > 0 && spec.inputs.at(0).dtype == DType::bf16;
-}
-
-KernelPtr make_bfloat16_product(const KernelSpec& spec) {
-  const Epilogue epilogue = read_epilogue(spec);
+KernelPtr make_bfloat16_product(const KernelSpec& spec, ProductKind kind, Factory make_float32) {
+  const Epilogue epilogue = read_epilogue(spec, kind != ProductKind::matmul);
   if (spec.inputs.size() > kMostInputs || epilogue.shift >= 0 || epilogue.scale >= 0) {
     throw Error(spec.name + " takes no shift or scale with bfloat16 operands");
   }
+  // A bfloat16 operand has float32 sums, whose offsets must fit in oneDNN's 32 bits too.
+  const auto is_small = [](const TensorDesc& tensor) { return tensor.size() < 1 << 29; };
+  const bool fits = std::ranges::all_of(spec.inputs, is_small) && is_small(spec.outputs.at(0));
   KernelPtr wide;
-  if constexpr (kHasOneDnn) {
-    if (!plain_only() && rehearses()) {
-      wide = onednn::make_typed_product(in_float32(spec));
-    } else if (!plain_only() && has_bfloat16()) {
-      if (KernelPtr kernel = onednn::make_typed_product(spec)) return kernel;
-    }
+  if (fits && rehearses()) {
+    wide = onednn::make_product(in_float32(spec), kind, DType::bf16);
+  } else if (fits && has_bfloat16()) {
+    if (KernelPtr kernel = onednn::make_product(spec, kind, DType::bf16)) return kernel;
   }
-  if (!wide) wide = find_linear_kernel(spec.name)(in_float32(spec));
+  if (!wide) wide = make_float32(in_float32(spec));
   return std::make_unique<Widened>(spec, std::move(wide));
 }
 

@@ -4,21 +4,19 @@
 // float32 bias, and a float32 or bfloat16 result with a residual like it. There is no shift or scale.
 #pragma once
 
-#include "runtime/kernel.h"
+#include "cpu/product/linear.h"
 
 namespace mxgluon::cpu {
 
-bool is_bfloat16_product(const KernelSpec& spec);
-KernelPtr make_bfloat16_product(const KernelSpec& spec);
+KernelPtr make_bfloat16_product(const KernelSpec& spec, ProductKind kind, Factory make_float32);
+
+// Extends a product's factory to bfloat16.
+template <ProductKind kind, Factory make>
+KernelPtr or_bfloat16(const KernelSpec& spec) {
+  return spec.inputs.at(0).dtype == DType::bf16 ? make_bfloat16_product(spec, kind, make) : make(spec);
+}
 
 // Whether the processor multiplies bfloat16, and the build and MXGLUON_MAX_ISA let us use that.
 bool has_bfloat16();
-
-namespace onednn {
-bool has_bfloat16();
-// Takes each operand's type from the spec, so it also runs float32. Null for what oneDNN cannot do, or does
-// slowly.
-KernelPtr make_typed_product(const KernelSpec& spec);
-}  // namespace onednn
 
 }  // namespace mxgluon::cpu

@@ -1,6 +1,5 @@
 // Batched matrix products on our GEMM. A is read in place when its rows are contiguous. A constant B is
 // packed once; any other is packed piece by piece as it is used, so it never leaves the cache.
-#include "cpu/kernels.h"
 #include "cpu/product/gemm.h"
 #include "cpu/product/linear.h"
 #include "runtime/threads.h"
@@ -122,19 +121,9 @@ class GemmMatmul final : public Kernel {
 }  // namespace
 
 KernelPtr make_gemm_matmul(const Matmul& problem) {
-  switch (problem.dtype) {
-    case DType::f32:
-      return std::make_unique<GemmMatmul<float>>(problem);
-    case DType::f64:
-      return std::make_unique<GemmMatmul<double>>(problem);
-    case DType::i32:
-      return std::make_unique<GemmMatmul<int32_t>>(problem);
-    case DType::i64:
-      return std::make_unique<GemmMatmul<int64_t>>(problem);
-    default:
-      throw Error("matmul expects float32, float64, int32 or int64, but received " +
-                  std::string(name_of(problem.dtype)));
-  }
+  if (problem.dtype == DType::i32) return std::make_unique<GemmMatmul<int32_t>>(problem);
+  if (problem.dtype == DType::i64) return std::make_unique<GemmMatmul<int64_t>>(problem);
+  return make_floating<GemmMatmul>(problem.dtype, problem);
 }
 
 }  // namespace mxgluon::cpu

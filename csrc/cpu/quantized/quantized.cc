@@ -5,6 +5,7 @@
 #include "cpu/quantized/quantized.h"
 
 #include <cstring>
+#include <numeric>
 
 #include "cpu/convolution/convolution.h"
 #include "cpu/work_split.h"
@@ -155,11 +156,11 @@ class DepthwiseConvolution final : public ChannelwiseKernel {
 class Pool final : public ChannelwiseKernel {
  public:
   explicit Pool(const KernelSpec& spec)
-      : ChannelwiseKernel(read_windows(spec, spec.inputs[0], spec.outputs[0], spec.ints("window"),
-                                       spec.inputs[0].shape[1])),
-        largest_(spec.text("kind") == "max"),
-        counts_padding_(!largest_ && spec.integer("count_pad")) {
-    std::ranges::copy_backward(spec.ints("pads_end"), pads_end_.end());
+      : ChannelwiseKernel(
+            read_windows(spec, spec.inputs[0], spec.outputs[0], spec[kWindow], spec.inputs[0].shape[1])),
+        largest_(spec[kPooling] == "max"),
+        counts_padding_(!largest_ && spec[kCountPad]) {
+    std::ranges::copy_backward(spec[kPadsEnd], pads_end_.end());
   }
 
   void run(const KernelArgs& args) const override {
@@ -188,48 +189,35 @@ class Pool final : public ChannelwiseKernel {
   std::array<int64_t, 3> pads_end_{};
 };
 
-// Works element by element, on flat operands.
-class FlatKernel : public Kernel {
- public:
-  explicit FlatKernel(const KernelSpec& spec) : split_(spec.outputs[0].size(), 2 * spec.outputs[0].size()) {
-    implementation = plain_only() ? "plain" : "8-bit loops";
-  }
+// Works element by element on flat operands, by `body(loops, args, range)`.
+template <class Body>
+KernelPtr make_flat(const KernelSpec& spec, Body body) {
+  const WorkSplit split(spec.outputs[0].size(), 2 * spec.outputs[0].size());
+  KernelPtr kernel = make_kernel([split, body, loops = &chosen_loops()](const KernelArgs& args) {
+    split.run([&](int64_t begin, int64_t end, int) { body(*loops, args, Range{begin, end}); });
+  });
+  if (!plain_only()) kernel->implementation = "8-bit loops";
+  return kernel;
+}
 
- protected:
-  const QuantizedLoops& loops_ = chosen_loops();
-  const WorkSplit split_;
-};
+KernelPtr make_encode(const KernelSpec& spec) {
+  const int64_t run = spec.inputs[0].size() / spec.inputs[1].size();
+  return make_flat(spec, [run](const QuantizedLoops& loops, const KernelArgs& args, Range range) {
+    for (int64_t index = range.begin / run; index * run < range.end; ++index) {
+      const Range part = within({index * run, (index + 1) * run}, range);
+      loops.encode(args.input<float>(0) + part.begin, args.input<float>(1)[index],
+                   args.input<float>(2)[index], part.size(), args.output<uint8_t>(0) + part.begin);
+    }
+  });
+}
 
-class Encode final : public FlatKernel {
- public:
-  explicit Encode(const KernelSpec& spec)
-      : FlatKernel(spec), run_(spec.inputs[0].size() / spec.inputs[1].size()) {}
-
-  void run(const KernelArgs& args) const override {
-    split_.run([&](int64_t begin, int64_t end, int) {
-      for (int64_t index = begin / run_; index * run_ < end; ++index) {
-        const Range part = within({index * run_, (index + 1) * run_}, {begin, end});
-        loops_.encode(args.input<float>(0) + part.begin, args.input<float>(1)[index],
-                      args.input<float>(2)[index], part.size(), args.output<uint8_t>(0) + part.begin);
-      }
-    });
-  }
-
- private:
-  int64_t run_;
-};
-
-class Sum final : public FlatKernel {
- public:
-  using FlatKernel::FlatKernel;
-
-  void run(const KernelArgs& args) const override {
-    split_.run([&](int64_t begin, int64_t end, int) {
-      loops_.sum(args.input<uint8_t>(0) + begin, *args.input<float>(1), args.input<uint8_t>(2) + begin,
-                 *args.input<float>(3), *args.input<float>(4), end - begin, args.output<uint8_t>(0) + begin);
-    });
-  }
-};
+KernelPtr make_sum(const KernelSpec& spec) {
+  return make_flat(spec, [](const QuantizedLoops& loops, const KernelArgs& args, Range part) {
+    loops.sum(args.input<uint8_t>(0) + part.begin, *args.input<float>(1), args.input<uint8_t>(2) + part.begin,
+              *args.input<float>(3), *args.input<float>(4), part.size(),
+              args.output<uint8_t>(0) + part.begin);
+  });
+}
 
 // Without VNNI, oneDNN adds two products of a code and a weight in 16 bits, with saturation. That is exact
 // for weights within ±64. The weights are first seen when they are packed, so that is when this chooses.
@@ -271,24 +259,18 @@ class ExactConvolution final : public Kernel {
 };
 
 // For weights that may change from call to call.
-class PackedOnEachRun final : public Kernel {
- public:
-  explicit PackedOnEachRun(KernelPtr inner) : inner_(std::move(inner)) {
-    implementation = inner_->implementation;
-    opens_threads = inner_->opens_threads;
-    scratch_bytes = round_up(inner_->scratch_bytes, 64) + inner_->packed_bytes;
-  }
-
-  void run(const KernelArgs& given) const override {
-    KernelArgs args = given;
-    args.packed = static_cast<char*>(args.scratch) + round_up(inner_->scratch_bytes, 64);
-    inner_->pack(args);
-    inner_->run(args);
-  }
-
- private:
-  KernelPtr inner_;
-};
+KernelPtr packed_on_each_run(std::shared_ptr<Kernel> inner) {
+  const int64_t packed_at = round_up(inner->scratch_bytes, 64);
+  const auto run = [inner, packed_at](KernelArgs args) {
+    args.packed = static_cast<char*>(args.scratch) + packed_at;
+    inner->pack(args);
+    inner->run(args);
+  };
+  KernelPtr kernel = make_kernel(run, packed_at + inner->packed_bytes);
+  kernel->implementation = inner->implementation;
+  kernel->opens_threads = inner->opens_threads;
+  return kernel;
+}
 
 KernelPtr choose_convolution(const Convolution& problem, const TensorDesc& weights) {
   KernelPtr plain;
@@ -300,37 +282,47 @@ KernelPtr choose_convolution(const Convolution& problem, const TensorDesc& weigh
   if (plain_only()) return plain;
   KernelPtr library;
   bool saturates = false;
-#if defined(MXGLUON_WITH_ONEDNN)
-  library = onednn::make_quantized_convolution(problem, static_cast<int>(weights.rank()) - 2, saturates);
-#endif
+  if constexpr (kHasOneDnn)
+    library = onednn::make_quantized_convolution(problem, weights.rank() - 2, saturates);
   if (library && !saturates) return library;
   if (KernelPtr winograd = make_integer_winograd(problem)) return winograd;
   if (!library) return plain;
   return std::make_unique<ExactConvolution>(std::move(library), std::move(plain), weights.size());
 }
 
+// Any deeper, and a sum of products could overflow 32 bits.
+bool sums_fit(const KernelSpec& spec) {
+  const Ints& shape = spec.inputs.at(1).shape;
+  return std::reduce(shape.begin() + 1, shape.end(), int64_t{1}, std::multiplies()) <=
+         INT32_MAX / (255 * 128);
+}
+
 KernelPtr make_convolution(const KernelSpec& spec) {
   const TensorDesc& weights = spec.inputs.at(1);
-  Convolution problem = read_windows(spec, spec.inputs[0], spec.outputs[0],
-                                     std::span(weights.shape).subspan(2), spec.integer("groups"));
+  Convolution problem =
+      read_windows(spec, spec.inputs[0], spec.outputs[0], std::span(weights.shape).subspan(2), spec[kGroups]);
   problem.constant_weights = weights.constant;
   KernelPtr kernel = choose_convolution(problem, weights);
   if (weights.constant) return kernel;
-  return std::make_unique<PackedOnEachRun>(std::move(kernel));
+  return packed_on_each_run(std::move(kernel));
 }
 
-template <class Implementation>
-KernelPtr make(const KernelSpec& spec) {
-  return std::make_unique<Implementation>(spec);
+CheckPolicy requantizes(const KernelSpec&) { return {.requantizes = true}; }
+
+CheckPolicy check_convolution(const KernelSpec& spec) {
+  return {.terms = spec.inputs[1].size() / spec.inputs[1].shape[0], .requantizes = true};
 }
+
+const Registration kRows{
+    {.name = "quantized_conv",
+     .attributes = {kStrides, kPadsBegin, kDilations, kGroups},
+     .make = make_convolution,
+     .check = check_convolution,
+     .flops = convolution_flops,
+     .takes = sums_fit},
+    {.name = "quantized_pool", .attributes = kPoolingKeys, .make = make_only<Pool>, .check = requantizes},
+    {.name = "quantized_encode", .make = make_encode, .check = requantizes},
+    {.name = "quantized_sum", .make = make_sum, .check = requantizes}};
 
 }  // namespace
-
-Factory find_quantized_kernel(std::string_view name) {
-  if (name == "quantized_conv") return make_convolution;
-  if (name == "quantized_pool") return make<Pool>;
-  if (name == "quantized_encode") return make<Encode>;
-  return name == "quantized_sum" ? make<Sum> : nullptr;
-}
-
 }  // namespace mxgluon::cpu

@@ -9,13 +9,10 @@
 // A convolution pads with the code 0, and knows no zero point: the lowering rule folds those into the bias.
 #pragma once
 
-#include "cpu/kernels.h"
-#include "cpu/product/linear.h"
+#include "cpu/convolution/problem.h"
 #include "cpu/quantized/loops.h"
 
 namespace mxgluon::cpu {
-
-Factory find_quantized_kernel(std::string_view name);
 
 // The results from one pixel and filter on. The `dtype` of a quantized `Convolution` is that of its result.
 inline Rescaled rescaled(const Convolution& problem, const KernelArgs& args, int64_t pixel, int64_t filter) {

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from .. import primitives as p
 from ..errors import MXNetError
-from ..graph import DType, Graph, Node, Origin, Phase, Shape, Size, Value, identity, product
+from ..graph import Dim, DType, Graph, Node, Origin, Phase, Shape, Size, Value, identity, product
 from ..transforms import Chain
 from .operand import Buffer, Operand, Space, dense_strides
 
@@ -20,8 +20,7 @@ class Step(NamedTuple):
     kernel: str
     inputs: Sequence[Operand]
     outputs: Sequence[Operand]
-    # Ints, sizes and tuples of them; floats; text or bytes.
-    attrs: Mapping[str, Any]
+    attrs: Mapping[str, Any]  # see `encoded`
     # The (output, input) pairs that the kernel lets be the same memory.
     reuses: Sequence[tuple[int, int]]
     phase: Phase
@@ -76,6 +75,11 @@ class Lowering:
         The indices are distinct.
         """
         self.emit("scatter", [table, indices, updates], [table], {"add": False}, [(0, 0)])
+
+    @staticmethod
+    def declared(kernel: str, attrs: Mapping[str, Any]) -> Mapping[str, Any]:
+        """The attributes that the kernel is given."""
+        return attrs
 
     def finish(self) -> None:
         """Called once every step has been emitted."""
@@ -169,10 +173,10 @@ class Lowering:
         attrs: Mapping[str, Any] | None = None,
         reuses: Sequence[tuple[int, int]] = (),
     ) -> None:
-        step = Step(
-            kernel, inputs, outputs, attrs or {}, reuses, self.phase, self.origin, merged=self._merged
+        attrs = self.declared(kernel, attrs or {})
+        self.steps.append(
+            Step(kernel, inputs, outputs, attrs, reuses, self.phase, self.origin, False, self._merged)
         )
-        self.steps.append(step)
 
     def label(self, label: object) -> None:
         """Marks the place that a jump to `label` goes to."""
@@ -198,6 +202,20 @@ class Lowering:
         self.copy(source, result)
         self.phase, self._merged = present, merged
         return result
+
+
+def encoded(value: Any, size: Callable[[Size], int]) -> Any:
+    """Attributes as csrc/runtime/kernel.h types them, with `size` applied to each integer.
+
+    Each is a flag, a size, a float or text; or a sequence of sizes, of names, or of further attributes.
+    """
+    if isinstance(value, (tuple, list)):
+        return [encoded(item, size) for item in value]
+    if isinstance(value, (str, float)) or callable(value):
+        return value
+    if isinstance(value, dict):
+        return {key: encoded(item, size) for key, item in value.items()}
+    return size(value if isinstance(value, Dim) else int(value))
 
 
 def as_shape(dense: Operand, shape: Shape) -> Operand:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from .. import primitives as p
 from ..graph import Node, Shape, Value, same, same_shape
@@ -54,12 +54,17 @@ def _update_slice(lowering: Lowering, node: Node) -> Operand:
     return y
 
 
-def part_of_concat(lowering: Lowering, value: Value, axis: int, order: Sequence[int]) -> Operand | None:
-    """Where to compute `value` so that it need not be copied, if it is only joined to others along `axis`."""
+def part_of_concat(
+    lowering: Lowering, value: Value, axis: int, order: Sequence[int], may: Callable[[], bool]
+) -> Operand | None:
+    """Where to compute `value` so that it need not be copied, if it is only joined to others along `axis`.
+
+    `may` tells whether its kernel can write there.
+    """
     node = users[0] if len(users := lowering.users(value)) == 1 else None
     if not (node and node.op is p.concat_p and node.attrs["axis"] == axis and node.phase is lowering.phase):
         return None
-    if lowering.leaves(node.outputs[0]):
+    if lowering.leaves(node.outputs[0]) or not may():
         return None
     whole = lowering.begun.setdefault(node, lowering.new(*node.outputs[0].type, order))
     start = sum(x.shape[axis] for x in itertools.takewhile(lambda x: x is not value, node.inputs))
@@ -78,10 +83,15 @@ def _concat(lowering: Lowering, node: Node) -> Operand:
     return y
 
 
-def _iota(lowering: Lowering, node: Node) -> Operand:
-    y = lowering.new(*node.outputs[0].type)
-    lowering.emit("iota", [], [y])
-    return y
+def on_dense(kernel: str) -> Rule:
+    """The rule for a kernel that takes a node's inputs and outputs as they are, packed and row-major."""
+
+    def lower(lowering: Lowering, node: Node) -> list[Operand]:
+        outputs = [lowering.new(*y.type) for y in node.outputs]
+        lowering.emit(kernel, [lowering.dense(x) for x in node.inputs], outputs, node.attrs)
+        return outputs
+
+    return lower
 
 
 def _random_uniform(lowering: Lowering, node: Node) -> Operand:
@@ -111,15 +121,14 @@ def _gather(lowering: Lowering, node: Node) -> Operand:
 def _scatter(lowering: Lowering, node: Node) -> Operand:
     table, indices, taken = _indexed(lowering, node)
     inputs, y = [table, indices, lowering.shaped(node.inputs[2], taken)], lowering.new(*node.outputs[0].type)
-    lowering.emit("scatter", inputs, [as_shape(y, table.shape)], {"add": node.attrs["add"]}, reuses=[(0, 0)])
+    lowering.emit("scatter", inputs, [as_shape(y, table.shape)], node.attrs, reuses=[(0, 0)])
     return y
 
 
 def _along_axis(lowering: Lowering, node: Node) -> Operand:
-    attrs = dict(node.attrs)
-    shape, y = around(node.inputs[0].shape, attrs.pop("axis")), lowering.new(*node.outputs[0].type)
+    shape, y = around(node.inputs[0].shape, node.attrs["axis"]), lowering.new(*node.outputs[0].type)
     result = as_shape(y, shape[::2] if node.op is p.argreduce_p else shape)
-    lowering.emit(node.op.name, [lowering.shaped(node.inputs[0], shape)], [result], attrs)
+    lowering.emit(node.op.name, [lowering.shaped(node.inputs[0], shape)], [result], node.attrs)
     return y
 
 
@@ -134,7 +143,7 @@ COMMON_RULES: dict[p.Primitive, Rule] = {
     fused: _loop,
     p.update_slice_p: _update_slice,
     p.concat_p: _concat,
-    p.iota_p: _iota,
+    p.iota_p: on_dense("iota"),
     p.random_uniform_p: _random_uniform,
     p.gather_p: _gather,
     p.scatter_p: _scatter,

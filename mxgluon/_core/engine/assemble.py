@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ... import _native
-from ..backends.lowering import Scalar, Step
+from ..backends.lowering import Scalar, Step, encoded
 from ..backends.operand import Buffer, Operand
 from ..graph import Dim, Expression, Guard, Real, Size, Symbols, identity, known
 from .lifetimes import Lifetimes
@@ -109,19 +109,9 @@ class Assembler:
         return self._buffers[x.buffer.root], self.size(x.offset), self.sizes(x.shape), self.sizes(x.strides)
 
     def _step(self, step: Step) -> None:
-        sizes: dict[str, list[int]] = {}
-        others: dict[str, Any] = {}
-        for key, value in step.attrs.items():
-            if isinstance(value, (tuple, list)):
-                sizes[key] = self.sizes(value)
-            elif isinstance(value, float):
-                others[key] = float(value)
-            elif isinstance(value, (str, bytes)) or callable(value):
-                others[key] = value.encode() if isinstance(value, str) else value
-            else:
-                sizes[key] = [self.size(value if isinstance(value, Dim) else int(value))]
+        attrs = encoded(dict(step.attrs), self.size)
         inputs, outputs = [self._operand(x) for x in step.inputs], [self._operand(y) for y in step.outputs]
-        self.program.step(step.kernel, inputs, outputs, sizes, others, step.phase.value, str(step.origin))
+        self.program.step(step.kernel, inputs, outputs, attrs, step.phase.value, str(step.origin))
         self.program.credit([(x.op, x.block, x.block_type) for x in (step.origin, *step.merged)])
 
     def number(self, x: Expression) -> tuple[str, int]:

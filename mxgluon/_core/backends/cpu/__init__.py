@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from functools import partial
 from typing import Any, ClassVar
 
@@ -11,13 +11,13 @@ from ... import primitives as p
 from ... import transforms as t
 from ...graph import Graph, Node, Value
 from ...transforms.fuse_epilogues import EPILOGUE_OPS
-from ..lowering import Lowering, Rule
-from ..operand import Operand
+from ..lowering import Rule
 from ..rules import COMMON_RULES
 from .attention import ATTENTION_RULES, suits_kernel
 from .bfloat16 import narrow_results, widen_sums
 from .convolution_chains import CHAIN_RULES, chain_convolutions
 from .fuse_norms import fuse_norms
+from .kernels import KernelLowering
 from .linear import LINEAR_RULES
 from .network import NETWORK_RULES, has_kernel
 from .quantized import QUANTIZED_RULES, fuse_quantized
@@ -35,7 +35,7 @@ def device(context_type: str, index: int) -> Any:
     return _native.cpu_device(context_type, index)
 
 
-class Backend(Lowering):
+class Backend(KernelLowering):
     rules: ClassVar[dict[p.Primitive, Rule]] = {
         **COMMON_RULES,
         **ATTENTION_RULES,
@@ -67,13 +67,3 @@ class Backend(Lowering):
             t.fuse_elementwise,
         ]
         return t.run_passes(graph, passes)
-
-    def emit_loop(self, chain: t.Chain, inputs: Sequence[Operand], outputs: Sequence[Operand]) -> None:
-        attrs = {
-            "code": "\n".join(" ".join([op, dtype.name, *map(str, args)]) for op, dtype, args in chain.code),
-            "results": chain.results,
-            "reducers": " ".join(chain.reducers),
-            "axes": chain.axes,
-        }
-        stores = [i for i, reducer in enumerate(chain.reducers) if reducer == "store"]
-        self.emit("fused", inputs, outputs, attrs, [(i, j) for i in stores for j in range(len(inputs))])

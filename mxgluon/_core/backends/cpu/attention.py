@@ -7,14 +7,14 @@ from __future__ import annotations
 
 from ... import primitives as p
 from ...graph import Node, Value, same
-from ...graph.dtype import float32, float64
 from ...transforms.fuse_attention import Steps, attention, order_of_result
 from ..lowering import Lowering, Rule
 from ..operand import Operand
+from .kernels import takes
 
 
 def suits_kernel(q: Value, k: Value, v: Value, steps: Steps) -> bool:
-    return q.dtype in (float32, float64) and k.shape[-2] > 0
+    return takes("attention", [q, k, v], {})
 
 
 def _lower(lowering: Lowering, node: Node) -> Operand:
@@ -24,10 +24,9 @@ def _lower(lowering: Lowering, node: Node) -> Operand:
     for i, x in enumerate(inputs[4:], 4):
         if not (same(x.strides[-1], 0) or same(x.strides[-1], 1)):
             inputs[i] = lowering.dense(node.inputs[i])
-    steps, places = zip(*node.attrs["steps"], strict=True)
-    attrs = {"steps": " ".join(op.name for op in steps), "places": places, "divides": node.attrs["divides"]}
+    steps = [{"op": op.name, "place": place} for op, place in node.attrs["steps"]]
     y = lowering.new(*result.type, None if lowering.leaves(result) else order_of_result(inputs[0].order()))
-    lowering.emit("attention", inputs, [y], attrs)
+    lowering.emit("attention", inputs, [y], {**node.attrs, "steps": steps})
     return y
 
 

@@ -2,51 +2,41 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from ... import primitives as p
 from ...graph import Node, Value, example, product, same
-from ...graph.dtype import float32
-from ...transforms.fuse_epilogues import EPILOGUE_PARTS
 from ..lowering import Lowering, Rule, as_shape
 from ..operand import Operand, channels_last
 from ..rules import part_of_concat
-
-_GEOMETRY = ("strides", "pads_begin", "pads_end", "dilations", "groups")
+from .kernels import takes
 
 
 def _parts(node: Node) -> dict[str, Value]:
     return dict(zip(node.attrs.get("epilogue", ()), node.inputs[2:], strict=True))
 
 
-def _epilogue_attributes(node: Node) -> dict[str, Any]:
-    flags = {f"has_{name}": name in _parts(node) for name in EPILOGUE_PARTS}
-    return {**flags, "activation": node.attrs.get("activation", "")}
-
-
-def convolution_attributes(node: Node) -> dict[str, Any]:
-    return {**_epilogue_attributes(node), **{key: node.attrs[key] for key in _GEOMETRY}}
-
-
-def _takes_any_output(node: Node, inputs: list[Operand]) -> bool:
-    """Our own kernels do, and they run wide float32 convolutions with constant weights anyway."""
-    data, weight = inputs[:2]
-    is_ours = node.op is p.conv and weight.buffer.constant and min(map(example, weight.shape[:2])) >= 16
-    return is_ours and data.dtype is float32 and "residual" not in _parts(node)
+def _reuses(node: Node) -> list[tuple[int, int]]:
+    return [(0, len(node.inputs) - 1)] if "residual" in _parts(node) else []
 
 
 def _conv(lowering: Lowering, node: Node) -> Operand:
     result = node.outputs[0]
     order, of_weight = channels_last(result.ndim), node.op is p.conv_grad_weight
-    parts, attrs = _parts(node), convolution_attributes(node)
+    parts = _parts(node)
     inputs = [
         lowering.dense(node.inputs[0], order),
         lowering.dense(node.inputs[1], order if of_weight else None),
     ]
     inputs += [lowering.dense(x, order if name == "residual" else None) for name, x in parts.items()]
-    y = part_of_concat(lowering, result, 1, order) if _takes_any_output(node, inputs) else None
+    as_part = {**node.attrs, "is_part": True}
+
+    def takes_part() -> bool:
+        constants = {x for x, operand in zip(node.inputs, inputs, strict=True) if operand.buffer.constant}
+        return node.op is p.conv and takes("conv", node.inputs, as_part, constants)
+
+    y = part_of_concat(lowering, result, 1, order, takes_part)
+    attrs = as_part if y else node.attrs
     y = y or lowering.new(result.shape, result.dtype, None if of_weight else order)
-    lowering.emit(node.op.name, inputs, [y], attrs, [(0, len(inputs) - 1)] if "residual" in parts else [])
+    lowering.emit(node.op.name, inputs, [y], attrs, _reuses(node))
     return y
 
 
@@ -67,13 +57,11 @@ def _matmul(lowering: Lowering, node: Node) -> Operand:
         shape = (product(shape[:-1]), shape[-1])
         rows = a.reshaped((shape[0], a.shape[-1]))
         a = rows if rows and _is_matrix(rows) else lowering.shaped(node.inputs[0], (shape[0], a.shape[-1]))
-    parts, attrs = _parts(node), _epilogue_attributes(node)
+    parts = _parts(node)
     inputs = [x.broadcast((*shape[:-2], *x.shape[-2:])) if len(shape) > 2 else x for x in (a, b)]
     inputs += [lowering.shaped(x, shape if name == "residual" else x.shape) for name, x in parts.items()]
     y = lowering.new(*result.type)
-    lowering.emit(
-        "matmul", inputs, [as_shape(y, shape)], attrs, [(0, len(inputs) - 1)] if "residual" in parts else []
-    )
+    lowering.emit("matmul", inputs, [as_shape(y, shape)], node.attrs, _reuses(node))
     return y
 
 

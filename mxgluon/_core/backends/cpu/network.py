@@ -8,9 +8,11 @@ from ..lowering import Lowering, Rule, around, as_shape
 from ..operand import Operand, channels_last
 
 
-def _pool(lowering: Lowering, node: Node) -> Operand:
+def lower_windows(lowering: Lowering, node: Node, images: int = 2) -> Operand:
+    """The result is channels-last, and so are the first `images` inputs."""
     order = channels_last(node.outputs[0].ndim)
-    inputs, y = [lowering.dense(x, order) for x in node.inputs], lowering.new(*node.outputs[0].type, order)
+    inputs = [lowering.dense(x, order if i < images else None) for i, x in enumerate(node.inputs)]
+    y = lowering.new(*node.outputs[0].type, order)
     lowering.emit(node.op.name, inputs, [y], node.attrs)
     return y
 
@@ -24,11 +26,9 @@ def _as_it_lies(lowering: Lowering, x: Value, axis: int) -> tuple[tuple[int, ...
 
 def _softmax(lowering: Lowering, node: Node) -> Operand:
     order, shape = _as_it_lies(lowering, node.inputs[-1], node.attrs["axis"])
-    inputs, y = (
-        [lowering.shaped(x, shape, order) for x in node.inputs],
-        lowering.new(*node.outputs[0].type, order),
-    )
-    lowering.emit(node.op.name, inputs, [as_shape(y, shape)], {"log": node.attrs["log"]}, reuses=[(0, 0)])
+    inputs = [lowering.shaped(x, shape, order) for x in node.inputs]
+    y = lowering.new(*node.outputs[0].type, order)
+    lowering.emit(node.op.name, inputs, [as_shape(y, shape)], node.attrs, reuses=[(0, 0)])
     return y
 
 
@@ -46,14 +46,13 @@ def _norm(lowering: Lowering, node: Node) -> list[Operand]:
     y, vectors = lowering.new(*node.outputs[0].type, order), [lowering.new(*v.type) for v in node.outputs[1:]]
     outputs = [as_shape(y, shape), *(as_shape(vector, (vector.buffer.size,)) for vector in vectors)]
     reuses = [(0, 0)] if node.op is p.batch_norm_grad else []
-    attrs = {"eps": float(node.attrs["eps"]), **({"rectifies": True} if "rectifies" in node.attrs else {})}
-    lowering.emit(node.op.name, inputs, outputs, attrs, reuses)
+    lowering.emit(node.op.name, inputs, outputs, node.attrs, reuses)
     return [y, *vectors]
 
 
 NETWORK_RULES: dict[p.Primitive, Rule] = {
-    p.pool: _pool,
-    p.pool_grad: _pool,
+    p.pool: lower_windows,
+    p.pool_grad: lower_windows,
     p.softmax_p: _softmax,
     p.softmax_grad: _softmax,
     p.batch_norm: _norm,

@@ -17,9 +17,8 @@ from ...transforms.fusion import Fusion, fuse, fusion
 from ...transforms.patterns import Pattern, op, operand
 from ..lowering import Lowering, Rule, as_shape
 from ..operand import Operand, channels_last
-
-# Any longer, and a sum of products could overflow 32 bits.
-_DEEPEST = 2**31 // (255 * 128)
+from .kernels import takes
+from .network import lower_windows
 
 
 def _as_stated(*inputs: Value, type: Type, **attrs: Any) -> Type:
@@ -81,11 +80,10 @@ def _product(node: Node) -> Value | None:
     if x is None or stored is None or len(stored.inputs) > 2:
         return None
     codes, scales = stored.inputs
-    if (
-        codes.dtype is not int8
-        or (scales.ndim and stored.attrs["axis"])
-        or product(codes.shape[1:]) > _DEEPEST
-    ):
+    if codes.dtype is not int8 or (scales.ndim and stored.attrs["axis"]):
+        return None
+    int(product(codes.shape[1:]))  # Records a guard, since the answer holds only for this depth.
+    if not takes(_conv.name, [x.codes, codes], node.attrs):
         return None
     data, geometry = _with_zero_point_padding(x, node.attrs)
     result = node.outputs[0]
@@ -175,14 +173,6 @@ def fuse_quantized(graph: Graph) -> Graph:
     return fuse(graph, [_product_as_codes, _sum_as_codes, _concat_as_codes, _pool_as_codes, _encoded])
 
 
-def _lower_windows(lowering: Lowering, node: Node) -> Operand:
-    order = channels_last(node.outputs[0].ndim)
-    inputs = [lowering.dense(node.inputs[0], order), *map(lowering.dense, node.inputs[1:])]
-    y = lowering.new(*node.outputs[0].type, order)
-    lowering.emit(node.op.name, inputs, [y], {key: x for key, x in node.attrs.items() if key != "type"})
-    return y
-
-
 def _lower_linear(lowering: Lowering, node: Node) -> Operand:
     """The rows are the pixels of a 1-D image, under a window of one."""
 
@@ -212,8 +202,8 @@ def _lower_flat(lowering: Lowering, node: Node) -> Operand:
 
 
 QUANTIZED_RULES: dict[p.Primitive, Rule] = {
-    _conv: _lower_windows,
-    _pool: _lower_windows,
+    _conv: functools.partial(lower_windows, images=1),
+    _pool: functools.partial(lower_windows, images=1),
     _linear: _lower_linear,
     _encode: _lower_flat,
     _sum: _lower_flat,

@@ -6,9 +6,9 @@ from typing import Any
 
 from ... import primitives as p
 from ...graph import Graph, Node, Type, Value, rewrite
-from ...graph.dtype import float32, float64
-from ..lowering import Lowering, Rule
-from ..operand import Operand
+from ..lowering import Rule
+from ..rules import on_dense
+from .kernels import takes
 
 
 @p.primitive
@@ -25,9 +25,7 @@ def time_loop(
 
 def has_time_loop(node: Node) -> bool:
     """Other layers, and sequences with lengths of their own, run as a loop in the graph."""
-    if node.op is not p.recurrence or node.attrs["mode"] not in ("lstm", "gru"):
-        return False
-    return node.inputs[0].dtype in (float32, float64) and node.inputs[-1].dtype is node.inputs[0].dtype
+    return node.op is p.recurrence and takes("recurrent", node.inputs, node.attrs)
 
 
 def split_recurrences(graph: Graph) -> Graph:
@@ -44,10 +42,4 @@ def split_recurrences(graph: Graph) -> Graph:
     return rewrite(graph, visit) if any(map(has_time_loop, graph.nodes)) else graph
 
 
-def _lower(lowering: Lowering, node: Node) -> list[Operand]:
-    inputs, outputs = [lowering.dense(x) for x in node.inputs], [lowering.new(*y.type) for y in node.outputs]
-    lowering.emit("recurrent", inputs, outputs, {key: node.attrs[key] for key in ("mode", "reverse")})
-    return outputs
-
-
-RECURRENT_RULES: dict[p.Primitive, Rule] = {time_loop: _lower}
+RECURRENT_RULES: dict[p.Primitive, Rule] = {time_loop: on_dense("recurrent")}

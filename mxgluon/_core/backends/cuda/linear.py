@@ -94,7 +94,7 @@ def _emit(lowering: Lowering, node: Node, k: Source, channels: Size, attrs: dict
         launch = finish.launch(
             lowering, body, "flat", [count], Wide(4, [channels], ["bias", "residual", "y"])
         )
-        attrs.update({f"finish.{key}": value for key, value in launch.items()})
+        attrs["finish"] = [launch]
     lowering.emit(node.op.name, operands[:-1], [y], attrs)
 
 

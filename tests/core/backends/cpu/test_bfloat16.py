@@ -125,8 +125,8 @@ def test_bias_residual_and_activation_join_the_product(name, stores, monkeypatch
 
     check(dense, (9, 32), (32, 20), (20,), (9, 20), stores=stores, constant=True)
     check(convolved, (2, 16, 5, 5), (16, 16, 3, 3), (16,), (2, 16, 5, 5), stores=stores, constant=True)
-    narrow = [step for step in emitted if "activation" in step.attrs and step.inputs[0].dtype is BF16]
-    found = [(step.attrs["activation"], len(step.inputs), step.outputs[0].dtype) for step in narrow]
+    narrow = [step for step in emitted if "epilogue" in step.attrs and step.inputs[0].dtype is BF16]
+    found = [(step.attrs.get("activation", ""), len(step.inputs), step.outputs[0].dtype) for step in narrow]
     assert found == [(name, 4, stores)] * 2
 
 

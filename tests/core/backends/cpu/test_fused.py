@@ -14,16 +14,16 @@ NUMBERS = FLOATS + INTEGERS
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 
+def instruction(line):
+    op, dtype, *args = line.split()
+    names = [*(name.replace(BFLOAT16, "bfloat16") for name in DTYPES), dtype]
+    return {"op": op, "dtype": names.index(dtype), "args": [*map(int, args)]}
+
+
 def fused(inputs, code, outputs, results=None, reducers=None, axes=()):
-    run_kernel(
-        "fused",
-        inputs,
-        outputs,
-        code="\n".join(code),
-        results=results or [len(inputs) + len(code) - 1],
-        reducers=" ".join(reducers or ["store"] * len(outputs)),
-        axes=axes,
-    )
+    pairs = zip(results or [len(inputs) + len(code) - 1], reducers or ["store"] * len(outputs), strict=True)
+    results = [{"value": value, "reducer": reducer.replace("store", "")} for value, reducer in pairs]
+    run_kernel("fused", inputs, outputs, code=[*map(instruction, code)], results=results, axes=axes)
 
 
 def apply(op, dtype, *operands):

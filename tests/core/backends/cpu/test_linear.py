@@ -371,14 +371,14 @@ def check_random_matmuls(dtype, trials):
         ]
         expected = inputs[0].astype(float) @ inputs[1].astype(float)
         out = np.full(expected.shape, 77, dtype)
-        flags = {"has_bias": pick(random, 0, 1), "has_residual": pick(random, 0, 1)}
-        if flags["has_bias"]:
+        epilogue = [part for part in ("bias", "residual") if pick(random, 0, 1)]
+        if "bias" in epilogue:
             inputs.append(random.integers(-9, 9, columns).astype(dtype))
-        if flags["has_residual"]:
+        if "residual" in epilogue:
             inputs.append(pick(random, out, random.integers(-9, 9, out.shape).astype(dtype)))
         expected = sum(inputs[2:], expected)
         activation = pick(random, "", "relu")
-        run_kernel("matmul", inputs, [out], activation=activation, **flags)
+        run_kernel("matmul", inputs, [out], activation=activation, epilogue=epilogue)
         assert_close(out, ACTIVATIONS[activation][1](expected), [(x.shape, x.strides) for x in inputs])
 
 
@@ -418,7 +418,7 @@ def test_matmul_by_a_parameter_folds_bias_and_activation(dtype, left, right):
 def test_convolution_refuses_data_that_is_not_channels_last():
     x, w, y = (np.zeros(shape, "float32") for shape in ((1, 2, 5), (1, 2, 1), (1, 1, 5)))
     with pytest.raises(mx.MXNetError, match="expects a dense channels-last operand"):
-        run_kernel("conv", [x, w], [y], strides=1, dilations=1, pads_begin=0, pads_end=0, groups=1)
+        run_kernel("conv", [x, w], [y], strides=[1], pads_begin=[0], groups=1)
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,54 @@
+"""Reads the registry of the CPU's kernels, which is in csrc/cpu/kernels.h."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping, Sequence, Set
+from typing import Any
+
+from .... import _native
+from ...graph import Value, example
+from ...transforms import Chain
+from ..lowering import Lowering, encoded
+from ..operand import Operand
+
+Attrs = Mapping[str, Any]
+_attributes_of = functools.cache(_native.kernel_attributes)
+
+
+def _declared(kernel: str, attrs: Attrs) -> Attrs:
+    """Those of `attrs` that the kernel's row declares."""
+    if (is_float := _attributes_of(kernel)) is None:
+        return attrs
+    return {key: float(x) if is_float[key] else x for key, x in attrs.items() if key in is_float}
+
+
+def _ask(
+    question: Callable[..., bool],
+    kernel: str,
+    inputs: Sequence[Value],
+    attrs: Attrs,
+    constants: Set[Value] = frozenset(),
+) -> bool:
+    operands = [(x.dtype.code, [*map(example, x.shape)], x in constants) for x in inputs]
+    return question(kernel, operands, encoded(_declared(kernel, attrs), example))
+
+
+# Whether a kernel takes a problem, and whether it then beats the kernels that it would replace. Both are
+# asked at the example sizes, and record no guard.
+takes = functools.partial(_ask, _native.kernel_takes)
+gains = functools.partial(_ask, _native.kernel_gains)
+
+
+class KernelLowering(Lowering):
+    """A rule may give `emit` all of a node's attributes, and the kernel's row picks from them."""
+
+    declared = staticmethod(_declared)
+
+    def emit_loop(self, chain: Chain, inputs: Sequence[Operand], outputs: Sequence[Operand]) -> None:
+        code = [{"op": op, "dtype": dtype.code, "args": args} for op, dtype, args in chain.code]
+        results, reuses = [], []
+        for i, (value, reducer) in enumerate(zip(chain.results, chain.reducers, strict=True)):
+            results.append({"value": value} if reducer == "store" else {"value": value, "reducer": reducer})
+            reuses += [(i, j) for j in range(len(inputs)) if reducer == "store"]
+        self.emit("fused", inputs, outputs, {"code": code, "results": results, "axes": chain.axes}, reuses)
