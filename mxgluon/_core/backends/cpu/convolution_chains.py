@@ -9,8 +9,10 @@ from collections.abc import Collection
 from typing import Any
 
 from ... import primitives as p
-from ...graph import Graph, Node, Type, Value, rewrite
+from ...graph import Graph, Node, Type, Value, emitting
+from ...transforms.fusion import substitute
 from ...transforms.hoist_constants import constant_values
+from ...transforms.patterns import feeds_only
 from ..lowering import Lowering, Rule
 from ..operand import Operand, channels_last
 from .kernels import gains, takes
@@ -42,20 +44,19 @@ def chain_convolutions(graph: Graph, parameters: Collection[Value]) -> Graph:
 
     for node in graph.nodes:
         if node.op is p.conv and (x := node.inputs[0]) not in constants and fits([node]):
-            joins = x.node in chains and len(graph.users[x]) == 1 and chains[x.node][-1].phase is node.phase
+            joins = x.node in chains and feeds_only(graph, x, node)
             chains[node] = [*(chains.pop(x.node) if joins and fits([*chains[x.node], node]) else ()), node]
-    chains = {last: chain for last, chain in chains.items() if gains("chained_convs", *_problem(chain))}
-
-    def visit(node: Node, new: dict[Value, Value]) -> Any:
-        if node not in chains:
-            return None
-        inputs, attrs = _problem(chains[node])
-        in_place = takes("chained_convs", inputs, {**attrs, "in_place": True}, constants)
-        return chained_convs(
-            *(new[x] for x in inputs), **attrs, in_place=in_place, result=node.outputs[0].type
-        )
-
-    return rewrite(graph, visit) if chains else graph
+    replacements = {}
+    for last, chain in chains.items():
+        inputs, attrs = _problem(chain)
+        if gains("chained_convs", inputs, attrs):
+            in_place, y = (
+                takes("chained_convs", inputs, {**attrs, "in_place": True}, constants),
+                last.outputs[0],
+            )
+            with emitting(last.origin, last.phase):
+                replacements[y] = chained_convs(*inputs, **attrs, in_place=in_place, result=y.type)
+    return substitute(graph, replacements)
 
 
 def _lower(lowering: Lowering, node: Node) -> Operand:

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from ... import primitives as p
-from ...graph import Graph, Node, Type, Value, rewrite
+from ...graph import Graph, Node, Type, Value, rewrite_where
 from ..lowering import Rule
 from ..rules import on_dense
 from .kernels import takes
@@ -29,17 +27,15 @@ def has_time_loop(node: Node) -> bool:
 
 
 def split_recurrences(graph: Graph) -> Graph:
-    def visit(node: Node, new: dict[Value, Value]) -> Any:
-        if not has_time_loop(node):
-            return None
-        x, w_input, w_state, b_input, b_state, *first = (new[value] for value in node.inputs)
+    def split(node: Node, *inputs: Value) -> list[Value]:
+        x, w_input, w_state, b_input, b_state, *first = inputs
         fed, count = p.matmul(x, p.swap(w_input)) + b_input, 1 + len(first)
         kept = node.outputs[count + 1 :]
         keeps = any(graph.users[y] for y in kept)
         results = time_loop(fed, w_state, b_state, *first, **node.attrs, keeps=keeps)
         return [*results[:count], fed, *(results[count:] if keeps else [fed] * len(kept))]
 
-    return rewrite(graph, visit) if any(map(has_time_loop, graph.nodes)) else graph
+    return rewrite_where(graph, has_time_loop, split)
 
 
 RECURRENT_RULES: dict[p.Primitive, Rule] = {time_loop: on_dense("recurrent")}
