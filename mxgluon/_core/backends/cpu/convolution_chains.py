@@ -48,12 +48,9 @@ def chain_convolutions(graph: Graph, parameters: Collection[Value]) -> Graph:
             chains[node] = [*(chains.pop(x.node) if joins and fits([*chains[x.node], node]) else ()), node]
     replacements = {}
     for last, chain in chains.items():
-        inputs, attrs = _problem(chain)
+        (inputs, attrs), y = _problem(chain), last.outputs[0]
         if gains("chained_convs", inputs, attrs):
-            in_place, y = (
-                takes("chained_convs", inputs, {**attrs, "in_place": True}, constants),
-                last.outputs[0],
-            )
+            in_place = takes("chained_convs", inputs, {**attrs, "in_place": True}, constants)
             with emitting(last.origin, last.phase):
                 replacements[y] = chained_convs(*inputs, **attrs, in_place=in_place, result=y.type)
     return substitute(graph, replacements)
