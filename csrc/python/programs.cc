@@ -173,6 +173,12 @@ void bind_programs(nb::module_& module) {
                return nb::cast<Executable&>(derive(varies)).shared_from_this();
              };
            })
+      .def("relate_heads",
+           [](Executable& self, nb::object lies_behind) {
+             self.lies_behind = [lies_behind](int head, const std::vector<int>& others) {
+               return nb::cast<bool>(lies_behind(head, others));
+             };
+           })
       .def("head_set",
            [](Executable& self, std::vector<int> heads) {
              self.program->head_sets.push_back(std::move(heads));

@@ -59,6 +59,8 @@ class Executable : public std::enable_shared_from_this<Executable> {
   // Compiles the backward phase as a program of its own, from the retained arrays and the head gradients,
   // given which of these have a history, and then which of the head gradients were given.
   std::function<std::shared_ptr<Executable>(const std::vector<bool>&)> derive;
+  // Whether gradients pass through the first head on their way from any of the others. Only with several.
+  std::function<bool(int, const std::vector<int>&)> lies_behind;
 
   // Set by `finish`.
   std::vector<int> saved;    // the inputs and results that the backward phase reads

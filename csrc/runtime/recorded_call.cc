@@ -86,6 +86,10 @@ class CallNode final : public TapeNode {
     }
   }
 
+  bool lies_behind(int output, const std::vector<int>& others) const override {
+    return !program().eager && executable_->lies_behind && executable_->lies_behind(output, others);
+  }
+
   void backward(std::span<const ArrayPtr> given, std::span<ArrayPtr> gradients,
                 const BackwardOptions& options, Host& host) override {
     const Program& p = program();

@@ -36,7 +36,10 @@ class Sweep {
   void aim_at(std::span<const ArrayPtr> wanted) {
     for (State* state : order_) state->runs = false;
     for (const ArrayPtr& array : wanted) {
-      if (State* state = find(array->edge)) state->wanted = true;
+      if (State* state = find(array->edge)) {
+        state->wanted = true;
+        check_whole(*state, array->edge.index);
+      }
     }
     for (auto it = order_.rbegin(); it != order_.rend(); ++it) {
       (*it)->runs = std::ranges::any_of((*it)->node->inputs, [&](const Edge& edge) {
@@ -75,12 +78,25 @@ class Sweep {
     std::shared_ptr<TapeNode> node;
     Variable* variable = nullptr;
     std::vector<ArrayPtr> gradients;
+    std::vector<bool> is_used;  // for each output of a node that has several
     int arrivals = 0;
     bool runs = true, wanted = false;
   };
 
   [[noreturn]] static void fail_released() {
     throw Error("an earlier backward has freed this graph; give that one retain_graph=True");
+  }
+
+  static void check_whole(const State& state, int output) {
+    std::vector<int> others;
+    for (int i = 0; i < std::ssize(state.is_used); ++i) {
+      if (state.is_used[i] && i != output) others.push_back(i);
+    }
+    if (!others.empty() && state.node->lies_behind(output, others)) {
+      throw Error(
+          "cannot give the gradient of an array that a hybridized call went on to use, since that call is "
+          "differentiated as a whole; call hybridize(False), or hybridize the parts before and after it");
+    }
   }
 
   State* find(const Edge& edge) {
@@ -91,6 +107,10 @@ class Sweep {
   void visit(const Edge& edge) {
     if (!edge) return;
     State& state = states_[edge.node.get()];
+    if (edge.node->outputs > 1) {
+      state.is_used.resize(edge.node->outputs);
+      state.is_used[edge.index] = true;
+    }
     if (state.arrivals++ > 0) return;
     state.node = edge.node;
     state.variable = as_variable(edge);

@@ -36,6 +36,8 @@ class TapeNode : public std::enable_shared_from_this<TapeNode> {
 
   // Throws if `backward` could not give the right gradients.
   virtual void check(const BackwardOptions& /*options*/) const {}
+  // Whether any of the `others` was computed from the `output`. `backward` cannot tell it that gradient.
+  virtual bool lies_behind(int /*output*/, const std::vector<int>& /*others*/) const { return false; }
   // `heads` has a gradient, or null, for each output. `gradients` has an entry for each input: null, or
   // memory that the node may write that gradient to. It leaves the gradients there, or null where there is
   // none.

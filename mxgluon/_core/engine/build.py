@@ -13,6 +13,7 @@ from ..backends.operand import Buffer, Operand, Space, dense_strides
 from ..graph import Graph, Phase, Value, emitting, extract, inline, rewrite_where
 from ..graph.dtype import boolean
 from ..primitives.presence import is_zero, only_if, only_if_p
+from ..primitives.reverse import varying_values
 from ..transforms import Precision, differentiate, mix_precision, recompute, split_row_gradients
 from ..transforms.pipeline import run_passes, show
 from ..transforms.recognize import SMOOTH, recognize
@@ -60,6 +61,12 @@ def _make_derivable(
     assembler.program.derivable(retained, lambda facts: derive(tuple(facts)))
 
 
+def _lies_behind(heads: Sequence[Value], head: int, others: Sequence[int]) -> bool:
+    """Whether gradients pass through one of the values on their way from any of the `others`."""
+    later = [heads[i] for i in others]
+    return not varying_values(Graph([], later), [heads[head]]).isdisjoint(later)
+
+
 def build(
     assembler: Assembler,
     graph: Graph,
@@ -90,6 +97,8 @@ def build(
     if heads:
         flag_values = dict(zip(graph.inputs[count + len(heads) :], flags, strict=True))
         _make_derivable(assembler, kept, head_values, flag_values, gradients)
+        if len(heads) > 1 and not derived:
+            assembler.program.relate_heads(functools.partial(_lies_behind, [graph.outputs[i] for i in heads]))
         blocked = [i for i, gradient in enumerate(gradients) if reached[i] >= 0 and is_zero(gradient)]
         is_linear = all(node.op.is_linear_in_head and not node.op.has_bodies for node in graph.nodes)
         assembler.program.mark_blocked(blocked, is_linear)
