@@ -54,18 +54,24 @@ def author_of(module: Any) -> Author:
 
 
 class Use(enum.IntEnum):
-    """What code may do with a name. Each includes those before it."""
+    """What code may do with a name. Each includes those whose bits it has."""
 
     NONE = 0
     STORE = 1
-    APPEND = 2  # to the list that it names, which is then not read
-    READ = 3
+    APPEND = 3  # to the list that it names, which is then not read
+    MEASURE = 5  # its length or its shape, but not its items
+    CALL = 8  # as a method, so a list of the same name is none of its business
+    READ = 15
+
+    def joined(self, other: Use) -> Use:
+        return self if self | other == self else other if self | other == other else Use.READ
 
 
 _ATTRIBUTES = re.compile("(LOAD|STORE|DELETE)_(ATTR|METHOD|SUPER_ATTR)$|IMPORT_FROM")
 _GLOBALS = re.compile("(LOAD|STORE|DELETE)_(GLOBAL|NAME|FROM_DICT_OR_GLOBALS)$")
 _CELLS = re.compile("(LOAD|STORE|DELETE)_(DEREF|CLASSDEREF|FROM_DICT_OR_DEREF)$")
 _SIMPLE_LOADS = re.compile("LOAD_(FAST|DEREF|GLOBAL|ATTR|CONST|SMALL_INT)|PUSH_NULL")
+_CALLS = "PRECALL", "CALL", "CALL_FUNCTION"
 _BY_NAME = {"getattr", "hasattr", "setattr", "delattr"}
 _BY_TEXT = {"attrgetter", "methodcaller", "format", "__getattribute__", "__setattr__"}
 _BY_ANY_NAME = {"vars", "dir", "eval", "__dict__", "__reduce_ex__", "__getattribute__", "__getstate__"}
@@ -93,7 +99,7 @@ def _has_literal_name(following: Sequence[dis.Instruction]) -> bool:
     """Whether the call of `getattr` that these complete is as plain as `getattr(a.b, "name", default)`."""
     loads: list[Any] = []
     for step in following:
-        if step.opname in ("PRECALL", "CALL", "CALL_FUNCTION"):
+        if step.opname in _CALLS:
             count = step.arg or 0
             return len(loads) == count > 1 and isinstance(loads[1], str)
         if not _SIMPLE_LOADS.match(step.opname):
@@ -102,6 +108,23 @@ def _has_literal_name(following: Sequence[dis.Instruction]) -> bool:
             loads += [None, None] if step.opname.count("FAST") == 2 else [None]
             loads[-1] = step.argval if step.opname == "LOAD_CONST" else None
     return False
+
+
+def _use_of_load(preceding: Sequence[dis.Instruction], step: dis.Instruction, then: dis.Instruction) -> Use:
+    """Tells `a.x()`, `a.x.append`, `a.x.shape` and `len(a.x)` from other loads of `x`."""
+    has_method_bit = step.opname == "LOAD_ATTR" and sys.version_info >= (3, 12) and (step.arg or 0) & 1
+    if step.opname == "LOAD_METHOD" or has_method_bit:
+        return Use.CALL
+    if _ATTRIBUTES.match(then.opname) and then.argval in ("append", "extend"):
+        return Use.APPEND
+    if then.opname == "LOAD_ATTR" and then.argval in ("shape", "dtype", "ndim", "size"):
+        return Use.MEASURE
+    loads = [x for x in (*preceding, step) if x.opname not in ("LOAD_ATTR", "PUSH_NULL")][-2:]
+    if then.opname in _CALLS and then.arg == 1 and len(loads) == 2:
+        is_len = loads[0].opname == "LOAD_GLOBAL" and loads[0].argval == "len"
+        if is_len and loads[1].opname.startswith("LOAD") and isinstance(loads[1].argval, str):
+            return Use.MEASURE
+    return Use.READ
 
 
 class Usage:
@@ -124,13 +147,13 @@ class Usage:
             line = next((starts[at] for at in range(step.offset, previous, -1) if at in starts), line)
             previous = step.offset
             by_line.setdefault(line, []).append(step)
-            self._add(step, steps[i + 1 : i + 12])
+            self._add(steps[max(i - 6, 0) : i], step, steps[i + 1 : i + 12])
         for line, group in by_line.items():
             self._add_line(f"{code.co_filename}:{line}", group)
         # A function that it makes shares its cells, and is new to the watch.
         for inner in (usage_of(x) for x in code.co_consts if isinstance(x, CodeType)):
             for name in self.cells.keys() & inner.cells.keys():
-                self.cells[name] = max(self.cells[name], inner.cells[name])
+                self.cells[name] = self.cells[name].joined(inner.cells[name])
         names = {*self.attributes, *self.globals}
         self.is_dynamic |= not names.isdisjoint(_BY_ANY_NAME)
         matches = any(step.opname == "MATCH_CLASS" for step in steps)
@@ -142,7 +165,12 @@ class Usage:
         if "globals" in names:
             self.globals.update(dict.fromkeys(_words(code.co_consts), Use.READ))
 
-    def _add(self, step: dis.Instruction, following: Sequence[dis.Instruction]) -> None:
+    def _add(
+        self,
+        preceding: Sequence[dis.Instruction],
+        step: dis.Instruction,
+        following: Sequence[dis.Instruction],
+    ) -> None:
         name, kind = step.argval, step.opname
         if kind == "IMPORT_NAME":
             self.imports.add(name)
@@ -152,11 +180,9 @@ class Usage:
             if kind.startswith("STORE"):
                 use = Use.STORE
                 self.stored_first |= {name} - uses.keys()
-            elif _ATTRIBUTES.match(following[0].opname) and following[0].argval in ("append", "extend"):
-                use = Use.APPEND
             else:
-                use = Use.READ
-            uses[name] = max(use, uses.get(name, Use.NONE))
+                use = _use_of_load(preceding, step, following[0])
+            uses[name] = use.joined(uses.get(name, use))
             if uses is self.globals and name in _BY_NAME and not _starts_with_operators(following):
                 self._spells_names = True
                 self.is_dynamic |= not _has_literal_name(following)

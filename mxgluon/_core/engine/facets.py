@@ -12,7 +12,7 @@ import operator
 import threading
 import types
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Any, ClassVar, NamedTuple
 
 import numpy
@@ -55,8 +55,12 @@ def is_plain(x: Any) -> bool:
     """Whether `x` never changes, and any equal value stands for it."""
     kind = type(x)
     if kind is tuple or kind is frozenset:
-        return all(map(is_plain, x))
+        return are_plain(x)
     return kind in _SCALARS or issubclass(kind, (numpy.number, numpy.bool_, numpy.str_, numpy.dtype))
+
+
+def are_plain(values: Collection[Any]) -> bool:
+    return _SCALARS.issuperset(map(type, values)) or all(map(is_plain, values))
 
 
 def is_same(a: Any, b: Any) -> bool:
@@ -73,7 +77,16 @@ def hidden(part: Any) -> str:
     return f"\0{part}\0"
 
 
+def _is_identical(old: Contents, new: Contents) -> bool:
+    """The usual case, at C's speed."""
+    return (
+        len(old) == len(new) and all(map(operator.is_, old.values(), new.values())) and list(old) == list(new)
+    )
+
+
 def changed_keys(old: Contents, new: Contents) -> list[Any]:
+    if _is_identical(old, new):
+        return []
     found = [key for key, value in new.items() if not is_same(old.get(key, ABSENT), value)]
     return found + [key for key in old if key not in new]
 
@@ -151,7 +164,7 @@ class Items(Facet):
             self.view = dict if kind is self.base else self.read
 
     def read(self, holder: Any) -> Contents:
-        return dict(self.base.items(holder))
+        return dict.copy(holder) if type(holder) is dict else dict(self.base.items(holder))
 
     def differs(self, old: Contents, new: Contents) -> bool:
         return super().differs(old, new) or list(old) != list(new)
@@ -336,6 +349,7 @@ _BY_BASE: dict[Any, Facet] = {
     (bytearray, array.array): Buffer(),
 }
 _LAYOUT = Computed(_getters("shape", "dtype"))
+_LENGTH = Computed({"length": len})
 _PLAIN_BYTES = Computed({"bytes": numpy.ndarray.tobytes}, lambda x, _, data: call(_refill, x, data))
 _THREAD = Computed(_getters("__dict__"))
 _CLASS_CACHES = frozenset({"__slotnames__", "__annotations__", "__annotations_cache__", "_abc_impl"})
@@ -376,6 +390,13 @@ def facets_of(x: Any) -> list[Facet]:
     if kind.__dictoffset__ and vars(x) is not x:
         facets.append(Attributes())
     return facets + ([slots] if (slots := _slots(kind)) else [])
+
+
+def outline_of(x: Any, at_least: int) -> Computed | None:
+    """The length or the layout of a built-in container or a NumPy array, if it has so many items."""
+    if type(x) is numpy.ndarray:
+        return _LAYOUT if x.size >= at_least else None
+    return _LENGTH if type(x) in (list, tuple, dict, set) and len(x) >= at_least else None
 
 
 _BUILDABLE = (collections.OrderedDict, dict, list, set, types.SimpleNamespace, object)

@@ -15,6 +15,8 @@ import zlib
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+import numpy
+
 from ...graph import Dim, Expression
 from ...graph.symbolic import symbols_in
 from ..code import Author, Use, author_of
@@ -78,7 +80,7 @@ class GuardWriter:
             if (node := pending.pop()) in pinned:
                 continue
             pinned.add(node)
-            for record in node.records:
+            for record in (x for x in node.records if not x.is_bulk):
                 moved = {*record.changed(), *record.varying}
                 values = [record.start.get(key) for key in record.uses if key not in moved]
                 pending += [x for value in values if (x := nodes.get(id(value))) and x.real is x.object]
@@ -131,8 +133,11 @@ class GuardWriter:
             self._checks.append(("buffer", holder, record.start["bytes"], []))
             self._tell(node.path, _digest(record.start["bytes"]), line)
             return
-        entries = [self._entry(record, key) for key in guarded_keys(record)]
-        is_fixed = all(entry[1] in ("same", "equal") for entry in entries)
+        if record.is_bulk:
+            entries = [(key, "equal", x, 0) for key, x in record.start.items()]
+        else:
+            entries = [self._entry(record, key) for key in guarded_keys(record)]
+        is_fixed = record.is_bulk or all(entry[1] in ("same", "equal") for entry in entries)
         if facet.is_constant and is_fixed and node in self._pinned:
             return
         if isinstance(facet, Globals):
@@ -147,7 +152,9 @@ class GuardWriter:
             if not is_given:
                 self._tell(f"the length of {node.path}", str(len(entries)), line)
             if len(entries) > MANY:
-                self._tell(node.path, _digest(repr([id(x) for x in record.before.values()]).encode()), line)
+                self._tell(
+                    node.path, _digest(numpy.fromiter(map(id, record.before.values()), "u8").tobytes()), line
+                )
             if facet.view is not None:
                 view = facet.view(node.real)
                 self._checks.append(
@@ -169,7 +176,7 @@ class GuardWriter:
         elif isinstance(node.object, Singular) and not entries:
             if author_of(type(node.object).__module__) is not Author.USER:
                 return
-        unread = record.uses.keys() - guarded_keys(record)
+        unread = {*record.uses, *record.namesakes}.difference(guarded_keys(record))
         unread |= {key for key in record.changed() if self._watch.names.get(key, Use.NONE) <= Use.STORE}
         if node.is_open:
             kind, names = "all_attributes", frozenset({*record.start, *unread, *facet.ignored})

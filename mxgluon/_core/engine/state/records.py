@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import functools
 import re
 import types
 from collections.abc import Collection
@@ -12,7 +13,7 @@ import numpy
 
 from ..array import Array
 from ..code import Use
-from ..facets import Closure, Contents, Facet, Globals, Singular, changed_keys, hidden, is_same
+from ..facets import Closure, Contents, Facet, Globals, Singular, are_plain, changed_keys, hidden, is_same
 
 MANY = 64  # Of a container with more items, the plain ones are not told apart.
 NUMBERS = int, float, numpy.float64  # those for which a symbol can stand in
@@ -71,6 +72,7 @@ class Record:
         self.start = self.before if node.real is node.object else facet.read(node.object)
         self.after: Contents | None = None  # None if nothing changed
         self.uses: dict[Any, Use] = {}  # of the keys that are followed
+        self.namesakes: set[str] = set()  # of methods that the code calls on other objects
         self.varying: set[Any] = set()
         self.module: types.ModuleType | None = None  # of globals that code also has as attributes
 
@@ -78,6 +80,11 @@ class Record:
     def tells_apart(self) -> bool:
         """Whether each key has a path of its own in what traces learn and tell."""
         return len(self.start) <= MANY or self.facet.is_named
+
+    @functools.cached_property
+    def is_bulk(self) -> bool:
+        """Whether it has many items that lead nowhere, as a vocabulary has."""
+        return not self.tells_apart and are_plain(self.start.values())
 
     def path(self, key: Any) -> str:
         if isinstance(self.facet, Closure):

@@ -88,7 +88,7 @@ def _lost(call: WatchedCall) -> Iterator[tuple[str, str]]:
             line, path = watch.line_of(record, key), readable(record.path(key))
             values = [x._read() for x in _arrays_in(value) if isinstance(x, Tracer)]
             use = watch.names.get(name, record.uses.get(key))
-            is_read = use is Use.READ and name not in watch.stored_first
+            is_read = use in (Use.MEASURE, Use.READ) and name not in watch.stored_first
             if record.node.path in given or (record.node.is_given and values):
                 yield "argument", f"{line} stores into {path}, which the graph does not give back"
             elif any(map(tracing.has_input, _arrays_in(old))):

@@ -25,6 +25,7 @@ from ..facets import (
     ABSENT,
     Closure,
     Contents,
+    Facet,
     Globals,
     Members,
     Singular,
@@ -33,10 +34,11 @@ from ..facets import (
     hidden,
     is_followed,
     is_plain,
+    outline_of,
     run,
 )
 from .draws import Draws
-from .records import NUMBERS, Node, Record, Variety, readable
+from .records import MANY, NUMBERS, Node, Record, Variety, readable
 
 if TYPE_CHECKING:
     from ..tracing import Tracing
@@ -132,15 +134,19 @@ class Watch:
 
     def _reach(self, node: Node, use: Use) -> None:
         """Follows what a container holds, unless it is a list that is only appended to."""
-        if use is Use.APPEND and type(node.object) not in (list, types.CellType):
+        kind, use = type(node.object), use.joined(node.use)
+        if use > Use.STORE and kind is not types.CellType and not (use is Use.APPEND and kind is list):
             use = Use.READ
-        if use <= node.use:
+        if use is node.use:
             return
         node.use = use
-        for record in node.records if use is Use.READ or type(node.object) is types.CellType else ():
+        for record in node.records if use is Use.READ or kind is types.CellType else ():
             if not (record.facet.is_named or isinstance(record.facet, Closure)):
                 keys = getattr(record.facet, "readers", record.start)
-                self._pending.extend((record, key, use) for key in keys)
+                if record.is_bulk:
+                    record.uses = dict.fromkeys(keys, use)
+                else:
+                    self._pending.extend((record, key, use) for key in keys)
 
     def _follow_closure(self, record: Record, usage: Usage) -> None:
         self._pending.extend((record, key, usage.cells.get(key, Use.READ)) for key in record.before)
@@ -148,7 +154,11 @@ class Watch:
     def _drain(self) -> None:
         while self._pending:
             record, key, use = self._pending.popleft()
-            if use > (known := record.uses.get(key, Use.NONE)):
+            known = record.uses.get(key, Use.NONE)
+            if use is Use.CALL and key in record.start and not _may_be_method(record.start[key]):
+                record.namesakes.add(key)
+                continue
+            if (use := use.joined(known)) is not known:
                 record.uses[key] = use
                 is_cell = isinstance(record.facet, Closure)
                 if key in record.start and (use > Use.STORE or is_cell):
@@ -168,6 +178,12 @@ class Watch:
         if plain:
             if changes > (not holder.is_given):
                 self._stand_in(record, key)
+            return
+        is_steady = not (changes or holder.varies or id(value) in self.nodes)
+        if use is Use.MEASURE and is_steady and (outline := outline_of(value, MANY)):
+            self._add_pinned(Node(value, value, path, name), outline).uses = dict.fromkeys(
+                outline.readers, Use.READ
+            )
             return
         node = self.nodes.get(id(value)) or self._node(value, path, name, holder.is_given)
         if changes or (record.facet.view is None and key == "__dict__"):
@@ -205,7 +221,8 @@ class Watch:
 
     def _use_names(self, uses: dict[str, Use]) -> None:
         for name, use in uses.items():
-            if use > self.names.get(name, Use.NONE):
+            known = self.names.get(name, Use.NONE)
+            if (use := use.joined(known)) is not known:
                 self.names[name] = use
                 self._pending.extend((record, key, use) for record, key in self._waiting.get(name, ()))
 
@@ -278,16 +295,21 @@ class Watch:
     def _globals_record(self, names: dict[str, Any]) -> Record:
         if (record := self._globals.get(id(names))) is None:
             node = Node(names, names, hidden(id(names)), "")
-            record = self._globals[id(names)] = Record(node, Globals())
-            node.records, node.is_pinned = [record], True
-            self.roots.append(node)
-            self.records.append(record)
+            record = self._globals[id(names)] = self._add_pinned(node, Globals())
+        return record
+
+    def _add_pinned(self, node: Node, facet: Facet) -> Record:
+        """Watches one facet of an object, which is not among the `nodes` for that."""
+        record = Record(node, facet)
+        node.records, node.is_pinned, node.use = [record], True, Use.READ
+        self.roots.append(node)
+        self.records.append(record)
         return record
 
     def _add_globals(self, names: dict[str, Any], usage: Usage) -> None:
         record = self._globals_record(names)
         for name, use in usage.globals.items():
-            if use > record.uses.get(name, Use.NONE):
+            if use & ~record.uses.get(name, Use.NONE):
                 if name not in record.uses and name in names and name not in record.start:
                     record.before[name] = record.start[name] = names[name]  # An import has added it.
                 self._pending.append((record, name, use))
@@ -397,6 +419,10 @@ class Watch:
         if self.tracing is not None:
             self.tracing.symbols.is_over = True
             self.tracing.watch, self.tracing.originals, self.tracing.copies = None, {}, {}
+
+
+def _may_be_method(x: Any) -> bool:
+    return callable(x) or hasattr(type(x), "__get__")
 
 
 def _is_collecting(code: Any) -> bool:
