@@ -217,6 +217,20 @@ class Members(Sequence):
             yield call(set.update, holder, tuple(new.values()))
 
 
+class Objects(Sequence):
+    """Those of a NumPy array of objects."""
+
+    def __init__(self) -> None:
+        self.view = lambda holder: tuple(holder.flat)
+
+    def read(self, holder: Any) -> Contents:
+        return dict(enumerate(holder.flat))
+
+    def edits(self, holder: Any, old: Contents, new: Contents) -> Iterator[Call]:
+        for i in changed_keys(old, new):
+            yield call(operator.setitem, holder, numpy.unravel_index(i, holder.shape), new[i])
+
+
 class Computed(Facet):
     """What some functions of the object give. `write(holder, key, value)` changes one, if any can be."""
 
@@ -348,6 +362,19 @@ _BY_BASE: dict[Any, Facet] = {
     ),
     (bytearray, array.array): Buffer(),
 }
+
+
+def _emptiness(function: Any) -> Computed:
+    """Tells that an `lru_cache` has been cleared, from its oldest entry. Further entries change nothing."""
+    entries = [x for x in gc.get_referents(function) if type(x) is dict and x is not vars(function)][-1]
+    oldest = next(iter(entries.values()), ABSENT)
+
+    def change(x: Any) -> str | None:
+        return None if x is function and next(iter(entries.values()), ABSENT) is oldest else "other entries"
+
+    return Computed({"entries": change})
+
+
 _LAYOUT = Computed(_getters("shape", "dtype"))
 _LENGTH = Computed({"length": len})
 _PLAIN_BYTES = Computed({"bytes": numpy.ndarray.tobytes}, lambda x, _, data: call(_refill, x, data))
@@ -372,6 +399,8 @@ def facets_of(x: Any) -> list[Facet]:
     if issubclass(kind, numpy.ndarray):
         if not x.flags.writeable and (x.base is None or issubclass(kind, numpy.memmap)):
             return []
+        if x.dtype.kind == "O":
+            return [_LAYOUT, Objects()]
         return [_LAYOUT, Buffer() if x.dtype.kind in "biufc" else _PLAIN_BYTES]
     if issubclass(kind, threading.local):
         return [_THREAD]
@@ -385,6 +414,8 @@ def facets_of(x: Any) -> list[Facet]:
         facets.append(Items(kind))
     if kind is types.FunctionType:
         facets.append(Closure(x))
+    elif kind is functools._lru_cache_wrapper:
+        facets.append(_emptiness(x))
     elif kind.__name__ in ("cython_function_or_method", "fused_cython_function"):
         return []
     if kind.__dictoffset__ and vars(x) is not x:

@@ -407,3 +407,35 @@ def test_a_profiler_goes_on_hearing_during_a_trace_and_after():
     finally:
         sys.setprofile(None)
     assert "scaled" in heard
+
+
+@pytest.mark.parametrize("size", [None, 4])
+@pytest.mark.parametrize("is_warm", [False, True])
+@pytest.mark.parametrize("make", [float, ones])
+def test_a_cache_that_is_cleared(size, is_warm, make):
+    def scenario(ready):
+        settings = {"scale": 1}
+        table = functools.lru_cache(size)(lambda: make(settings["scale"]))
+        net = ready(Function(lambda block, x: x * table()))
+        if is_warm:
+            table()
+        for scale in 2, 3:
+            yield net(ones()), net(ones())
+            settings["scale"] = scale
+            yield net(ones())
+            table.cache_clear()
+            yield net(ones())
+
+    compare(scenario)
+
+
+@like_eager()
+def test_a_numpy_array_of_objects(ready):
+    def body(block, x):
+        block.cells[0, 1] = x * block.cells[0, 0]["scale"]
+        return x
+
+    net = ready(Function(body, cells=numpy.array([[{}, None]])))
+    for i in range(4):
+        net.cells[0, 0]["scale"] = i // 2
+        yield net(ones(i)), net.cells[0, 1]
