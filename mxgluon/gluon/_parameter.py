@@ -132,6 +132,7 @@ class Parameter(Watched):
     @property
     def dtype(self) -> Any:
         """The element type. Setting it casts."""
+        self._watch_trace()
         return self._dtype
 
     @dtype.setter
@@ -388,7 +389,9 @@ class Parameter(Watched):
         """Overwrites the value on every device, keeping the parameter's dtype."""
         is_traced = self._data is not None and getattr(_native.current_tracing(), "watch", None)
         if isinstance(data, Tracer) or is_traced:
-            self.data()[:] = data
+            array = self.data()
+            with autograd.pause():
+                array[:] = data
             return
         data = data if isinstance(data, Array) else numpy.asarray(data)
         self._check_shape(data.shape)

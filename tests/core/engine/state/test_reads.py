@@ -439,3 +439,12 @@ def test_a_numpy_array_of_objects(ready):
     for i in range(4):
         net.cells[0, 0]["scale"] = i // 2
         yield net(ones(i)), net.cells[0, 1]
+
+
+@like_eager()
+def test_the_dtype_of_a_parameter_whose_value_is_not_used(ready):
+    layer = nn.Dense(1, in_units=1)
+    net = ready(Function(lambda block, x: x.astype(layer.weight.dtype), layer=layer))
+    yield net(ones())
+    net.cast("float64")
+    yield net(ones())

@@ -511,3 +511,20 @@ def test_the_debug_check_advances_the_state_once(monkeypatch):
     net.hybridize()
     assert [net(ones(), cache)[0].item() for _ in range(3)] == [2, 4, 6]
     assert cache["total"].tolist() == [3, 3] and counted(net, "compilations") == 1
+
+
+@like_eager()
+def test_a_parameter_that_is_set_from_the_first_recorded_batch(ready):
+    def body(block, x):
+        if not block.is_set:
+            block.shift.set_data(-x)
+            block.is_set = True
+        return x * block.shift.data()
+
+    net = ready(Function(body, is_set=False, shift=gluon.Parameter("shift", shape=(2,))))
+    for i in range(1, 4):
+        (x := ones(i)).attach_grad()
+        with autograd.record():
+            y = net(x)
+        y.backward()
+        yield y, x.grad, net.shift.grad()
