@@ -35,6 +35,14 @@ def user_line() -> str:
     return f"{frame.f_code.co_filename}:{frame.f_lineno}"
 
 
+def _is_users_doing() -> bool:
+    """Whether it is the model's own code that is working with a symbolic number, and not an operator."""
+    frame: Any = sys._getframe(1)
+    while frame.f_code.co_filename.startswith(_GRAPH):
+        frame = frame.f_back
+    return not frame.f_code.co_filename.startswith(_PACKAGE)
+
+
 class Guard(NamedTuple):
     """A trace is valid while `left <relation> right` gives `outcome`."""
 
@@ -75,10 +83,7 @@ class Symbols:
         key = (relation, identity(left), identity(right))
         if key not in self.guards:
             self.guards[key] = Guard(relation, left, right, outcome, user_line())
-        frame: Any = sys._getframe(1)
-        while frame.f_code.co_filename.startswith(_GRAPH):
-            frame = frame.f_back
-        if not (self.guards[key].is_branch or frame.f_code.co_filename.startswith(_PACKAGE)):
+        if not self.guards[key].is_branch and _is_users_doing():
             self.guards[key] = self.guards[key]._replace(line=user_line(), is_branch=True)
 
 
@@ -289,6 +294,12 @@ def real_operation(op: str, function: Callable[[Any, Any], Any], left: Any, righ
     if not (isinstance(left, Expression) or isinstance(right, Expression)):
         return function(left, right)
     symbols = (left if isinstance(left, Expression) else right).symbols
+    # Where the runtime would give inf or NaN, Python raises an error, or gives a complex number.
+    if op == "div" and isinstance(right, Expression) and _is_users_doing():
+        bool(right)
+    elif op == "pow" and isinstance(left, Expression) and _is_users_doing():
+        if not (type(right) is int and right >= 0 or left > 0):
+            return function(left.fix(), right.fix() if isinstance(right, Expression) else right)
     return symbols.intern(Real, op, (left, right), function(example(left), example(right)))
 
 

@@ -231,3 +231,15 @@ def test_an_argument_may_be_a_long_chain_of_objects(ready):
     for i in range(3000):
         chain = types.SimpleNamespace(rest=chain, value=i)
     yield ready(Function(lambda block, x, chain: x * chain.rest.value))(ones(), chain)
+
+
+@pytest.mark.parametrize("scale", [lambda k: 1 / k, lambda k: k**-0.5, lambda k: 2 / (k * 0.5)])
+@pytest.mark.parametrize("kind", [int, float])
+def test_arithmetic_on_a_number_fails_where_pythons_does(scale, kind):
+    net = Function(lambda block, x, k: x * scale(k))
+    net.hybridize()
+    for k in 1, 4, 16:
+        assert net(ones(), kind(k)).tolist() == [scale(k)] * 2
+    assert net._trace_cache.statistics()["compilations"] == 1
+    with pytest.raises(ZeroDivisionError):
+        net(ones(), kind(0))
