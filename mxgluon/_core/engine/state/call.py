@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import gc
+import traceback
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, NoReturn
 
@@ -55,6 +56,8 @@ class WatchedCall:
                     self.result = function(*positional, **named)
             except Exception as error:
                 self.error = error
+                if isinstance(error, AttributeError) and isinstance(error.obj, Tracer):
+                    self._note_missing(error)
             finally:
                 watch.finish()
                 watch.undo()
@@ -109,6 +112,12 @@ class WatchedCall:
             return type(tracer)._of(self.tracing, tracer._read())
         self._returned.add(id(tracer))
         return tracer
+
+    def _note_missing(self, error: AttributeError) -> None:
+        """Grad-CAM makes a variable of an activation, which only an eager call can."""
+        if error.name == "attach_grad":
+            frame, line = list(traceback.walk_tb(error.__traceback__))[-1]
+            self.watch.untraceable = f"{frame.f_code.co_filename}:{line}", "calls attach_grad"
 
     def _forbid_writes_to_shared_arguments(self) -> None:
         """The trace has a copy of a container that it is given, which state may hold as well."""

@@ -47,6 +47,7 @@ class Cause(NamedTuple):
     @property
     def advice(self) -> str:
         is_other_source = self.kind == "draw" and "random" not in self.effect
+        is_other_source |= self.effect == "calls attach_grad"
         return _ADVICE["source" if is_other_source else self.kind]
 
 

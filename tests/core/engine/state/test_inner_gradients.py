@@ -40,3 +40,18 @@ def test_one_that_no_other_head_comes_from_has_its_gradient(ready):
         without, both = hidden * 5 + beside, hidden * later
     yield autograd.grad(without, [hidden], retain_graph=True)
     yield autograd.grad(both, [later])
+
+
+@like_eager(as_python=True)
+def test_one_that_forward_makes_a_variable_has_its_gradient(ready):
+    def body(block, x):
+        block.hidden = x * 2
+        block.hidden.attach_grad()
+        return block.hidden**2
+
+    net = ready(Function(body))
+    for i in range(3):
+        with autograd.record():
+            y = net(ones(i))
+        y.backward()
+        yield net.hidden.grad
