@@ -5,6 +5,7 @@ from __future__ import annotations
 import dis
 import enum
 import functools
+import itertools
 import re
 import sys
 import weakref
@@ -75,6 +76,7 @@ _CALLS = "PRECALL", "CALL", "CALL_FUNCTION"
 _BY_NAME = {"getattr", "hasattr", "setattr", "delattr"}
 _BY_TEXT = {"attrgetter", "methodcaller", "format", "__getattribute__", "__setattr__"}
 _BY_ANY_NAME = {"vars", "dir", "eval", "__dict__", "__reduce_ex__", "__getattribute__", "__getstate__"}
+_TEXT_METHODS = set(dir(str)) - set(dir(object)) - {"format", "split"}
 _CHANGERS = frozenset(
     "add append appendleft clear discard extend fill insert pop popitem popleft remove reverse setdefault "
     "sort update".split()
@@ -110,6 +112,21 @@ def _has_literal_name(following: Sequence[dis.Instruction]) -> bool:
     return False
 
 
+def _prefix_of_name(following: Sequence[dis.Instruction]) -> str:
+    """How the name starts in a call such as `getattr(a.b, f"layer{i}")`; "" if that is not plain."""
+    depth, prefix = 0, None  # of the stack, above the function
+    for step in itertools.dropwhile(lambda step: step.opname == "PUSH_NULL", following):
+        if "JUMP" in step.opname:
+            break
+        if prefix is None and depth == 1 and step.opname != "LOAD_ATTR":
+            is_text = step.opname == "LOAD_CONST" and isinstance(step.argval, str)
+            prefix = re.split("[%{]", step.argval)[0] if is_text else ""
+        depth += dis.stack_effect(step.opcode, step.arg)
+        if prefix is not None and depth <= 1:  # At 1, the text was part of the first argument.
+            return prefix if depth < 1 else ""
+    return ""
+
+
 def _use_of_load(preceding: Sequence[dis.Instruction], step: dis.Instruction, then: dis.Instruction) -> Use:
     """Tells `a.x()`, `a.x.append`, `a.x.shape` and `len(a.x)` from other loads of `x`."""
     has_method_bit = step.opname == "LOAD_ATTR" and sys.version_info >= (3, 12) and (step.arg or 0) & 1
@@ -135,7 +152,7 @@ class Usage:
         self.globals: dict[str, Use] = {}
         self.cells: dict[str, Use] = dict.fromkeys(code.co_freevars, Use.STORE)
         self.imports: set[str] = set()
-        self.is_dynamic = False  # whether it may use attributes that it does not name
+        self.prefixes: set[str] = set()  # of the attributes that it may use without naming them
         self._spells_names = False  # whether its strings may be names of attributes
         self.lines: dict[str, tuple[bool, str]] = {}  # whether the line may change the thing, and where it is
         self.stored_first: set[str] = set()  # attributes that it stores before it loads them
@@ -147,7 +164,7 @@ class Usage:
             line = next((starts[at] for at in range(step.offset, previous, -1) if at in starts), line)
             previous = step.offset
             by_line.setdefault(line, []).append(step)
-            self._add(steps[max(i - 6, 0) : i], step, steps[i + 1 : i + 12])
+            self._add(steps[max(i - 6, 0) : i], step, steps[i + 1 : i + 24])
         for line, group in by_line.items():
             self._add_line(f"{code.co_filename}:{line}", group)
         # A function that it makes shares its cells, and is new to the watch.
@@ -155,11 +172,12 @@ class Usage:
             for name in self.cells.keys() & inner.cells.keys():
                 self.cells[name] = self.cells[name].joined(inner.cells[name])
         names = {*self.attributes, *self.globals}
-        self.is_dynamic |= not names.isdisjoint(_BY_ANY_NAME)
+        if names & _BY_ANY_NAME or (self.prefixes and names & _TEXT_METHODS):
+            self.prefixes = {""}
         matches = any(step.opname == "MATCH_CLASS" for step in steps)
         if self._spells_names or matches or names & _BY_TEXT or _BY_NAME & self.attributes.keys():
             self.attributes.update(dict.fromkeys(_words(code.co_consts), Use.READ))
-            self.is_dynamic |= matches
+            self.prefixes |= {""} if matches else set()
         # `type(n) is int` cannot be answered for a symbolic number.
         self.tested_types = {x for x in (int, float) if {"type", x.__name__} <= self.globals.keys()}
         if "globals" in names:
@@ -185,7 +203,7 @@ class Usage:
             uses[name] = use.joined(uses.get(name, use))
             if uses is self.globals and name in _BY_NAME and not _starts_with_operators(following):
                 self._spells_names = True
-                self.is_dynamic |= not _has_literal_name(following)
+                self.prefixes |= set() if _has_literal_name(following) else {_prefix_of_name(following)}
 
     def _add_line(self, place: str, steps: Sequence[dis.Instruction]) -> None:
         changes_item = any(

@@ -51,7 +51,7 @@ class Node:
         self.name = name  # the last attribute or variable on the way to it
         self.records: list[Record] = []
         self.use = Use.NONE
-        self.is_open = False  # whether code may use any attribute of it
+        self.prefixes: tuple[str, ...] = ()  # of the attributes that code may use without naming them
         self.is_given = False  # whether it is part of an argument
         self.varies = False  # whether it is expected to be another object in each call
         self.is_pinned = issubclass(type(x), (Singular, type, types.ModuleType))
@@ -60,6 +60,10 @@ class Node:
         self.is_measured = False
         self.contents: bytes | None = None
         self.line = ""  # where it has seen them
+
+    @property
+    def is_open(self) -> bool:
+        return bool(self.prefixes)
 
 
 class Record:

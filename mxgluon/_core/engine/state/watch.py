@@ -73,6 +73,7 @@ class Watch:
         self._globals: dict[int, Record] = {}
         self._named: dict[str, list[Node]] = collections.defaultdict(list)
         self._opening: set[str] = set()  # names whose objects dynamic code has
+        self._prefixes: tuple[str, ...] = ()  # of the attributes that it may use
         self._pending: collections.deque[tuple[Record, Any, Use]] = collections.deque()
         self._has_numpy = False
 
@@ -227,12 +228,13 @@ class Watch:
                 self._pending.extend((record, key, use) for record, key in self._waiting.get(name, ()))
 
     def _open(self, node: Node) -> None:
-        if node.is_open:
+        if node.prefixes is self._prefixes:
             return
-        node.is_open = True
+        node.prefixes = self._prefixes
         for record in node.records:
             if record.facet.is_named:
                 keys = getattr(record.facet, "readers", record.before)
+                keys = [key for key in keys if str(key).startswith(self._prefixes)]
                 self._pending.extend((record, key, Use.READ) for key in keys if not str(key).startswith("__"))
             elif not isinstance(record.facet, Closure):
                 for x in record.start.values():
@@ -269,7 +271,7 @@ class Watch:
         elif module == "os":
             self.add_root(os.environ, "os.environ")
         self._drain()
-        if usage.is_dynamic:
+        if usage.prefixes:
             self._open_all_of(frame, usage)
         return False
 
@@ -317,6 +319,9 @@ class Watch:
     def _open_all_of(self, frame: Any, usage: Usage) -> None:
         """Code that computes the names of attributes may use any, of whatever it is given or names."""
         nodes = [self.nodes[id(x)] for x in frame.f_locals.values() if id(x) in self.nodes]
+        if not usage.prefixes.issubset(self._prefixes):
+            self._prefixes = tuple(usage.prefixes.union(self._prefixes))
+            nodes += [node for node in self.nodes.values() if node.is_open]
         for name in {*usage.attributes, *usage.globals, *usage.cells} - self._opening:
             self._opening.add(name)
             nodes += self._named.get(name, ())

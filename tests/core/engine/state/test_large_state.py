@@ -86,3 +86,42 @@ def test_a_word_of_a_large_vocabulary(ready):
         if change:
             change[0][change[1]] = change[2]
         yield net(ones())
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda holder, i: getattr(holder, f"scale{i}", 1),
+        lambda holder, i: getattr(holder, "scale" + str(i), 1),
+        lambda holder, i: getattr(holder, "scale%d" % i, 1),  # noqa: UP031
+        lambda holder, i: getattr(holder, "scale{}".format(i), 1),  # noqa: UP032
+    ],
+)
+def test_a_computed_name_stands_only_for_those_that_start_like_it(read):
+    def scenario(ready):
+        holder = types.SimpleNamespace(scale0=2, history=[])
+        net = ready(Function(lambda block, x: x * read(holder, 0) + read(holder, 1)))
+        for i in range(12):
+            holder.history.append(i)
+            vars(holder).update({4: {"scale0": 3}, 8: {"scale1": 5}}.get(i, {}))
+            yield net(ones())
+
+    compare(scenario, traces=3)
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda holders, name: getattr(holders["a" + name], name),
+        lambda holders, name: getattr(holders.get("a" + name), name),
+        lambda holders, name: getattr(holders["ax"], f"X{name[1:]}".lower()),
+    ],
+)
+def test_other_text_in_the_call_is_not_the_start_of_the_name(read):
+    def scenario(ready):
+        holders = {"ax": types.SimpleNamespace()}
+        net = ready(Function(lambda block, x: x * read(holders, "x")))
+        for holders["ax"].x in 1, 2:
+            yield net(ones())
+
+    compare(scenario)
