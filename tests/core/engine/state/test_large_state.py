@@ -1,4 +1,4 @@
-"""What `forward` can reach but does not read costs nothing, and what it reads of a large container is followed."""
+"""What `forward` can reach but does not read costs nothing, and what it does read is followed."""
 
 import types
 
