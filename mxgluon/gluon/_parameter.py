@@ -358,6 +358,10 @@ class Parameter(Watched):
         self._arrays()
         if self._grad is None:
             raise MXNetError(f'the parameter {self.name} has no gradient, because its grad_req is "null"')
+        if watch := getattr(_native.current_tracing(), "watch", None):
+            self._watch_trace()
+            for array in self._arrays():
+                watch.saw_gradient(array)
         return [_in_current_flavour(array) for array in self._grad]
 
     def _check_and_get(self, arr_list: list[Any], ctx: Any) -> Any:

@@ -163,6 +163,8 @@ class NDArray(Methods, Array):
     @property
     def grad(self) -> Any:
         """The gradient array of a variable; otherwise None."""
+        if watch := getattr(current_tracing(), "watch", None):
+            watch.saw_gradient(self)
         return self._grad
 
     def backward(

@@ -24,6 +24,7 @@ from ..code import Author, Usage, Use, author_of, usage_of
 from ..facets import (
     ABSENT,
     Closure,
+    Computed,
     Contents,
     Facet,
     Globals,
@@ -46,6 +47,7 @@ if TYPE_CHECKING:
 # What the engine itself reads of a block, and the way to a decorated function.
 TABLES = "_children", "_forward_hooks", "_forward_pre_hooks"
 _ALWAYS_READ = *TABLES, "forward", "hybrid_forward", "__wrapped__"
+_GRADIENT = Computed({"grad": operator.attrgetter("_grad._address")}, is_named=True)
 
 
 class Watch:
@@ -374,6 +376,12 @@ class Watch:
             self.add_root(array, hidden(id(array)) + (name or "an array"))
         node = self.nodes[id(array)]
         node.is_measured, node.contents, node.line = True, array._values().tobytes(), user_line()
+
+    def saw_gradient(self, array: Array) -> None:
+        """Notes that the trace has the array's gradient, which `attach_grad` would replace."""
+        self.pin(array)
+        node = Node(array, array, hidden(id(array)) + "an array", "grad")
+        self._add_pinned(node, _GRADIENT).uses = {"grad": Use.READ}
 
     def snapshot(self) -> dict[Record, Contents]:
         return {record: record.now(self.names) for record in self.records if not record.facet.is_constant}

@@ -448,3 +448,21 @@ def test_the_dtype_of_a_parameter_whose_value_is_not_used(ready):
     yield net(ones())
     net.cast("float64")
     yield net(ones())
+
+
+@like_eager()
+def test_gradients_that_are_replaced(ready):
+    def body(block, x):
+        return x + block.noise.grad + block.weight.grad()
+
+    net = ready(Function(body, noise=ones(), weight=gluon.Parameter("weight", shape=(2,))))
+    for i in range(1, 5):
+        if i % 2:
+            net.noise.attach_grad()
+        else:
+            net.weight.grad_req = "null"
+            net.weight.grad_req = "write"
+        with autograd.record():
+            y = (net.noise + net.weight.data()) * i
+        y.backward()
+        yield net(ones())
