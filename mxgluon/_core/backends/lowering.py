@@ -115,9 +115,8 @@ class Lowering:
             self._merged = node.merged
             results = self.rules[node.op](self, node)
             self._merged = ()
-            self._operands.update(
-                zip(node.outputs, [results] if isinstance(results, Operand) else results, strict=True)
-            )
+            results = [results] if isinstance(results, Operand) else results
+            self._operands.update(zip(node.outputs, results, strict=True))
         return [self._operands[value] for value in graph.outputs]
 
     def operand(self, value: Value) -> Operand:
@@ -174,9 +173,8 @@ class Lowering:
         reuses: Sequence[tuple[int, int]] = (),
     ) -> None:
         attrs = self.declared(kernel, attrs or {})
-        self.steps.append(
-            Step(kernel, inputs, outputs, attrs, reuses, self.phase, self.origin, False, self._merged)
-        )
+        step = Step(kernel, inputs, outputs, attrs, reuses, self.phase, self.origin, merged=self._merged)
+        self.steps.append(step)
 
     def label(self, label: object) -> None:
         """Marks the place that a jump to `label` goes to."""

@@ -112,9 +112,7 @@ class Operand(NamedTuple):
             runs.append((size, stride))
         if len(runs) < 2:
             step = runs[0][1] if runs else 1
-            return Operand(
-                self.buffer, shape, tuple(step * stride for stride in dense_strides(shape)), self.offset
-            )
+            return self._replace(shape=shape, strides=tuple(step * stride for stride in dense_strides(shape)))
         strides: list[Size] = [0] * len(shape)
         axis = len(shape)
         for size, stride in reversed(runs):
@@ -124,6 +122,4 @@ class Operand(NamedTuple):
                 strides[axis], covered = stride * covered, covered * shape[axis]
             if example(covered) != example(size) or covered != size:
                 return None
-        return (
-            Operand(self.buffer, shape, tuple(strides), self.offset) if product(shape[:axis]) == 1 else None
-        )
+        return self._replace(shape=shape, strides=tuple(strides)) if product(shape[:axis]) == 1 else None

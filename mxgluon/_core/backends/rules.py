@@ -147,7 +147,5 @@ COMMON_RULES: dict[p.Primitive, Rule] = {
     p.random_uniform_p: _random_uniform,
     p.gather_p: _gather,
     p.scatter_p: _scatter,
-    p.argreduce_p: _along_axis,
-    p.argsort_p: _along_axis,
-    p.cumsum_p: _along_axis,
+    **dict.fromkeys([p.argreduce_p, p.argsort_p, p.cumsum_p], _along_axis),
 }

@@ -31,11 +31,8 @@ class Tensor(NamedTuple):
             expected *= self.shape[axis]
         if order == axes:
             return ""
-        return (
-            "channels-last"
-            if len(self.shape) > 2 and order == [*(i for i in axes if i != 1), 1]
-            else "transposed"
-        )
+        is_channels_last = len(self.shape) > 2 and order == [*(i for i in axes if i != 1), 1]
+        return "channels-last" if is_channels_last else "transposed"
 
     def __str__(self) -> str:
         text = "x".join(map(str, self.own_shape if all(self.shape) else self.shape)) or "scalar"

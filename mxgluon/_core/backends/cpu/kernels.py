@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping, Sequence, Set
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any
 
 from .... import _native
@@ -24,18 +24,14 @@ def _declared(kernel: str, attrs: Attrs) -> Attrs:
 
 
 def _ask(
-    question: Callable[..., bool],
-    kernel: str,
-    inputs: Sequence[Value],
-    attrs: Attrs,
-    constants: Set[Value] = frozenset(),
+    ask: Callable[..., bool], name: str, inputs: Sequence[Value], attrs: Attrs, fixed: Container[Value] = ()
 ) -> bool:
-    operands = [(x.dtype.code, [*map(example, x.shape)], x in constants) for x in inputs]
-    return question(kernel, operands, encoded(_declared(kernel, attrs), example))
+    operands = [(x.dtype.code, [*map(example, x.shape)], x in fixed) for x in inputs]
+    return ask(name, operands, encoded(_declared(name, attrs), example))
 
 
 # Whether a kernel takes a problem, and whether it then beats the kernels that it would replace. Both are
-# asked at the example sizes, and record no guard.
+# asked at the example sizes, and record no guard. `fixed` is the set of inputs that are constant.
 takes = functools.partial(_ask, _native.kernel_takes)
 gains = functools.partial(_ask, _native.kernel_gains)
 

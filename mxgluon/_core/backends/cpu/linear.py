@@ -19,14 +19,10 @@ def _reuses(node: Node) -> list[tuple[int, int]]:
 
 
 def _conv(lowering: Lowering, node: Node) -> Operand:
-    result = node.outputs[0]
+    result, parts = node.outputs[0], _parts(node).items()
     order, of_weight = channels_last(result.ndim), node.op is p.conv_grad_weight
-    parts = _parts(node)
-    inputs = [
-        lowering.dense(node.inputs[0], order),
-        lowering.dense(node.inputs[1], order if of_weight else None),
-    ]
-    inputs += [lowering.dense(x, order if name == "residual" else None) for name, x in parts.items()]
+    x, w = lowering.dense(node.inputs[0], order), lowering.dense(node.inputs[1], order if of_weight else None)
+    inputs = [x, w, *(lowering.dense(part, order if name == "residual" else None) for name, part in parts)]
     as_part = {**node.attrs, "is_part": True}
 
     def takes_part() -> bool:
@@ -48,16 +44,14 @@ def _is_matrix(x: Operand) -> bool:
 
 
 def _matmul(lowering: Lowering, node: Node) -> Operand:
-    result = node.outputs[0]
-    a, b = (
-        lowering.operand(x) if _is_matrix(lowering.operand(x)) else lowering.dense(x) for x in node.inputs[:2]
-    )
+    result, parts = node.outputs[0], _parts(node)
+    factors = {x: lowering.operand(x) for x in node.inputs[:2]}
+    a, b = (factors[x] if _is_matrix(factors[x]) else lowering.dense(x) for x in node.inputs[:2])
     shape = result.shape
     if len(b.shape) == 2 < len(a.shape):  # One tall product is faster than a batch of short ones.
         shape = (product(shape[:-1]), shape[-1])
         rows = a.reshaped((shape[0], a.shape[-1]))
         a = rows if rows and _is_matrix(rows) else lowering.shaped(node.inputs[0], (shape[0], a.shape[-1]))
-    parts = _parts(node)
     inputs = [x.broadcast((*shape[:-2], *x.shape[-2:])) if len(shape) > 2 else x for x in (a, b)]
     inputs += [lowering.shaped(x, shape if name == "residual" else x.shape) for name, x in parts.items()]
     y = lowering.new(*result.type)
@@ -65,9 +59,5 @@ def _matmul(lowering: Lowering, node: Node) -> Operand:
     return y
 
 
-LINEAR_RULES: dict[p.Primitive, Rule] = {
-    p.conv: _conv,
-    p.conv_grad_data: _conv,
-    p.conv_grad_weight: _conv,
-    p.matmul: _matmul,
-}
+_CONVOLUTIONS = (p.conv, p.conv_grad_data, p.conv_grad_weight)
+LINEAR_RULES: dict[p.Primitive, Rule] = {p.matmul: _matmul, **dict.fromkeys(_CONVOLUTIONS, _conv)}

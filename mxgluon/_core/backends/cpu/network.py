@@ -51,14 +51,9 @@ def _norm(lowering: Lowering, node: Node) -> list[Operand]:
 
 
 NETWORK_RULES: dict[p.Primitive, Rule] = {
-    p.pool: lower_windows,
-    p.pool_grad: lower_windows,
-    p.softmax_p: _softmax,
-    p.softmax_grad: _softmax,
-    p.batch_norm: _norm,
-    p.batch_norm_grad: _norm,
-    p.layer_norm: _norm,
-    p.layer_norm_grad: _norm,
+    **dict.fromkeys([p.pool, p.pool_grad], lower_windows),
+    **dict.fromkeys([p.softmax_p, p.softmax_grad], _softmax),
+    **dict.fromkeys([p.batch_norm, p.batch_norm_grad, p.layer_norm, p.layer_norm_grad], _norm),
 }
 
 
