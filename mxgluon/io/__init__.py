@@ -1,7 +1,7 @@
 """Iterators over batches, as `mx.mod.Module` takes them. New code is better served by `gluon.data`."""
 
-from .._core import absent as _absent
 from .._batches import DataBatch, DataDesc, DataIter, MXDataIter
+from .._core import absent as _absent
 from ._arrays import NDArrayIter
 from ._images import ImageRecordIter
 from ._tables import CSVIter, LibSVMIter

@@ -6,7 +6,6 @@ import contextlib
 import functools
 import inspect
 import keyword
-import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, overload
 
@@ -16,6 +15,7 @@ from .. import name as _naming
 from .. import ndarray, numpy_extension, symbol
 from .._core import engine as _engine
 from .._core.engine.op import COMMON_KEYWORDS, on_tracers
+from .._core.engine.specification import SEQUENCES, type_names
 from .._core.engine.tracer import FLAVOURS
 from .._core.engine.tracing import tracing_as
 from .._core.graph import Dim, Expression, Value, example, known
@@ -24,8 +24,7 @@ from .._core.ops.namespaces import members, places, snake_case
 from .._core.ops.opaque import ONNX_RULES
 
 FROM_FUNCTIONS: set[str] = set()  # the names of the operators that `op` made
-_ARRAY = re.compile(r"NDArray|ndarray|Symbol|Any")  # in an annotation
-_SEVERAL = re.compile(r"list|tuple|sequence", re.IGNORECASE)
+_ARRAYS = frozenset({"NDArray", "CSRNDArray", "RowSparseNDArray", "ndarray", "Symbol", "_Symbol", "Any"})
 
 
 def name_clash(names: Sequence[str]) -> str | None:
@@ -51,14 +50,16 @@ def _signature(function: Callable[..., Any]) -> inspect.Signature:
     """With the annotations that named graphs go by: `Value` for an input that a call must have."""
 
     def annotated(x: inspect.Parameter) -> inspect.Parameter:
-        text = x.annotation if isinstance(x.annotation, str) else inspect.formatannotation(x.annotation)
         if x.annotation is x.empty:
-            text = "str" if isinstance(x.default, str) else "Any"
-        if _ARRAY.search(text) and x.default is x.empty and x.kind not in (x.KEYWORD_ONLY, x.VAR_KEYWORD):
-            text = "Sequence[Value]" if _SEVERAL.search(text) else "Value"
-        return x.replace(annotation=text)
+            x = x.replace(annotation="str" if isinstance(x.default, str) else "Any")
+        names = set(type_names(x.annotation))
+        if names & _ARRAYS and x.default is x.empty and x.kind not in (x.KEYWORD_ONLY, x.VAR_KEYWORD):
+            return x.replace(annotation="Sequence[Value]" if names & SEQUENCES else "Value")
+        return x
 
     given = inspect.signature(function)
+    with contextlib.suppress(Exception):  # It resolves aliases, but fails on names for type checkers.
+        given = inspect.signature(function, eval_str=True)
     if taken := [key for key in given.parameters if key in COMMON_KEYWORDS]:
         raise TypeError(f"every operator takes {taken[0]!r}, so a function's parameter cannot have that name")
     return given.replace(parameters=list(map(annotated, given.parameters.values())))

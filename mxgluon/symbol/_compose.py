@@ -59,14 +59,14 @@ def _hint(op: Op) -> str:
 
 def compose(op: Op, args: Sequence[Any], kwargs: dict[str, Any], hint: str | None = None) -> Any:
     out, name, attr = (kwargs.pop(key, None) for key in ("out", "name", "attr"))
-    parameters, annotations = op.signature.parameters, annotations_from(attr)
+    parameters, annotations = op.spec.parameters, annotations_from(attr)
     for key in list(kwargs):
         if key in ("ctx", "device") or (key == "num_args" and key not in parameters):
             del kwargs[key]
         elif key.startswith("__") or key in BARE_ANNOTATIONS:
             annotations[annotation_key(key)] = str(kwargs.pop(key))
         elif isinstance(kwargs[key], str) and key in parameters:
-            kwargs[key] = parse(kwargs[key], str(parameters[key].annotation))
+            kwargs[key] = parse(kwargs[key], parameters[key])
     flavours: list[bool] = []
 
     def unwrap(leaf: Any) -> Any:

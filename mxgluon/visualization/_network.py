@@ -26,7 +26,6 @@ from .._core.named import (
 )
 from .._core.named.graph import depth_first
 from .._core.named.inference import Inferred, Partial
-from .._core.named.interface import array_parameters
 from ..gluon import Block, SymbolBlock
 from ..gluon._export import apply_steps, example_inputs, named_graph
 from ..symbol._symbol import partial_shape
@@ -101,9 +100,7 @@ def _graph_of(block: Any, shapes: Mapping[str, Any], dtypes: Mapping[str, Any]) 
 def _is_weight(node: NamedNode, x: Output) -> bool:
     if node.op is None or node.op.weights is None or node.op_name == "Custom":
         return False
-    others = [
-        one.name for one in array_parameters(node.op)[1:] if one.name not in ("label", "state", "state_cell")
-    ]
+    others = [one.name for one in node.op.spec.arrays[1:] if one.name not in ("label", "state", "state_cell")]
     return any(node.arguments.get(key) == x for key in others)
 
 

@@ -6,7 +6,6 @@ import ast
 import contextlib
 import functools
 import inspect
-import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, overload
 
@@ -19,6 +18,7 @@ from ..graph import Expression, Value, emitting, number
 from .array import Array, from_numpy
 from .cached import CachedFunction
 from .context import Context
+from .specification import Specification
 from .tracer import FLAVOURS, Pending, Tracer
 from .tracing import Tracing, current_tracing, stale_tracer
 from .tree import leaves, map_leaves
@@ -26,7 +26,6 @@ from .tree import leaves, map_leaves
 REGISTRY: dict[str, Op] = {}
 # Every operator takes these. `name` and `attr` matter only to symbols.
 COMMON_KEYWORDS = ("out", "ctx", "device", "name", "attr")
-_LITERAL = re.compile(r"\b(int|float|bool|Ints|Floats|Any)\b")  # annotations of settings that are no text
 Results = int | Sequence[str]  # their number, or their names
 
 
@@ -75,7 +74,12 @@ class Op(CachedFunction):
             functools.update_wrapper(each, body)
             each.body, each.signature = body, inspect.signature(body)
             each.weights, each.results = weights, results
+            vars(each).pop("spec", None)
             each.clear()
+
+    @functools.cached_property
+    def spec(self) -> Specification:
+        return Specification(self.signature)
 
     @functools.cached_property
     def as_numpy(self) -> Op:
@@ -98,8 +102,8 @@ class Op(CachedFunction):
 
     def _parsed(self, key: str, text: str) -> Any:
         """MXNet passes every setting as text, so its programs may too: `axis="None"`, `kernel="(3, 3)"`."""
-        parameter = self.signature.parameters.get(key)
-        if parameter and _LITERAL.search(annotation := str(parameter.annotation)) and "str" not in annotation:
+        parameter = self.spec.parameters.get(key)
+        if parameter and parameter.is_literal:
             with contextlib.suppress(MemoryError, RecursionError, SyntaxError, ValueError):
                 return ast.literal_eval(text.capitalize())
         return text
@@ -139,8 +143,7 @@ class Op(CachedFunction):
         common = {key: kwargs.pop(key) for key in COMMON_KEYWORDS if key in kwargs}
         bound = self.signature.bind(*args, **kwargs)
         for key, given in bound.arguments.items():
-            annotation = str(self.signature.parameters[key].annotation)
-            is_operand = "Value" in annotation or key in self._options["scalars"]
+            is_operand = self.spec.parameters[key].is_array or key in self._options["scalars"]
             if not is_operand and isinstance(given, ndarray) and given.ndim == 1 and given.size <= 32:
                 bound.arguments[key] = tuple(given.tolist())
         return bound.args, {**bound.kwargs, **common}

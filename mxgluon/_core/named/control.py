@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ..engine import control
+from ..engine.specification import Specification
 from ..errors import MXNetError
 from ..graph import Value
 from ..ops.namespaces import find
@@ -48,6 +49,7 @@ class Operator:
 
     def __init__(self, body: Callable[..., Any]) -> None:
         self.body, self.name, self.signature = body, body.__name__, inspect.signature(body)
+        self.spec = Specification(self.signature)
 
     def __call__(self, *args: Any, name: str | None = None, **kwargs: Any) -> Any:
         return self.body(*args, **kwargs)

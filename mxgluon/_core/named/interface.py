@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from ..engine import Op, leaves
+from ..engine.specification import Parameter
 from ..errors import MXNetError
 from ..ops import opaque
 from .graph import NamedNode, Output, variable
@@ -43,21 +44,12 @@ def _result_names(op: Op, settings: Settings) -> Sequence[str]:
     return _numbered(results) if isinstance(results, int) else results
 
 
-def array_parameters(op: Op) -> list[inspect.Parameter]:
-    return [x for x in op.signature.parameters.values() if "Value" in str(x.annotation)]
-
-
-def is_variadic(parameter: inspect.Parameter) -> bool:
-    return parameter.kind is parameter.VAR_POSITIONAL or "[Value" in str(parameter.annotation)
-
-
 def with_defaults(op: Op, given: Settings) -> dict[str, Any]:
-    parameters = op.signature.parameters.items()
-    return {**{key: x.default for key, x in parameters if x.default is not x.empty}, **given}
+    return {**op.spec.defaults, **given}
 
 
-def _is_wanted(parameter: inspect.Parameter, settings: Settings) -> bool:
-    if parameter.default is parameter.empty:
+def _is_wanted(parameter: Parameter, settings: Settings) -> bool:
+    if parameter.is_required:
         return True
     if parameter.name == "weight":
         return settings.get("sample_type") == "bilinear"
@@ -67,8 +59,8 @@ def _is_wanted(parameter: inspect.Parameter, settings: Settings) -> bool:
 def place_inputs(op: Op, settings: Settings, inputs: Sequence[Any]) -> dict[str, Any]:
     """Which parameter each of a stored node's inputs is for."""
     settings, remaining, placed = with_defaults(op, settings), list(inputs), {}
-    for parameter in array_parameters(op):
-        if is_variadic(parameter):
+    for parameter in op.spec.arrays:
+        if parameter.is_variadic:
             placed[parameter.name], remaining = tuple(remaining), []
         elif remaining and (parameter.name not in _WANTED or _is_wanted(parameter, settings)):
             placed[parameter.name] = remaining.pop(0)
@@ -81,10 +73,9 @@ def place_inputs(op: Op, settings: Settings, inputs: Sequence[Any]) -> dict[str,
 
 def missing_inputs(op: Op, given: Settings) -> list[str]:
     """The inputs that a graph needs for these settings, and that are not among them."""
-    settings, arrays = with_defaults(op, given), array_parameters(op)
-    return [
-        x.name for x in arrays if given.get(x.name) is None and not is_variadic(x) and _is_wanted(x, settings)
-    ]
+    settings = with_defaults(op, given)
+    single = [x for x in op.spec.arrays if not x.is_variadic]
+    return [x.name for x in single if given.get(x.name) is None and _is_wanted(x, settings)]
 
 
 def _apply_opaque(op: Op, name: str, given: Settings, annotations: dict[str, str]) -> NamedNode:

@@ -49,10 +49,8 @@ def describe(function: Any, backend: str, gradient: str, options: Mapping[str, A
 
 def described_operator(record: Mapping[str, Any]) -> Any:
     op = _operator(record["operator"])
-    kinds = {key: str(x.annotation) for key, x in op.signature.parameters.items()}
-    return functools.partial(
-        op, **{key: parse(x, kinds.get(key, "")) for key, x in record["settings"].items()}
-    )
+    settings = {key: parse(x, op.spec.parameters.get(key)) for key, x in record["settings"].items()}
+    return functools.partial(op, **settings)
 
 
 def _copies(inputs: Sequence[Any]) -> list[Any]:

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy
 
+from ...engine.specification import Parameter
 from ...graph import DType, Expression
 from ...named import Output
 
@@ -39,9 +40,9 @@ def _literal(node: ast.AST, inputs: Sequence[Output]) -> Any:
     raise ValueError
 
 
-def parse(text: str, annotation: str = "", inputs: Sequence[Output] = ()) -> Any:
-    """The value of a parameter with this type annotation. Text that is no literal stays text."""
-    if annotation.split(" | ")[0] == "str" and (text != "None" or annotation == "str"):
+def parse(text: str, parameter: Parameter | None = None, inputs: Sequence[Output] = ()) -> Any:
+    """The value of a setting, as its parameter takes it. Text that is no literal stays text."""
+    if parameter and parameter.is_text and not (text == "None" and parameter.takes_none):
         return text
     try:
         if len(text) > _MAX_LENGTH:
@@ -49,7 +50,7 @@ def parse(text: str, annotation: str = "", inputs: Sequence[Output] = ()) -> Any
         value = _literal(ast.parse(_LONG_SUFFIX.sub("", text.strip()), mode="eval").body, inputs)
     except (SyntaxError, ValueError, TypeError, IndexError, RecursionError, MemoryError):
         return text
-    whole = annotation.split(" | ")[0] == "int" and isinstance(value, float) and value.is_integer()
+    whole = parameter and parameter.is_int and isinstance(value, float) and value.is_integer()
     return int(value) if whole else value
 
 

@@ -13,7 +13,7 @@ from ...named import NamedNode, Output, apply, control, variable, walk
 from ...named.enclosing import OP_NAMES as ENCLOSING
 from ...named.enclosing import enclosing
 from ...named.graph import Enclosure
-from ...named.interface import array_parameters, is_input, missing_inputs, place_inputs
+from ...named.interface import is_input, missing_inputs, place_inputs
 from ...ops.namespaces import find
 from ...partition import restore
 from ..files.foreign import FormatError, foreign_cause
@@ -39,19 +39,18 @@ def annotation_key(key: str) -> str:
 
 
 def _read_call(entry: dict[str, Any], op: Op, inputs: list[Output]) -> NamedNode:
-    op_name, parameters = our_name(entry["op"]), op.signature.parameters
+    op_name, parameters = our_name(entry["op"]), op.spec.parameters
     # In 0.8, "param" held the settings and "attr" the annotations. Later files mix them.
     annotations = _texts(entry, "attr") if "param" in entry else {}
     settings: dict[str, Any] = {}
-    extras = next((key for key, x in parameters.items() if x.kind is x.VAR_KEYWORD), None)
     texts = _texts(entry, *(("param",) if "param" in entry else ("attr", "attrs")))
     for key, text in our_settings(entry["op"], texts).items():
         if key in parameters:
-            settings[key] = parse(text, str(parameters[key].annotation), inputs)
+            settings[key] = parse(text, parameters[key], inputs)
         elif key.startswith("__") or key.endswith(BARE_ANNOTATIONS):
             annotations[key] = text
-        elif extras:
-            settings.setdefault(extras, {})[key] = parse(text, str(parameters[extras].annotation))
+        elif extras := op.spec.extras:
+            settings.setdefault(extras, {})[key] = parse(text, parameters[extras])
         elif key not in _UNUSED and text != "None":  # 2.0 also writes the settings that were not given.
             raise MXNetError(f"{op_name} has no attribute {key}")
     if in_order := not annotations.pop("__inputs_in_attrs__", None):
@@ -184,9 +183,7 @@ def stored_attributes(node: NamedNode) -> dict[str, str]:
         return {**{key: str(value) for key, value in control.to_stored(node).items()}, **node.annotations}
     inputs, parameters = node.inputs, node.op.signature.parameters
     arrays = {
-        x.name: node.arguments[x.name]
-        for x in array_parameters(node.op)
-        if is_input(node.arguments.get(x.name))
+        x.name: node.arguments[x.name] for x in node.op.spec.arrays if is_input(node.arguments.get(x.name))
     }
     settings = {key: x for key, x in node.arguments.items() if key not in arrays and x is not None}
     # MXNet's own operators always take their arrays in order. Ours may take one inside an index, for
@@ -202,10 +199,8 @@ def stored_attributes(node: NamedNode) -> dict[str, str]:
     settings.update(
         {key: None for key, x in node.arguments.items() if x is None and parameters[key].default is not None}
     )
-    for key in [
-        key for key in settings if key in parameters and parameters[key].kind is parameters[key].VAR_KEYWORD
-    ]:
-        settings.update(settings.pop(key))
+    if node.op.spec.extras in settings:
+        settings.update(settings.pop(node.op.spec.extras))
     settings.update(count_of_inputs(stored_form(node.op, node.op_name), node.arguments))
     return {**{key: spell(value, inputs.index) for key, value in settings.items()}, **node.annotations}
 

@@ -17,7 +17,7 @@ from ....graph.dtype import boolean
 from ....graph.symbolic import symbols_in
 from ....named import Output, apply
 from ....named.graph import depth_first
-from ....named.interface import RESULT_COUNT, array_parameters, is_input, missing_inputs
+from ....named.interface import RESULT_COUNT, is_input, missing_inputs
 from ....named.replay import PRECISION
 from ..operators import as_mxnet_takes_it, count_of_inputs, is_extension, operator, stored_form
 from .rules import RULES, Inexpressible, recurrent_layers
@@ -182,7 +182,7 @@ class Writer:
         if call.op.ports:  # Whoever reads the file must have registered the operator, in MXNet too.
             return apply(call.op, call.op.name, self.unique(call.name), map_leaves(_fixed, given)).results()
         op, arguments = as_mxnet_takes_it(call.op, given)
-        stored, arrays = stored_form(op), {x.name for x in array_parameters(op)}
+        stored, arrays = stored_form(op), {x.name for x in op.spec.arrays}
         values = [x for x in leaves(call.arguments) if isinstance(x, Value)]
         if (
             stored is None
