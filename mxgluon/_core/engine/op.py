@@ -167,7 +167,7 @@ class Op(CachedFunction):
         args, kwargs = self._as_body_takes(args, kwargs)
         origin = tracing.place._replace(op=self.name)
         try:
-            with emitting(origin):
+            with emitting(origin) | _native.Swap(tracing.symbols, in_model=False):
                 return self._apply(tracing, args, kwargs)
         except AttributeError as error:
             if error.name not in ("shape", "ndim", "size", "dtype"):
@@ -257,11 +257,12 @@ def on_tracers(
     args, kwargs = map_leaves(
         lambda x: tracers.setdefault(x, kind._of(tracing, x)) if isinstance(x, Value) else x, (args, kwargs)
     )
-    outer = tracing.training, tracing.numpy, tracing.assignments  # Each operator that it calls sets these.
-    try:
+    # Each operator that it calls sets these three.
+    restored = _native.Swap(
+        tracing, training=tracing.training, numpy=tracing.numpy, assignments=tracing.assignments
+    )
+    with restored | _native.Swap(tracing.symbols, in_model=True):
         results = function(*args, **kwargs)
-    finally:
-        tracing.training, tracing.numpy, tracing.assignments = outer
     for value, tracer in tracers.items():
         if tracer._value is not value:
             p.assign(value, tracer._value)

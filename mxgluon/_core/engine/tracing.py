@@ -26,7 +26,7 @@ class Tracing(Trace):
     def __init__(self) -> None:
         super().__init__()
         self.recording: bool = _native.is_recording()
-        self.device: Any = None
+        self.device: _native.Device | None = None
         self.place = Origin()  # the block that is running
         self.is_classic = False  # whether that has a `hybrid_forward`
         # The arrays that the call was given come first, and then those that it reached for, such as
@@ -36,7 +36,7 @@ class Tracing(Trace):
         self.tracers: list[Tracer] = []
         self.arguments = 0
         self.reals: list[float] = []
-        self.probes: list[Any] = []  # a program for each size that depends on data
+        self.probes: list[_native.Program] = []  # one for each size that depends on data
         self.has_data = True  # False where only shapes are being worked out
         # Inside a branch or a loop: each tracer that has been written, by id, with the value that it had.
         self.journal: dict[int, tuple[Tracer, Value]] | None = None
@@ -63,7 +63,7 @@ class Tracing(Trace):
         self.given_sizes = 0  # how many of the sizes are the arguments'
         self.copies: dict[int, Any] = {}  # by the original's id
 
-    def use_device(self, device: Any) -> None:
+    def use_device(self, device: _native.Device) -> _native.Device:
         if self.device is None:
             self.device = device
         elif device is not self.device:
@@ -71,11 +71,13 @@ class Tracing(Trace):
                 f"expected all arrays on one device, but got {context_of(self.device)} and "
                 f"{context_of(device)}; move one with as_in_context"
             )
+        return device
 
-    def use_context(self, context: Context | None) -> None:
-        """Notes where an operator was told to put its result. Untold, it follows the rest of the trace."""
+    def use_context(self, context: Context | None) -> _native.Device:
+        """The device of an operator that was told to use `context`. Untold, it follows the trace."""
         if context is not None or self.device is None:
-            self.use_device(native_device(context))
+            return self.use_device(native_device(context))
+        return self.device
 
     def _add_input(self, array: Array, shape: Any, name: str) -> Tracer:
         self.use_device(array._device)
@@ -174,8 +176,8 @@ class Tracing(Trace):
         """Those that turned out to mean 0. With any, the function must be traced again."""
         return [i for i, size in enumerate(self.opened) if isinstance(size, Dim) and size.op == "open"]
 
-    def _program_for(self, value: Value) -> Any:
-        assembler = Assembler(self.device, self.symbols)
+    def _program_for(self, value: Value) -> _native.Program:
+        assembler = Assembler(self.use_context(None), self.symbols)
         # An array of Python's state may turn out to be another in each call.
         held = self.watch.nodes if self.watch else ()
         steady = [i for i in range(self.arguments, len(self.inputs)) if id(self.arrays[i]) not in held]
@@ -184,8 +186,7 @@ class Tracing(Trace):
 
     def evaluate(self, value: Value) -> Array:
         """What a value comes to in the call that is traced."""
-        self.use_context(None)
-        with self.activated():
+        with self.activated(), _native.Swap(self.symbols, in_model=False):
             return self._program_for(value).evaluate(self.arrays, self.sizes, self.reals)
 
     def values_of(self, x: Array | Tracer) -> Array:
@@ -209,6 +210,12 @@ class Tracing(Trace):
     def read_size(self, count: Value) -> Dim:
         if not self.has_data:
             return self.dim((-2, len(self.sizes)), 2)
+        index, observer = len(self.measured), self.symbols.observer
+        value = observer.measure(index, lambda: self._measure(count)) if observer else self._measure(count)
+        self.measured.append(count)
+        return self.dim((-2, index), value)
+
+    def _measure(self, count: Value) -> int:
         if not set(self.inputs).issuperset(Graph.search([count])[1]):
             raise TracingError(
                 "a shape that depends on data cannot be used inside a loop of a hybridized block"
@@ -216,9 +223,7 @@ class Tracing(Trace):
         if self.watch and not self.measured:
             self.watch.add_resized_inputs()
         self.probes.append(self._program_for(count))
-        value = int(self.probes[-1].evaluate(self.arrays, self.sizes, self.reals)._values())
-        self.measured.append(count)
-        return self.dim((-2, len(self.measured) - 1), value)
+        return int(self.probes[-1].evaluate(self.arrays, self.sizes, self.reals)._values())
 
     def block(self, path: str, block_type: str) -> _native.Swap:
         """A scope whose operators, and their errors, name this block."""
@@ -254,7 +259,8 @@ def untraced() -> _native.Swap:
 
 def tracing_as(tracing: Tracing) -> _native.Swap:
     """A scope in which operators expand into `tracing`."""
-    return swapped_in(tracing) | tracing.activated() | emitting(Origin(), Phase.FORWARD)
+    in_model = _native.Swap(tracing.symbols, in_model=True)
+    return swapped_in(tracing) | tracing.activated() | in_model | emitting(Origin(), Phase.FORWARD)
 
 
 class Traced(NamedTuple):

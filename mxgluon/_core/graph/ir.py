@@ -13,6 +13,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 from ... import _native
 from .dim import Shape, Size, product
 from .dtype import DType
+from .symbolic import example
 
 
 class Type(NamedTuple):
@@ -117,7 +118,7 @@ class Value:
         raise TypeError("a graph value has no truth value; use `is None` or `where`")
 
     def __repr__(self) -> str:
-        return f"{self.dtype}{list(self.shape)}"
+        return f"{self.dtype}{list(map(example, self.shape))}"
 
 
 class Node:

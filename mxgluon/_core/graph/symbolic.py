@@ -8,7 +8,7 @@ import operator
 import os
 import sys
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from ... import _native
 
@@ -57,6 +57,16 @@ class Guard(NamedTuple):
         return bool(OPERATIONS[self.relation](example(self.left), example(self.right)) == self.outcome)
 
 
+class SizeObserver(Protocol):
+    """Follows what a trace learns of its sizes. Export has one."""
+
+    def on_guard(self, key: Any, is_for_text: bool) -> None:
+        """Hears of a guard that is new, or that the model's own code has now made too."""
+
+    def measure(self, index: int, compute: Callable[[], int]) -> int:
+        """The value to go on with for a size that depends on data. `compute` reads it from the data."""
+
+
 class Symbols:
     """The run-time numbers of one trace, and what the trace assumed of them."""
 
@@ -69,6 +79,10 @@ class Symbols:
         # What equality guards have taught, by serial number, and a memo of substituting it.
         self.equals: dict[int, Any] = {}
         self.resolved: dict[int, Any] = {}
+        # Whether the model's own Python is running. Otherwise an operator's body or the compiler is.
+        self.in_model = False
+        self.is_making_text = False
+        self.observer: SizeObserver | None = None
         self.is_over = False  # whether the traced function has returned
 
     def intern(self, kind: type, op: str, args: tuple[Any, ...], value: Any) -> Any:
@@ -81,10 +95,12 @@ class Symbols:
 
     def assume(self, relation: str, left: Any, right: Any, outcome: bool) -> None:
         key = (relation, identity(left), identity(right))
-        if key not in self.guards:
+        if (before := self.guards.get(key)) is None:
             self.guards[key] = Guard(relation, left, right, outcome, user_line())
         if not self.guards[key].is_branch and _is_users_doing():
             self.guards[key] = self.guards[key]._replace(line=user_line(), is_branch=True)
+        if self.observer and self.guards[key] is not before:
+            self.observer.on_guard(key, self.is_making_text)
 
 
 class Expression:
@@ -189,14 +205,17 @@ class Expression:
         return str(self._as_text())
 
     def _as_text(self) -> Any:
-        """A user may look something up by the text. Our own are messages, as is what is printed or logged."""
+        """A model may look something up by the text, so it guards. An operator's or a pass's is a message."""
         caller = sys._getframe(1).f_back
-        return self.value if caller and _is_reporting(caller) else self.fix()
+        if not self.symbols.in_model or (caller and _is_printing(caller)):
+            return self.value
+        with _native.Swap(self.symbols, is_making_text=True):
+            return self.fix()
 
 
-def _is_reporting(frame: Any) -> bool:
+def _is_printing(frame: Any) -> bool:
     code = frame.f_code
-    if code.co_filename.startswith(_PACKAGE) or frame.f_globals.get("__name__") == "logging":
+    if frame.f_globals.get("__name__") == "logging":
         return True
     spans = [range(start, end) for start, end, line in code.co_lines() if line == frame.f_lineno]
     loads = [

@@ -3,6 +3,7 @@
 import math
 import operator
 import random
+import types
 
 import pytest
 
@@ -90,6 +91,32 @@ def test_the_text_of_a_size_or_a_float_follows_each_call(as_text):
     net = hybridized(lambda x, rate: as_text(x.shape[0]) + " " + as_text(rate))
     texts = [net(mx.np.zeros(size), rate) for size, rate in [(2, 0.5), (3, 0.5), (3, 1.5)]]
     assert texts == ["2 0.5", "3 0.5", "3 1.5"]
+
+
+@pytest.mark.parametrize("file", ["model.py", mx.__file__])
+def test_whether_text_guards_does_not_depend_on_the_callers_file(file):
+    net = hybridized(eval(compile("lambda x: str(x.shape[0])", file, "eval"), {"__name__": "model"}))
+    assert [net(mx.np.zeros(size)) for size in (2, 3)] == ["2", "3"]
+
+
+def test_text_guards_in_a_users_operator_but_not_in_the_messages_of_ours():
+    @mx.op
+    def times_digits(x):
+        return x * len(str(x.shape[0]))
+
+    assert [times_digits(mx.np.ones(size))[0].item() for size in (2, 12)] == [1, 2]
+    net = hybridized(lambda x: mx.np.pad(x, 1))  # It prepares a message that has the shape.
+    net(mx.np.zeros(2)), net(mx.np.zeros(3))
+    assert counted(net, "compilations") == 1
+
+
+def test_an_observer_hears_of_each_guard_and_whether_text_made_it(dims):
+    rows, columns, _ = dims
+    heard = []
+    rows.symbols.observer = types.SimpleNamespace(on_guard=lambda key, is_for_text: heard.append(is_for_text))
+    rows.symbols.in_model = True
+    assert rows > 2 and rows > 2 and str(columns) == "4"
+    assert heard == [False, True]
 
 
 def test_printing_a_shape_guards_nothing():

@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 import functools
-import sys
-import traceback
 from collections.abc import Callable, Mapping, Sequence
-from itertools import islice
 from typing import Any
 
 from ..... import _native
 from ....engine import Array, Tracer, Tracing, closed, current_tracing, leaves, map_leaves, opened, trace
-from ....graph import Dim, Expression, Graph, Guard, Value, identity
+from ....graph import Dim, Graph, Guard, Value, identity
 from ....graph.symbolic import symbols_in
 from ....transforms import simplify
 from .axes import Axis, Sample, Sizes
@@ -24,27 +21,11 @@ def inference() -> _native.Scope:
     return _native.Scope(False, False)
 
 
-class _NotedGuards(dict[Any, Guard]):
-    """A trace's guards. By key, it notes the block that was running, and those that made a size into text."""
-
-    def __init__(self) -> None:
-        self.blocks: dict[Any, str] = {}
-        self.spelt: set[Any] = set()
-
-    def __setitem__(self, key: Any, guard: Guard) -> None:
-        super().__setitem__(key, guard)
-        if (tracing := current_tracing()) is not None and tracing.place.block:
-            self.blocks[key] = f", in {tracing.place.block} ({tracing.place.block_type})"
-        callers = islice(traceback.walk_stack(sys._getframe(1)), 6)
-        if any(frame.f_code is Expression._as_text.__code__ for frame, _ in callers):
-            self.spelt.add(key)
-
-
 class Capture:
     """One trace of `function(*args)`. `axes` has the dynamic axes, by (position of the array, axis).
 
     With `sizes` it is the trace for those sizes of the axes, and reads no data. If that one fails, `failure`
-    has the exception, and `guards` what was assumed up to there.
+    has the exception, and `guards` what was assumed up to there. It is the trace's `SizeObserver`.
     """
 
     def __init__(
@@ -60,6 +41,8 @@ class Capture:
         self.sizes: dict[str, int] = {}
         self.example = self.sizes  # the sizes in `args`, for a trace that is to be exported
         self.failure: Exception | None = None
+        self._blocks: dict[Any, str] = {}  # by a guard's key, the block that was running
+        self._for_text: set[Any] = set()  # the keys of the guards that made a size into text
         try:
             with inference():
                 traced = trace(self._call, args, {})
@@ -75,8 +58,7 @@ class Capture:
     def _call(self, *args: Any) -> Any:
         tracing: Any = current_tracing()
         self._symbols = tracing.symbols
-        self._noted = tracing.symbols.guards = _NotedGuards()
-        tracing.for_onnx, tracing.read_size = True, self._read_size
+        tracing.for_onnx, tracing.symbols.observer = True, self
         first: dict[str, Dim] = {}
         for size in (size for value in tracing.inputs for size in value.shape):
             if size.args not in self.declared:
@@ -97,17 +79,18 @@ class Capture:
         self.writes: list[Write] = find_writes(before, after, written)
         return opened(result), written_arrays(self.writes, before, after)
 
-    def _read_size(self, count: Value) -> Dim:
+    def on_guard(self, key: Any, is_for_text: bool) -> None:
+        if (tracing := current_tracing()) is not None and tracing.place.block:
+            self._blocks[key] = f", in {tracing.place.block} ({tracing.place.block_type})"
+        if is_for_text:
+            self._for_text.add(key)
+
+    def measure(self, index: int, compute: Callable[[], int]) -> int:
         """A size that depends on data is one more dynamic axis."""
-        tracing: Any = current_tracing()
-        name = f"{MEASURED}{len(tracing.measured)}"
-        if self._wanted is None:
-            size = Tracing.read_size(tracing, count)
-        else:
-            tracing.measured.append(count)
-            size = tracing.dim((-2, len(tracing.measured) - 1), self._wanted.get(name, 2))
-        self.axes[size.args], self.sizes[name] = Axis(name), size.value
-        return size
+        name = f"{MEASURED}{index}"
+        self.sizes[name] = compute() if self._wanted is None else self._wanted.get(name, 2)
+        self.axes[-2, index] = Axis(name)
+        return self.sizes[name]
 
     def replayed(self, *args: Any) -> Any:
         """Calls the function on copies of arrays, or of tracers. Gives all that the model has as outputs."""
@@ -129,7 +112,7 @@ class Capture:
         """Those on dynamic axes. Translating the graph adds some."""
         guards = dict(self._symbols.guards)
         # A refusal's message may spell a size out, which says nothing of what else is refused.
-        ignored = self._noted.spelt if self.failure else ()
+        ignored = self._for_text if self.failure else ()
         return [guard for key, guard in guards.items() if key not in ignored and self.names(guard)]
 
     @functools.cached_property
@@ -139,7 +122,7 @@ class Capture:
 
     def block_of(self, guard: Guard) -> str:
         """The end of a sentence that names the block in which a guard was recorded."""
-        return self._noted.blocks.get((guard.relation, identity(guard.left), identity(guard.right)), "")
+        return self._blocks.get((guard.relation, identity(guard.left), identity(guard.right)), "")
 
     def names(self, guard: Guard) -> list[str]:
         """The dynamic axes that a guard depends on."""
