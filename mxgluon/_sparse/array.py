@@ -289,7 +289,7 @@ class BaseSparseNDArray(NDArray):
     def _alias(self, kind: Any, detached: bool) -> Any:
         return self._like(self._values) if detached else self
 
-    def _moved(self, device: Any) -> Any:
+    def _moved(self, device: _native.Device) -> Any:
         home = self._device
         return self._like(self._values._moved(device))._follow(self, lambda head: head._moved(home))
 

@@ -159,7 +159,7 @@ def through_steps(
             if i >= tracing.arguments
         }
         given |= {
-            name: from_numpy(classic_array, x, context_of(tracing.device))
+            name: from_numpy(classic_array, x, context_of(tracing.use_context(None)))
             for name, x in writer.tables.items()
         }
         feed |= {name: tracing.tracer(given[name]) for name in writer.tables}

@@ -221,7 +221,7 @@ def converted(kind: type[NDArray], source: Any, dtype: DType, context: Context |
     if tracing is None:
         return engine.from_numpy(kind, data, context)
     # Each call must start from these values, whatever the last one wrote.
-    device = tracing.device and engine.context.context_of(tracing.device)
+    device = engine.context.context_of(tracing.device) if tracing.device else None
     return REGISTRY["_copy"](engine.from_numpy(kind, data, context or device))
 
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
 
+from ... import _native
 from .. import primitives as p
 from ..backends import backend_for
 from ..backends.lowering import Lowering
@@ -50,7 +50,7 @@ def _make_derivable(
     device, symbols = assembler.device, assembler.symbols
 
     @functools.lru_cache(maxsize=8)
-    def derive(facts: tuple[bool, ...]) -> Any:
+    def derive(facts: tuple[bool, ...]) -> _native.Program:
         backward, varies, given = Assembler(device, symbols), facts[: -len(heads)], facts[-len(heads) :]
         graph = extract([*(kept[slot] for slot in retained), *heads, *flags], gradients)
         answers = [any(given[i] for i in members) for members in flags.values()]

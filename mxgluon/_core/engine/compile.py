@@ -6,6 +6,7 @@ import functools
 from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
+from ... import _native
 from ..graph import Expression
 from .array import Array
 from .assemble import Assembler
@@ -18,7 +19,7 @@ from .tree import children, rebuild
 class Compiled(NamedTuple):
     """What the native cache keeps of one trace."""
 
-    program: Any
+    program: _native.Program
     captured: list[Array | None]  # the program's inputs beyond the call's own; None where guards load one
     varied: list[bool]  # which of those have a history
     recipe: tuple[Any, ...]  # how to build the call's result; see csrc/python/recipe.h

@@ -100,7 +100,7 @@ def context_list(ctx: Contexts, device: Contexts = None) -> list[Context]:
     return list(dict.fromkeys(contexts))
 
 
-def native_device(context: Context | None) -> Any:
+def native_device(context: Context | None) -> _native.Device:
     """The runtime's device for a context; raises if it cannot be used."""
     context = current_context() if context is None else context
     if not isinstance(context, Context):
@@ -109,5 +109,5 @@ def native_device(context: Context | None) -> Any:
     return backend.device(context.device_type, context.device_id)
 
 
-def context_of(device: Any) -> Context:
+def context_of(device: _native.Device) -> Context:
     return Context(device.context_type, device.index)

@@ -11,11 +11,11 @@ from .context import Context, native_device
 _CPU, _CUDA, _CUDA_HOST = 1, 2, 3  # DLDeviceType
 
 
-def device_pair(device: Any) -> tuple[int, int]:
+def device_pair(device: _native.Device) -> tuple[int, int]:
     return (_CUDA, device.index) if device.kind == "cuda" else (_CPU, 0)
 
 
-def _find_device(device_type: int, index: int) -> Any:
+def _find_device(device_type: int, index: int) -> _native.Device:
     if device_type not in (_CPU, _CUDA, _CUDA_HOST):
         raise BufferError(
             f"expected an array on the CPU or on a CUDA device, but got the DLPack device type {device_type}"
@@ -23,7 +23,9 @@ def _find_device(device_type: int, index: int) -> Any:
     return native_device(Context("gpu", index) if device_type == _CUDA else Context("cpu"))
 
 
-def to_dlpack(array: Any, stream: int | None, max_version: Any, dl_device: Any, copy: bool | None) -> Any:
+def to_dlpack(
+    array: Any, stream: int | None, max_version: Any, dl_device: tuple[int, int] | None, copy: bool | None
+) -> Any:
     """The work of `__dlpack__`."""
     original = array
     if dl_device is not None and tuple(dl_device) != device_pair(array._device):

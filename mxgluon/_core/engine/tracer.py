@@ -198,7 +198,7 @@ class Tracer(_native.Tracer):
 
     @property
     def context(self) -> Context:
-        return context_of(self._tracing.device)
+        return context_of(self._tracing.use_context(None))
 
     __bool__, __int__, __float__ = map(_on_values, ("__bool__", "__int__", "__float__"))
     __index__, __array__, asnumpy = map(_on_values, ("__index__", "__array__", "asnumpy"))
