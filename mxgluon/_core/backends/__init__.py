@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import functools
 import importlib
-from typing import Any
+from types import ModuleType
 
 
 @functools.cache
-def backend_for(kind: str) -> Any:
+def backend_for(kind: str) -> ModuleType:
     """The package for "cpu" or "cuda".
 
     It offers `device(context_type, index)` and a `Lowering` subclass, `Backend`.

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
+from ... import _native
 from .. import primitives as p
 from ..errors import MXNetError
 from ..graph import Dim, DType, Graph, Node, Origin, Phase, Shape, Size, Value, identity, product
@@ -46,7 +47,7 @@ class Lowering:
 
     rules: ClassVar[Mapping[p.Primitive, Rule]]
 
-    def __init__(self, device: Any) -> None:
+    def __init__(self, device: _native.Device) -> None:
         self.device = device
         self.steps: list[Step] = []
         self.scalars: list[Scalar] = []

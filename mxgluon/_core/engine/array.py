@@ -56,7 +56,7 @@ class Array(_native.Array):
         *,
         stream: int | None = None,
         max_version: Any = None,
-        dl_device: tuple[int, int] | None = None,
+        dl_device: Any = None,
         copy: bool | None = None,
     ) -> Any:
         return to_dlpack(self, stream, max_version, dl_device, copy)

@@ -15,7 +15,7 @@ from .lifetimes import Lifetimes
 class Assembler:
     """Builds a native program. Each size and each float becomes a register of one of its two formulas."""
 
-    def __init__(self, device: Any, symbols: Symbols) -> None:
+    def __init__(self, device: _native.Device, symbols: Symbols) -> None:
         self.device, self.symbols = device, symbols
         self.program = _native.Program(device)
         self._sizes: dict[Any, int] = {}

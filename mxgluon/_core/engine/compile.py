@@ -43,7 +43,7 @@ def compile_trace(traced: Traced, shares_memory: bool) -> Compiled:
     Otherwise it is a copy.
     """
     tracing = traced.tracing
-    assembler = Assembler(tracing.device, tracing.symbols)
+    assembler = Assembler(tracing.use_context(None), tracing.symbols)
     positions = {id(tracer): i for i, tracer in enumerate(tracing.tracers)} if shares_memory else {}
     results: list[Tracer] = []
 

@@ -23,9 +23,7 @@ def _find_device(device_type: int, index: int) -> _native.Device:
     return native_device(Context("gpu", index) if device_type == _CUDA else Context("cpu"))
 
 
-def to_dlpack(
-    array: Any, stream: int | None, max_version: Any, dl_device: tuple[int, int] | None, copy: bool | None
-) -> Any:
+def to_dlpack(array: Any, stream: int | None, max_version: Any, dl_device: Any, copy: bool | None) -> Any:
     """The work of `__dlpack__`."""
     original = array
     if dl_device is not None and tuple(dl_device) != device_pair(array._device):

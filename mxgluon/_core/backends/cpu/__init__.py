@@ -30,7 +30,7 @@ def _until_epilogues(node: Node) -> bool:
     return has_kernel(node) or has_time_loop(node) or node.op in EPILOGUE_OPS
 
 
-def device(context_type: str, index: int) -> Any:
+def device(context_type: str, index: int) -> _native.Device:
     """All CPU contexts are host memory; they differ in name only."""
     return _native.cpu_device(context_type, index)
 

@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 from functools import partial
 from typing import Any, ClassVar
 
+from .... import _native
 from ... import primitives as p
 from ... import transforms as t
 from ...graph import Graph, Value
@@ -43,6 +44,7 @@ _UNTIL_ATTENTION = {*_UNTIL_EPILOGUES, p.softmax_p, p.batch_norm_inference}
 
 
 class Backend(Lowering):
+    device: _native.Gpu
     rules: ClassVar[dict[p.Primitive, Rule]] = {
         **{op: rule for op, rule in COMMON_RULES.items() if op is not p.argreduce_p},
         **ARRAY_RULES,
@@ -51,7 +53,7 @@ class Backend(Lowering):
         **POOLING_RULES,
     }
 
-    def __init__(self, device: Any) -> None:
+    def __init__(self, device: _native.Gpu) -> None:
         super().__init__(device)
         self.sources: dict[str, str] = {}
 

@@ -6,7 +6,6 @@ import functools
 import os
 import threading
 from collections.abc import Mapping
-from typing import Any
 
 from .... import _native
 from ...errors import MXNetError
@@ -15,7 +14,7 @@ from .compiler import Compiler
 
 _TURING = 75
 _lock = threading.RLock()
-_devices: dict[int, Any] = {}
+_devices: dict[int, _native.Gpu] = {}
 _loaded: set[tuple[int, str]] = set()
 
 
@@ -40,7 +39,7 @@ def num_gpus() -> int:
         return 0
 
 
-def device(context_type: str, index: int) -> Any:
+def device(context_type: str, index: int) -> _native.Gpu:
     """The GPU of that number. The first use reads the switches from the environment."""
     if index in _devices:
         return _devices[index]
@@ -50,7 +49,7 @@ def device(context_type: str, index: int) -> Any:
         return _devices[index]
 
 
-def _open(index: int) -> Any:
+def _open(index: int) -> _native.Gpu:
     try:
         count = _native.cuda_device_count()
     except MXNetError as error:
@@ -67,7 +66,7 @@ def compiler_for(architecture: int) -> Compiler:
     return Compiler(_find("NVRTC", architecture), architecture)
 
 
-def load_kernels(gpu: Any, sources: Mapping[str, str]) -> None:
+def load_kernels(gpu: _native.Gpu, sources: Mapping[str, str]) -> None:
     """Makes each source known to the device under its key."""
     with _lock:
         missing = [key for key in sources if (gpu.index, key) not in _loaded]
@@ -78,7 +77,7 @@ def load_kernels(gpu: Any, sources: Mapping[str, str]) -> None:
                 _loaded.add((gpu.index, key))
 
 
-def library_attrs(gpu: Any, *names: str) -> dict[str, str]:
+def library_attrs(gpu: _native.Gpu, *names: str) -> dict[str, str]:
     """The attributes that tell a kernel where these libraries are. Empty if MXGLUON_CUDA_LIBRARIES is 0."""
     wanted = names if _switch("MXGLUON_CUDA_LIBRARIES", "1") else ()
     return {name: _find(name, gpu.architecture) for name in wanted}

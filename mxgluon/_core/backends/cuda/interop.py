@@ -15,12 +15,12 @@ from .devices import device
 _OURS, _UNORDERED = 1, -1
 
 
-def dlpack_stream(gpu: Any) -> int:
+def dlpack_stream(gpu: _native.Gpu) -> int:
     """The stream that a producer must make its array ready on."""
     return _OURS
 
 
-def hand_over(gpu: Any, stream: int | None) -> None:
+def hand_over(gpu: _native.Gpu, stream: int | None) -> None:
     """Makes a consumer's stream wait for our work so far."""
     if stream is not None and (not isinstance(stream, int) or stream < _UNORDERED):
         raise ValueError(f"expected a CUDA stream's handle, or -1, but got {stream!r}")

@@ -7,8 +7,9 @@ the plain kernel's launch, and under "finish." a launch that applies the epilogu
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
+from .... import _native
 from ... import primitives as p
 from ...graph import Node, Shape, Size, Value, example, product, same
 from ...transforms.fuse_epilogues import ACTIVATIONS
@@ -85,7 +86,8 @@ def _emit(lowering: Lowering, node: Node, k: Source, channels: Size, attrs: dict
     attrs.update({name: list(k.inputs).index(name) for name in ("bias", "residual") if name in k.inputs})
     attrs.update(activation=activation, offsets=[x.offset for x in operands])
     if y.dtype.is_float:
-        attrs.update(library_attrs(lowering.device, "cuBLASLt", *(() if node.op is p.matmul else ["cuDNN"])))
+        gpu = cast("_native.Gpu", lowering.device)
+        attrs.update(library_attrs(gpu, "cuBLASLt", *(() if node.op is p.matmul else ["cuDNN"])))
     if activation or len(k.inputs) > 2:
         finish, count = Source("finish", k.inputs, k.outputs), product(y.shape)
         body = f"""{finish.each_element(count)} {finish.unravel("n", ["pixel", "channel"], (1, channels))}

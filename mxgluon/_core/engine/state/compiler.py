@@ -24,7 +24,7 @@ class Compiler:
         self._call, self.causes = call, causes_of(watch)
         self._learn(variety)
         self.guards = GuardWriter(watch, call.first)
-        assembler = Assembler(tracing.device, tracing.symbols)
+        assembler = Assembler(tracing.use_context(None), tracing.symbols)
         strays = call.strays() if call.error is None else call.constant_strays()
         has_strays, strays = bool(strays), call.without_tables(strays)
         kept = {id(x) for x in (*call.made, *strays) if isinstance(x, Tracer)}
