@@ -36,8 +36,6 @@ class _Package(ModuleType):
     def __getattr__(self, name: str) -> Any:
         if name == "__all__":
             return [name for name in dir(self) if not name.startswith("_")]
-        if not hasattr(sys.modules[_OURS], name):
-            raise absent.missing_name(_OURS, name)
         return getattr(sys.modules[_OURS], name)
 
     def __setattr__(self, name: str, value: Any) -> None:

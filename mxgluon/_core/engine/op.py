@@ -90,10 +90,9 @@ class Op(CachedFunction):
         """Resolves synonyms, and NumPy's further positions: `out` or the device, and then the keywords."""
         named = [(self._synonyms.get(key, key), x) for key, x in kwargs.items()]
         named = [(key, self._parsed(key, x) if isinstance(x, str) else x) for key, x in named]
-        count = self._numpy_positions
-        if count is not None and len(args) > count:
-            later = ["ctx" if isinstance(args[count], Context) else "out"]
-            later += [key for key, x in self.signature.parameters.items() if x.kind is x.KEYWORD_ONLY]
+        count = len(self.spec.positional)
+        if len(args) > count and not self.spec.takes_more and self.name.startswith(("_np_", "_npi_")):
+            later = ["ctx" if isinstance(args[count], Context) else "out", *self.spec.keyword_only]
             if len(args) <= count + len(later):
                 args, named = args[:count], [*zip(later, args[count:]), *named]
         if len(keywords := dict(named)) < len(named):
@@ -102,18 +101,10 @@ class Op(CachedFunction):
 
     def _parsed(self, key: str, text: str) -> Any:
         """MXNet passes every setting as text, so its programs may too: `axis="None"`, `kernel="(3, 3)"`."""
-        parameter = self.spec.parameters.get(key)
-        if parameter and parameter.is_literal:
+        if (parameter := self.spec.parameters.get(key)) and parameter.is_literal:
             with contextlib.suppress(MemoryError, RecursionError, SyntaxError, ValueError):
                 return ast.literal_eval(text.capitalize())
         return text
-
-    @functools.cached_property
-    def _numpy_positions(self) -> int | None:
-        kinds = [x.kind for x in self.signature.parameters.values()]
-        if not self.name.startswith(("_np_", "_npi_")) or inspect.Parameter.VAR_POSITIONAL in kinds:
-            return None
-        return kinds.count(inspect.Parameter.POSITIONAL_OR_KEYWORD)
 
     def _divert(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         args, kwargs = self._as_body_takes(args, kwargs)
@@ -126,9 +117,8 @@ class Op(CachedFunction):
             if composer is not None and not isinstance(composer, Tracing):
                 return composer._compose(self, args, kwargs)
         if any(isinstance(x, ndarray) for x in given):
-            if any(
-                isinstance(x, ndarray) for x in leaves(kwargs.get("out"))
-            ):  # Only a copy would be written.
+            # Only a copy of it would be written.
+            if any(isinstance(x, ndarray) for x in leaves(kwargs.get("out"))):
                 raise TypeError(f"{self.name}: expected an mxgluon array for `out`, but got one of NumPy's")
             like = next((x for x in given if isinstance(x, (Array, Tracer))), None)
             args, kwargs = self._with_plain_settings(args, kwargs)

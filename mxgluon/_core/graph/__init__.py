@@ -5,7 +5,6 @@ from .dtype import DType
 from .ir import (
     Graph,
     Node,
-    Operator,
     Origin,
     Phase,
     Type,
@@ -27,7 +26,6 @@ __all__ = [
     "Graph",
     "Guard",
     "Node",
-    "Operator",
     "Origin",
     "Phase",
     "Real",

@@ -218,10 +218,8 @@ def _is_printing(frame: Any) -> bool:
     if frame.f_globals.get("__name__") == "logging":
         return True
     spans = [range(start, end) for start, end, line in code.co_lines() if line == frame.f_lineno]
-    loads = [
-        x.offset for x in dis.get_instructions(code) if x.opname == "LOAD_GLOBAL" and x.argval == "print"
-    ]
-    return any(offset in span for offset in loads for span in spans)
+    steps = [x for x in dis.get_instructions(code) if any(x.offset in span for span in spans)]
+    return any(x.opname == "LOAD_GLOBAL" and x.argval == "print" for x in steps)
 
 
 def example(x: Any) -> Any:
@@ -293,10 +291,7 @@ def _arithmetic(op: str, function: Callable[[Any, Any], Any]) -> tuple[Any, Any]
     def forward(self: Any, other: Any) -> Any:
         return real_operation(op, function, self, other)
 
-    def reflected(self: Any, other: Any) -> Any:
-        return real_operation(op, function, other, self)
-
-    return forward, reflected
+    return forward, lambda self, other: real_operation(op, function, other, self)
 
 
 def after_fixing(function: Callable[[Any, Any], Any]) -> tuple[Any, Any]:

@@ -106,14 +106,10 @@ def apply(
     for key in missing_inputs(op, given) if complete else ():
         first = {"__init__": first_values[key]} if key in first_values else {}
         arguments[key] = variable(f"{name}_{key}", {**(annotations or {}), **first})
-    for key, parameter in op.signature.parameters.items():
-        if (
-            key not in arguments
-            and parameter.default is parameter.empty
-            and parameter.kind is parameter.POSITIONAL_OR_KEYWORD
-        ):
+    for key in op.spec.positional:
+        if key not in arguments and key not in op.spec.defaults:
             raise TypeError(f"{op_name} needs the argument {key}")
-    ordered = {key: arguments[key] for key in op.signature.parameters if key in arguments}
+    ordered = {key: arguments[key] for key in op.spec.parameters if key in arguments}
     notes = dict(annotations or {})
     results = _numbered(int(notes[RESULT_COUNT])) if RESULT_COUNT in notes else _result_names(op, settings)
     node = NamedNode(name, op, op_name, ordered, results, notes)

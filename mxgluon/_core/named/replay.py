@@ -69,11 +69,7 @@ def optional_labels(nodes: Sequence[NamedNode]) -> set[str]:
     others: set[str] = set()
     for node in nodes:
         label = node.arguments.get("label")
-        optional = (
-            label is not None
-            and node.op is not None
-            and node.op.signature.parameters["label"].default is None
-        )
+        optional = label is not None and node.op is not None and "label" in node.op.spec.defaults
         spare = {label} if optional else set()
         if node.enclosure is not None:
             inner = optional_labels(depth_first(node.enclosure.outputs))

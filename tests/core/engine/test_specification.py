@@ -27,7 +27,7 @@ Batch = mx.nd.NDArray
 def test_types_are_told_by_their_whole_names(annotation, expected):
     given = inspect.Parameter("x", inspect.Parameter.KEYWORD_ONLY, default=0, annotation=annotation)
     found = Specification(inspect.Signature([given])).parameters["x"]
-    assert {key for key, value in found._asdict().items() if value is True} == expected
+    assert {key for key, value in vars(found).items() if value is True} == expected
 
 
 def test_a_users_operator_may_name_arrays_by_an_alias_and_is_read_again_when_redefined():

@@ -181,10 +181,8 @@ def stored_attributes(node: NamedNode) -> dict[str, str]:
         return {**node.enclosure.attributes, **node.annotations}
     if node.op_name in control.OPERATORS:
         return {**{key: str(value) for key, value in control.to_stored(node).items()}, **node.annotations}
-    inputs, parameters = node.inputs, node.op.signature.parameters
-    arrays = {
-        x.name: node.arguments[x.name] for x in node.op.spec.arrays if is_input(node.arguments.get(x.name))
-    }
+    inputs, parameters, spec = node.inputs, node.op.signature.parameters, node.op.spec
+    arrays = {key: x for key, x in node.arguments.items() if spec.parameters[key].is_array and is_input(x)}
     settings = {key: x for key, x in node.arguments.items() if key not in arrays and x is not None}
     # MXNet's own operators always take their arrays in order. Ours may take one inside an index, for
     # instance.
@@ -199,8 +197,8 @@ def stored_attributes(node: NamedNode) -> dict[str, str]:
     settings.update(
         {key: None for key, x in node.arguments.items() if x is None and parameters[key].default is not None}
     )
-    if node.op.spec.extras in settings:
-        settings.update(settings.pop(node.op.spec.extras))
+    if spec.extras in settings:
+        settings.update(settings.pop(spec.extras))
     settings.update(count_of_inputs(stored_form(node.op, node.op_name), node.arguments))
     return {**{key: spell(value, inputs.index) for key, value in settings.items()}, **node.annotations}
 

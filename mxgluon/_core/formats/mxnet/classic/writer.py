@@ -152,9 +152,10 @@ class Writer:
         except Inexpressible as error:
             if str(error) not in self._lacking:
                 self._lacking.add(str(error))
-                self._warn(
+                warnings.warn(
                     f"the node {call.name} ({call.op.name}) needs {error}, which MXNet 1.9 does not have, so "
-                    "only mxgluon will load this file"
+                    "only mxgluon will load this file",
+                    stacklevel=2,
                 )
             # Outside a trace nothing tells how many results such a call has, so the file says.
             count = {RESULT_COUNT: str(len(call.marks))}
@@ -171,9 +172,6 @@ class Writer:
                     node.annotations[PRECISION] = precision.dtype.name
         for mark, output in zip(call.marks, results, strict=False):
             self.know(mark, output)
-
-    def _warn(self, message: str) -> None:
-        warnings.warn(message, stacklevel=3)
 
     def _as_stored(self, call: _Call, given: dict[str, Any]) -> list[Output] | None:
         """The call as one node, if MXNet has the operator and would take these arguments."""
