@@ -3,8 +3,10 @@
 import os as _os
 from typing import Any as _Any
 
+from ._core import absent as _absent  # First, since `_core` prepares and loads the extension.
+
+# isort: split
 from . import autograd, base, context, name, ndarray, numpy, numpy_extension, random, symbol, util
-from ._core import absent as _absent
 from .attribute import AttrScope
 from .base import MXNetError
 from .context import Context, Device, cpu, cpu_pinned, current_context, current_device, gpu, num_gpus
@@ -37,9 +39,8 @@ _SHORT_NAMES = {
 
 
 def __getattr__(attribute: str) -> _Any:
-    return globals().setdefault(
-        attribute, _absent.submodule(__name__, _SHORT_NAMES.get(attribute, attribute))
-    )
+    module = _absent.submodule(__name__, _SHORT_NAMES.get(attribute, attribute))
+    return globals().setdefault(attribute, module)
 
 
 _absent.add_getattr()

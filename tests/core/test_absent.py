@@ -34,6 +34,12 @@ def test_importing_installs_no_hook_and_submodules_still_load_on_first_use():
     subprocess.run([sys.executable, "-c", program], check=True)
 
 
+def test_an_extension_that_does_not_load_is_explained():
+    program = "import sys; sys.modules['mxgluon._native'] = None; import mxgluon"
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=False)
+    assert "could not load its native extension" in done.stderr
+
+
 def test_submodules_load_when_they_are_first_named():
     assert mx.contrib.onnx.export_model is mx.onnx.export_model
     assert importlib.import_module("mxgluon.contrib.ndarray") is mx.contrib.nd is mx.nd.contrib
