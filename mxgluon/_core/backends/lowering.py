@@ -58,7 +58,7 @@ class Lowering:
         self._copies: dict[Any, Operand] = {}
         self._scalars: dict[Any, Operand] = {}
         self._overwritten: Collection[Buffer] = ()
-        self._graph: Any = None  # that is being walked
+        self.graph: Any = None  # that is being walked
         self.begun: dict[Node, Operand] = {}  # results that earlier steps have written parts of
         self._makers: dict[Buffer, Origin] = {}  # of the outputs, whose copies to the caller count for them
 
@@ -101,14 +101,14 @@ class Lowering:
 
     def lower_body(self, graph: Graph, inputs: Sequence[Operand]) -> list[Operand]:
         """Optimizes and lowers the body of a branch or a loop, in the present phase."""
-        outer = self._operands, self._copies, self._graph, self.origin
+        outer = self._operands, self._copies, self.graph, self.origin
         outputs = self._walk(self.optimize(graph, ()), inputs, self.phase)
-        self._operands, self._copies, self._graph, self.origin = outer
+        self._operands, self._copies, self.graph, self.origin = outer
         return outputs
 
     def _walk(self, graph: Graph, inputs: Sequence[Operand], phase: Phase | None) -> list[Operand]:
         self._operands = dict(zip(graph.inputs, inputs, strict=True))
-        self._copies, self._graph = {}, graph
+        self._copies, self.graph = {}, graph
         for node in graph.nodes:
             self.phase, self.origin = node.phase if phase is None else phase, node.origin
             if node.op not in self.rules:
@@ -151,11 +151,7 @@ class Lowering:
 
     def leaves(self, value: Value) -> bool:
         """Whether `value` goes to the caller, who takes it row-major."""
-        return None in self.users(value)
-
-    def users(self, value: Value) -> Sequence[Node | None]:
-        """The nodes that read `value`, once for each use."""
-        return self._graph.users[value]
+        return None in self.graph.users[value]
 
     def scalar(self, value: Any, dtype: DType, source: str = "number") -> Operand:
         """A 0-d operand that each call fills in."""

@@ -9,6 +9,7 @@ from .. import primitives as p
 from ..graph import Node, Shape, Value, same, same_shape
 from ..graph.dtype import int64
 from ..transforms import Chain, Instruction, fused
+from ..transforms.patterns import feeds_only
 from .control import CONTROL_RULES
 from .lowering import Lowering, Rule, around, as_shape
 from .operand import Buffer, Operand, Space, dense_strides
@@ -61,10 +62,10 @@ def part_of_concat(
 
     `may` tells whether its kernel can write there.
     """
-    node = users[0] if len(users := lowering.users(value)) == 1 else None
-    if not (node and node.op is p.concat_p and node.attrs["axis"] == axis and node.phase is lowering.phase):
+    node: Node | None = next(iter(lowering.graph.users[value]), None)
+    if not (node and node.op is p.concat_p and node.attrs["axis"] == axis):
         return None
-    if lowering.leaves(node.outputs[0]) or not may():
+    if not feeds_only(lowering.graph, value, node) or lowering.leaves(node.outputs[0]) or not may():
         return None
     whole = lowering.begun.setdefault(node, lowering.new(*node.outputs[0].type, order))
     start = sum(x.shape[axis] for x in itertools.takewhile(lambda x: x is not value, node.inputs))
