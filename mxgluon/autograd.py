@@ -10,8 +10,8 @@ from typing import Any, ClassVar
 from . import _native
 from ._core.engine import Array, Tracer, current_tracing, leaves, map_leaves
 from ._core.engine.array import is_sparse
-from ._core.engine.own_gradient import with_gradient
-from ._core.engine.tracer import FLAVOURS
+from ._core.engine.tracing.own_gradient import with_gradient
+from ._core.engine.tracing.tracer import FLAVOURS
 from ._core.errors import DTypeError, MXNetError, ShapeError, TracingError
 from ._core.ops import loss_scale
 

@@ -12,7 +12,7 @@ from typing import Any
 from .. import _native
 from .._core.engine import MemoryPlan, StatefulFunction, leaves
 from .._core.engine.context import Contexts
-from .._core.engine.explanation import Explanation
+from .._core.engine.reports.explanation import Explanation
 from .._core.transforms.pipeline import watching
 from . import _naming, _saving, _snapshot
 from ._parameter import Parameter

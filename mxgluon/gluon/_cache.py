@@ -24,8 +24,8 @@ from .._core.engine import (
     opened,
 )
 from .._core.engine.array import is_sparse
-from .._core.engine.history import History
-from .._core.engine.tracer import FLAVOURS
+from .._core.engine.reports.history import History
+from .._core.engine.tracing.tracer import FLAVOURS
 from . import _naming
 from ._watching import call
 

@@ -23,7 +23,7 @@ from .._core.engine import (
     trace,
     untraced,
 )
-from .._core.engine.tracer import FLAVOURS
+from .._core.engine.tracing.tracer import FLAVOURS
 from .._core.errors import ShapeError
 from .._core.named import Output, guards, walk
 from ..symbol._compose import from_outputs

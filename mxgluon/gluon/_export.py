@@ -11,7 +11,7 @@ from .. import autograd
 from .. import name as naming
 from .._core import partition
 from .._core.engine import Array, Traced, Tracer, from_numpy, leaves, map_leaves, trace
-from .._core.engine.tracer import FLAVOURS
+from .._core.engine.tracing.tracer import FLAVOURS
 from .._core.errors import MXNetError
 from .._core.formats.files.atomic import atomic_write, together
 from .._core.formats.mxnet.arrays import save_arrays

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from .. import name as naming
 from .._core import primitives as p
 from .._core.engine import Op, current_tracing, leaves
-from .._core.engine.tracer import FLAVOURS
+from .._core.engine.tracing.tracer import FLAVOURS
 from .._core.graph import Value
 from . import _naming
 from ._cache import BlockCache

@@ -24,7 +24,7 @@ from .._core.engine import (
 )
 from .._core.engine.array import is_sparse
 from .._core.engine.context import Contexts, context_list, native_device
-from .._core.engine.tracer import FLAVOURS
+from .._core.engine.tracing.tracer import FLAVOURS
 from .._core.engine.weight_streams import drawing_weights
 from .._core.errors import DeferredInitializationError, MXNetError, ParameterError
 from .._core.graph import DType

@@ -12,7 +12,7 @@ from .._core import partition
 from .._core import primitives as p
 from .._core.engine import Array, Op, Tracer, current_tracing, from_numpy, leaves, map_leaves, untraced
 from .._core.engine.context import context_of
-from .._core.engine.tracer import FLAVOURS
+from .._core.engine.tracing.tracer import FLAVOURS
 from .._core.formats.mxnet.classic import Writer
 from .._core.formats.mxnet.classic.rules import Inexpressible
 from .._core.graph import Node, Origin, Value

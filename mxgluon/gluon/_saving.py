@@ -11,7 +11,7 @@ import warnings
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from .._core.engine.holdings import CONTAINERS, globals_of, holdings, is_users
+from .._core.engine.objects.holdings import CONTAINERS, globals_of, holdings, is_users
 from .._core.errors import ParameterError
 from .._core.formats.mxnet.arrays import save_arrays
 from ._parameter import Parameter

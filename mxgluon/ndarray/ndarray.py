@@ -16,7 +16,7 @@ from .. import _native, autograd
 from .._core import engine
 from .._core.engine import REGISTRY, Array, Context, Tracer, current_tracing, leaves, map_leaves
 from .._core.engine.context import native_device
-from .._core.engine.tracer import FLAVOURS
+from .._core.engine.tracing.tracer import FLAVOURS
 from .._core.graph import DType
 from .._core.graph.dtype import float32
 from .._core.ops import loss_scale

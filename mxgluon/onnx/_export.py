@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import numpy
 
 from .._core.engine import Array, from_numpy, leaves, map_leaves, opened
-from .._core.engine.tracer import FLAVOURS
+from .._core.engine.tracing.tracer import FLAVOURS
 from .._core.extras import require
 from .._core.formats.onnx import exporter as formats
 from .._core.formats.onnx.exporter import Axis, writes

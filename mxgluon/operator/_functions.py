@@ -16,8 +16,8 @@ from .. import ndarray, numpy_extension, symbol
 from .._core import engine as _engine
 from .._core.engine.op import COMMON_KEYWORDS, on_tracers
 from .._core.engine.specification import SEQUENCES, type_names
-from .._core.engine.tracer import FLAVOURS
-from .._core.engine.tracing import tracing_as
+from .._core.engine.tracing.tracer import FLAVOURS
+from .._core.engine.tracing.tracing import tracing_as
 from .._core.graph import Dim, Expression, Value, example, known
 from .._core.named import Output
 from .._core.ops.namespaces import members, places, snake_case

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from .._core import engine as _engine
-from .._core.engine.tracer import FLAVOURS
+from .._core.engine.tracing.tracer import FLAVOURS
 from .._core.errors import MXNetError
 from .._core.graph import DType, Expression, Node, Type
 from .._core.ops import custom as _custom

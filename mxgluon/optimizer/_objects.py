@@ -22,7 +22,7 @@ import numpy
 
 from .. import lr_scheduler
 from .._core.engine import Array, leaves
-from .._core.engine.holdings import CONTAINERS, cells_of, globals_of, holdings, is_users, package_of
+from .._core.engine.objects.holdings import CONTAINERS, cells_of, globals_of, holdings, is_users, package_of
 from .._core.errors import MXNetError
 from ..lr_scheduler import LRScheduler
 from ..random import _generator_state, _is_generator, _set_generator_state

@@ -12,7 +12,7 @@ from .. import _native
 from .._core import primitives as p
 from .._core.engine import CachedFunction, current_tracing, from_numpy, leaves, map_leaves
 from .._core.engine.array import is_sparse
-from .._core.engine.tracer import FLAVOURS
+from .._core.engine.tracing.tracer import FLAVOURS
 from .._core.errors import MXNetError, ShapeError
 from .._core.graph import Origin, Value, emitting
 from .._sparse.array import beside

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy
 
 from .._core.engine import Array, Context, from_numpy
-from .._core.engine.tracer import FLAVOURS
+from .._core.engine.tracing.tracer import FLAVOURS
 from .._core.formats.files.foreign import foreign_cause
 from .._core.formats.mxnet.arrays import zip_entries
 from .._core.graph import DType

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from .._core.engine import Array, Context, map_leaves
-from .._core.engine.tracer import FLAVOURS
+from .._core.engine.tracing.tracer import FLAVOURS
 from . import _state_file
 from .optimizer import Optimizer
 

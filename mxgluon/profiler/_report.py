@@ -6,8 +6,8 @@ import enum
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
-from .._core.engine.spans import CUSTOM
-from .._core.engine.steps import KernelCall
+from .._core.engine.reports.spans import CUSTOM
+from .._core.engine.reports.steps import KernelCall
 from .._core.graph import Phase
 from .._core.labels import columns, visible
 from ..gluon._naming import ROOT

@@ -12,7 +12,8 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from .. import _native
-from .._core.engine import current_tracing, spans
+from .._core.engine import current_tracing
+from .._core.engine.reports import spans
 from ..gluon import Block, HybridBlock
 from ..gluon._naming import descendants
 

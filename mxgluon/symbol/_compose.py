@@ -12,7 +12,7 @@ from .. import attribute
 from .. import name as naming
 from .._core.absent import missing_name
 from .._core.engine import Array, Op, Tracer, current_tracing, map_leaves
-from .._core.engine.tracing import swapped_in
+from .._core.engine.tracing.tracing import swapped_in
 from .._core.formats.mxnet.attributes import parse
 from .._core.formats.mxnet.operators import as_mxnet_takes_it, stem_of, stored_form
 from .._core.formats.mxnet.symbol_json import BARE_ANNOTATIONS, annotation_key

@@ -11,7 +11,7 @@ from typing import Any
 from .. import _native
 from .._core import partition
 from .._core.engine import REGISTRY, Array, Context, Tracer, current_context, register_flavour
-from .._core.engine.tracer import FLAVOURS
+from .._core.engine.tracing.tracer import FLAVOURS
 from .._core.errors import MXNetError, ShapeError
 from .._core.formats.files.atomic import atomic_write
 from .._core.formats.mxnet.symbol_json import (

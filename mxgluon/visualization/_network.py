@@ -11,7 +11,7 @@ import numpy
 
 from .. import _native, name, symbol
 from .._core.engine import Array, from_numpy, leaves
-from .._core.engine.tracer import FLAVOURS
+from .._core.engine.tracing.tracer import FLAVOURS
 from .._core.errors import ShapeError
 from .._core.graph import DType
 from .._core.named import (

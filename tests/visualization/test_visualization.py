@@ -10,7 +10,7 @@ import pytest
 
 import mxgluon as mx
 from mxgluon import nd, sym
-from mxgluon._core.engine.memory_plan import MemoryPlan, Placement
+from mxgluon._core.engine.reports.memory_plan import MemoryPlan, Placement
 from mxgluon.gluon import nn
 
 # Each with the text that shows it.

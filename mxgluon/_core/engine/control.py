@@ -14,11 +14,11 @@ from .. import primitives as p
 from ..errors import ShapeError
 from ..graph import Value, emitting, next_serial
 from .array import Array, from_numpy
+from .objects.tree import leaves, map_leaves
 from .op import Op
 from .state import trace
-from .tracer import FLAVOURS, Tracer
-from .tracing import Tracing, current_tracing
-from .tree import leaves, map_leaves
+from .tracing.tracer import FLAVOURS, Tracer
+from .tracing.tracing import Tracing, current_tracing
 
 
 def _like(structure: Any, items: Sequence[Any]) -> Any:

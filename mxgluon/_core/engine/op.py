@@ -16,12 +16,12 @@ from .. import primitives as p
 from ..errors import DTypeError, MXNetError, ShapeError
 from ..graph import Expression, Value, emitting, number
 from .array import Array, from_numpy
-from .cached import CachedFunction
+from .caching.function import CachedFunction
 from .context import Context
+from .objects.tree import leaves, map_leaves
 from .specification import Specification
-from .tracer import FLAVOURS, Pending, Tracer
-from .tracing import Tracing, current_tracing, stale_tracer
-from .tree import leaves, map_leaves
+from .tracing.tracer import FLAVOURS, Pending, Tracer
+from .tracing.tracing import Tracing, current_tracing, stale_tracer
 
 REGISTRY: dict[str, Op] = {}
 # Every operator takes these. `name` and `attr` matter only to symbols.

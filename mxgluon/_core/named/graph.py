@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..engine import Op, leaves, map_leaves
-from ..engine.tracer import FLAVOURS
+from ..engine.tracing.tracer import FLAVOURS
 from ..graph import Origin, next_serial
 
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from ... import _native
 from ..engine import Tracer, Tracing
 from ..engine.context import Context
-from ..engine.tracing import tracing_as
+from ..engine.tracing.tracing import tracing_as
 from ..errors import MXNetError, ShapeError
 from ..graph import Dim, DType, Value, example, known
 from ..graph.dim import solve

@@ -16,8 +16,8 @@ from ... import _native
 from .. import primitives as p
 from ..engine import Context, current_tracing, from_numpy, op, untraced
 from ..engine.op import Ports
-from ..engine.spans import CUSTOM, span
-from ..engine.tracer import FLAVOURS
+from ..engine.reports.spans import CUSTOM, span
+from ..engine.tracing.tracer import FLAVOURS
 from ..errors import MXNetError, ShapeError
 from ..graph import DType, Type, Value, active_trace
 from ..graph.dtype import int64

@@ -13,7 +13,7 @@ import numpy
 
 from ... import _native
 from ..._core.engine import Array, Context, from_numpy, leaves, map_leaves
-from ..._core.engine.tracer import FLAVOURS
+from ..._core.engine.tracing.tracer import FLAVOURS
 from ..._core.named import NamedNode, Output
 from ..._core.named.graph import flattened
 from ..._core.ops.namespaces import find

@@ -9,7 +9,7 @@ import numpy
 
 from ... import _native
 from ..._core.engine import REGISTRY, Array, from_numpy, to_numpy
-from ..._core.engine.tracer import FLAVOURS
+from ..._core.engine.tracing.tracer import FLAVOURS
 from ..._core.errors import DTypeError, ShapeError
 
 __all__ = ["Append", "AsList", "Group", "Pad", "Stack", "Tuple"]

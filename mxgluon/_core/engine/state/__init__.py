@@ -1,6 +1,6 @@
 """Python's state in a trace: what it read becomes guards, and what it changed is done again on each call."""
 
-from ..facets import Singular
+from ..objects.facets import Singular
 from .function import StatefulFunction
 from .rehearsal import RehearsedFunction, closed, opened, trace, undoing
 

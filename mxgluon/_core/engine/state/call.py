@@ -12,9 +12,9 @@ from .... import _native
 from ...graph import Expression, Graph
 from ...primitives.sources import random_uniform_p
 from ..array import Array
-from ..facets import Contents, Singular, run
-from ..tracer import FLAVOURS, Tracer
-from ..tracing import Traced, Tracing, tracing_as
+from ..objects.facets import Contents, Singular, run
+from ..tracing.tracer import FLAVOURS, Tracer
+from ..tracing.tracing import Traced, Tracing, tracing_as
 from .effects import Rewriter
 from .records import Record, Variety, readable
 from .watch import Watch

@@ -6,9 +6,9 @@ from typing import Any
 
 from ...graph import Dim, Expression
 from ..array import Array
-from ..assemble import Assembler
-from ..compile import compile_results
-from ..tracer import Tracer
+from ..caching.entry import compile_results
+from ..compiling.assemble import Assembler
+from ..tracing.tracer import Tracer
 from .call import WatchedCall, become
 from .effects import Recipe, Recipes, Rewriter
 from .guards import GuardWriter

@@ -13,10 +13,10 @@ import numpy
 from .... import _native
 from ...graph import Expression
 from ..array import Array
-from ..assemble import Assembler
-from ..facets import Call, Singular, blank, call, facets_of, is_plain, make_tuple, run
-from ..tracer import FLAVOURS, Tracer
-from ..tracing import Tracing
+from ..compiling.assemble import Assembler
+from ..objects.facets import Call, Singular, blank, call, facets_of, is_plain, make_tuple, run
+from ..tracing.tracer import FLAVOURS, Tracer
+from ..tracing.tracing import Tracing
 from .guards import GuardWriter
 from .watch import Watch
 

@@ -12,13 +12,13 @@ import numpy
 from .... import _native
 from ...errors import MXNetError, TracingError
 from ..array import Array
-from ..cached import CachedFunction
-from ..compile import Compiled
-from ..explanation import Explanation
-from ..facets import is_plain
-from ..history import warn
-from ..spans import COMPILE, span
-from ..tree import leaves
+from ..caching.entry import Compiled
+from ..caching.function import CachedFunction
+from ..objects.facets import is_plain
+from ..objects.tree import leaves
+from ..reports.explanation import Explanation
+from ..reports.history import warn
+from ..reports.spans import COMPILE, span
 from .call import WatchedCall
 from .compiler import Compiler
 from .draws import Draws

@@ -19,9 +19,9 @@ import numpy
 
 from ...graph import Dim, Expression
 from ...graph.symbolic import symbols_in
-from ..code import Author, Use, author_of
-from ..facets import ABSENT, Attributes, Buffer, Closure, Globals, Singular, is_plain
-from ..tracer import Tracer
+from ..objects.code import Author, Use, author_of
+from ..objects.facets import ABSENT, Attributes, Buffer, Closure, Globals, Singular, is_plain
+from ..tracing.tracer import Tracer
 from .records import MANY, Node, Record
 from .watch import TABLES, Watch
 

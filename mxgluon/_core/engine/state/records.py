@@ -12,8 +12,18 @@ from typing import Any
 import numpy
 
 from ..array import Array
-from ..code import Use
-from ..facets import Closure, Contents, Facet, Globals, Singular, are_plain, changed_keys, hidden, is_same
+from ..objects.code import Use
+from ..objects.facets import (
+    Closure,
+    Contents,
+    Facet,
+    Globals,
+    Singular,
+    are_plain,
+    changed_keys,
+    hidden,
+    is_same,
+)
 
 MANY = 64  # Of a container with more items, the plain ones are not told apart.
 NUMBERS = int, float, numpy.float64  # those for which a symbol can stand in

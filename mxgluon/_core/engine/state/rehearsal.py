@@ -8,12 +8,12 @@ from typing import Any
 
 from ...graph import Expression, Graph
 from ..array import Array, from_numpy
-from ..cached import CachedFunction
-from ..code import Use
-from ..facets import ABSENT, Singular, blank, copied, facets_of, is_plain, run
-from ..tracer import Tracer
-from ..tracing import Traced, current_tracing
-from ..tree import children, leaves, map_leaves
+from ..caching.function import CachedFunction
+from ..objects.code import Use
+from ..objects.facets import ABSENT, Singular, blank, copied, facets_of, is_plain, run
+from ..objects.tree import children, leaves, map_leaves
+from ..tracing.tracer import Tracer
+from ..tracing.tracing import Traced, current_tracing
 from .call import WatchedCall
 from .effects import Rewriter
 from .records import readable

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 from ...graph import Expression
 from ..array import Array
-from ..code import Use
-from ..facets import ABSENT, Buffer, facets_of, is_plain, is_same
-from ..tracer import Tracer
+from ..objects.code import Use
+from ..objects.facets import ABSENT, Buffer, facets_of, is_plain, is_same
+from ..tracing.tracer import Tracer
 from .records import Record, readable
 from .watch import Watch
 

@@ -20,8 +20,8 @@ from typing import TYPE_CHECKING, Any
 from .... import _native
 from ...graph import Expression, user_line
 from ..array import Array
-from ..code import Author, Usage, Use, author_of, usage_of
-from ..facets import (
+from ..objects.code import Author, Usage, Use, author_of, usage_of
+from ..objects.facets import (
     ABSENT,
     Closure,
     Computed,
@@ -42,7 +42,7 @@ from .draws import Draws
 from .records import MANY, NUMBERS, Node, Record, Variety, readable
 
 if TYPE_CHECKING:
-    from ..tracing import Tracing
+    from ..tracing.tracing import Tracing
 
 # What the engine itself reads of a block, and the way to a decorated function.
 TABLES = "_children", "_forward_hooks", "_forward_pre_hooks"

@@ -8,7 +8,8 @@ import pytest
 
 import mxgluon as mx
 from mxgluon import autograd, nd
-from mxgluon._core.engine import CachedFunction, assemble
+from mxgluon._core.engine import CachedFunction
+from mxgluon._core.engine.compiling import assemble
 from mxgluon.gluon import nn
 from tests.support.check_zoo import infer_and_train
 from tests.support.engine import (

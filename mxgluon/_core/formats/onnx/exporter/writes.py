@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from ....engine import Array, Tracer
-from ....engine.tree import children
+from ....engine.objects.tree import children
 from .target import ExportError
 
 Place = tuple[Any, ...]  # the position of an argument, and then the keys into it

@@ -10,16 +10,16 @@ from typing import Any, ClassVar
 
 import numpy
 
-from ... import _native
-from .. import errors
-from .array import is_sparse
-from .compile import Compiled, compile_trace
-from .explanation import Explanation
-from .history import History
-from .memory_plan import MemoryPlan, Placement
-from .spans import COMPILE, span
-from .tracing import Traced, current_tracing, stale_tracer, trace_call
-from .tree import leaves
+from .... import _native
+from ... import errors
+from ..array import is_sparse
+from ..objects.tree import leaves
+from ..reports.explanation import Explanation
+from ..reports.history import History
+from ..reports.memory_plan import MemoryPlan, Placement
+from ..reports.spans import COMPILE, span
+from ..tracing.tracing import Traced, current_tracing, stale_tracer, trace_call
+from .entry import Compiled, compile_trace
 
 _native.set_types(
     errors.MXNetError, errors.BoundsError, errors.OutOfMemoryError, numpy.integer, numpy.floating

@@ -7,17 +7,17 @@ import weakref
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
-from ... import _native
-from ..errors import MXNetError, TracingError
-from ..graph import Dim, Graph, Origin, Phase, Trace, Value, emitting
-from ..graph.symbolic import symbols_in
-from ..primitives.sources import random_uniform_p
-from .array import Array
-from .assemble import Assembler
-from .build import build
-from .context import Context, context_of, native_device
+from .... import _native
+from ...errors import MXNetError, TracingError
+from ...graph import Dim, Graph, Origin, Phase, Trace, Value, emitting
+from ...graph.symbolic import symbols_in
+from ...primitives.sources import random_uniform_p
+from ..array import Array
+from ..compiling.assemble import Assembler
+from ..compiling.build import build
+from ..context import Context, context_of, native_device
+from ..objects.tree import children, leaves, map_leaves, rebuild
 from .tracer import FLAVOURS, Tracer, no_value
-from .tree import children, leaves, map_leaves, rebuild
 
 
 class Tracing(Trace):

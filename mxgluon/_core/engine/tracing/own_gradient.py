@@ -7,12 +7,12 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ... import _native
-from .. import primitives as p
-from ..graph import Graph, Value
-from ..graph.dtype import float32
-from ..graph.ir import extract, inline
-from ..primitives.presence import absent
+from .... import _native
+from ... import primitives as p
+from ...graph import Graph, Value
+from ...graph.dtype import float32
+from ...graph.ir import extract, inline
+from ...primitives.presence import absent
 from .tracing import Tracing
 
 

@@ -17,8 +17,8 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy
 
+from ..context import Context
 from .code import Author, author_of
-from .context import Context
 
 ABSENT: Any = type("Absent", (), {"__repr__": lambda self: "nothing"})()
 Contents = dict[Any, Any]

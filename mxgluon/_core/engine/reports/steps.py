@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from ..graph import Origin, Phase
+from ...graph import Origin, Phase
 
 
 class Tensor(NamedTuple):

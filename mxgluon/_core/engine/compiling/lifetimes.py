@@ -7,9 +7,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ..backends.lowering import Lowering, Step
-from ..backends.operand import Buffer, Operand, Space
-from ..graph import Phase, same, same_shape
+from ...backends.lowering import Lowering, Step
+from ...backends.operand import Buffer, Operand, Space
+from ...graph import Phase, same, same_shape
 
 Lifetimes = dict[Buffer, list[int]]  # the first and the last step that touch a buffer
 

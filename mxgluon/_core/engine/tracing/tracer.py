@@ -6,13 +6,13 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from ... import _native
-from .. import primitives as p
-from ..backends.operand import Buffer, Operand, Space, dense_strides
-from ..errors import MXNetError, TracingError
-from ..graph import Dim, DType, Shape, Size, Value, example, known, next_serial, same, user_line
-from .array import Array
-from .context import Context, context_of
+from .... import _native
+from ... import primitives as p
+from ...backends.operand import Buffer, Operand, Space, dense_strides
+from ...errors import MXNetError, TracingError
+from ...graph import Dim, DType, Shape, Size, Value, example, known, next_serial, same, user_line
+from ..array import Array
+from ..context import Context, context_of
 
 if TYPE_CHECKING:
     from .tracing import Tracing

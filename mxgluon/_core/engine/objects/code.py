@@ -30,7 +30,7 @@ _LAYERS = re.compile(
 # An operator is cached in eager calls too, so it may depend on nothing but its arguments. A back end
 # is part of the compiler.
 _OPERATORS = re.compile(
-    r"mxgluon\._core\.(engine\.(op|state\.(watch|records)|tracer|tracing)|graph\.(dim|symbolic)|partition)\b"
+    r"mxgluon\._core\.(engine\.(op|state\.(watch|records)|tracing\.trac(er|ing))|graph\.(dim|symbolic)|partition)\b"
 )
 # What these keep are caches and reports. Like `print`, a report is made only while tracing.
 _QUIET = frozenset(

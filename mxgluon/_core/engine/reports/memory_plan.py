@@ -6,8 +6,8 @@ import html
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from ..extras import require
-from ..labels import in_html, visible
+from ...extras import require
+from ...labels import in_html, visible
 
 _COLOURS = ("#9ecae1", "#fdd0a2", "#a1d99b", "#dadaeb", "#fcbba1", "#c7eae5", "#fff2a8", "#d9d9d9")
 _MOST_ROWS = 500  # of a table in a notebook

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from ... import _native
-from ..backends.lowering import Scalar, Step, encoded
-from ..backends.operand import Buffer, Operand
-from ..graph import Dim, Expression, Guard, Real, Size, Symbols, identity, known
+from .... import _native
+from ...backends.lowering import Scalar, Step, encoded
+from ...backends.operand import Buffer, Operand
+from ...graph import Dim, Expression, Guard, Real, Size, Symbols, identity, known
 from .lifetimes import Lifetimes
 
 

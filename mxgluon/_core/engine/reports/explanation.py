@@ -6,8 +6,8 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
-from ..graph import Graph, Origin, Phase
-from ..labels import columns, visible
+from ...graph import Graph, Origin, Phase
+from ...labels import columns, visible
 from .steps import KernelCall
 
 _TITLES = {

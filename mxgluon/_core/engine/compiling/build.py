@@ -5,21 +5,21 @@ from __future__ import annotations
 import functools
 from collections.abc import Collection, Mapping, Sequence
 
-from ... import _native
-from .. import primitives as p
-from ..backends import backend_for
-from ..backends.lowering import Lowering
-from ..backends.operand import Buffer, Operand, Space, dense_strides
-from ..graph import Graph, Phase, Value, emitting, extract, inline, rewrite_where
-from ..graph.dtype import boolean
-from ..primitives.presence import is_zero, only_if, only_if_p
-from ..primitives.reverse import varying_values
-from ..transforms import Precision, differentiate, mix_precision, recompute, split_row_gradients
-from ..transforms.pipeline import run_passes, show
-from ..transforms.recognize import SMOOTH, recognize
-from .array import Array, from_numpy
+from .... import _native
+from ... import primitives as p
+from ...backends import backend_for
+from ...backends.lowering import Lowering
+from ...backends.operand import Buffer, Operand, Space, dense_strides
+from ...graph import Graph, Phase, Value, emitting, extract, inline, rewrite_where
+from ...graph.dtype import boolean
+from ...primitives.presence import is_zero, only_if, only_if_p
+from ...primitives.reverse import varying_values
+from ...transforms import Precision, differentiate, mix_precision, recompute, split_row_gradients
+from ...transforms.pipeline import run_passes, show
+from ...transforms.recognize import SMOOTH, recognize
+from ..array import Array, from_numpy
+from ..context import context_of
 from .assemble import Assembler
-from .context import context_of
 from .lifetimes import deliver, measure, reuse_in_place, without_idle_copies
 
 

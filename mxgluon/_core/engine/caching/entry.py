@@ -6,14 +6,14 @@ import functools
 from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
-from ... import _native
-from ..graph import Expression
-from .array import Array
-from .assemble import Assembler
-from .build import build
-from .tracer import FLAVOURS, Tracer
-from .tracing import Traced
-from .tree import children, rebuild
+from .... import _native
+from ...graph import Expression
+from ..array import Array
+from ..compiling.assemble import Assembler
+from ..compiling.build import build
+from ..objects.tree import children, rebuild
+from ..tracing.tracer import FLAVOURS, Tracer
+from ..tracing.tracing import Traced
 
 
 class Compiled(NamedTuple):

@@ -9,12 +9,12 @@ import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from ... import _native
-from ..graph import Dim, Expression, Guard
-from ..graph.symbolic import OPERATIONS, evaluate, user_line
-from .context import current_context
-from .tracing import Traced
-from .tree import children
+from .... import _native
+from ...graph import Dim, Expression, Guard
+from ...graph.symbolic import OPERATIONS, evaluate, user_line
+from ..context import current_context
+from ..objects.tree import children
+from ..tracing.tracing import Traced
 
 _MOST_KEPT = 128  # as many as the native cache keeps
 _REPEATS_TO_WARN = 8

@@ -1,0 +1,1 @@
+"""What people read about programs: their steps, their memory, and why they were compiled again."""
