@@ -23,7 +23,7 @@ from ._core.ops import loss_scale
 from ._core.ops.namespaces import find
 from ._core.transforms import NARROW_OPERATORS, Precision
 from .gluon import HybridBlock, SymbolBlock, Trainer
-from .gluon._converted import Call, Converted, ConvertedBlock, Source, home_of, read
+from .gluon._hybridizing.converted import Call, Converted, ConvertedBlock, Source, home_of, read
 
 __all__ = [
     "LossScaler",

@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from .._core.engine import leaves
-from ._block import Block
-from ._cache import nesting
-from ._hybrid import HybridBlock
-from ._symbol_block import SymbolBlock
+from ._blocks.block import Block
+from ._hybridizing.cache import nesting
+from ._hybridizing.hybrid import HybridBlock
+from ._hybridizing.symbol_block import SymbolBlock
 
 __all__ = ["Block", "HybridBlock", "SymbolBlock"]
 

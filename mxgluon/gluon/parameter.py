@@ -3,8 +3,8 @@
 from .._core.engine import Array, Tracer
 from .._core.errors import DeferredInitializationError
 from ..symbol import Symbol
-from ._parameter import Constant, Parameter
-from ._parameter_dict import ParameterDict
+from ._parameters.parameter import Constant, Parameter
+from ._parameters.parameter_dict import ParameterDict
 
 __all__ = ["Constant", "DeferredInitializationError", "Parameter", "ParameterDict", "tensor_types"]
 

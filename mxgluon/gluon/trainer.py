@@ -17,8 +17,8 @@ from .._sparse.array import copy_rows
 from ..kvstore import _as_store
 from ..optimizer import _state_file
 from ..optimizer._rule import FusedUpdate, RuleOptimizer
-from ._parameter import Parameter
-from ._ranks import SharedParameters
+from ._parameters.parameter import Parameter
+from ._parameters.ranks import SharedParameters
 
 __all__ = ["Trainer"]
 

@@ -20,7 +20,7 @@ from .._core.named.storage import declared_stype, with_row_gradients
 from ..context import cpu
 from ..executor import Executor
 from ..gluon import Parameter, Trainer
-from ..gluon._ranks import SharedParameters
+from ..gluon._parameters.ranks import SharedParameters
 from ..initializer import InitDesc
 from ..io import DataBatch, DataDesc
 from ..kvstore import _as_store

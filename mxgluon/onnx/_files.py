@@ -21,8 +21,8 @@ from .._core.graph import DType
 from .._core.named import walk
 from .._core.named.replay import optional_labels
 from ..gluon import SymbolBlock
+from ..gluon._saving.onnx import export_block
 from ..ndarray import NDArray
-from ._export import export_block
 
 
 def export_model(

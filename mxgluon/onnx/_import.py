@@ -17,7 +17,7 @@ from .._core.formats.files.atomic import Path
 from .._core.formats.onnx.importer import Input, Model, UnsupportedError, read_model, run_model
 from .._core.named import walk
 from ..gluon import HybridBlock, Parameter, ParameterDict
-from ..gluon._export import named_graph
+from ..gluon._hybridizing.export import named_graph
 from ..ndarray import NDArray
 from ..symbol._compose import from_outputs
 

@@ -10,7 +10,7 @@ from .._core.engine.reports.spans import CUSTOM
 from .._core.engine.reports.steps import KernelCall
 from .._core.graph import Phase
 from .._core.labels import columns, visible
-from ..gluon._naming import ROOT
+from ..gluon._blocks.naming import ROOT
 from ._session import CUSTOM_TYPE, Session, Totals
 
 GPU_NOTE = (

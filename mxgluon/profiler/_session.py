@@ -15,7 +15,7 @@ from .. import _native
 from .._core.engine import current_tracing
 from .._core.engine.reports import spans
 from ..gluon import Block, HybridBlock
-from ..gluon._naming import descendants
+from ..gluon._blocks.naming import descendants
 
 CUSTOM_TYPE = "CustomOp "  # starts the type of a place that is a custom operator
 _MOST_MARKS = 1 << 17

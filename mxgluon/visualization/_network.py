@@ -27,7 +27,7 @@ from .._core.named import (
 from .._core.named.graph import depth_first
 from .._core.named.inference import Inferred, Partial
 from ..gluon import Block, SymbolBlock
-from ..gluon._export import apply_steps, example_inputs, named_graph
+from ..gluon._hybridizing.export import apply_steps, example_inputs, named_graph
 from ..symbol._symbol import partial_shape
 
 _WEIGHT_NAME = re.compile(r"(^|[_.])(weight|bias|gamma|beta|(moving|running)_(mean|var))$")

@@ -9,7 +9,7 @@ from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as NoKern
 
 import mxgluon as mx
 from mxgluon._core.formats.onnx.exporter import OPSETS, UNSUPPORTED
-from mxgluon.onnx._export import export_block
+from mxgluon.gluon._saving.onnx import export_block
 from tests.support.onnx_runtime import run_row
 from tests.support.op_table import all_cases
 

@@ -12,7 +12,7 @@ from mxgluon._core import primitives as p
 from mxgluon._core.engine import Op
 from mxgluon._core.formats.onnx.exporter import RULES, UNSUPPORTED, model
 from mxgluon.gluon import nn
-from mxgluon.onnx._export import export_block
+from mxgluon.gluon._saving.onnx import export_block
 from tests.support.onnx_runtime import op_types, run_onnx
 from tests.support.op_table import floats
 

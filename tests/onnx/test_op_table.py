@@ -9,7 +9,7 @@ import mxgluon as mx
 from mxgluon._core.engine import trace
 from mxgluon._core.formats.onnx.exporter import OPSETS
 from mxgluon._core.primitives import PRIMITIVES, factorizations
-from mxgluon.onnx._export import export_block
+from mxgluon.gluon._saving.onnx import export_block
 from tests.support.onnx_runtime import run_onnx, run_row
 from tests.support.op_table import all_cases, floats, integers
 

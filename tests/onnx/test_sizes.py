@@ -13,7 +13,7 @@ import pytest
 import mxgluon as mx
 from mxgluon import np, npx
 from mxgluon._core.formats.onnx.exporter import RULES
-from mxgluon.onnx._export import export_block
+from mxgluon.gluon._saving.onnx import export_block
 from tests.support.onnx_runtime import run_imported, run_onnx
 from tests.support.op_table import floats
 

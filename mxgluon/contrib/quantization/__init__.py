@@ -13,7 +13,7 @@ from ..._core.named import arguments_and_states, walk
 from ..._core.named.replay import optional_labels
 from ..._core.ops.arguments import choice
 from ...gluon import HybridBlock, SymbolBlock
-from ...gluon._converted import Converted, ConvertedBlock, Source, home_of, read
+from ...gluon._hybridizing.converted import Converted, ConvertedBlock, Source, home_of, read
 from ...symbol._compose import from_outputs
 from ._calibration import OBSERVERS
 from ._convert import convert

@@ -11,7 +11,7 @@ from ..._core.engine import Context
 from ..._core.named import Output, replay, walk
 from ..._core.named.graph import flattened
 from ..._core.named.replay import optional_labels
-from ...gluon._symbol_block import is_for_numpy_mode
+from ...gluon._hybridizing.symbol_block import is_for_numpy_mode
 from ._calibration import calibrate
 from ._normalize import normalize
 from ._placement import Placement

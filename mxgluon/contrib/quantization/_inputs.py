@@ -18,9 +18,9 @@ from ..._core.named import NamedNode, Output
 from ..._core.named.graph import flattened
 from ..._core.ops.namespaces import find
 from ...gluon import Block, HybridBlock, SymbolBlock
-from ...gluon._cache import Example
-from ...gluon._converted import Call, Source, guards_of, unmet
-from ...gluon._export import input_names
+from ...gluon._hybridizing.cache import Example
+from ...gluon._hybridizing.converted import Call, Source, guards_of, unmet
+from ...gluon._hybridizing.export import input_names
 from ...gluon.data import DataLoader, Dataset
 from ...io import DataBatch
 from ._placement import constant_nodes

@@ -3,9 +3,9 @@
 # fmt: off
 # mypy: ignore-errors
 from typing import Any as _Any
-from mxgluon.gluon._block import ( Block as Block, )
-from mxgluon.gluon._hybrid import ( HybridBlock as HybridBlock, )
-from mxgluon.gluon._symbol_block import ( SymbolBlock as SymbolBlock, )
+from mxgluon.gluon._blocks.block import ( Block as Block, )
+from mxgluon.gluon._hybridizing.hybrid import ( HybridBlock as HybridBlock, )
+from mxgluon.gluon._hybridizing.symbol_block import ( SymbolBlock as SymbolBlock, )
 from mxgluon.gluon.nn import ( activations as activations, basic_layers as basic_layers, conv_layers as conv_layers, )
 from mxgluon.gluon.nn._attention import ( MultiHeadAttention as MultiHeadAttention, TransformerEncoderLayer as TransformerEncoderLayer, )
 from mxgluon.gluon.nn._containers import ( Concatenate as Concatenate, HybridConcatenate as HybridConcatenate, HybridLambda as HybridLambda, HybridSequential as HybridSequential, Identity as Identity,

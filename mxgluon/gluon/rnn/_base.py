@@ -7,9 +7,9 @@ from typing import Any
 
 from ... import _native, ndarray, symbol
 from ..._core.engine import Array
-from .._block import Block, first_array
-from .._cache import is_free_symbol
-from .._hybrid import HybridBlock
+from .._blocks.block import Block, first_array
+from .._hybridizing.cache import is_free_symbol
+from .._hybridizing.hybrid import HybridBlock
 
 
 def operators(inputs: Any) -> Any:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from .._cache import is_free_symbol
+from .._hybridizing.cache import is_free_symbol
 from ._base import HybridRecurrentCell, RecurrentCell, as_steps, finished, operators
 
 

@@ -274,7 +274,7 @@ def test_a_write_to_an_input_still_lands():
 @pytest.mark.parametrize("value", ["", "NONE", "MKLDNN", "ONEDNN", "default"])
 def test_the_usual_values_of_the_variable_cost_nothing(value, monkeypatch):
     monkeypatch.setenv("MXNET_SUBGRAPH_BACKEND", value)
-    monkeypatch.setattr("mxgluon.gluon._hybrid.through_steps", None)
+    monkeypatch.setattr("mxgluon.gluon._hybridizing.hybrid.through_steps", None)
     net = Of(nd.exp)
     net.hybridize()
     with warnings.catch_warnings():

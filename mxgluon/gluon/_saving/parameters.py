@@ -11,15 +11,15 @@ import warnings
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from .._core.engine.objects.holdings import CONTAINERS, globals_of, holdings, is_users
-from .._core.errors import ParameterError
-from .._core.formats.mxnet.arrays import save_arrays
-from ._parameter import Parameter
-from ._parameter_dict import ParameterDict, Path, ties_among
-from ._watching import Watched
+from ..._core.engine.objects.holdings import CONTAINERS, globals_of, holdings, is_users
+from ..._core.errors import ParameterError
+from ..._core.formats.mxnet.arrays import save_arrays
+from .._parameters.parameter import Parameter
+from .._parameters.parameter_dict import ParameterDict, Path, ties_among
+from .._watching import Watched
 
 if TYPE_CHECKING:
-    from ._block import Block
+    from .._blocks.block import Block
 
 _PLAIN = frozenset({bool, bytes, float, int, str, type(None)})
 _TREE = "_children", "_reg_params", "_params", "_forward_hooks", "_forward_pre_hooks"

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy
 
-from .. import _native
-from .._core.engine import (
+from ... import _native
+from ..._core.engine import (
     Array,
     StatefulFunction,
     Tracer,
@@ -23,14 +23,14 @@ from .._core.engine import (
     map_leaves,
     opened,
 )
-from .._core.engine.array import is_sparse
-from .._core.engine.reports.history import History
-from .._core.engine.tracing.tracer import FLAVOURS
-from . import _naming
-from ._watching import call
+from ..._core.engine.array import is_sparse
+from ..._core.engine.reports.history import History
+from ..._core.engine.tracing.tracer import FLAVOURS
+from .._blocks import naming as _naming
+from .._watching import call
 
 if TYPE_CHECKING:
-    from ._hybrid import HybridBlock
+    from .hybrid import HybridBlock
 
 
 def is_free_symbol(x: Any) -> bool:

@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from .. import name as naming
-from .._core import primitives as p
-from .._core.engine import Op, current_tracing, leaves
-from .._core.engine.tracing.tracer import FLAVOURS
-from .._core.graph import Value
-from . import _naming
-from ._cache import BlockCache
+from ... import name as naming
+from ..._core import primitives as p
+from ..._core.engine import Op, current_tracing, leaves
+from ..._core.engine.tracing.tracer import FLAVOURS
+from ..._core.graph import Value
+from .._blocks import naming as _naming
+from .cache import BlockCache
 
 if TYPE_CHECKING:
-    from ._hybrid import HybridBlock
+    from .hybrid import HybridBlock
 
 _NUMBERED_INPUTS = ("Activation",)  # MXNet knows no names for their inputs.
 

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy
 
-from .. import _native, autograd, initializer, symbol
-from .._core.engine import (
+from ... import _native, autograd, initializer, symbol
+from ..._core.engine import (
     REGISTRY,
     Array,
     Context,
@@ -22,15 +22,15 @@ from .._core.engine import (
     to_numpy,
     untraced,
 )
-from .._core.engine.array import is_sparse
-from .._core.engine.context import Contexts, context_list, native_device
-from .._core.engine.tracing.tracer import FLAVOURS
-from .._core.engine.weight_streams import drawing_weights
-from .._core.errors import DeferredInitializationError, MXNetError, ParameterError
-from .._core.graph import DType
-from .._sparse.array import RowSparseNDArray, kind_of, rows_of
-from ._unshaped import Unshaped
-from ._watching import Watched, call
+from ..._core.engine.array import is_sparse
+from ..._core.engine.context import Contexts, context_list, native_device
+from ..._core.engine.tracing.tracer import FLAVOURS
+from ..._core.engine.weight_streams import drawing_weights
+from ..._core.errors import DeferredInitializationError, MXNetError, ParameterError
+from ..._core.graph import DType
+from ..._sparse.array import RowSparseNDArray, kind_of, rows_of
+from .._watching import Watched, call
+from .unshaped import Unshaped
 
 
 def _in_current_flavour(array: Any) -> Any:

@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy
 
-from .. import _native
-from .._core.engine import Array, RehearsedFunction, Tracer, leaves, opened, undoing
-from .._core.errors import MXNetError
-from .._core.transforms import Precision, narrow_dtypes
-from . import _naming
-from ._cache import BlockCache
+from ... import _native
+from ..._core.engine import Array, RehearsedFunction, Tracer, leaves, opened, undoing
+from ..._core.errors import MXNetError
+from ..._core.transforms import Precision, narrow_dtypes
+from .._blocks import naming as _naming
+from .cache import BlockCache
 
 if TYPE_CHECKING:
-    from ._hybrid import HybridBlock
+    from .hybrid import HybridBlock
 
 # Shares of an output's largest magnitude. Fusion and folding reorder sums, and round less often.
 _TOLERANCES = {"float64": 1e-8, "float32": 1e-4, "float16": 2e-2, "bfloat16": 1e-1}

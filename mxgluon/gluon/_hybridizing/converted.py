@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy
 
-from .. import autograd, ndarray, symbol
-from .. import name as naming
-from .._core.engine import (
+from ... import autograd, ndarray, symbol
+from ... import name as naming
+from ..._core.engine import (
     Array,
     Context,
     Tracer,
@@ -23,15 +23,15 @@ from .._core.engine import (
     trace,
     untraced,
 )
-from .._core.engine.tracing.tracer import FLAVOURS
-from .._core.errors import ShapeError
-from .._core.named import Output, guards, walk
-from ..symbol._compose import from_outputs
-from ._cache import Example, is_free_symbol
-from ._export import input_names, named_graph
-from ._hybrid import HybridBlock
-from ._parameter import Parameter
-from ._symbol_block import SAVED_NAME, SymbolBlock
+from ..._core.engine.tracing.tracer import FLAVOURS
+from ..._core.errors import ShapeError
+from ..._core.named import Output, guards, walk
+from ...symbol._compose import from_outputs
+from .._parameters.parameter import Parameter
+from .cache import Example, is_free_symbol
+from .export import input_names, named_graph
+from .hybrid import HybridBlock
+from .symbol_block import SAVED_NAME, SymbolBlock
 
 _MOST_RETRACES = 32
 

@@ -6,15 +6,15 @@ import json
 import os
 from typing import TYPE_CHECKING, Any
 
-from .._core.errors import ParameterError
-from .._core.formats.files.atomic import atomic_write, together
-from .._core.formats.files.foreign import FormatError, foreign_cause_at
-from .._core.formats.mxnet.arrays import load_arrays
-from ._parameter_dict import Path
-from ._saving import unregistered
+from ..._core.errors import ParameterError
+from ..._core.formats.files.atomic import atomic_write, together
+from ..._core.formats.files.foreign import FormatError, foreign_cause_at
+from ..._core.formats.mxnet.arrays import load_arrays
+from .._parameters.parameter_dict import Path
+from .parameters import unregistered
 
 if TYPE_CHECKING:
-    from ._block import Block
+    from .._blocks.block import Block
 
 _VERSION = 1
 

@@ -9,9 +9,9 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from .. import _native, autograd, ndarray, symbol
-from .._core import partition
-from .._core.engine import (
+from ... import _native, autograd, ndarray, symbol
+from ..._core import partition
+from ..._core.engine import (
     Array,
     StatefulFunction,
     Tracer,
@@ -22,15 +22,15 @@ from .._core.engine import (
     undoing,
     untraced,
 )
-from .._core.errors import MXNetError
-from .._core.named import infer
-from ._block import Block, first_array
-from ._cache import BlockCache, is_free_symbol
-from ._check import CheckedCache
-from ._export import export
-from ._monitor import MonitoredCache
-from ._partitioned import through_steps
-from ._watching import call
+from ..._core.errors import MXNetError
+from ..._core.named import infer
+from .._blocks.block import Block, first_array
+from .._watching import call
+from .cache import BlockCache, is_free_symbol
+from .check import CheckedCache
+from .export import export
+from .monitor import MonitoredCache
+from .partitioned import through_steps
 
 # They tuned MXNet's engine, and have nothing to tune here.
 _OBSOLETE_OPTIONS = (
@@ -233,9 +233,9 @@ class HybridBlock(Block):
             if self._defines_own("infer_shape"):
                 self.infer_shape(*args)
                 if watch := getattr(_native.current_tracing(), "watch", None):
-                    watch.builds |= not type(self).infer_shape.__module__.startswith(__package__)
+                    watch.builds |= not type(self).infer_shape.__module__.startswith("mxgluon.gluon")
             elif self._defines_own("hybrid_forward") and not self.hybrid_forward.__module__.startswith(
-                __package__
+                "mxgluon.gluon"
             ):
                 self._infer_through_symbols(args, kwargs)
         if not self._defines_own("hybrid_forward"):

@@ -1,4 +1,4 @@
-"""Checks the arguments of an export, and runs its steps."""
+"""Checks the arguments of an ONNX export, and runs its steps."""
 
 from __future__ import annotations
 
@@ -11,13 +11,12 @@ from typing import Any, TypeVar
 
 import numpy
 
-from .._core.engine import Array, from_numpy, leaves, map_leaves, opened
-from .._core.engine.tracing.tracer import FLAVOURS
-from .._core.extras import require
-from .._core.formats.onnx import exporter as formats
-from .._core.formats.onnx.exporter import Axis, writes
-from .._core.transforms import narrow_dtypes
-from ..gluon import Block, HybridBlock
+from ..._core.engine import Array, from_numpy, leaves, map_leaves, opened
+from ..._core.engine.tracing.tracer import FLAVOURS
+from ..._core.extras import require
+from ..._core.formats.onnx import exporter as formats
+from ..._core.formats.onnx.exporter import Axis, writes
+from ..._core.transforms import narrow_dtypes
 
 _Path = TypeVar("_Path", str, os.PathLike[str])
 
@@ -101,13 +100,13 @@ def _output_names(captured: formats.Capture, given: Sequence[str] | None) -> lis
 
 def _as_traced(net: Any) -> Callable[..., Any]:
     """`net` as it runs with no cache, and with the random constants of its own trace if it is hybridized."""
-    cache = net._trace_cache if isinstance(net, HybridBlock) else None
+    cache = getattr(net, "_trace_cache", None)
 
     def call(*args: Any) -> Any:
         with contextlib.ExitStack() as scopes:
             if cache is not None:
                 scopes.enter_context(cache.draws.repeated())
-            if isinstance(net, Block):
+            if hasattr(net, "_observed_by"):
                 scopes.enter_context(net._observed_by(lambda block, result: None))
             return net(*args)
 
@@ -117,7 +116,7 @@ def _as_traced(net: Any) -> Callable[..., Any]:
 
 def _weight_names(net: Any) -> dict[int, str]:
     """By an array's id, its name in `save_parameters`. A tied weight takes the first of its names."""
-    parameters = net._collect_params_with_prefix() if isinstance(net, Block) else {}
+    parameters = net._collect_params_with_prefix() if hasattr(net, "_collect_params_with_prefix") else {}
     ready = [(name, parameter) for name, parameter in parameters.items() if parameter._data is not None]
     return {id(array): name for name, parameter in reversed(ready) for array in parameter.list_data()}
 

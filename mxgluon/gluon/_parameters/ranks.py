@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy
 
-from .._core.distributed import collectives
-from .._core.distributed.job import RankError, check_same, join
-from .._core.graph import DType
-from ._parameter import Parameter
+from ..._core.distributed import collectives
+from ..._core.distributed.job import RankError, check_same, join
+from ..._core.graph import DType
+from .parameter import Parameter
 
 
 def _table(array: Any) -> Any:

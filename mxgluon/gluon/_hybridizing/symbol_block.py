@@ -6,25 +6,25 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from .. import _native, symbol, util
-from .._core.distributed import pooled
-from .._core.engine import leaves, map_leaves
-from .._core.engine.context import Contexts
-from .._core.errors import MXNetError, ParameterError, ShapeError
-from .._core.formats.files.foreign import FormatError
-from .._core.formats.mxnet.arrays import load_arrays
-from .._core.graph import DType
-from .._core.graph.dtype import float32
-from .._core.named import NamedNode, Output, arguments_and_states, flattened, infer, replay, substitute, walk
-from .._core.named.inference import declared_dtype, declared_shape
-from .._core.named.replay import optional_labels
-from .._core.named.storage import declared_stype, with_row_gradients
-from ..symbol._compose import from_outputs, only_output
-from ._cache import is_free_symbol
-from ._export import BOOL, SCALAR, apply_steps, example_inputs, write_files
-from ._hybrid import HybridBlock
-from ._parameter import Parameter
-from ._parameter_dict import ParameterDict, Path
+from ... import _native, symbol, util
+from ..._core.distributed import pooled
+from ..._core.engine import leaves, map_leaves
+from ..._core.engine.context import Contexts
+from ..._core.errors import MXNetError, ParameterError, ShapeError
+from ..._core.formats.files.foreign import FormatError
+from ..._core.formats.mxnet.arrays import load_arrays
+from ..._core.graph import DType
+from ..._core.graph.dtype import float32
+from ..._core.named import NamedNode, Output, arguments_and_states, flattened, infer, replay, substitute, walk
+from ..._core.named.inference import declared_dtype, declared_shape
+from ..._core.named.replay import optional_labels
+from ..._core.named.storage import declared_stype, with_row_gradients
+from ...symbol._compose import from_outputs, only_output
+from .._parameters.parameter import Parameter
+from .._parameters.parameter_dict import ParameterDict, Path
+from .cache import is_free_symbol
+from .export import BOOL, SCALAR, apply_steps, example_inputs, write_files
+from .hybrid import HybridBlock
 
 # On a variable: its name in the files of `save_parameters`.
 SAVED_NAME = "__saved_name__"

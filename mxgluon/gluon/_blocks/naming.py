@@ -9,15 +9,15 @@ import threading
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from .. import _native
-from .. import name as symbol_names
-from .._core.engine import REGISTRY
-from .._core.labels import visible
-from ._parameter_dict import ParameterDict
-from ._watching import call
+from ... import _native
+from ... import name as symbol_names
+from ..._core.engine import REGISTRY
+from ..._core.labels import visible
+from .._parameters.parameter_dict import ParameterDict
+from .._watching import call
 
 if TYPE_CHECKING:
-    from ._block import Block
+    from .block import Block
 
 ROOT = "net"
 _ORIGIN = re.compile(rf"(\w+)(?: in {ROOT}(\S*) \((\w+)\))?: ")

@@ -7,24 +7,24 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from .. import autograd
-from .. import name as naming
-from .._core import partition
-from .._core.engine import Array, Traced, Tracer, from_numpy, leaves, map_leaves, trace
-from .._core.engine.tracing.tracer import FLAVOURS
-from .._core.errors import MXNetError
-from .._core.formats.files.atomic import atomic_write, together
-from .._core.formats.mxnet.arrays import save_arrays
-from .._core.formats.mxnet.classic import Writer
-from .._core.formats.mxnet.symbol_json import to_json
-from .._core.graph import active_trace
-from .._core.graph.dtype import boolean
-from .._core.named import Output, arguments_and_states, guards, variable, walk
-from ._cache import Example
-from ._parameter_dict import ties_among
+from ... import autograd
+from ... import name as naming
+from ..._core import partition
+from ..._core.engine import Array, Traced, Tracer, from_numpy, leaves, map_leaves, trace
+from ..._core.engine.tracing.tracer import FLAVOURS
+from ..._core.errors import MXNetError
+from ..._core.formats.files.atomic import atomic_write, together
+from ..._core.formats.mxnet.arrays import save_arrays
+from ..._core.formats.mxnet.classic import Writer
+from ..._core.formats.mxnet.symbol_json import to_json
+from ..._core.graph import active_trace
+from ..._core.graph.dtype import boolean
+from ..._core.named import Output, arguments_and_states, guards, variable, walk
+from .._parameters.parameter_dict import ties_among
+from .cache import Example
 
 if TYPE_CHECKING:
-    from ._hybrid import HybridBlock
+    from .hybrid import HybridBlock
 
 # On an output's node: what the block's own result was, where MXNet's operators give something else.
 SCALAR, BOOL = "__scalar__", "__bool__"

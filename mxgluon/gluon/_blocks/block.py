@@ -3,23 +3,24 @@
 from __future__ import annotations
 
 import contextlib
-import importlib
 import re
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from .. import _native
-from .._core.engine import MemoryPlan, StatefulFunction, leaves
-from .._core.engine.context import Contexts
-from .._core.engine.reports.explanation import Explanation
-from .._core.transforms.pipeline import watching
-from . import _naming, _saving, _snapshot
-from ._parameter import Parameter
-from ._parameter_dict import ParameterDict, Path
-from ._summary import as_html, summarize
-from ._watching import Watched, call
-from .utils import HookHandle
+from ... import _native
+from ..._core.engine import MemoryPlan, StatefulFunction, leaves
+from ..._core.engine.context import Contexts
+from ..._core.engine.reports.explanation import Explanation
+from ..._core.transforms.pipeline import watching
+from .._parameters.parameter import Parameter
+from .._parameters.parameter_dict import ParameterDict, Path
+from .._saving import parameters as _saving
+from .._saving import snapshot as _snapshot
+from .._watching import Watched, call
+from ..utils import HookHandle
+from . import naming as _naming
+from .summary import as_html, summarize
 
 _PLAIN = (bool, int, str)
 _UNSET = object()
@@ -330,8 +331,9 @@ class Block(Watched):
         An argument that the block writes becomes a further output. `opset` is from 13 to 21. `verify`
         compares ONNX Runtime's results at several sizes, and names the first block that differs.
         """
-        export = importlib.import_module("mxgluon.onnx._export").export_block
-        return export(self, path, inputs, dynamic_axes, input_names, output_names, opset, verify)
+        from .._saving.onnx import export_block  # The exporter is large, so it loads on first use.
+
+        return export_block(self, path, inputs, dynamic_axes, input_names, output_names, opset, verify)
 
     # Calls
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from .._core.engine import Context, Pending
+from ..._core.engine import Context, Pending
 
 
 def _forwarded(method: str) -> Any:

@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING, Any
 
-from .._core.engine import map_leaves
-from .._core.graph import DType
-from .._core.labels import in_html
+from ..._core.engine import map_leaves
+from ..._core.graph import DType
+from ..._core.labels import in_html
 
 if TYPE_CHECKING:
-    from ._block import Block
-    from ._parameter import Parameter
+    from .._parameters.parameter import Parameter
+    from .block import Block
 
 
 def _shapes(tree: Any) -> str:

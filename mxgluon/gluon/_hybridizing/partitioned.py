@@ -6,23 +6,23 @@ from collections.abc import Callable, Sequence
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
-from .. import _native, autograd, util
-from .. import name as naming
-from .._core import partition
-from .._core import primitives as p
-from .._core.engine import Array, Op, Tracer, current_tracing, from_numpy, leaves, map_leaves, untraced
-from .._core.engine.context import context_of
-from .._core.engine.tracing.tracer import FLAVOURS
-from .._core.formats.mxnet.classic import Writer
-from .._core.formats.mxnet.classic.rules import Inexpressible
-from .._core.graph import Node, Origin, Value
-from .._core.graph.dtype import boolean, float32
-from .._core.named import NamedNode, Output, flattened, replay, users_of, variable, walk
-from .._core.named.control import Operator
-from ._export import input_names
+from ... import _native, autograd, util
+from ... import name as naming
+from ..._core import partition
+from ..._core import primitives as p
+from ..._core.engine import Array, Op, Tracer, current_tracing, from_numpy, leaves, map_leaves, untraced
+from ..._core.engine.context import context_of
+from ..._core.engine.tracing.tracer import FLAVOURS
+from ..._core.formats.mxnet.classic import Writer
+from ..._core.formats.mxnet.classic.rules import Inexpressible
+from ..._core.graph import Node, Origin, Value
+from ..._core.graph.dtype import boolean, float32
+from ..._core.named import NamedNode, Output, flattened, replay, users_of, variable, walk
+from ..._core.named.control import Operator
+from .export import input_names
 
 if TYPE_CHECKING:
-    from ._hybrid import HybridBlock
+    from .hybrid import HybridBlock
 
 
 def _as_written(value: Value) -> Value:

@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy
 
-from .. import initializer
-from .._core.engine import Context, to_numpy
-from .._core.engine.context import Contexts, context_list
-from .._core.errors import ParameterError
-from .._core.formats.mxnet.arrays import load_arrays, save_arrays, ties_of
-from .._core.graph import DType
-from ._parameter import Constant, Parameter
+from ... import initializer
+from ..._core.engine import Context, to_numpy
+from ..._core.engine.context import Contexts, context_list
+from ..._core.errors import ParameterError
+from ..._core.formats.mxnet.arrays import load_arrays, save_arrays, ties_of
+from ..._core.graph import DType
+from .parameter import Constant, Parameter
 
 Path = str | os.PathLike[str]
 # Where a parameter keeps the arguments that it does not show under their own names.
@@ -47,7 +47,7 @@ class ParameterDict(Mapping[str, Parameter]):
     `Block.collect_params` also answers to structural names, such as "features.0.weight".
     """
 
-    _unregistered: Mapping[str, Parameter] = {}  # further ones for `save` and `load`; see `_saving.py`
+    _unregistered: Mapping[str, Parameter] = {}  # more to save and load; see `_saving/parameters.py`
 
     __eq__, __hash__ = object.__eq__, object.__hash__  # type: ignore[assignment]
 

@@ -1,0 +1,1 @@
+"""The tree of blocks: `Block`, with its names and its summary."""

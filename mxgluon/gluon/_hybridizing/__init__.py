@@ -1,0 +1,1 @@
+"""Blocks as graphs: `HybridBlock` with its caches and its export, and `SymbolBlock`."""

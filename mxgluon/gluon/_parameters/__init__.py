@@ -1,0 +1,1 @@
+"""Parameters: alone, in dicts, and on the ranks of a job."""
