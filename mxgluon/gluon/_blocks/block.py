@@ -15,11 +15,11 @@ from ..._core.engine.reports.explanation import Explanation
 from ..._core.transforms.pipeline import watching
 from .._parameters.parameter import Parameter
 from .._parameters.parameter_dict import ParameterDict, Path
-from .._saving import parameters as _saving
-from .._saving import snapshot as _snapshot
+from .._saving import snapshot
+from .._saving.parameters import save_parameters, warn_of_unregistered, whole_model
 from .._watching import Watched, call
 from ..utils import HookHandle
-from . import naming as _naming
+from . import naming
 from .summary import as_html, summarize
 
 _PLAIN = (bool, int, str)
@@ -46,7 +46,7 @@ class Block(Watched):
 
     def __init__(self, prefix: str | None = None, params: Any = None) -> None:
         self._empty_prefix = prefix == ""
-        self._prefix, self._params = _naming.new_names(prefix, params, self._alias())
+        self._prefix, self._params = naming.new_names(prefix, params, self._alias())
         self._name = self._prefix.removesuffix("_")
         self._name_counts: dict[str, int] = {}
         self._children: dict[str, Block] = {}
@@ -77,7 +77,7 @@ class Block(Watched):
 
     def name_scope(self) -> contextlib.AbstractContextManager[None]:
         """A `with` block in which new blocks are named after this one."""
-        return _naming.name_scope(self)
+        return naming.name_scope(self)
 
     def __repr__(self) -> str:
         lines = [f"  ({key}): " + repr(child).replace("\n", "\n  ") for key, child in self._children.items()]
@@ -178,7 +178,7 @@ class Block(Watched):
         keys: dict[Parameter, str] = {}
         result = ParameterDict(self.params.prefix)
         for path, block in blocks:
-            _saving.warn_of_unregistered(block)
+            warn_of_unregistered(block)
             unnamed = [(path + key, x) for key, x in block._reg_params.items() if x not in named]
             for key, parameter in *block.params.items(), *unnamed:
                 if parameter not in keys:
@@ -259,7 +259,7 @@ class Block(Watched):
         is written once, and loads under any of its names. Layers that are not registered, such as those in
         a plain list, are saved too.
         """
-        _saving.save_parameters(self, filename, deduplicate)
+        save_parameters(self, filename, deduplicate)
 
     def load_parameters(
         self,
@@ -274,7 +274,7 @@ class Block(Watched):
     ) -> None:
         """Reads a file from `save_parameters`, `ParameterDict.save` or `export`. See `load_dict`."""
         ctx = ctx if device is None else device
-        _saving.whole_model(self).load(
+        whole_model(self).load(
             filename, ctx, allow_missing, ignore_extra, self.prefix, cast_dtype, dtype_source
         )
 
@@ -296,23 +296,23 @@ class Block(Watched):
         or the "saved" one.
         """
         ctx = ctx if device is None else device
-        _saving.whole_model(self).load_dict(
+        whole_model(self).load_dict(
             param_dict, ctx, allow_missing, ignore_extra, self.prefix, None, cast_dtype, dtype_source
         )
 
     def save_params(self, filename: Path) -> None:
         """Writes the parameters under their own names, less the block's prefix. Prefer `save_parameters`."""
-        _saving.whole_model(self).save(filename, strip_prefix=self.prefix)
+        whole_model(self).save(filename, strip_prefix=self.prefix)
 
     load_params = load_parameters
 
     def save(self, prefix: Path) -> None:
         """Writes the parameters to `prefix-model.params`, and the tree's outline to `prefix-model.json`."""
-        _snapshot.save(self, prefix)
+        snapshot.save(self, prefix)
 
     def load(self, prefix: Path) -> None:
         """Reads what `save` wrote into a model built in the same order, and hybridizes the same blocks."""
-        _snapshot.load(self, prefix)
+        snapshot.load(self, prefix)
 
     def export_onnx(
         self,
@@ -399,16 +399,16 @@ class Block(Watched):
             call.paths = {}
             try:
                 if watch := getattr(tracing, "watch", None):
-                    watch.add_root(self, _naming.ROOT)
-                for path, block in _naming.descendants(self):
-                    call.paths[id(block)] = _naming.ROOT + path
+                    watch.add_root(self, naming.ROOT)
+                for path, block in naming.descendants(self):
+                    call.paths[id(block)] = naming.ROOT + path
                     block._watch_trace()
                 return self._as_own_call(function, args, kwargs)
             finally:
                 call.paths = None
         try:
             if tracing is None and _native.is_recording() and _native.check_needs_places():
-                with _naming.named_on_tape(self):
+                with naming.named_on_tape(self):
                     return function(*args, **kwargs)
             if tracing is None or call.paths is None:
                 return function(*args, **kwargs)
@@ -422,12 +422,12 @@ class Block(Watched):
                 ):  # for exported nodes
                     return function(*args, **kwargs)
         except Exception as error:
-            _naming.name_in_error(error, self)
+            naming.name_in_error(error, self)
             raise
 
     def _observed_by(self, observer: Callable[[Block, Any], None]) -> _native.Swap:
         """A scope in which no block of the tree uses its cache, and `observer` gets each one's result."""
-        for _, block in _naming.descendants(self):
+        for _, block in naming.descendants(self):
             vars(block).pop("_direct_cache", None)
         return _native.Swap(call, observer=observer)
 

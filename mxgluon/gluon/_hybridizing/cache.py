@@ -26,7 +26,7 @@ from ..._core.engine import (
 from ..._core.engine.array import is_sparse
 from ..._core.engine.reports.history import History
 from ..._core.engine.tracing.tracer import FLAVOURS
-from .._blocks import naming as _naming
+from .._blocks import naming
 from .._watching import call
 
 if TYPE_CHECKING:
@@ -115,7 +115,7 @@ class BlockCache(StatefulFunction):
     def _tell(self, causes: list[Any]) -> None:
         """The blocks between this one and the cause will come to the same verdict, and need not repeat it."""
         super()._tell(causes)
-        for _, block in _naming.descendants(self._block()):
+        for _, block in naming.descendants(self._block()):
             if block._active and (cache := block._own_cache()) is not self:  # type: ignore[attr-defined]
                 cache.told |= self.told
 

@@ -12,7 +12,7 @@ from ... import _native
 from ..._core.engine import Array, RehearsedFunction, Tracer, leaves, opened, undoing
 from ..._core.errors import MXNetError
 from ..._core.transforms import Precision, narrow_dtypes
-from .._blocks import naming as _naming
+from .._blocks import naming
 from .cache import BlockCache
 
 if TYPE_CHECKING:
@@ -64,11 +64,11 @@ def _has_nan(arrays: Sequence[Any]) -> bool:
 
 
 def _run_observed(block: HybridBlock, keep: Any, args: Any, kwargs: Any) -> Outputs:
-    paths = {id(descendant): path for path, descendant in _naming.descendants(block)}
+    paths = {id(descendant): path for path, descendant in naming.descendants(block)}
     outputs: Outputs = []
 
     def observe(finished: Any, result: Any) -> None:
-        place = f"{_naming.ROOT}{paths[id(finished)]}" if id(finished) in paths else "an unregistered block"
+        place = f"{naming.ROOT}{paths[id(finished)]}" if id(finished) in paths else "an unregistered block"
         outputs.append((f"{place} ({type(finished).__name__})", [keep(x) for x in _arrays(result)]))
 
     with block._observed_by(observe):

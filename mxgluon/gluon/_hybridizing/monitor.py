@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from ... import name as naming
+from ... import name as symbol_names
 from ..._core import primitives as p
 from ..._core.engine import Op, current_tracing, leaves
 from ..._core.engine.tracing.tracer import FLAVOURS
 from ..._core.graph import Value
-from .._blocks import naming as _naming
+from .._blocks import naming
 from .cache import BlockCache
 
 if TYPE_CHECKING:
@@ -45,7 +45,9 @@ class MonitoredCache(BlockCache):
 
 class _Taps:
     def __init__(self, root: HybridBlock, tracing: Any, with_inputs: bool) -> None:
-        self._names = {_naming.ROOT + path: naming.Prefix(x.prefix) for path, x in _naming.descendants(root)}
+        self._names = {
+            naming.ROOT + path: symbol_names.Prefix(x.prefix) for path, x in naming.descendants(root)
+        }
         self._tracing, self._with_inputs = tracing, with_inputs
         self.found: list[tuple[bytes, bytes, Any]] = []
 

@@ -7,45 +7,44 @@ import operator
 import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy
 
 from ..._core.engine import Array, from_numpy, leaves, map_leaves, opened
 from ..._core.engine.tracing.tracer import FLAVOURS
 from ..._core.extras import require
-from ..._core.formats.onnx import exporter as formats
+from ..._core.formats.files.atomic import Path
+from ..._core.formats.onnx import exporter
 from ..._core.formats.onnx.exporter import Axis, writes
 from ..._core.transforms import narrow_dtypes
-
-_Path = TypeVar("_Path", str, os.PathLike[str])
 
 
 def export_block(
     net: Callable[..., Any],
-    path: _Path,
+    path: Path,
     inputs: Sequence[Any],
     dynamic_axes: Any = None,
     input_names: Sequence[str] | None = None,
     output_names: Sequence[str] | None = None,
     opset: int = 17,
     verify: bool = False,
-) -> _Path:
+) -> Path:
     """Writes `net(*inputs)` as an ONNX model, and returns `path`. See `Block.export_onnx`."""
     require("onnx")
     if not isinstance(path, (str, os.PathLike)):
         raise TypeError(f"expected the path of the model first, but got {type(path).__name__}")
     if not os.path.isdir(folder := os.path.dirname(os.path.abspath(path))):
         raise FileNotFoundError(f"expected the folder {folder} for the model, but there is none")
-    if opset not in formats.OPSETS:
+    if opset not in exporter.OPSETS:
         raise ValueError(
-            f"expected an opset from {formats.OPSETS[0]} to {formats.OPSETS[-1]}, but got {opset!r}"
+            f"expected an opset from {exporter.OPSETS[0]} to {exporter.OPSETS[-1]}, but got {opset!r}"
         )
     args = map_leaves(_as_array, opened(tuple(inputs)))
     arrays = [leaf for leaf in leaves(args) if isinstance(leaf, Array)]
     input_names = _names("input_names", input_names, "data", len(arrays))
-    given = formats.Capture(_as_traced(net), args, input_names, _axes(dynamic_axes, input_names, arrays))
-    model = formats.first_right(given, lambda x: _checked_model(net, x, output_names, int(opset), verify))
+    given = exporter.Capture(_as_traced(net), args, input_names, _axes(dynamic_axes, input_names, arrays))
+    model = exporter.first_right(given, lambda x: _checked_model(net, x, output_names, int(opset), verify))
     for text in (text for kind, text in given.lost if kind == "python"):
         warnings.warn(f"the ONNX model repeats one call of the block: {text}", stacklevel=3)
     if narrow_dtypes(given.graph, None):
@@ -55,14 +54,14 @@ def export_block(
 
 
 def _checked_model(
-    net: Any, captured: formats.Capture, output_names: Sequence[str] | None, opset: int, verify: bool
-) -> formats.Model:
+    net: Any, captured: exporter.Capture, output_names: Sequence[str] | None, opset: int, verify: bool
+) -> exporter.Model:
     names = _weight_names(net)
     kept = [names.get(id(array)) for array in captured.written_weights]
     written = [f"the parameter {name}" if name else "an array that it keeps" for name in kept]
     written += [f"its own state ({text})" for kind, text in captured.lost if kind == "carried"]
     if written:
-        raise formats.ExportError(
+        raise exporter.ExportError(
             f"the block writes to {written[0]}, but an ONNX model has no state. Pass that array as an "
             "argument: its new value then becomes a further output."
         )
@@ -73,17 +72,17 @@ def _checked_model(
     for value, array in zip(captured.graph.inputs, captured.arrays, strict=True):
         value.name = names.get(id(array), value.name)
     outputs = dict(zip(_output_names(captured, output_names), captured.graph.outputs, strict=True))
-    model = formats.Model(captured, outputs, opset)
-    formats.check_not_fixed(captured)  # The definitions of composites leave guards too.
+    model = exporter.Model(captured, outputs, opset)
+    exporter.check_not_fixed(captured)  # The definitions of composites leave guards too.
     model.check()
-    coverage, trials = formats.Coverage(captured), formats.Trials(model)
+    coverage, trials = exporter.Coverage(captured), exporter.Trials(model)
     coverage.check(trials.difference)
     if verify:
         trials.verify(coverage.others())
     return model
 
 
-def _output_names(captured: formats.Capture, given: Sequence[str] | None) -> list[str]:
+def _output_names(captured: exporter.Capture, given: Sequence[str] | None) -> list[str]:
     """Those of the arrays returned, and then those of the arguments written, which `given` may leave out."""
     count = len(captured.graph.outputs)
     if given is None or isinstance(given, str) or len(given) != count:
