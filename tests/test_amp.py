@@ -103,6 +103,17 @@ def test_a_second_order_gradient_serves_batches_either_side_of_the_least_depth()
         numpy.testing.assert_allclose(x.grad.asnumpy()[0], 2 * (weight.T @ weight).sum(0), atol=1e-3)
 
 
+@pytest.mark.parametrize("channels", [5, 16])
+def test_a_folded_batch_norm_subtracts_its_mean_before_anything_is_rounded(channels):
+    net = chain(nn.Conv2D(channels, 1, in_channels=2 * channels), nn.BatchNorm(in_channels=channels))
+    net.initialize(mx.init.Constant(0.5))
+    net[1].running_mean.set_data(nd.full(channels, 200 * channels))
+    net[1].running_var.set_data(nd.full(channels, 0.3))
+    net.hybridize()
+    amp.init("bfloat16")
+    assert not net(nd.full((2, 2 * channels, 4, 4), 200)).asnumpy().any()
+
+
 def test_the_bias_of_a_dense_layer_keeps_its_bits():
     amp.init("bfloat16")
     net = nn.Dense(2, in_units=16, bias_initializer=mx.init.Constant(1001))

@@ -39,8 +39,8 @@ def with_epilogue(draw, case, axis):
         return finish(case.body(x, w), rest[: len(residuals)], values, ACTIVATIONS)
 
     size = (abs(y).max(initial=0) + 4) * max(abs(vectors.get("scale", y[:0])).max(initial=0), 1)
-    # A narrow type is rounded between the steps, and so are filters that take in the scale.
-    roundings = 1 if draw.precision == "mixed" and "scale" not in vectors else 3
+    # A narrow type is rounded between the steps.
+    roundings = 1 if draw.precision == "mixed" else 3
     return dataclasses.replace(
         case,
         description=" ".join(

@@ -1,5 +1,5 @@
-// Convolution, its gradients and matmul on oneDNN, in float32, and in bfloat16 with AVX512-BF16 or AMX. Bias,
-// residual and activation are applied to the float32 sums, so a result is rounded once.
+// Convolution, its gradients and matmul on oneDNN, in float32, and in bfloat16 with AVX512-BF16 or AMX. The
+// epilogue is applied to the float32 sums, so a result is rounded once.
 #include "cpu/onednn/allow_list.h"
 #include "cpu/onednn/product.h"
 #include "cpu/product/bfloat16.h"
@@ -28,13 +28,19 @@ KernelPtr make_convolution(const KernelSpec& spec, ProductKind kind, DType liste
   const Operation operation = of_data      ? Operation::data_gradient
                               : of_weights ? Operation::weight_gradient
                                            : Operation::forward;
-  if (epilogue.shift >= 0 || epilogue.scale >= 0 || !is_allowed(operation, listed, problem)) return nullptr;
+  // In float32, ours is faster with a scale.
+  if ((listed == DType::f32 && epilogue.scale >= 0) || !is_allowed(operation, listed, problem))
+    return nullptr;
   const Type given = type_of(spec.inputs[0]), result = type_of(spec.outputs[0]);
   const Geometry geometry(problem, spec.outputs[0].rank() - 2, of_data ? result : given,
                           of_weights ? result : given, of_data || of_weights ? given : result);
-  const auto descriptor = of_data      ? geometry.data_gradient()
-                          : of_weights ? geometry.weight_gradient()
-                                       : geometry.forward(epilogue.bias >= 0, attributes_for(epilogue));
+  Ints channels(spec.outputs[0].rank(), 1);
+  channels[1] = spec.outputs[0].shape[1];
+  const auto descriptor = of_data ? geometry.data_gradient()
+                          : of_weights
+                              ? geometry.weight_gradient()
+                              : geometry.forward(epilogue.first_addend() >= 0,
+                                                 attributes_for(epilogue, {channels, Type::f32, Ints{}}));
   if (!is_fast_convolution(descriptor)) return nullptr;
   return std::make_unique<Product>(descriptor, geometry.w, problem.constant_weights, epilogue);
 }

@@ -10,13 +10,25 @@ namespace {
 
 constexpr auto kDirect = dnnl::algorithm::convolution_direct;
 
-// The two operands, the result and the bias.
+// The epilogue's vectors, as oneDNN's arguments and their places among the kernel's inputs. Its own bias
+// comes first, and so is our shift if there is a scale.
+std::vector<std::pair<int, int>> vectors_of(const Epilogue& epilogue) {
+  const auto of_step = [](int step) { return DNNL_ARG_ATTR_MULTIPLE_POST_OP(step) | DNNL_ARG_SRC_1; };
+  std::vector<std::pair<int, int>> vectors = {{DNNL_ARG_BIAS, epilogue.first_addend()}};
+  if (epilogue.scale >= 0)
+    vectors.insert(vectors.end(), {{of_step(0), epilogue.scale}, {of_step(1), epilogue.bias}});
+  std::erase_if(vectors, [](const auto& vector) { return vector.second < 0; });
+  return vectors;
+}
+
+// The two operands, the result and the vectors.
 std::vector<int> arguments_of(const dnnl::primitive_desc_base& descriptor, const Epilogue& epilogue) {
   if (!descriptor.diff_weights_desc(0).is_zero())
     return {DNNL_ARG_SRC, DNNL_ARG_DIFF_DST, DNNL_ARG_DIFF_WEIGHTS};
   if (!descriptor.diff_src_desc(0).is_zero()) return {DNNL_ARG_DIFF_DST, DNNL_ARG_WEIGHTS, DNNL_ARG_DIFF_SRC};
-  if (epilogue.bias >= 0) return {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DST, DNNL_ARG_BIAS};
-  return {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DST};
+  std::vector<int> arguments = {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DST};
+  for (const auto& [argument, place] : vectors_of(epilogue)) arguments.push_back(argument);
+  return arguments;
 }
 
 WorkSplit split_of(const Layout& layout) {
@@ -56,7 +68,7 @@ Layout describe_matrices(const Ints& shape, const Ints& strides, Type type) {
   return settled.back() == 1 || settled.end()[-2] == 1 ? Layout(shape, type, settled) : Layout();
 }
 
-dnnl::primitive_attr attributes_for(const Epilogue& epilogue) {
+dnnl::primitive_attr attributes_for(const Epilogue& epilogue, const Layout& vector) {
   constexpr std::tuple<Activation, dnnl::algorithm, float, float> kSmooth[] = {
       {Activation::gelu, dnnl::algorithm::eltwise_gelu_erf, 0, 0},
       {Activation::tanh, dnnl::algorithm::eltwise_tanh, 0, 0},
@@ -64,6 +76,8 @@ dnnl::primitive_attr attributes_for(const Epilogue& epilogue) {
       {Activation::silu, dnnl::algorithm::eltwise_swish, 1, 0},
       {Activation::hard_swish, dnnl::algorithm::eltwise_hardswish, 1.0f / 6, 0.5f}};
   dnnl::post_ops after;
+  if (epilogue.scale >= 0) after.append_binary(dnnl::algorithm::binary_mul, vector);
+  if (epilogue.scale >= 0 && epilogue.bias >= 0) after.append_binary(dnnl::algorithm::binary_add, vector);
   if (epilogue.residual >= 0) after.append_sum();
   for (const auto& [activation, algorithm, alpha, beta] : kSmooth) {
     if (epilogue.activation == activation) after.append_eltwise(algorithm, alpha, beta);
@@ -138,6 +152,7 @@ bool is_fast_convolution(const dnnl::primitive_desc_base& descriptor) {
 Product::Product(const dnnl::primitive_desc_base& descriptor, const Layout& weights, bool constant,
                  const Epilogue& epilogue)
     : epilogue_(epilogue),
+      vectors_(vectors_of(epilogue)),
       gives_weights_(!descriptor.diff_weights_desc(0).is_zero()),
       gives_bfloat16_(descriptor.dst_desc(0).get_data_type() == Type::bf16),
       primitive_(descriptor, arguments_of(descriptor, epilogue)),
@@ -169,11 +184,11 @@ void Product::run(const KernelArgs& args) const {
     });
   }
   void* room = packed_bytes > 0 ? args.packed : static_cast<char*>(args.scratch) + primitive_.scratch_bytes();
-  const void* addresses[] = {args.inputs[0], args.inputs[1], args.outputs[0],
-                             optional_input<void>(args, epilogue_.bias)};
+  const void* addresses[6] = {args.inputs[0], args.inputs[1], args.outputs[0]};
+  for (size_t i = 0; i < vectors_.size(); ++i) addresses[3 + i] = args.inputs[vectors_[i].second];
   if (reorder_) addresses[gives_weights_ ? 2 : 1] = room;
   if (reorder_ && !gives_weights_ && packed_bytes == 0) reorder(args.inputs[1], room, room);
-  primitive_.run(std::span(addresses, epilogue_.bias < 0 ? 3 : 4), args.scratch);
+  primitive_.run(std::span(addresses, 3 + vectors_.size()), args.scratch);
   if (reorder_ && gives_weights_) reorder(room, args.outputs[0], room);
   if (!is_clamp(epilogue_.activation)) return;
   results_.run([&](int64_t begin, int64_t end, int) {

@@ -26,8 +26,8 @@ bool is_addressable(std::initializer_list<Layout> layouts);
 // Null unless one of the last two axes is contiguous, and nothing overlaps or runs backwards.
 Layout describe_matrices(const Ints& shape, const Ints& strides, Type type);
 
-// Settings that sum a residual in place, and then apply any activation but ReLU and ReLU6.
-dnnl::primitive_attr attributes_for(const Epilogue& epilogue);
+// Settings that scale by a `vector`, sum a residual in place, and apply any activation but ReLU and ReLU6.
+dnnl::primitive_attr attributes_for(const Epilogue& epilogue, const Layout& vector = {});
 
 // A convolution in oneDNN's terms. Each descriptor is empty if oneDNN cannot do it.
 struct Geometry {
@@ -53,8 +53,8 @@ bool is_fast_convolution(const dnnl::primitive_desc_base& descriptor);
 // Runs a matmul, a convolution or one of its gradients on the kernel's first two inputs.
 class Product final : public Kernel {
  public:
-  // `weights` is our layout of the weights, or of their gradient. The epilogue has no shift or scale. Its
-  // ReLU or ReLU6 is applied in a pass of ours, since oneDNN's turn NaN into zero.
+  // `weights` is our layout of the weights, or of their gradient. The epilogue's ReLU or ReLU6 is applied in
+  // a pass of ours, since oneDNN's turn NaN into zero.
   Product(const dnnl::primitive_desc_base& descriptor, const Layout& weights, bool constant,
           const Epilogue& epilogue);
 
@@ -66,6 +66,7 @@ class Product final : public Kernel {
   void reorder(const void* from, void* to, void* room) const;
 
   const Epilogue epilogue_;
+  const std::vector<std::pair<int, int>> vectors_;
   const bool gives_weights_, gives_bfloat16_;
   Primitive primitive_;
   std::optional<Primitive> reorder_;

@@ -13,7 +13,7 @@
 namespace mxgluon::cpu {
 namespace {
 
-constexpr size_t kMostInputs = 4;
+constexpr size_t kMostInputs = 6;  // two operands and a whole epilogue
 
 template <auto Convert, class From, class To>
 void convert(const WorkSplit& split, const From* from, To* to) {
@@ -109,10 +109,6 @@ bool rehearses() {
 }  // namespace
 
 KernelPtr make_bfloat16_product(const KernelSpec& spec, ProductKind kind, Factory make_float32) {
-  const Epilogue epilogue = read_epilogue(spec, kind != ProductKind::matmul);
-  if (spec.inputs.size() > kMostInputs || epilogue.shift >= 0 || epilogue.scale >= 0) {
-    throw Error(spec.name + " takes no shift or scale with bfloat16 operands");
-  }
   // A bfloat16 operand has float32 sums, whose offsets must fit in oneDNN's 32 bits too.
   const auto is_small = [](const TensorDesc& tensor) { return tensor.size() < 1 << 29; };
   const bool fits = std::ranges::all_of(spec.inputs, is_small) && is_small(spec.outputs.at(0));

@@ -1,7 +1,7 @@
 // Convolution, its gradients and matmul on bfloat16 operands, summed in float32.
 //
-// The specs are those of the float32 kernels of the same names, with these types: two bfloat16 operands, a
-// float32 bias, and a float32 or bfloat16 result with a residual like it. There is no shift or scale.
+// The specs are those of the float32 kernels of the same names, with these types: two bfloat16 operands,
+// float32 vectors, and a float32 or bfloat16 result with a residual like it.
 #pragma once
 
 #include "cpu/product/linear.h"

@@ -17,6 +17,8 @@ inline constexpr Key<std::string> kActivation{"activation", kOptional};
 struct Epilogue {
   int shift = -1, scale = -1, bias = -1, residual = -1;
   Activation activation = Activation::none;
+
+  int first_addend() const { return scale >= 0 ? shift : bias; }  // There is no shift without a scale.
 };
 
 template <class T>

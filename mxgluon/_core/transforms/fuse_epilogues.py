@@ -81,12 +81,3 @@ _FUSIONS = [Fusion(_SUMS, _fuse)] + [
 
 def fuse_epilogues(graph: Graph, parameters: Collection[Value]) -> Graph:
     return fuse(graph, _FUSIONS, constants=constant_values(graph, parameters))
-
-
-def without_scale(weight: Value, parts: dict[str, Value]) -> tuple[Value, dict[str, Value]]:
-    """Filters and the parts of an epilogue that give the same result, for kernels that take no scale."""
-    scale, bias = parts["scale"], [parts["bias"]] if "bias" in parts else []
-    bias += [parts["shift"] * scale] if "shift" in parts else []
-    rest = {"bias": p.total(bias)} if bias else {}
-    rest |= {"residual": parts["residual"]} if "residual" in parts else {}
-    return weight * p.along(scale, 0, weight.ndim), rest

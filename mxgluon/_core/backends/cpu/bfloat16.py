@@ -15,7 +15,7 @@ from ... import primitives as p
 from ...graph import DType, Graph, Node, Type, Value, rewrite
 from ...graph.dtype import bfloat16, float16, float32
 from ...transforms import Precision
-from ...transforms.fuse_epilogues import EPILOGUE_OPS, without_scale
+from ...transforms.fuse_epilogues import EPILOGUE_OPS
 from ...transforms.patterns import feeds_only
 
 _PRODUCTS = (p.matmul, p.conv, p.conv_grad_data, p.conv_grad_weight)
@@ -75,7 +75,7 @@ def widen_sums(graph: Graph) -> Graph:
 
 
 def narrow_results(graph: Graph) -> Graph:
-    """After `fuse_epilogues`: folds scales into the filters, and stores as bfloat16 what is only read so."""
+    """After `fuse_epilogues`: stores as bfloat16 what is only read so."""
     products = [node for node in graph.nodes if _multiplies(node)]
     narrow: set[Node] = set()
 
@@ -96,12 +96,8 @@ def narrow_results(graph: Graph) -> Graph:
         x, w, *rest = (new[value] for value in node.inputs)
         parts = dict(zip(node.attrs.get("epilogue", ()), rest, strict=True))
         result = Type(node.outputs[0].shape, bfloat16 if node in narrow else float32)
-        if "scale" in parts:  # From the float32 filters, so that they are rounded once.
-            w, parts = without_scale(_as(w, float32), parts)
-            w = p.cast(w, bfloat16)
         if "residual" in parts and node in narrow:
             parts["residual"] = _as(parts["residual"], bfloat16)
-        attrs = {**node.attrs, "epilogue": tuple(parts)}
-        return p.cast(Node(node.op, [x, w, *parts.values()], attrs, [result]).outputs[0], float32)
+        return p.cast(Node(node.op, [x, w, *parts.values()], node.attrs, [result]).outputs[0], float32)
 
     return rewrite(graph, visit) if products else graph

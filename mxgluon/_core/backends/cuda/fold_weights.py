@@ -7,7 +7,6 @@ from typing import Any
 
 from ... import primitives as p
 from ...graph import Graph, Node, Value
-from ...transforms.fuse_epilogues import without_scale
 from ...transforms.fusion import fuse, fusion
 from ...transforms.hoist_constants import constant_values
 from ...transforms.patterns import op
@@ -35,12 +34,17 @@ def narrow_batch_norms(graph: Graph, parameters: Collection[Value]) -> Graph:
 @fusion(op(p.conv).where(lambda y: "scale" in y.node.attrs.get("epilogue", ())).named("conv"))
 def _folded(conv: Node) -> Any:
     x, w, *rest = conv.inputs
-    w, parts = without_scale(w, dict(zip(conv.attrs["epilogue"], rest, strict=True)))
+    parts = dict(zip(conv.attrs["epilogue"], rest, strict=True))
+    scale = parts.pop("scale")
+    if "shift" in parts:
+        shift = parts.pop("shift") * scale
+        parts = {"bias": shift + parts.pop("bias") if "bias" in parts else shift, **parts}
+    w = w * p.along(scale, 0, w.ndim)
     return Node(
         p.conv, [x, w, *parts.values()], {**conv.attrs, "epilogue": tuple(parts)}, conv.outputs
     ).outputs
 
 
 def fold_scales(graph: Graph) -> Graph:
-    """Multiplies filters by their epilogue's scale."""
+    """Multiplies filters by their epilogue's scale, since cuDNN fuses only a bias."""
     return fuse(graph, [_folded])
