@@ -1,6 +1,7 @@
 // A convolution as several smaller ones, each of which writes a part of the output with a part of the taps.
 // That spares multiplications by zero: by the gaps of a stride in a data gradient, and by wide padding.
 #include <cstring>
+#include <map>
 #include <numeric>
 #include <set>
 
@@ -16,14 +17,15 @@ bool has_wide_gaps(const Convolution& forward) {
   return count > static_cast<double>(std::max<int64_t>(1024, forward.taps()));
 }
 
-// The first input of each remainder by the stride; with `reached_only`, of those that some tap reaches.
-std::set<int64_t> phase_starts(const WindowAxis& axis, bool reached_only) {
-  std::set<int64_t> starts;
-  for (int64_t i = 0; i < (reached_only ? axis.taps : std::min(axis.stride, axis.input)); ++i) {
-    const int64_t start = (reached_only ? i * axis.dilation - axis.pad : i) % axis.stride;
-    starts.insert(start < 0 ? start + axis.stride : start);
+// The first input of each remainder by the stride, with the last tap that reaches it, or -1 if none does.
+std::map<int64_t, int64_t> phase_starts(const WindowAxis& axis, bool reached_only) {
+  std::map<int64_t, int64_t> starts;
+  for (int64_t start = 0; !reached_only && start < std::min(axis.stride, axis.input); ++start)
+    starts[start] = -1;
+  for (int64_t tap = 0; tap < axis.taps; ++tap) {
+    const int64_t start = ((tap * axis.dilation - axis.pad) % axis.stride + axis.stride) % axis.stride;
+    if (start < axis.input) starts[start] = tap;
   }
-  starts.erase(starts.lower_bound(axis.input), starts.end());
   return starts;
 }
 
@@ -39,9 +41,7 @@ std::vector<Convolution> data_gradient_phases(const Convolution& forward, bool r
     const WindowAxis& axis = forward.axes[i];
     const int64_t common = std::gcd(axis.stride, axis.dilation), tap_step = axis.stride / common;
     std::vector<Convolution> finer;
-    for (const int64_t start : phase_starts(axis, reached_only)) {
-      int64_t last = axis.taps - 1;
-      while (last >= 0 && (start + axis.pad - last * axis.dilation) % axis.stride != 0) --last;
+    for (const auto& [start, last] : phase_starts(axis, reached_only)) {
       for (Convolution phase : phases) {
         phase.axes[i] = {.input = axis.output,
                          .output = divide_up(axis.input - start, axis.stride),
