@@ -5,6 +5,7 @@ set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+option(MXGLUON_EXTENSION "Build the Python extension; if off, only the engine and its native check" ON)
 option(MXGLUON_WERROR "Treat compiler warnings as errors" OFF)
 option(MXGLUON_SANITIZE "Build with AddressSanitizer and UBSan, for `make sanitize`" OFF)
 
@@ -17,10 +18,6 @@ if(MXGLUON_SANITIZE)
   set_source_files_properties(csrc/cpu/simd/gemm.cc PROPERTIES COMPILE_OPTIONS "-O2;${costly}")
 endif()
 
-find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
-execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
-                OUTPUT_STRIP_TRAILING_WHITESPACE OUTPUT_VARIABLE nanobind_ROOT)
-find_package(nanobind CONFIG REQUIRED)
 find_package(OpenMP REQUIRED)
 
 add_library(settings INTERFACE)
@@ -28,28 +25,40 @@ target_include_directories(settings INTERFACE csrc)
 target_link_libraries(settings INTERFACE OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
 target_compile_options(settings INTERFACE -Wall -Wextra -fno-math-errno $<$<BOOL:${MXGLUON_WERROR}>:-Werror>)
 
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS csrc/*.cc)
-list(FILTER sources EXCLUDE REGEX "csrc/cpu/(simd|onednn)/[^/]*$")
-nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS ${sources})
-target_link_libraries(_native PRIVATE settings)
+# The runtime and the CPU's kernels, with no Python. As objects, since each kernel registers itself.
+file(GLOB_RECURSE engine_sources CONFIGURE_DEPENDS csrc/runtime/*.cc csrc/cpu/*.cc csrc/library/*.cc)
+list(FILTER engine_sources EXCLUDE REGEX "csrc/cpu/(simd|onednn)/[^/]*$")
+add_library(engine OBJECT ${engine_sources})
+target_link_libraries(engine PUBLIC settings)
 
 # Each file of csrc/cpu/simd is compiled once per instruction set, into the namespace MXGLUON_ISA.
 file(GLOB simd_sources CONFIGURE_DEPENDS csrc/cpu/simd/*.cc)
 function(add_instruction_set name)
-  if(NOT simd_sources)
-    return()
-  endif()
   add_library(simd_${name} OBJECT ${simd_sources})
   target_link_libraries(simd_${name} PRIVATE settings)
   target_compile_definitions(simd_${name} PRIVATE MXGLUON_ISA=${name})
   target_compile_options(simd_${name} PRIVATE ${ARGN})
-  target_link_libraries(_native PRIVATE simd_${name})
+  target_sources(engine INTERFACE $<TARGET_OBJECTS:simd_${name}>)
 endfunction()
 add_instruction_set(baseline)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   add_instruction_set(avx2 -mavx2 -mfma -mf16c)
   add_instruction_set(avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma -mf16c)
 endif()
+
+if(NOT MXGLUON_EXTENSION)
+  add_executable(check_kernels tests/kernels/check_kernels.cc)
+  target_link_libraries(check_kernels PRIVATE engine)
+  return()
+endif()
+
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
+                OUTPUT_STRIP_TRAILING_WHITESPACE OUTPUT_VARIABLE nanobind_ROOT)
+find_package(nanobind CONFIG REQUIRED)
+file(GLOB extension_sources CONFIGURE_DEPENDS csrc/cuda/*.cc csrc/python/*.cc)
+nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS ${extension_sources})
+target_link_libraries(_native PRIVATE engine)
 
 # Defines MXGLUON_WITH_ONEDNN and adds csrc/cpu/onednn when the build has oneDNN.
 include(cmake/onednn.cmake)

@@ -3,6 +3,7 @@
 #   make demo    train a CNN on handwritten digits and export it
 #   make test    run the tests; ARGS goes to pytest
 #   make test-kernels   check the CPU's kernels against NumPy on random geometries; try ARGS=--help
+#   make test-native   check them with no Python; CMAKE_ARGS may name another compiler, and RUN its emulator
 #   make lint    check style, types and layers
 #   make sanitize   run the tests under AddressSanitizer and UBSan; needs GCC; ARGS goes to pytest
 #   make docs    build the manual into build/site
@@ -32,7 +33,7 @@ SETTINGS := onednn=$(MXGLUON_ONEDNN) werror=$(MXGLUON_WERROR)
 # ONNX Runtime would otherwise report its use to its makers.
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: test-kernels sanitize api test-install onnx-models ecosystem demo test lint docs bench test-emulated test-gpu bench-overheads bench-distributed bench-gpu build-gpu build clean always
+.PHONY: test-native test-kernels sanitize api test-install onnx-models ecosystem demo test lint docs bench test-emulated test-gpu bench-overheads bench-distributed bench-gpu build-gpu build clean always
 .NOTPARALLEL:
 
 demo: $(VENV)/demo.extra
@@ -44,12 +45,17 @@ test: $(VENV)/test.extra
 test-kernels: $(VENV)/built
 	"$(BIN)/python" -m tests.kernels.sweep $(ARGS)
 
+test-native: $(VENV)/tools
+	PATH="$(BIN):$$PATH" cmake --fresh -S . -B build/native -G Ninja -DCMAKE_BUILD_TYPE=Release -DMXGLUON_EXTENSION=OFF $(CMAKE_ARGS)
+	"$(BIN)/cmake" --build build/native
+	$(RUN) build/native/check_kernels $(ARGS)
+
 lint: $(VENV)/dev.extra
 	"$(BIN)/ruff" check .
 	"$(BIN)/ruff" format --check .
 	"$(BIN)/mypy"
 	"$(BIN)/lint-imports"
-	find csrc -name '*.cc' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh' \
+	find csrc tests/kernels -name '*.cc' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh' \
 	  | xargs "$(BIN)/clang-format" --dry-run --Werror
 
 docs: $(VENV)/docs.extra

@@ -49,10 +49,10 @@ endif()
 message(STATUS "oneDNN: ${onednn_library}")
 
 file(GLOB onednn_sources CONFIGURE_DEPENDS csrc/cpu/onednn/*.cc)
-target_sources(_native PRIVATE ${onednn_sources})
+target_sources(engine PRIVATE ${onednn_sources})
 target_compile_definitions(settings INTERFACE MXGLUON_WITH_ONEDNN)
 target_include_directories(settings SYSTEM INTERFACE "${onednn_include}")
-target_link_libraries(_native PRIVATE "${onednn_library}")
+target_link_libraries(engine PUBLIC "${onednn_library}")
 
 if(onednn_bundled)
   file(REAL_PATH "${onednn_library}" onednn_file)
