@@ -11,8 +11,8 @@
 
 #include "cpu/debug/checked.h"
 #include "library/library.h"
-#include "runtime/plan.h"
-#include "runtime/sanitizer.h"
+#include "runtime/memory/sanitizer.h"
+#include "runtime/programs/plan.h"
 
 namespace mxgluon::cpu {
 namespace {

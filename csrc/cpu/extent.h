@@ -4,7 +4,7 @@
 #include <cstdlib>
 #include <vector>
 
-#include "runtime/kernel.h"
+#include "runtime/programs/kernel.h"
 
 namespace mxgluon::cpu {
 

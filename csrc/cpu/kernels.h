@@ -4,8 +4,8 @@
 #include <string>
 #include <string_view>
 
-#include "runtime/kernel.h"
 #include "runtime/machine.h"
+#include "runtime/programs/kernel.h"
 
 namespace mxgluon::cpu {
 

@@ -7,7 +7,7 @@
 #include "cuda/products.h"
 #include "cuda/replay.h"
 #include "library/library.h"
-#include "runtime/plan.h"
+#include "runtime/programs/plan.h"
 
 namespace mxgluon::cuda {
 namespace {

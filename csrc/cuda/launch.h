@@ -14,7 +14,7 @@
 #include <optional>
 
 #include "cuda/device.h"
-#include "runtime/array.h"
+#include "runtime/memory/array.h"
 
 namespace mxgluon::cuda {
 

@@ -13,7 +13,7 @@
 #include <bitset>
 #include <optional>
 
-#include "runtime/plan.h"
+#include "runtime/programs/plan.h"
 
 namespace mxgluon::cuda {
 namespace {

@@ -7,7 +7,7 @@
 #include <mutex>
 
 #include "library/library.h"
-#include "runtime/keepsakes.h"
+#include "runtime/programs/keepsakes.h"
 
 namespace mxgluon::library {
 namespace {

@@ -5,8 +5,8 @@
 #include "cpu/device.h"
 #include "cuda/device.h"
 #include "python/listener.h"
-#include "runtime/tape.h"
-#include "runtime/views.h"
+#include "runtime/memory/views.h"
+#include "runtime/tape/tape.h"
 
 namespace mxgluon::python {
 namespace {

@@ -3,8 +3,8 @@
 #include <nanobind/stl/vector.h>
 
 #include "python/interpreter.h"
-#include "runtime/tape.h"
-#include "runtime/views.h"
+#include "runtime/memory/views.h"
+#include "runtime/tape/tape.h"
 
 namespace mxgluon::python {
 namespace {

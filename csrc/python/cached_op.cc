@@ -12,7 +12,7 @@
 #include "python/profiler.h"
 #include "python/recipe.h"
 #include "python/signature.h"
-#include "runtime/views.h"
+#include "runtime/memory/views.h"
 
 namespace mxgluon::python {
 namespace {

@@ -22,7 +22,7 @@
 #include <memory_resource>
 
 #include "python/interpreter.h"
-#include "runtime/executable.h"
+#include "runtime/programs/executable.h"
 
 namespace mxgluon::python {
 

@@ -4,7 +4,7 @@
 #include <new>
 #include <thread>
 
-#include "runtime/blocked.h"
+#include "runtime/tape/blocked.h"
 
 #if !defined(_WIN32)
 #include <pthread.h>

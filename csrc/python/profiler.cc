@@ -8,7 +8,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "cpu/debug/checked.h"
-#include "runtime/profile.h"
+#include "runtime/programs/profile.h"
 
 namespace mxgluon::python {
 namespace {

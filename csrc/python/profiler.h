@@ -2,7 +2,7 @@
 #pragma once
 
 #include "python/interpreter.h"
-#include "runtime/plan.h"
+#include "runtime/programs/plan.h"
 
 namespace mxgluon::python {
 

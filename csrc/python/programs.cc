@@ -8,7 +8,7 @@
 
 #include "cpu/kernels.h"
 #include "python/interpreter.h"
-#include "runtime/executable.h"
+#include "runtime/programs/executable.h"
 
 namespace mxgluon::python {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <nanobind/stl/vector.h>
 
-#include "runtime/views.h"
+#include "runtime/memory/views.h"
 
 namespace mxgluon::python {
 

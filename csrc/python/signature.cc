@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "runtime/views.h"
+#include "runtime/memory/views.h"
 
 namespace mxgluon::python {
 

@@ -6,8 +6,8 @@
 #include <span>
 #include <string>
 
-#include "runtime/kernel.h"
-#include "runtime/pool.h"
+#include "runtime/memory/pool.h"
+#include "runtime/programs/kernel.h"
 
 namespace mxgluon {
 

@@ -6,7 +6,7 @@
 
 #include <functional>
 
-#include "runtime/array.h"
+#include "runtime/memory/array.h"
 
 namespace mxgluon {
 

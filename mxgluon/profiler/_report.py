@@ -20,7 +20,7 @@ GPU_NOTE = (
 
 
 class Kind(enum.IntEnum):
-    """The codes are those of csrc/runtime/profile.h."""
+    """The codes are those of csrc/runtime/programs/profile.h."""
 
     KERNEL = 0
     PACKING = 1

@@ -12,7 +12,7 @@ from .._core.formats.files.atomic import Path, atomic_write
 from ._report import Kind, Site, notes
 from ._session import Mark, Session
 
-_EVENT = struct.Struct("iiqq")  # `Profiler::Event` of csrc/runtime/profile.h
+_EVENT = struct.Struct("iiqq")  # `Profiler::Event` of csrc/runtime/programs/profile.h
 
 
 def _common(site: Site) -> dict[str, Any]:

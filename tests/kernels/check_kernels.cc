@@ -10,8 +10,8 @@
 #include <random>
 
 #include "cpu/device.h"
-#include "runtime/kernel.h"
 #include "runtime/machine.h"
+#include "runtime/programs/kernel.h"
 #include "runtime/threads.h"
 
 namespace mxgluon {

@@ -19,7 +19,7 @@
 
 #include "cpu/extent.h"
 #include "cpu/fused/scalars.h"
-#include "runtime/planner.h"
+#include "runtime/memory/planner.h"
 #include "runtime/switches.h"
 
 namespace mxgluon::cpu {

@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "cpu/fused/tile_loops.h"
-#include "runtime/kernel.h"
+#include "runtime/programs/kernel.h"
 
 namespace mxgluon::cpu {
 

@@ -12,7 +12,7 @@
 #include "cpu/product/gemm.h"
 #include "cpu/product/linear.h"
 #include "cpu/work_split.h"
-#include "runtime/plan.h"
+#include "runtime/programs/plan.h"
 
 namespace mxgluon::cpu {
 namespace {

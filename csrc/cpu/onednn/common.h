@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "runtime/kernel.h"
+#include "runtime/programs/kernel.h"
 
 namespace mxgluon::cpu::onednn {
 

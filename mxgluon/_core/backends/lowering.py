@@ -200,7 +200,7 @@ class Lowering:
 
 
 def encoded(value: Any, size: Callable[[Size], int]) -> Any:
-    """Attributes as csrc/runtime/kernel.h types them, with `size` applied to each integer.
+    """Attributes as csrc/runtime/programs/kernel.h types them, with `size` applied to each integer.
 
     Each is a flag, a size, a float or text; or a sequence of sizes, of names, or of further attributes.
     """

@@ -14,7 +14,7 @@ from ..graph import DType, Shape, Size, example, product, same
 
 
 class Space(enum.IntEnum):
-    """The memory that a buffer is part of. The codes are those of csrc/runtime/program.h."""
+    """The memory that a buffer is part of. The codes are those of csrc/runtime/programs/program.h."""
 
     ARENA = 0
     PREPARED = 1  # kept with the program between calls

@@ -12,7 +12,7 @@ from ..primitives.presence import Conditions, members
 from ..primitives.reverse import Gradient, backpropagate, differentiable, varying_values
 
 HeadSet = tuple[int, ...]  # positions among the head gradients
-# In place of an input, as csrc/runtime/recorded_call.cc expects: whether the gradient before exists.
+# In place of an input, as csrc/runtime/tape/recorded_call.cc expects: whether the gradient before exists.
 _PRESENCE = -2
 
 

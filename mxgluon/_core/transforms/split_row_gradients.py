@@ -11,7 +11,7 @@ from ..graph import Graph, Origin, Phase, emitting
 def split_row_gradients(graph: Graph, reached: Sequence[int]) -> tuple[Graph, list[int]]:
     """Gives each such gradient, of those that end the graph's outputs, as two: indices, and then rows.
 
-    `reached` names the input that each gradient is for. Indices get -1, as csrc/runtime/recorded_call.cc
+    `reached` names the input that each gradient is for. Indices get -1, as csrc/runtime/tape/recorded_call.cc
     expects.
     """
     first = len(graph.outputs) - len(reached)

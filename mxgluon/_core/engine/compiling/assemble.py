@@ -1,4 +1,4 @@
-"""Writes steps and their symbolic sizes in the form of csrc/runtime/program.h."""
+"""Writes steps and their symbolic sizes in the form of csrc/runtime/programs/program.h."""
 
 from __future__ import annotations
 

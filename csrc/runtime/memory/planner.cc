@@ -2,7 +2,7 @@
 //
 // In training nearly all lifetimes meet, so those buffers are never listed one by one. A tree over the steps
 // keeps their memory as merged ranges, of which there are few.
-#include "runtime/planner.h"
+#include "runtime/memory/planner.h"
 
 #include <algorithm>
 #include <bit>

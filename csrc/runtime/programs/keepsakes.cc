@@ -1,4 +1,4 @@
-#include "runtime/keepsakes.h"
+#include "runtime/programs/keepsakes.h"
 
 #include <map>
 

@@ -1,11 +1,11 @@
-#include "runtime/pool.h"
+#include "runtime/memory/pool.h"
 
 #include <algorithm>
 #include <bit>
 #include <string>
 
 #include "runtime/errors.h"
-#include "runtime/sanitizer.h"
+#include "runtime/memory/sanitizer.h"
 
 namespace mxgluon {
 namespace {

@@ -2,7 +2,7 @@
 // their gradients need no kernels.
 #pragma once
 
-#include "runtime/array.h"
+#include "runtime/memory/array.h"
 
 namespace mxgluon {
 

@@ -1,10 +1,10 @@
-#include "runtime/tape.h"
+#include "runtime/tape/tape.h"
 
 #include <algorithm>
 #include <atomic>
 #include <unordered_map>
 
-#include "runtime/views.h"
+#include "runtime/memory/views.h"
 
 namespace mxgluon {
 namespace {

@@ -1,12 +1,12 @@
-#include "runtime/plan.h"
+#include "runtime/programs/plan.h"
 
 #include <algorithm>
 #include <map>
 #include <optional>
 #include <set>
 
-#include "runtime/profile.h"
-#include "runtime/sanitizer.h"
+#include "runtime/memory/sanitizer.h"
+#include "runtime/programs/profile.h"
 #include "runtime/switches.h"
 #include "runtime/threads.h"
 

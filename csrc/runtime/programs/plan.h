@@ -5,8 +5,8 @@
 #include <memory>
 #include <vector>
 
-#include "runtime/planner.h"
-#include "runtime/program.h"
+#include "runtime/memory/planner.h"
+#include "runtime/programs/program.h"
 
 namespace mxgluon {
 

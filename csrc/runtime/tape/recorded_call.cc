@@ -1,13 +1,13 @@
-#include "runtime/recorded_call.h"
+#include "runtime/tape/recorded_call.h"
 
 #include <algorithm>
 #include <utility>
 
-#include "runtime/blocked.h"
-#include "runtime/keepsakes.h"
-#include "runtime/profile.h"
-#include "runtime/tape.h"
-#include "runtime/views.h"
+#include "runtime/memory/views.h"
+#include "runtime/programs/keepsakes.h"
+#include "runtime/programs/profile.h"
+#include "runtime/tape/blocked.h"
+#include "runtime/tape/tape.h"
 
 namespace mxgluon {
 namespace {

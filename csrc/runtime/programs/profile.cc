@@ -1,4 +1,4 @@
-#include "runtime/profile.h"
+#include "runtime/programs/profile.h"
 
 #include <algorithm>
 #include <chrono>

@@ -9,7 +9,7 @@
 #include <mutex>
 #include <unordered_map>
 
-#include "runtime/plan.h"
+#include "runtime/programs/plan.h"
 
 namespace mxgluon {
 

@@ -1,4 +1,4 @@
-#include "runtime/formula.h"
+#include "runtime/programs/formula.h"
 
 #include <algorithm>
 #include <array>
@@ -6,7 +6,7 @@
 #include <cmath>
 #include <string>
 
-#include "runtime/array.h"
+#include "runtime/memory/array.h"
 
 namespace mxgluon {
 namespace {

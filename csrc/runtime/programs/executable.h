@@ -5,8 +5,8 @@
 #include <memory_resource>
 #include <shared_mutex>
 
-#include "runtime/arena.h"
 #include "runtime/host.h"
+#include "runtime/memory/arena.h"
 
 namespace mxgluon {
 

@@ -1,4 +1,4 @@
-#include "runtime/array.h"
+#include "runtime/memory/array.h"
 
 #include <algorithm>
 

@@ -5,7 +5,7 @@
 #include <optional>
 #include <vector>
 
-#include "runtime/plan.h"
+#include "runtime/programs/plan.h"
 
 namespace mxgluon {
 

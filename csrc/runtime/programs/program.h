@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "runtime/array.h"
-#include "runtime/formula.h"
+#include "runtime/memory/array.h"
+#include "runtime/programs/formula.h"
 
 namespace mxgluon {
 

@@ -1,4 +1,4 @@
-#include "runtime/executable.h"
+#include "runtime/programs/executable.h"
 
 #include <algorithm>
 #include <cmath>
@@ -9,9 +9,9 @@
 #include <utility>
 
 #include "runtime/half.h"
-#include "runtime/profile.h"
-#include "runtime/recorded_call.h"
-#include "runtime/tape.h"
+#include "runtime/programs/profile.h"
+#include "runtime/tape/recorded_call.h"
+#include "runtime/tape/tape.h"
 #include "runtime/threads.h"
 
 namespace mxgluon {

@@ -1,7 +1,7 @@
-#include "runtime/views.h"
+#include "runtime/memory/views.h"
 
-#include "runtime/blocked.h"
-#include "runtime/tape.h"
+#include "runtime/tape/blocked.h"
+#include "runtime/tape/tape.h"
 
 namespace mxgluon {
 namespace {

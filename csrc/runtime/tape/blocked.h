@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <span>
 
-#include "runtime/array.h"
+#include "runtime/memory/array.h"
 
 namespace mxgluon {
 

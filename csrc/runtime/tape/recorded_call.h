@@ -1,7 +1,7 @@
 // A call's place on the tape.
 #pragma once
 
-#include "runtime/executable.h"
+#include "runtime/programs/executable.h"
 
 namespace mxgluon {
 
