@@ -1,4 +1,4 @@
-// What Python may see of steps and their times: see mxgluon/_core/engine/steps.py.
+// What Python may see of steps and their times: see mxgluon/_core/engine/reports/steps.py.
 #pragma once
 
 #include "python/interpreter.h"

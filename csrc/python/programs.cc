@@ -1,4 +1,4 @@
-// Building a program from Python: see mxgluon/_core/engine/assemble.py.
+// Building a program from Python: see mxgluon/_core/engine/compiling/assemble.py.
 #include <nanobind/stl/array.h>
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>

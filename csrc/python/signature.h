@@ -1,5 +1,5 @@
 // Splits a call's arguments into what selects a trace and what is fed to it. The walk has the order of
-// mxgluon/_core/engine/tree.py.
+// mxgluon/_core/engine/objects/tree.py.
 #pragma once
 
 #include <memory_resource>

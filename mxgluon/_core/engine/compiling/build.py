@@ -103,7 +103,9 @@ def build(
         is_linear = all(node.op.is_linear_in_head and not node.op.has_bodies for node in graph.nodes)
         assembler.program.mark_blocked(blocked, is_linear)
     show("differentiate", graph)
-    graph = run_passes(graph, [functools.partial(mix_precision, default=Precision.default)])
+    graph = run_passes(
+        graph, [functools.partial(mix_precision, default=Precision.default, guards=not derived)]
+    )
     graph, checkpoints = recompute(graph) if heads and not derived else (graph, [])
     show("recompute", graph)
     # A pending backward must find what its forward saw, so only a program without one keeps prepared values.
