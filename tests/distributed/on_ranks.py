@@ -481,7 +481,7 @@ def an_overflow_on_one_rank_skips_the_step_on_all():  # Last, since `amp.init` l
     for x, overflows in zip(batches(5), (False, True, False)):
         before = values(net)
         with autograd.record():
-            loss = net(share(x)) * (1e30 if overflows and RANK == 1 else 1)
+            loss = net(share(x)) * (1e38 if overflows and RANK == 1 else 1)
             with mx.amp.scale_loss(loss, trainer) as scaled:
                 scaled.backward()
         trainer.step(BATCH)

@@ -19,7 +19,7 @@ namespace onednn {
 namespace {
 
 // Plans hold on to their own primitives; the cache only spares generating the same code twice.
-constexpr int kCachedPrimitives = 512;
+constexpr int kCachedPrimitives = 128;
 
 dnnl::engine make_engine() {
   // oneDNN refuses a cap once it has run, as it may have for another library in the process. That costs
