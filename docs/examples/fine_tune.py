@@ -48,7 +48,7 @@ def main(folder, quick):
     print(f"Test accuracy, last layer trained: {accuracy(net, test):.1%}")
 
     weights.setattr("grad_req", "write")
-    fit(net, training, epochs=2 if quick else 4, learning_rate=0.001)
+    fit(net, training, epochs=4, learning_rate=0.001)
     print(f"Test accuracy, all layers trained: {accuracy(net, test):.1%}")
 
 

@@ -27,11 +27,7 @@ def strict_back_end():
     """Dead buffers hold NaN, and small convolutions are chained as large ones are."""
     with pytest.MonkeyPatch.context() as patch, mx.np_shape():
         patch.setenv("MXGLUON_POISON", "1")
-        patch.setattr(convolution_chains, "_LARGE_IMAGE", 1)
-        patch.setattr(convolution_chains, "_LARGE_BATCH", 2000)
-        # Hypothesis would spend three programs in four on near copies of an earlier one.
-        mutate = "hypothesis.internal.conjecture.engine.ConjectureRunner.generate_mutations_from"
-        patch.setattr(mutate, lambda *args: None, raising=False)
+        patch.setattr(convolution_chains, "gains", lambda kernel, inputs, attrs: len(attrs["links"]) > 1)
         yield
 
 
