@@ -136,7 +136,9 @@ void check_matmul() {
 }
 
 void check_layers() {
-  const int64_t outer = between(2, 40), n = channels(), inner = pick({1, channels()});
+  // BatchNorm's gradient over two values cancels to nothing, which leaves its twin no size to judge by. The
+  // sweep in Python has such cases, and judges them by their terms.
+  const int64_t outer = between(3, 40), n = channels(), inner = pick({1, channels()});
   auto gamma = floats({n}), beta = gamma, dgamma = gamma, dbeta = gamma;
   for (const std::string name : {"layer_norm", "batch_norm"}) {
     const bool by_row = name == "layer_norm";
