@@ -103,6 +103,17 @@ struct KernelArgs {
   }
 };
 
+// An input that `Kernel::pack` reads.
+struct PackedInput {
+  enum Use : uint8_t {
+    beside,    // `run` reads it too
+    instead,   // `run` does not, and is given no valid address for it
+    lossless,  // nor that, and `unpack` gives back every element bit for bit, so the plain form may be freed
+  };
+  size_t index;
+  Use use;
+};
+
 class Kernel {
  public:
   virtual ~Kernel() = default;
@@ -110,20 +121,34 @@ class Kernel {
   // Never called when every output is empty. Inputs may still be empty.
   virtual void run(const KernelArgs& args) const = 0;
 
-  // Fills `args.packed` from the constant inputs, the only operands that it may read, with no scratch.
-  // Called before the first run and whenever one of them has changed.
+  // Fills `args.packed` from `packed_inputs`, the only operands that it may read, with no scratch. Called
+  // before the first run and whenever one of them has changed.
   virtual void pack(const KernelArgs& /*args*/) const {}
+  // Writes a lossless input back to `to`, with the strides of its description. It may be called long after
+  // the plan has gone, and at another thread count.
+  virtual void unpack(const void* /*packed*/, size_t /*input*/, void* /*to*/) const {}
+  // If `unpacks_columns`: writes one column of a matrix product's lossless B to adjacent elements. That is
+  // how an embedding reads a table which it shares with a Dense layer.
+  virtual void unpack_column(const void* /*packed*/, int64_t /*column*/, void* /*to*/) const {}
 
   std::string implementation;  // for people: "onednn brgconv:avx2", "plain"
   int64_t scratch_bytes = 0;
   int64_t packed_bytes = 0;
-  // Plans of one program share a step's packed data when their kernels name the same format.
+  // All kernels of one name share packed data if they pack the same inputs and name the same format. So it
+  // must tell whatever else the layout depends on, and should not depend on the size of the data.
   std::string packed_format;
+  std::vector<PackedInput> packed_inputs;  // If empty: all constant inputs, each `beside`.
+  bool unpacks_columns = false;
+  int64_t held_bytes = 0;      // of tables and generated code, if more than a few thousand
   bool opens_threads = false;  // starts its own OpenMP regions, as oneDNN does, rather than use parallel_for
 
  protected:
-  // For a kernel that wraps another.
-  void describe_as(const Kernel& inner) { *this = inner; }
+  // For a kernel that wraps another, and may read its inputs itself.
+  void describe_as(const Kernel& inner) {
+    *this = inner;
+    for (PackedInput& input : packed_inputs) input.use = PackedInput::beside;
+    unpacks_columns = false;
+  }
 };
 
 using KernelPtr = std::unique_ptr<Kernel>;
