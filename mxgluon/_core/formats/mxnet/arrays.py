@@ -23,19 +23,22 @@ import json
 import math
 import os
 import struct
-from collections.abc import Mapping, Sequence
-from typing import Any, BinaryIO
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy
 
 from .... import _native
 from ...extras import require
-from ...graph import DType
 from ..files.atomic import Path, atomic_write
 from ..files.foreign import FormatError, foreign_cause
+from ..files.safetensors import read_index, read_safetensors
+from ..files.stored import Source, Stored, bytes_of, in_memory, item_size, numpy_dtype, zeros
 from .sparse import STORAGE, SparseParts, ascends, positions_of, range_fault, shape_fault
 
-Arrays = dict[str, Any] | list[Any]  # of NumPy arrays, and of `SparseParts` where those were asked for
+Arrays = (
+    dict[str, Any] | list[Any]
+)  # of NumPy or `Stored` arrays, and of `SparseParts` where those were asked for
 
 _MAGIC = 0x112
 _TIES = b"mxgluon ties 1\n"
@@ -44,7 +47,6 @@ _MAX_RANK = 32
 _MAX_IMPLIED_ROWS = 1 << 26  # of a csr array of zeros, whose indptr a file may leave out
 # By their codes in the file.
 _DTYPES = "float32 float64 float16 uint8 int32 int8 int64 bool int16 uint16 uint32 uint64 bfloat16".split()
-_SAFETENSORS_CODES = "F32 F64 F16 U8 I32 I8 I64 BOOL I16 U16 U32 U64 BF16".split()
 
 
 class _Tied(dict[str, Any]):
@@ -119,43 +121,47 @@ def _write_array(file: Any, array: Any, version: int) -> None:
     file.write(shape(array.shape) + struct.pack("<2i", 1, 0) + dtype(values))
     file.write(b"".join(dtype(part) + shape(part.shape) for part in index))
     for part in values, *index:
-        file.write(_bytes_of(part))
+        file.write(bytes_of(part))
+
+
+def open_arrays(path: Path, sparse: bool = False) -> Arrays:
+    """Checks a file, and gives its arrays: a dict if they have names, else a list.
+
+    They stay in the file, as `Stored`, unless they are sparse, compressed or not row-major. Sparse ones
+    become dense, or with `sparse`, `SparseParts`. A name that ends in `.index.json` is an index of shards.
+    """
+    source = Source.at(path)
+    return _opened(source, _read_shards if source.name.lower().endswith(".index.json") else _load, sparse)
 
 
 def load_arrays(path: Path, sparse: bool = False) -> Arrays:
-    """Reads a file as NumPy arrays: a dict if they have names, else a list.
-
-    Sparse arrays become dense, or with `sparse`, `SparseParts`.
-    """
-    with open(path, "rb") as opened:
-        file: BinaryIO = opened if opened.seekable() else io.BytesIO(opened.read())
-        try:
-            return _as_asked(_load(file, _is_safetensors(path)), sparse)
-        except FormatError as error:
-            raise FormatError(f"cannot load arrays from {os.fspath(path)}: {error}") from None
+    """`open_arrays`, with all of them read into NumPy arrays."""
+    return map_arrays(in_memory, open_arrays(path, sparse))
 
 
 def parse_arrays(data: bytes, sparse: bool = False) -> Arrays:
     """`load_arrays` for the contents of a file."""
+    return map_arrays(in_memory, _opened(Source(io.BytesIO(data), "the buffer"), _load, sparse))
+
+
+def _opened(source: Source, read: Callable[[Source], Arrays], sparse: bool) -> Arrays:
     try:
-        return _as_asked(_load(io.BytesIO(data), False), sparse)
+        return read(source) if sparse else map_arrays(densified, read(source))
     except FormatError as error:
-        raise FormatError(f"cannot load arrays from the buffer: {error}") from None
+        raise FormatError(f"cannot load arrays from {source.name}: {error}") from None
 
 
-def _as_asked(found: Arrays, sparse: bool) -> Arrays:
-    if sparse:
-        return found
+def map_arrays(convert: Callable[[Any], Any], found: Arrays) -> Arrays:
     if isinstance(found, dict):
-        return with_ties(dict(zip(found, map(densified, found.values()))), ties_of(found))
-    return list(map(densified, found))
+        return with_ties(dict(zip(found, map(convert, found.values()))), ties_of(found))
+    return list(map(convert, found))
 
 
 def densified(array: Any) -> numpy.ndarray:
     if not isinstance(array, SparseParts):
         return array
     shape, values, index = array
-    dense = _zeros(shape, values.dtype, "a sparse array made dense")
+    dense = zeros(shape, values.dtype, "a sparse array made dense")
     (dense if len(index) == 1 else dense.reshape(-1))[positions_of(shape, index)] = values
     return dense
 
@@ -168,20 +174,12 @@ def _storable(array: Any) -> numpy.ndarray:
     if not isinstance(array, (numpy.ndarray, numpy.generic)) or array.dtype.name not in _DTYPES:
         found = f"the dtype {array.dtype}" if hasattr(array, "dtype") else type(array).__name__
         raise TypeError(f"expected NumPy arrays of {', '.join(_DTYPES)}, but got {found}")
-    return numpy.asarray(array, _dtype(array.dtype.name), order="C")
+    return numpy.asarray(array, numpy_dtype(array.dtype.name), order="C")
 
 
-def _dtype(name: str) -> numpy.dtype:
-    return DType.of(name).numpy if name == "bfloat16" else numpy.dtype(name)
-
-
-def _bytes_of(array: numpy.ndarray) -> Any:
-    return array.reshape(-1).view(numpy.uint8)
-
-
-def _load(file: BinaryIO, named_safetensors: bool) -> Arrays:
-    start = file.read(32)
-    reader = _Reader(file)
+def _load(source: Source) -> Arrays:
+    start = source.file.read(32)
+    reader = _Reader(source)
     if start.startswith(struct.pack("<Q", _MAGIC)) and start[8:9] != b"{":
         return _read_params(reader)
     if start.startswith((b"PK\x03\x04", b"PK\x05\x06")):
@@ -189,21 +187,22 @@ def _load(file: BinaryIO, named_safetensors: bool) -> Arrays:
     if start.startswith(b"\x93NUMPY"):
         return [_read_npy(reader)]
     if start[4:9] == b"\0\0\0\0{":
-        return _read_safetensors(file.read())
+        found, metadata = read_safetensors(source)
+        return with_ties(found, {alias: name for alias, name in metadata.items() if name in found})
     if cause := foreign_cause(start):
         raise FormatError(cause)
     if len(start) < 8:
         raise FormatError(f"it is truncated to {len(start)} bytes")
-    expected = "a safetensors file" if named_safetensors else "a file of MXNet arrays"
+    expected = "a safetensors file" if _is_safetensors(source.name) else "a file of MXNet arrays"
     raise FormatError(f"it is not {expected}: it starts with {start[:8]!r}")
 
 
 class _Reader:
     """Reads from a file, checking each claim against the bytes that are left before it allocates."""
 
-    def __init__(self, file: BinaryIO) -> None:
-        self.file, self.size = file, file.seek(0, os.SEEK_END)
-        file.seek(0)
+    def __init__(self, source: Source, start: int = 0, stop: int | None = None) -> None:
+        self.source, self.file, self.size = source, source.file, source.size if stop is None else stop
+        self.file.seek(start)
 
     @property
     def left(self) -> int:
@@ -225,25 +224,17 @@ class _Reader:
             raise FormatError(f"{what} is damaged or of an unknown version: it claims {rank} dimensions")
         return self.numbers(f"{rank}{code}", what)
 
-    def dtype(self, what: str) -> numpy.dtype:
+    def dtype(self, what: str) -> str:
         (code,) = self.numbers("i", what)
         if not 0 <= code < len(_DTYPES):
             raise FormatError(f"{what} has the unknown dtype code {code}")
-        return _dtype(_DTYPES[code])
+        return _DTYPES[code]
 
-    def array(self, shape: tuple[int, ...], dtype: numpy.dtype, what: str) -> numpy.ndarray:
-        self.need(math.prod(shape) * dtype.itemsize, f"{what}, {dtype} of shape {shape},")
-        array = _zeros(shape, dtype, what)
-        if self.file.readinto(_bytes_of(array)) != array.nbytes:  # type: ignore[attr-defined]
-            raise FormatError(f"it shrank while {what} was being read")
-        return array.view(numpy.uint8).astype(bool) if dtype.kind == "b" else array
-
-
-def _zeros(shape: tuple[int, ...], dtype: numpy.dtype, what: str) -> numpy.ndarray:
-    try:
-        return numpy.zeros(shape, dtype)
-    except (ValueError, MemoryError) as error:
-        raise FormatError(f"{what} cannot have the shape {shape}: {error}") from None
+    def array(self, shape: tuple[int, ...], dtype: str, what: str) -> Stored:
+        self.need(math.prod(shape) * item_size(dtype), f"{what}, {dtype} of shape {shape},")
+        array = Stored(self.source, self.file.tell(), shape, dtype)
+        self.file.seek(array.nbytes, os.SEEK_CUR)
+        return array
 
 
 def _read_params(reader: _Reader) -> Arrays:
@@ -279,7 +270,7 @@ def _read_ties(reader: _Reader) -> dict[str, str]:
 
 
 def _contents(array: Any) -> tuple[Any, ...]:
-    parts = (array.values, *array.structure) if isinstance(array, SparseParts) else [array]
+    parts = (array.values, *array.structure) if isinstance(array, SparseParts) else [in_memory(array)]
     return array.shape, *(part.tobytes() for part in parts)
 
 
@@ -306,8 +297,10 @@ def _read_array(reader: _Reader, what: str) -> Any:
     if not storage:
         return reader.array(shape, dtype, what)
     layouts = [(reader.dtype(what), reader.shape(what)) for _ in range(storage)]
-    values = reader.array(stored, dtype, what)
-    indices = [reader.array(sizes, kind, what) for kind, sizes in layouts]
+    parts = [reader.array(sizes, kind, what) for kind, sizes in [(dtype, stored), *layouts]]
+    end = reader.file.tell()
+    values, *indices = map(in_memory, parts)
+    reader.file.seek(end)
     return _sparse(shape, values, indices, f"{what} ({STORAGE[storage]})")
 
 
@@ -316,8 +309,8 @@ def _sparse(shape: tuple[int, ...], values: Any, index: Sequence[Any], what: str
         if len(index) == 2 and shape[0] > max(_MAX_IMPLIED_ROWS, index[0].size):
             raise FormatError(f"{what} claims {shape[0]} rows, but has no indptr for them")
         # MXNet leaves the other parts of an array of zeros as they happen to be.
-        values = _zeros((0, *shape[len(index) :]), values.dtype, what)
-        index = [_zeros((size,), numpy.dtype("int64"), what) for size in (shape[0] + 1, 0)[-len(index) :]]
+        values = zeros((0, *shape[len(index) :]), values.dtype, what)
+        index = [zeros((size,), numpy.dtype("int64"), what) for size in (shape[0] + 1, 0)[-len(index) :]]
     fault = shape_fault(shape, values.shape, index) or range_fault(shape, index)
     if not fault:
         index = [part.astype("int64", copy=False) for part in index]
@@ -330,7 +323,7 @@ def _sparse(shape: tuple[int, ...], values: Any, index: Sequence[Any], what: str
     return SparseParts(shape, values, tuple(index))
 
 
-def _read_npy(reader: _Reader, what: str = "the array") -> numpy.ndarray:
+def _read_npy(reader: _Reader, what: str = "the array") -> Any:
     from numpy.lib import format as npy
 
     try:
@@ -338,12 +331,31 @@ def _read_npy(reader: _Reader, what: str = "the array") -> numpy.ndarray:
         shape, fortran, dtype = (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(reader.file)
     except Exception as error:  # NumPy's parser raises many kinds.
         raise FormatError(f"the header of {what} is damaged: {error}") from None
-    if dtype.names == ("bfloat16",) and dtype.itemsize == 2:
-        dtype = _dtype("bfloat16")
-    if dtype.name not in _DTYPES:
+    name = "bfloat16" if dtype.names == ("bfloat16",) and dtype.itemsize == 2 else dtype.name
+    if name not in _DTYPES:
         raise FormatError(f"{what} has the dtype {dtype}; only numbers are loaded, and never pickled objects")
-    array = reader.array(shape[::-1], dtype, what).T if fortran else reader.array(shape, dtype, what)
-    return numpy.asarray(array, dtype if dtype.isnative else dtype.newbyteorder(), order="C")
+    array = reader.array(shape[::-1] if fortran else shape, name, what)
+    if dtype.isnative and not fortran:
+        return array
+    values = array.read() if dtype.isnative else array.read().byteswap()
+    return numpy.asarray(values.T if fortran else values, order="C")
+
+
+def _entry_reader(source: Source, archive: Any, entry: Any) -> _Reader:
+    """A reader of one entry's contents, once their checksum has been compared."""
+    import zipfile
+
+    if entry.compress_type != zipfile.ZIP_STORED:
+        return _Reader(Source(io.BytesIO(archive.read(entry)), source.name))
+    size = 0
+    with archive.open(entry) as contents:
+        while piece := contents.read(1 << 20):
+            size += len(piece)
+    # The entry's own header ends with the lengths of its name and its extra field, and then with those.
+    start = (
+        entry.header_offset + 30 + sum(_Reader(source, entry.header_offset + 26).numbers("2H", "an entry"))
+    )
+    return _Reader(source, start, start + size)
 
 
 def zip_entries(archive: Any, size: int) -> list[Any]:
@@ -373,14 +385,14 @@ def _read_zip(reader: _Reader) -> Arrays:
                     raise FormatError("it is a PyTorch checkpoint; save its tensors as safetensors instead")
                 if not entry.filename.endswith(".npy"):
                     raise FormatError(f"it is a zip archive, but {entry.filename!r} in it is not an array")
-                name, data = entry.filename.removesuffix(".npy"), archive.read(entry)
+                name = entry.filename.removesuffix(".npy")
                 folder, _, part = name.rpartition("/")
                 # MXNet garbles the header of this part, so only its text is read.
-                if part == "format" and data.endswith((b"\ncsr", b"\nrow_sparse")):
+                if part == "format" and (data := archive.read(entry)).endswith((b"\ncsr", b"\nrow_sparse")):
                     sparse[folder] = data.rpartition(b"\n")[2]
                 else:
                     names.append(name)
-                    arrays.append(_read_npy(_Reader(io.BytesIO(data)), repr(name)))
+                    arrays.append(_read_npy(_entry_reader(reader.source, archive, entry), repr(name)))
     except FormatError:
         raise
     except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError) as error:
@@ -395,25 +407,26 @@ def _join_sparse(found: dict[str, Any], sparse: dict[str, bytes]) -> Arrays:
         paths = [f"{folder}/{part}".lstrip("/") for part in parts]
         if not all(path in found for path in paths):
             raise FormatError(f"the sparse array {folder!r} lacks one of its parts {', '.join(parts)}")
-        shape, values, *indices = map(found.pop, paths)
+        shape, values, *indices = (in_memory(found.pop(path)) for path in paths)
         if shape.ndim != 1 or shape.dtype.kind != "i":
             raise FormatError(f"the shape of {folder!r} is damaged")
         found[folder] = _sparse(tuple(shape.tolist()), values, indices, repr(folder))
     return found
 
 
-def _read_safetensors(data: bytes) -> Arrays:
-    safetensors = require("safetensors")
-    try:
-        entries = safetensors.deserialize(data)
-    except safetensors.SafetensorError as error:
-        raise FormatError(f"it is a truncated or damaged safetensors file: {error}") from None
-    found = {}
-    for name, entry in sorted(entries, key=lambda pair: pair[0]):
-        if entry["dtype"] not in _SAFETENSORS_CODES:
-            raise FormatError(f"{name!r} has the unsupported dtype {entry['dtype']}")
-        dtype = _dtype(_DTYPES[_SAFETENSORS_CODES.index(entry["dtype"])])
-        found[name] = numpy.frombuffer(entry["data"], dtype).reshape(entry["shape"])
-    header = json.loads(data[8 : 8 + struct.unpack_from("<Q", data)[0]])
-    metadata = header.get("__metadata__") or {}
-    return with_ties(found, {alias: name for alias, name in metadata.items() if name in found})
+def _read_shards(index: Source) -> Arrays:
+    """All arrays of the files that an index names. It says which file has a name that is in several."""
+    homes, found, ties = read_index(index), {}, {}
+    for shard in dict.fromkeys(homes.values()):
+        try:
+            arrays = _load(Source.at(os.path.join(os.path.dirname(index.name), shard)))
+        except FileNotFoundError:
+            raise FormatError(f"its shard {shard!r} is not beside it") from None
+        except FormatError as error:
+            raise FormatError(f"in its shard {shard!r}, {error}") from None
+        named = arrays.items() if isinstance(arrays, dict) else ()
+        found |= {name: array for name, array in named if homes.get(name, shard) == shard}
+        ties |= ties_of(arrays)
+    if missing := [name for name in homes if name not in found and name not in ties]:
+        raise FormatError(f"it says that {missing[0]!r} is in {homes[missing[0]]!r}, which does not have it")
+    return with_ties(dict(sorted(found.items())), ties)
