@@ -12,6 +12,7 @@
 #   make ecosystem   run published packages built on MXNet, unmodified; needs Python 3.11
 #   make onnx-models   export whole models, and run them in ONNX Runtime and OpenVINO; downloads one
 #   make bench   race against the peers; ARGS goes to `python -m benchmarks`
+#   make bench-threads   race PyTorch from one thread to all; offline; ARGS goes to `python -m benchmarks.threads`
 #   make bench-overheads   time eager calls beside PyTorch, a new input length and the import
 #   make bench-distributed   race PyTorch's DDP on two ranks; ARGS goes to `python -m benchmarks.distributed`
 #
@@ -33,7 +34,7 @@ SETTINGS := onednn=$(MXGLUON_ONEDNN) werror=$(MXGLUON_WERROR)
 # ONNX Runtime would otherwise report its use to its makers.
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: test-native test-kernels sanitize api test-install onnx-models ecosystem demo test lint docs bench test-emulated test-gpu bench-overheads bench-distributed bench-gpu build-gpu build clean always
+.PHONY: test-native test-kernels sanitize api test-install onnx-models ecosystem demo test lint docs bench test-emulated test-gpu bench-threads bench-overheads bench-distributed bench-gpu build-gpu build clean always
 .NOTPARALLEL:
 
 demo: $(VENV)/demo.extra
@@ -64,6 +65,11 @@ docs: $(VENV)/docs.extra
 bench: $(VENV)/bench.extra .venv-peers/ready
 	@$(MAKE) .venv-mxnet/ready || echo "MXNet did not install, so it will not run. See MXNET_PYTHON."
 	"$(BIN)/python" -m benchmarks --output build/benchmarks $(ARGS)
+
+# With the peers' environment if `make bench` has made it. Otherwise PYTHON must have PyTorch.
+bench-threads: $(VENV)/built
+	"$(BIN)/python" -m benchmarks.threads \
+	  --peers-python "$(if $(wildcard .venv-peers/ready),.venv-peers/bin/python,$$(command -v $(PYTHON)))" $(ARGS)
 
 bench-overheads: $(VENV)/built .venv-peers/ready
 	"$(BIN)/python" -m benchmarks.overheads

@@ -6,7 +6,7 @@ import re
 import sys
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -41,10 +41,11 @@ class Case:
             if not (facts.exists() and re.search(r"\b(avx512|amx)_bf16\b", facts.read_text())):
                 raise NotImplementedError("this CPU has neither AVX512-BF16 nor AMX")
 
-    def onnx(self) -> str:
+    def onnx(self, int8: str = "static") -> str:
+        """The path of the model, which for int8 is quantized in the given way."""
         if self.workload.trains:
             raise NotImplementedError("it does not train")
-        return str(self.folder / "model.onnx")
+        return str(self.folder / f"{int8 if self.workload.precision == 'int8' else 'model'}.onnx")
 
 
 @dataclass(frozen=True)
@@ -98,6 +99,10 @@ def gluon(case: Case) -> Runner:
     return Runner(mx.__version__, time.perf_counter(), train, mx.nd.NDArray.asnumpy)
 
 
+def gluon_float32(case: Case) -> Runner:
+    return gluon(replace(case, workload=replace(case.workload, precision="float32")))
+
+
 def mxnet(case: Case) -> Runner:
     case.require("float32")
     import mxnet
@@ -144,7 +149,8 @@ def pytorch(case: Case, *, compiled: bool = False) -> Runner:
 
 def onnxruntime(case: Case) -> Runner:
     case.require("float32", "int8")
-    path = case.onnx()
+    # As its makers advise: static quantization for images, and dynamic for Transformers.
+    path = case.onnx(int8="static" if len(case.workload.shape) == 4 else "dynamic")
     import onnxruntime
 
     feed = {"input": case.array("input")}
@@ -176,11 +182,13 @@ def openvino(case: Case) -> Runner:
     return Runner(openvino.__version__.partition("-")[0], started, step, lambda found: found[0])
 
 
-LOADERS = {
-    "mxgluon": gluon,
+OURS, BASELINE = "mxgluon", "float32"
+ENGINES = {
+    OURS: gluon,
     "mxnet": mxnet,
     "pytorch": pytorch,
     "compiled": partial(pytorch, compiled=True),
     "onnxruntime": onnxruntime,
     "openvino": openvino,
 }
+LOADERS = {**ENGINES, BASELINE: gluon_float32}

@@ -12,7 +12,9 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.timing import medians_in_turn
-from benchmarks.workloads import WORKLOADS
+from benchmarks.workloads import FLOAT32_WORKLOADS, THIN_WORKLOADS
+
+WORKLOADS = FLOAT32_WORKLOADS | THIN_WORKLOADS
 
 
 def main() -> None:
@@ -25,7 +27,7 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=0.5, help="the length of a burst")
     options = parser.parse_args()
     if unknown := [x for x in options.workloads if x not in WORKLOADS or WORKLOADS[x].trains]:
-        parser.error(f"expected workloads of inference, but got {', '.join(unknown)}")
+        parser.error(f"expected workloads of float32 inference, but got {', '.join(unknown)}")
 
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime
@@ -40,9 +42,10 @@ def main() -> None:
     print("|---|---|---|---|---|")
     for name in options.workloads:
         case = Case(WORKLOADS[name], options.folder / name, options.threads)
-        if not (case.folder / "expected.npy").exists():
+        if not (case.folder / "export.done").exists():
             case.folder.mkdir(parents=True, exist_ok=True)
-            subprocess.run([options.peers, "-m", "benchmarks.prepare", name, case.folder], check=True)
+            command = [options.peers, "-m", "benchmarks.prepare", name, case.folder, "arrays", "export"]
+            subprocess.run(command, check=True)
         x, net = case.array("input"), gluon_models.build(case.workload.model, case.weights())
         paths = str(net.export_onnx(case.folder / "ours.onnx", x, input_names=["input"])), case.onnx()
         sessions = [onnxruntime.InferenceSession(path, settings, ["CPUExecutionProvider"]) for path in paths]

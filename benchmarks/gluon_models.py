@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 import mxgluon as mx
+from benchmarks import thin_gluon
+from benchmarks.thin_gluon import chain
 
 nn = mx.gluon.nn
 
@@ -38,12 +40,6 @@ class EncoderLayer(mx.gluon.HybridBlock):
         return self.output_norm(x + self.contract(self.gelu(self.expand(x))))
 
 
-def chain(*layers):
-    net = nn.HybridSequential()
-    net.add(*layers)
-    return net
-
-
 def encoder(layers, width, heads):
     return chain(*(EncoderLayer(width, heads) for _ in range(layers)))
 
@@ -71,6 +67,7 @@ MODELS = {
     "lstm": lambda: offered("rnn.LSTM")(650, num_layers=2, input_size=650),
     "mlp-tiny": lambda: mlp(64, 64, 64, 64),
     "mlp": lambda: mlp(256, 256),
+    **thin_gluon.MODELS,
 }
 
 

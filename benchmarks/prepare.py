@@ -1,4 +1,7 @@
-"""Writes what every engine needs for a workload, from its PyTorch twin: ``prepare WORKLOAD FOLDER``."""
+"""Writes the files of a workload, from its PyTorch twin: ``prepare WORKLOAD FOLDER JOB...``.
+
+Each job reads the files of those before it in `JOBS`. The first needs no package but PyTorch and NumPy.
+"""
 
 from __future__ import annotations
 
@@ -12,28 +15,36 @@ from benchmarks import torch_models
 from benchmarks.workloads import CHECKED_STEPS, MOMENTUM, WORKLOADS, Workload
 
 
-def quantize(model: Path, x: np.ndarray) -> None:
-    """Replaces the model with ONNX Runtime's static int8 form of it, calibrated on `x`."""
+def export(workload: Workload, folder: Path) -> None:
+    net, x = torch_models.randomized(workload.model).eval(), torch.from_numpy(np.load(folder / "input.npy"))
+    torch.onnx.export(net, (x,), folder / "model.onnx", input_names=["input"], verbose=False)
+
+
+def quantize(workload: Workload, folder: Path) -> None:
+    """Writes ONNX Runtime's two int8 forms of the export. The static one is calibrated on the input."""
+    import onnx
     from onnxruntime import quantization
 
     class Reader(quantization.CalibrationDataReader):
-        batches = iter([{"input": x}])
+        batches = iter([{"input": np.load(folder / "input.npy")}])
 
         def get_next(self):
             return next(self.batches, None)
 
+    folded = folder / "folded.onnx"
+    onnx.save(onnx.load(folder / "model.onnx"), folded)  # As one file, or the next step loses the weights.
+    quantization.quant_pre_process(folded, folded, skip_symbolic_shape=True)
     # Unsigned data with signed weights is its fast path on x86. Without VNNI that needs the reduced range.
+    weights = {"per_channel": True, "reduce_range": True}
+    unsigned = quantization.QuantType.QUInt8
     quantization.quantize_static(
-        model,
-        model,
-        Reader(),
-        per_channel=True,
-        reduce_range=True,
-        activation_type=quantization.QuantType.QUInt8,
+        folded, folder / "static.onnx", Reader(), activation_type=unsigned, **weights
     )
+    quantization.quantize_dynamic(folded, folder / "dynamic.onnx", ["MatMul"], **weights)
+    folded.unlink()
 
 
-def prepare(workload: Workload, folder: Path) -> None:
+def arrays(workload: Workload, folder: Path) -> None:
     net = torch_models.randomized(workload.model).eval()
     x = torch.randn(workload.shape)
     np.savez(folder / "weights.npz", *(weight.numpy() for weight in torch_models.weights_of(net)))
@@ -49,12 +60,13 @@ def prepare(workload: Workload, folder: Path) -> None:
             outputs.append(net(x))
             torch.nn.functional.mse_loss(outputs[-1], target).backward()
             optimizer.step()
-    else:
-        torch.onnx.export(net, (x,), folder / "model.onnx", input_names=["input"], verbose=False)
-        if workload.precision == "int8":
-            quantize(folder / "model.onnx", x.numpy())
     np.save(folder / "expected.npy", torch.stack(outputs).detach().numpy())
 
 
+JOBS = {"arrays": arrays, "export": export, "quantize": quantize}
+
 if __name__ == "__main__":
-    prepare(WORKLOADS[sys.argv[1]], Path(sys.argv[2]))
+    name, folder, *jobs = sys.argv[1:]
+    for job in jobs:
+        JOBS[job](WORKLOADS[name], Path(folder))
+        Path(folder, f"{job}.done").touch()

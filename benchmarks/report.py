@@ -7,9 +7,9 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-from benchmarks.race import Result
+from benchmarks.engines import BASELINE, OURS
+from benchmarks.race import Result, Settings
 
-OURS = "mxgluon"
 TITLES = {
     OURS: "mxgluon",
     "mxnet": "MXNet",
@@ -17,6 +17,7 @@ TITLES = {
     "compiled": "torch.compile",
     "onnxruntime": "ONNX Runtime",
     "openvino": "OpenVINO",
+    BASELINE: "our float32",
 }
 
 Results = dict[str, dict[str, Result]]  # by workload, then by engine
@@ -28,6 +29,10 @@ def processor() -> str:
     return named[1] if named else platform.machine()
 
 
+def machine(settings: Settings) -> str:
+    return f"{processor()}{' held to AVX2' * settings.avx2}, {settings.threads} threads"
+
+
 def _figure(value: float) -> str:
     return f"{value:.0f}" if value >= 99.95 else f"{value:#.3g}"
 
@@ -37,26 +42,37 @@ def fastest_peer(row: dict[str, Result]) -> str | None:
     return min(peers, key=lambda engine: row[engine].median, default=None)
 
 
-def _speedup(row: dict[str, Result]) -> str:
+def speedup(row: dict[str, Result]) -> str:
     peer = fastest_peer(row)
     if peer is None or OURS not in row or row[OURS].status != "ok":
         return ""
     return f"{row[peer].median / row[OURS].median:.2f}× {TITLES[peer]}"
 
 
-def _table(results: Results, measure: Callable[[Result], float], *, speedup: bool = False) -> str:
-    engines = next(iter(results.values()))
-    rows = [["workload", *(TITLES[engine] for engine in engines), *["against the fastest peer"] * speedup]]
+def cell(result: Result, measure: Callable[[Result], float]) -> str:
+    return _figure(measure(result)) if result.status == "ok" else result.status
+
+
+def _engines(results: Results) -> list[str]:
+    return [engine for engine in TITLES if any(engine in row for row in results.values())]
+
+
+def _table(results: Results, measure: Callable[[Result], float], *, ratios: bool = False) -> str:
+    engines = _engines(results)
+    rows = [["workload", *(TITLES[engine] for engine in engines), *["against the fastest peer"] * ratios]]
     for workload, row in results.items():
-        cells = (
-            _figure(measure(result)) if result.status == "ok" else result.status for result in row.values()
-        )
-        rows.append([workload, *cells, *[_speedup(row)] * speedup])
+        cells = (cell(row[engine], measure) if engine in row else "" for engine in engines)
+        rows.append([workload, *cells, *[speedup(row)] * ratios])
+    return aligned(rows)
+
+
+def aligned(rows: list[list[str]]) -> str:
+    """A Markdown table whose first row is its head."""
     widths = [max(map(len, column)) for column in zip(*rows)]
-    rows.insert(1, ["-" * widths[0], *("-" * (width - 1) + ":" for width in widths[1:])])
+    rule = ["-" * widths[0], *("-" * (width - 1) + ":" for width in widths[1:])]
     return "\n".join(
         "| " + " | ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]) + " |"
-        for name, *cells in rows
+        for name, *cells in [rows[0], rule, *rows[1:]]
     )
 
 
@@ -75,7 +91,7 @@ def markdown(results: Results, machine: str) -> str:
     parts = [
         f"{machine}. {', '.join(versions.values())}.",
         "Median time of a call, in ms. A ratio above 1 means that mxgluon is faster.",
-        _table(results, lambda result: result.median * 1e3, speedup=True),
+        _table(results, lambda result: result.median * 1e3, ratios=True),
         "Time from a loaded model, or an ONNX file, to the first result, in ms. torch.compile keeps a cache\n"
         "on disk, which shortens every run but its first.",
         _table(results, lambda result: result.first_result * 1e3),
@@ -95,17 +111,17 @@ def chart(results: Results, machine: str, path: Path) -> None:
     """Draws each engine's speed as a multiple of the fastest peer's."""
     from matplotlib.figure import Figure
 
-    colours = dict(zip(TITLES, ["#d1402f", "#b8b8b8", "#9ecae1", "#3182bd", "#74c476", "#756bb1"]))
+    colours = dict(zip(TITLES, ["#d1402f", "#b8b8b8", "#9ecae1", "#3182bd", "#74c476", "#756bb1", "#f4a582"]))
     raced = {name: row for name, row in results.items() if fastest_peer(row)}
     figure = Figure(figsize=(max(8.0, len(raced)), 4.2), layout="constrained")
     axes = figure.subplots()
-    engines = list(next(iter(results.values())))
+    engines = _engines(results)
     width = 0.84 / len(engines)
     for slot, engine in enumerate(engines):
         speeds = {
             place + (slot + 0.5) * width - 0.42: row[fastest_peer(row)].median / row[engine].median
             for place, row in enumerate(raced.values())
-            if row[engine].status == "ok"
+            if engine in row and row[engine].status == "ok"
         }
         if speeds:
             bars = axes.bar(

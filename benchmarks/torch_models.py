@@ -8,6 +8,8 @@ import torch
 from torch import nn
 from torch.nn import functional
 
+from benchmarks import thin_torch
+
 
 def conv_norm(inputs, outputs, kernel, stride=1, *, groups=1, bias=False):
     convolution = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, groups=groups, bias=bias)
@@ -125,6 +127,7 @@ MODELS = {
     "lstm": Lstm,
     "mlp-tiny": lambda: mlp(64, 64, 64, 64, 64),
     "mlp": lambda: mlp(784, 256, 256),
+    **thin_torch.MODELS,
 }
 
 

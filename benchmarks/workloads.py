@@ -23,6 +23,11 @@ class Workload:
     def trains(self) -> bool:
         return self.learning_rate is not None
 
+    @property
+    def against_float32(self) -> bool:
+        """Whether it is raced against mxgluon's own float32, and no peer."""
+        return self.trains and self.precision != "float32"
+
 
 FLOAT32_WORKLOADS = {
     "resnet18-b1": Workload("resnet18", (1, 3, 224, 224)),
@@ -38,17 +43,27 @@ FLOAT32_WORKLOADS = {
     "train-mlp": Workload("mlp", (64, 784), learning_rate=0.01),
 }
 
-# Those that are also raced at a lower precision, under the name "resnet50-b1-int8" and so on.
-_REDUCED = {
-    "int8": ("resnet50-b1", "resnet50-b16", "mobilenetv2-b1", "bert-base-s128"),
-    "bfloat16": ("resnet50-b1", "resnet50-b16", "bert-base-s128"),
+THIN_WORKLOADS = {
+    f"{model}-b1": Workload(model, (1, 3, 224, 224))
+    for model in ("shufflenetv1", "shufflenetv2", "ghostnet", "mobilenetv3", "efficientnet", "convnext")
 }
 
-WORKLOADS = FLOAT32_WORKLOADS | {
-    f"{name}-{precision}": replace(FLOAT32_WORKLOADS[name], precision=precision)
-    for precision, names in _REDUCED.items()
-    for name in names
+_NARROWED = ("resnet50-b1", "resnet50-b16", "mobilenetv2-b1", "bert-base-s128")
+# Those that are also raced at a lower precision, under the name "resnet50-b1-int8" and so on.
+_REDUCED = {
+    "int8": _NARROWED,
+    "bfloat16": (*_NARROWED, "train-resnet18", "train-encoder", "train-lstm", "train-mlp"),
 }
+
+WORKLOADS = (
+    FLOAT32_WORKLOADS
+    | THIN_WORKLOADS
+    | {
+        f"{name}-{precision}": replace(FLOAT32_WORKLOADS[name], precision=precision)
+        for precision, names in _REDUCED.items()
+        for name in names
+    }
+)
 
 GPU_WORKLOADS = {
     **FLOAT32_WORKLOADS,

@@ -5,7 +5,7 @@ import sys
 import numpy as np
 import pytest
 
-from benchmarks import report
+from benchmarks import report, threads
 from benchmarks.__main__ import main
 from benchmarks.race import Result, case_folder
 from benchmarks.worker import disagreement
@@ -25,7 +25,7 @@ def case(tmp_path):
     np.savez(folder / "weights.npz", *weights)
     np.save(folder / "input.npy", x)
     np.save(folder / "expected.npy", y[None])
-    (folder / "ready").touch()
+    (folder / "arrays.done").touch()
     return folder
 
 
@@ -69,6 +69,13 @@ def test_training_that_learns_nothing_or_gives_nan_disagrees():
     assert "off by nan" in disagreement(np.full((3, 4), np.nan), expected)
 
 
+def test_training_in_bfloat16_may_be_noisy_but_must_learn_as_much():
+    expected = 1 + 1e-3 * np.arange(3)[:, None] * np.ones((3, 4))
+    noisy = expected + 1e-3 * np.outer([0, 0, 1], [1, -1, 1, -1])
+    assert disagreement(noisy, expected, "bfloat16") is None
+    assert "learns" in disagreement(1 + (noisy - 1) / 2, expected, "bfloat16")
+
+
 def test_the_ratio_is_to_the_fastest_peer_that_agreed(tmp_path):
     row = {
         "mxgluon": Result("ok", samples=[1.0, 2.0, 9.0]),
@@ -79,6 +86,36 @@ def test_the_ratio_is_to_the_fastest_peer_that_agreed(tmp_path):
     assert "1.50× ONNX Runtime" in report.markdown({"net": row}, "a machine")
     report.chart({"net": row}, "a machine", tmp_path / "chart.png")
     assert (tmp_path / "chart.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_run_on_avx2_says_so(case):
+    failed, (ours, _), text = race(case, "--avx2")
+    assert not failed and float(ours) > 0 and "held to AVX2" in text
+
+
+def test_all_precisions_of_a_workload_share_its_files(tmp_path):
+    assert case_folder("resnet50-b1-int8", tmp_path) == case_folder("resnet50-b1", tmp_path)
+    assert case_folder("resnet50-b16", tmp_path) != case_folder("resnet50-b1", tmp_path)
+
+
+def test_a_row_against_our_own_float32_has_a_column_of_its_own():
+    ours, other = Result("ok", samples=[2.0]), Result("ok", samples=[3.0])
+    results = {"a": {"mxgluon": ours, "pytorch": other}, "b": {"mxgluon": ours, "float32": other}}
+    row = next(line for line in report.markdown(results, "").splitlines() if line.startswith("| b"))
+    assert [cell.strip() for cell in row.split("|")[2:-1]] == ["2000", "", "3000", "1.50× our float32"]
+
+
+@pytest.mark.parametrize("counts", [[1], [1, 2], [1, 2, 4, 6], [1, 4, 16, 64], [1, 4, 32, 96]])
+def test_thread_counts_run_from_one_to_all(counts):
+    assert threads.thread_counts(counts[-1]) == counts
+
+
+def test_scaling_has_a_row_for_each_thread_count(case, capsys):
+    paths = ["--cache", str(case.parent), "--peers-python", sys.executable]
+    brief = ["-w", "mlp-t*", "-e", "mxgluon", "--threads", "2", "--bursts", "1", "--seconds", "0.01"]
+    assert not threads.main([*paths, *brief])
+    rows = [line.replace(" ", "").split("|") for line in capsys.readouterr().out.splitlines()[-2:]]
+    assert [row[2] for row in rows] == ["1", "2"] and rows[0][4] == "1.00×"
 
 
 def test_an_unknown_workload_is_an_error_that_lists_the_known(capsys):
