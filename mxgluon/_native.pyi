@@ -49,6 +49,7 @@ class Array:
     _fresh_grad: bool  # set by each backward that reaches the variable; writable
     _spared_grad: bool  # set by one that comes by with no gradient for it; cleared by writing `_fresh_grad`
     def _upload(self, data: Any) -> None: ...
+    def _upload_part(self, data: Any, offset: int) -> None: ...  # bytes, from this byte on
     def _download(self, data: Any) -> None: ...
     def _copy_from(self, source: Array) -> None: ...  # same shape and dtype, any device; never recorded
     def _moved(self: _A, device: Device) -> _A: ...  # a copy there, which the tape follows

@@ -11,12 +11,14 @@
 namespace mxgluon::python {
 namespace {
 
-// The bytes of a Python buffer that is as large as `array`.
+// The bytes of a Python buffer that is as large as `array`, or as a part of it.
 class Bytes {
  public:
-  Bytes(nb::handle object, int flags, const Array& array) {
+  Bytes(nb::handle object, int flags, const Array& array)
+      : Bytes(object, flags, array, 0, array.type->bytes) {}
+  Bytes(nb::handle object, int flags, const Array& array, int64_t offset, int64_t size) {
     if (PyObject_GetBuffer(object.ptr(), &view_, flags) != 0) throw nb::python_error();
-    if (view_.len == array.type->bytes) return;
+    if (view_.len == size && offset >= 0 && offset <= array.type->bytes - size) return;
     PyBuffer_Release(&view_);
     throw nb::value_error("the buffer and the array differ in size");
   }
@@ -196,6 +198,13 @@ void bind_arrays(nb::module_& module) {
            [](Handle& self, nb::handle data) {
              Array& to = *self.array;
              to.device().upload(to.data(), Bytes(data, PyBUF_SIMPLE, to).data(), to.type->bytes);
+             ++to.storage->version;
+           })
+      .def("_upload_part",
+           [](Handle& self, nb::handle data, int64_t offset) {
+             Array& to = *self.array;
+             const Bytes bytes(data, PyBUF_SIMPLE, to, offset, static_cast<int64_t>(nb::len(data)));
+             to.device().upload(to.data() + offset, bytes.data(), static_cast<int64_t>(nb::len(data)));
              ++to.storage->version;
            })
       .def("_download",

@@ -165,16 +165,23 @@ void Executable::share_packed(Plan& plan) {
 }
 
 bool Executable::accept(Call& call, Host& host) {
+  // A probe's last result is its size. Its others are further inputs of the later probes, and of this
+  // program.
+  std::vector<ArrayPtr> carried;
   for (const auto& probe : probes) {
     Call probing;
-    probing.arrays.assign(call.arrays.begin(), call.arrays.begin() + probe->program->inputs);
+    const int inputs = probe->program->inputs;
+    probing.arrays.assign(call.arrays.begin(), call.arrays.begin() + (inputs - std::ssize(carried)));
+    probing.arrays.insert(probing.arrays.end(), carried.begin(), carried.end());
     probing.sizes = call.sizes;
     probing.reals = call.reals;
     probing.random = call.random;
     if (!probe->accept(probing, host)) return false;
     probe->run(probing, host);
     program->device->download(&call.sizes.emplace_back(), probing.arrays.back()->data(), sizeof(int64_t));
+    carried.insert(carried.end(), probing.arrays.begin() + inputs, probing.arrays.end() - 1);
   }
+  call.arrays.insert(call.arrays.end(), carried.begin(), carried.end());
   call.plan = find_plan(call.sizes);
   call.real_registers.resize(program->reals.code.size());
   return call.plan && program->reals.evaluate(call.reals, call.plan->registers, call.real_registers);
