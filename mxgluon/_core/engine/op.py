@@ -275,6 +275,8 @@ def _find(name: str, numpy: bool) -> Op:
 
 
 def _overwrite(target: Tracer, value: Value, paused: bool) -> None:
+    if refusal := target._tracing.read_only.get(target._family):
+        raise MXNetError(refusal)
     old = target._read()
     if value.dtype is not old.dtype:
         raise DTypeError(f"cannot write a {value.dtype} result into a {old.dtype} array")

@@ -38,6 +38,7 @@ class Trace:
         self.opened: list[Size] = []
         self.empty: Collection[int] = ()
         self.assignments: list[tuple[Value, Value]] = []
+        self.read_only: dict[int, str] = {}  # by a family of tracers, why a write to it is an error
 
     def dim(self, source: tuple[Any, ...], value: int) -> Dim:
         """The call's next size, from (input, axis), from (-1, int argument), or from (-2, index in

@@ -42,6 +42,12 @@ def dequantize_linear(data: Value, scale: Value, zero_point: Value | None = None
     return p.dequantize(data, *grid, axis=axis)
 
 
+@op(name="_contrib_unpack_weight")
+def unpack_weight(codes: Value, scales: Value | None = None, *, depth: int) -> Value:
+    """The float32 weight of (units, depth) that the codes and scales from `quantize_weights` stand for."""
+    return p.unpack_weight(codes, *([] if scales is None else [scales]), depth=int(depth))
+
+
 def _extremes(x: Value, first_axis: int = 0) -> tuple[Value, Value]:
     return p.reduce(x, "min", range(first_axis, x.ndim)), p.reduce(x, "max", range(first_axis, x.ndim))
 

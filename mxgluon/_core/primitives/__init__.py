@@ -9,6 +9,7 @@ from .factorizations import *
 from .gradients import *
 from .indexing import *
 from .layout import *
+from .narrow_weights import *
 from .normalization import *
 from .pooling import *
 from .products import *

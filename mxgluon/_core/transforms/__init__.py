@@ -7,6 +7,7 @@ from .fuse_elementwise import fuse_elementwise
 from .fuse_epilogues import fuse_epilogues
 from .groups import Chain, Instruction, fused
 from .hoist_constants import hoist_constants
+from .keep_weights_narrow import keep_weights_narrow
 from .loops import prune_scans, unroll_scans
 from .merge_products import merge_products
 from .mix_precision import NARROW_OPERATORS, Precision, mix_precision, narrow_dtypes

@@ -19,8 +19,9 @@ from ._calibration import OBSERVERS
 from ._convert import convert
 from ._inputs import Signature, batches, excluded_names, fitting_feeds, listed
 from ._rewrite import Scheme
+from ._weights import quantize_weights
 
-__all__ = ["quantize_model", "quantize_model_mkldnn", "quantize_net", "quantize_net_v2"]
+__all__ = ["quantize_model", "quantize_model_mkldnn", "quantize_net", "quantize_net_v2", "quantize_weights"]
 
 _CHOICES = {
     "quantized_dtype": ("auto", "int8", "uint8"),

@@ -13,6 +13,7 @@ from ..._core.engine import MemoryPlan, StatefulFunction, leaves
 from ..._core.engine.context import Contexts
 from ..._core.engine.reports.explanation import Explanation
 from ..._core.transforms.pipeline import watching
+from .._parameters.narrow import with_scales
 from .._parameters.parameter import Parameter
 from .._parameters.parameter_dict import ParameterDict, Path
 from .._saving import snapshot
@@ -158,7 +159,7 @@ class Block(Watched):
         A shared one appears under each of its names.
         """
         path = f"{prefix}." if prefix else ""
-        named = {path + self._saved_name(key): parameter for key, parameter in self._reg_params.items()}
+        named = with_scales({path + self._saved_name(key): x for key, x in self._reg_params.items()})
         for key, child in self._children.items():
             named.update(child._collect_params_with_prefix(path + key))
         return named
@@ -185,6 +186,7 @@ class Block(Watched):
                     if key in result:  # Copies of a block have the same names.
                         key = next((name for name, x in structural.items() if x is parameter), path + key)
                     keys[parameter], result[key] = key, parameter
+        result._params = with_scales(result._params)
         if select:
             chosen = {x for name, x in (*result.items(), *structural.items()) if re.match(select, name)}
             result._params = {name: x for name, x in result.items() if x in chosen}

@@ -43,7 +43,8 @@ def _variables(block: HybridBlock, traced: Traced, writer: Writer, names: Sequen
             output = variable(writer.unique(names[i]))
         else:
             name, parameter = parameters.get(id(array), (value.name or "constant", None))
-            annotations = dict(parameter.var()._outputs[0].node.annotations) if parameter else {}
+            declared: Any = parameter and getattr(parameter, "codes_var", parameter.var)()
+            annotations = dict(declared._outputs[0].node.annotations) if parameter else {}
             annotations.pop("__np_shape__", None)
             stored = array.asnumpy().reshape(array.shape or (1,))
             output = variable(writer.unique(name), {**annotations, "__shape__": str(stored.shape)})

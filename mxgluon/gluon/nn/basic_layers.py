@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
+from .._parameters.narrow import NarrowParameter
 from ..block import HybridBlock
 from ._containers import *  # noqa: F403
 from ._normalization import *  # noqa: F403
@@ -13,7 +15,22 @@ from .activations import Activation
 __all__ = ["Dense", "Dropout", "Embedding", "Flatten"]
 
 
-class Dense(HybridBlock):
+class _Weighted(HybridBlock):
+    """A layer whose weight may be stored narrow."""
+
+    weight: Any
+
+    @property
+    def _has_narrow_weight(self) -> bool:
+        return isinstance(self.weight, NarrowParameter)
+
+    @functools.wraps(HybridBlock.hybridize)
+    def hybridize(self, active: bool = True, *args: Any, **kwargs: Any) -> None:
+        # An eager call would unpack the whole of a narrow weight.
+        super().hybridize(active or self._has_narrow_weight, *args, **kwargs)
+
+
+class Dense(_Weighted):
     """`activation(x @ weight.T + bias)`, with `units` outputs.
 
     With `flatten` all axes but the first count as one; without, it works on the last. `in_units` is learnt
@@ -74,7 +91,7 @@ class Dropout(HybridBlock):
         return f"{type(self).__name__}(p = {self._rate}, axes={self._axes})"
 
 
-class Embedding(HybridBlock):
+class Embedding(_Weighted):
     """Looks up a vector of `output_dim` numbers for each index below `input_dim`."""
 
     def __init__(

@@ -40,4 +40,5 @@ sgd_update: _Any; shape_array: _Any; shuffle: _Any; sigmoid: _Any; sign: _Any; s
 slice_axis: _Any; slice_channel: _Any; slice_like: _Any; smooth_l1: _Any; softmax: _Any; softmax_activation: _Any; softmax_cross_entropy: _Any; softmax_output: _Any; softmin: _Any; softsign: _Any;
 sort: _Any; space_to_depth: _Any; sparse_embedding: _Any; spatial_transformer: _Any; split: _Any; sqrt: _Any; square: _Any; squeeze: _Any; stack: _Any; stop_gradient: _Any; sum: _Any; sum_axis: _Any;
 svm_output: _Any; swap_axis: _Any; swapaxes: _Any; sync_batch_norm: _Any; take: _Any; tan: _Any; tanh: _Any; tile: _Any; to_dlpack_for_read: _Any; to_dlpack_for_write: _Any; topk: _Any;
-transpose: _Any; trunc: _Any; uniform: _Any; unravel_index: _Any; up_sampling: _Any; use_np: _Any; use_np_array: _Any; use_np_shape: _Any; waitall: _Any; where: _Any; zeros_like: _Any;
+transpose: _Any; trunc: _Any; uniform: _Any; unpack_weight: _Any; unravel_index: _Any; up_sampling: _Any; use_np: _Any; use_np_array: _Any; use_np_shape: _Any; waitall: _Any; where: _Any;
+zeros_like: _Any;

@@ -31,7 +31,22 @@ def _case(name, inputs, attrs, reference):
     return Case(f"_contrib_{name}", inputs, attrs, reference, wrt=[])
 
 
+def _unpacked(codes, scales):
+    if codes.dtype == "uint8":
+        codes = np.stack([codes & 15, codes >> 4], -1).reshape(len(codes), -1)[:, :35] - 8.0
+    return codes * scales.repeat(32, 1)[:, :35]
+
+
 CASES = [
+    _case(
+        "unpack_weight", [integers(2, 18, high=256, dtype="uint8"), floats(2, 2)], {"depth": 35}, _unpacked
+    ),
+    _case(
+        "unpack_weight",
+        [integers(2, 35, low=-127, high=128, dtype="int8"), floats(2, 2)],
+        {"depth": 35},
+        _unpacked,
+    ),
     _case("quantize_linear", [X, _f(0.015)], {}, lambda x, s: _codes(x / s, "uint8")),
     _case(
         "quantize_linear",

@@ -27,7 +27,7 @@ _WIDE_ONLY = {*LINEAR_RULES, *NETWORK_RULES, p.cumsum_p}
 
 
 def _until_epilogues(node: Node) -> bool:
-    return has_kernel(node) or has_time_loop(node) or node.op in EPILOGUE_OPS
+    return has_kernel(node) or has_time_loop(node) or node.op in EPILOGUE_OPS or node.op is p.unpack_weight
 
 
 def device(context_type: str, index: int) -> _native.Device:
@@ -61,6 +61,7 @@ class Backend(KernelLowering):
             narrow_results,
             fuse_norms,
             partial(t.merge_products, parameters=parameters),
+            t.keep_weights_narrow,
             partial(chain_convolutions, parameters=parameters),
             partial(t.decompose, keep=lambda node: has_kernel(node) or node.op in ATTENTION_RULES),
             partial(t.hoist_constants, parameters=parameters),

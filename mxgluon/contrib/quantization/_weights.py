@@ -1,0 +1,108 @@
+"""Stores the weights of a block's products and look-ups in fewer bits."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import Any, TypeVar
+
+from ..._core.errors import ParameterError
+from ..._core.graph import DType
+from ..._core.graph.dtype import float32
+from ..._core.named import flattened
+from ..._core.ops.arguments import choice
+from ...gluon import Block, Parameter, SymbolBlock, nn
+from ...gluon._parameters.narrow import FORMATS, store_narrow
+from ...onnx._import import ONNXBlock
+from ._inputs import listed
+from ._placement import kind_of, settings_of
+
+_B = TypeVar("_B", bound=Block)
+# Each use of a variable: whether it is read as (depth, units), or None if it is no weight of a product.
+_Uses = Iterable[tuple[str, bool | None]]
+
+
+def _uses_in_symbol(block: SymbolBlock) -> _Uses:
+    for node in flattened(block._graph)[1]:
+        for x in node.inputs:
+            if x.node.op is not None or node.op is None:
+                continue
+            if kind_of(node) == "dense" or node.op.name == "Embedding":
+                yield x.name, False if x == node.arguments["weight"] else None
+            elif node.op.name in ("dot", "_np_dot", "_npi_matmul") and x == node.inputs[-1]:
+                yield x.name, not settings_of(node).get("transpose_b")
+            else:
+                yield x.name, False if node.op.name in ("transpose", "_np_transpose", "take") else None
+
+
+def _uses_in_onnx(block: ONNXBlock) -> _Uses:
+    for step in block._model.body.walk():
+        is_weight = {
+            ("MatMul", 1): True,
+            ("Gemm", 1): not step.attributes.get("transB"),
+            ("Gather", 0): None if step.attributes.get("axis") else False,
+            ("Transpose", 0): False,
+        }
+        for position, name in enumerate(step.inputs):
+            yield name, None if name in block._model.fixed else is_weight.get((step.op, position))
+
+
+def _weights(block: Block) -> Iterator[tuple[Parameter, bool]]:
+    """The block's own weights, each with whether it is (depth, units)."""
+    own = block._reg_params
+    if isinstance(block, (SymbolBlock, ONNXBlock)):
+        found = defaultdict(set)
+        for name, use in _uses_in_symbol(block) if isinstance(block, SymbolBlock) else _uses_in_onnx(block):
+            found[name].add(use)
+        yield from ((x, all(found[key])) for key, x in own.items() if found[key] and None not in found[key])
+    elif isinstance(block, (nn.Dense, nn.Embedding)):
+        yield block.weight, False
+    elif not type(block).__module__.startswith("mxgluon."):  # A matrix that never trains may be state.
+        yield from ((x, False) for key, x in own.items() if x.grad_req != "null" or key.endswith("weight"))
+
+
+def _is_float_matrix(x: Parameter) -> bool:
+    is_matrix = x.shape is not None and len(x.shape) == 2 and 0 not in x._shape  # type: ignore[operator]
+    return is_matrix and x._differentiable and x._stype == "default" and DType.of(x.dtype) is float32
+
+
+def _excluded(net: Block, layers: Any) -> set[Parameter]:
+    blocks = {key: x for path, x in net._walk_blocks() for key in (path[:-1], x.name, id(x))}
+    parameters, found = net.collect_params(), set[Parameter]()
+    for layer in listed(layers):
+        if (block := blocks.get(layer if isinstance(layer, str) else id(layer))) is not None:
+            found.update(block.collect_params().values())
+        elif isinstance(layer, str) and layer in parameters:
+            found.add(parameters[layer])
+        else:
+            raise ValueError(f"expected the layers to exclude to be in the model, but it has no {layer!r}")
+    return found
+
+
+def quantize_weights(net: _B, dtype: str, exclude_layers: Any = None) -> _B:
+    """Stores the weights of dense layers and embeddings as "bfloat16", "int8" or "int4", and returns `net`.
+
+    It needs no data, and changes the block in place. Inputs, results and all other parameters stay float32.
+    The narrow weights no longer train, but gradients pass through them. `exclude_layers` keeps weights as
+    they are: blocks, their names or paths, or names of parameters.
+
+    To load a file of narrow weights, build the block, call this, and then `load_parameters`.
+    """
+    if not isinstance(net, Block):
+        raise TypeError(f"expected a block to quantize, but got a {type(net).__name__}")
+    stored, excluded = choice("dtype", dtype, FORMATS), _excluded(net, exclude_layers)
+    chosen = {
+        x: by_columns
+        for _, block in net._walk_blocks()
+        for x, by_columns in _weights(block)
+        if _is_float_matrix(x) and x not in excluded
+    }
+    if not chosen:
+        raise ValueError(f"{net.name} has no float32 weight of a dense layer or an embedding to quantize")
+    if unknown := next((x for x in chosen if not x._shape_is_known), None):
+        raise ParameterError(
+            f"cannot quantize {unknown.name}: its shape {unknown.shape} is not fully known. "
+            "Call the block once, load its parameters, or give in_units when you make the layer."
+        )
+    store_narrow(net, {x: (stored, by_columns) for x, by_columns in chosen.items()})
+    return net
