@@ -101,6 +101,27 @@ def norm(draw):
     return case
 
 
+def rms_norm(draw):
+    draw.choose_precision()
+    shape = _around_an_axis(draw)
+    shape = shape[:2] if shape[2] == 1 else shape
+    x, note = _far_from_zero(draw, shape)
+    gamma, head = draw.normal(shape[1:2]), draw.normal(shape)
+    y, dx, dgamma = references.rms_norm(x, gamma, head, 1, EPS)
+    # The terms of each gradient, which may cancel.
+    terms = abs(head).max() * abs(gamma).max() / np.sqrt((x * x).mean(1).min() + EPS)
+    gradients = [Expected(dx, terms, 2), Expected(dgamma, (x.size / shape[1]) ** 0.5, 2)]
+    return Case(
+        f"{shape} around {note}",
+        lambda x, gamma: p.rms_norm(x, gamma, axis=1, eps=EPS),
+        [x],
+        [_wide(draw, gamma)],
+        [Expected(y, 1.0)],
+        [head],
+        gradients if draw.trains else [],
+    )
+
+
 def stored_norm(draw):
     """BatchNorm at inference, also after a convolution that only passes its data on."""
     draw.trains, shape = False, _around_an_axis(draw)

@@ -22,6 +22,7 @@ FAMILIES = {
     products.recurrence: 4,
     layers.pooling: 16,
     layers.norm: 12,
+    layers.rms_norm: 4,
     layers.stored_norm: 3,
     layers.softmax: 4,
 }

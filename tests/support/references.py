@@ -16,6 +16,7 @@ ACTIVATIONS = {
     "relu": lambda x: np.maximum(x, 0),
     "relu6": lambda x: np.clip(x, 0, 6),
     "gelu": lambda x: x / 2 * (1 + _erf(x / 2**0.5)),
+    "gelu_tanh": lambda x: x / 2 * (1 + np.tanh((2 / np.pi) ** 0.5 * (x + 0.044715 * x**3))),
     "tanh": np.tanh,
     "sigmoid": sigmoid,
     "silu": lambda x: x * sigmoid(x),
@@ -114,6 +115,14 @@ def norm(x, gamma, beta, dy, axis, over, eps, dtype=float):
     unit, h = (x - mean) / np.sqrt(var + eps), dy * gamma
     dx = (h - h.mean(over, keepdims=True) - unit * (h * unit).mean(over, keepdims=True)) / np.sqrt(var + eps)
     return unit * gamma + beta, origin + mean, var, dx, (dy * unit).sum(others), dy.sum(others)
+
+
+def rms_norm(x, gamma, dy, axis, eps):
+    """The result, and the gradients of x and gamma."""
+    others = tuple(i for i in range(x.ndim) if i != axis)
+    gamma, root = np.expand_dims(gamma, others), np.sqrt((x * x).mean(axis, keepdims=True) + eps)
+    dx = dy * gamma / root - x * (dy * gamma * x).mean(axis, keepdims=True) / root**3
+    return x / root * gamma, dx, (dy * x / root).sum(others)
 
 
 def softmax(x, dy, axis, log=False):

@@ -37,7 +37,7 @@ struct Affine {
   bool rectifies;
 };
 
-// Layer norm takes several rows through each of its passes, since a short row alone waits on its sums.
+// A norm of rows takes several through each of its passes, since a short row alone waits on its sums.
 inline constexpr int64_t kNormRows = 8;
 
 template <class T>
@@ -54,11 +54,14 @@ struct NetworkLoops {
   void (*column_affine)(NormData<T>, Panel, Affine<T>, T* out);
   void (*panel_affine)(NormData<T>, Panel, Affine<T>, T* out);
 
-  // At most `kNormRows` rows of `n`. The gradient adds to `dgamma` and `dbeta`.
-  void (*layer_norm)(const T* x, const T* gamma, const T* beta, int64_t rows, int64_t n, double eps, T* y,
-                     T* mean, T* var);
-  void (*layer_norm_grad)(const T* dy, const T* x, const T* gamma, int64_t rows, int64_t n, double eps,
-                          const T* mean, const T* var, T* dx, T* dgamma, T* dbeta);
+  // At most `kNormRows` rows of `n`. The gradient adds to `dgamma` and `dbeta`. RMSNorm touches no `beta`,
+  // `mean`, `var` or `dbeta`.
+  using RowNorm = void(const T* x, const T* gamma, const T* beta, int64_t rows, int64_t n, double eps, T* y,
+                       T* mean, T* var);
+  using RowNormGrad = void(const T* dy, const T* x, const T* gamma, int64_t rows, int64_t n, double eps,
+                           const T* mean, const T* var, T* dx, T* dgamma, T* dbeta);
+  RowNorm *layer_norm, *rms_norm;
+  RowNormGrad *layer_norm_grad, *rms_norm_grad;
 
   // Along each row of the panel, or down each column.
   void (*row_softmax)(const T* x, Panel, bool log, T* y);

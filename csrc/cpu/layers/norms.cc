@@ -1,4 +1,4 @@
-// Plain batch and layer normalization.
+// Batch, layer and RMS normalization.
 //
 // Batch norm sees [outer, C, inner] and reads it twice: once for its sums per channel, once to apply an
 // affine map. With inner = 1 the channels are columns, threads share rows, and their partial sums combine in
@@ -6,7 +6,8 @@
 // one pass accurate when the mean is large against the spread. The second pass may also add a residual
 // and apply ReLU, and the gradient may take that ReLU's output, to let through only what it let through.
 //
-// Layer norm sees [rows, n]. A row stays in cache, so it simply takes the mean first.
+// Layer norm sees [rows, n]. A row stays in cache, so it simply takes the mean first. RMSNorm is the same
+// with no mean and no beta. It keeps no statistics, since its gradient has the row in cache anyway.
 #include <cmath>
 
 #include "cpu/layers/network.h"
@@ -18,8 +19,13 @@ constexpr Key<double> kEps{"eps"};
 constexpr Key<bool> kRectifies{"rectifies", kOptional};
 
 template <class T>
-const T* input_if_given(const KernelArgs& args, size_t i) {
-  return i < args.inputs.size() ? args.input<T>(i) : nullptr;
+const T* input_if_given(const KernelArgs& args, size_t i, int64_t offset = 0) {
+  return i < args.inputs.size() ? args.input<T>(i) + offset : nullptr;
+}
+
+template <class T>
+T* output_if_given(const KernelArgs& args, size_t i, int64_t offset) {
+  return i < args.outputs.size() ? args.output<T>(i) + offset : nullptr;
 }
 
 template <class T>
@@ -183,76 +189,80 @@ class BatchNormGrad : public ChannelPasses<T> {
   }
 };
 
-// As many as stay in the first-level cache.
-int64_t rows_at_once(int64_t n) {
-  return std::clamp<int64_t>(machine().first_cache / 16 / (n + 1), 1, kNormRows);
-}
-
+// What the norms of rows and their gradients share. Layer norm is the one with three outputs.
 template <class T>
-class LayerNorm : public Kernel {
+class Rows : public Kernel {
  public:
-  explicit LayerNorm(const KernelSpec& spec)
-      : n_(spec.inputs[0].shape.at(1)), eps_(spec[kEps]), shares_(spec.inputs[0].shape[0], n_) {}
+  explicit Rows(const KernelSpec& spec)
+      : n_(spec.inputs[0].shape.at(1)),
+        at_once_(std::clamp<int64_t>(machine().first_cache / 16 / (n_ + 1), 1, kNormRows)),
+        eps_(spec[kEps]),
+        centers_(spec.outputs.size() == 3),
+        shares_(spec.inputs[0].shape[0], n_) {}
 
-  void run(const KernelArgs& args) const override {
-    shares_.each([&](int64_t, int64_t begin, int64_t end) {
-      for (int64_t row = begin, step = rows_at_once(n_); row < end; row += step) {
-        loops_.layer_norm(args.input<T>(0) + row * n_, args.input<T>(1), args.input<T>(2),
-                          std::min(step, end - row), n_, eps_, args.output<T>(0) + row * n_,
-                          args.output<T>(1) + row, args.output<T>(2) + row);
-      }
-    });
-  }
-
- private:
+ protected:
   const NetworkLoops<T>& loops_ = network_loops<T>();
-  int64_t n_;
+  int64_t n_, at_once_;  // as many rows as stay in the first-level cache
   double eps_;
+  bool centers_;
   Shares shares_;
 };
 
 template <class T>
-class LayerNormGrad : public Kernel {
+class RowNorm : public Rows<T> {
  public:
-  explicit LayerNormGrad(const KernelSpec& spec)
-      : n_(spec.inputs[0].shape.at(1)), eps_(spec[kEps]), shares_(spec.inputs[0].shape[0], n_) {
-    scratch_bytes = shares_.count() * 2 * n_ * (sizeof(double) + sizeof(T));
+  using Rows<T>::Rows;
+
+  void run(const KernelArgs& args) const override {
+    const auto loop = this->centers_ ? this->loops_.layer_norm : this->loops_.rms_norm;
+    const int64_t n = this->n_, step = this->at_once_;
+    this->shares_.each([&](int64_t, int64_t begin, int64_t end) {
+      for (int64_t row = begin; row < end; row += step) {
+        loop(args.input<T>(0) + row * n, args.input<T>(1), input_if_given<T>(args, 2),
+             std::min(step, end - row), n, this->eps_, args.output<T>(0) + row * n,
+             output_if_given<T>(args, 1, row), output_if_given<T>(args, 2, row));
+      }
+    });
+  }
+};
+
+template <class T>
+class RowNormGrad : public Rows<T> {
+ public:
+  explicit RowNormGrad(const KernelSpec& spec) : Rows<T>(spec), width_((this->centers_ ? 2 : 1) * this->n_) {
+    this->scratch_bytes = this->shares_.count() * width_ * (sizeof(double) + sizeof(T));
   }
 
   void run(const KernelArgs& args) const override {
     const T *dy = args.input<T>(0), *x = args.input<T>(1), *gamma = args.input<T>(2);
-    const T *mean = args.input<T>(3), *var = args.input<T>(4);
+    const auto loop = this->centers_ ? this->loops_.layer_norm_grad : this->loops_.rms_norm_grad;
+    const int64_t n = this->n_, chunks = this->shares_.count();
     // Each chunk sums dgamma and dbeta, side by side, over a few rows at a time, and those sums in double.
-    const int64_t pair = 2 * n_;
     double* totals = static_cast<double*>(args.scratch);
-    shares_.each([&](int64_t chunk, int64_t begin, int64_t end) {
-      double* total = totals + chunk * pair;
-      T* recent = reinterpret_cast<T*>(totals + shares_.count() * pair) + chunk * pair;
-      std::fill_n(total, pair, 0.0);
+    this->shares_.each([&](int64_t chunk, int64_t begin, int64_t end) {
+      double* total = totals + chunk * width_;
+      T* recent = reinterpret_cast<T*>(totals + chunks * width_) + chunk * width_;
+      std::fill_n(total, width_, 0.0);
       for (int64_t row = begin; row < end;) {
-        std::fill_n(recent, pair, T(0));
+        std::fill_n(recent, width_, T(0));
         for (const int64_t stop = std::min(row + kRowsPerSum, end); row < stop;) {
-          const int64_t rows = std::min(rows_at_once(n_), stop - row);
-          loops_.layer_norm_grad(dy + row * n_, x + row * n_, gamma, rows, n_, eps_, mean + row, var + row,
-                                 args.output<T>(0) + row * n_, recent, recent + n_);
+          const int64_t rows = std::min(this->at_once_, stop - row);
+          loop(dy + row * n, x + row * n, gamma, rows, n, this->eps_, input_if_given<T>(args, 3, row),
+               input_if_given<T>(args, 4, row), args.output<T>(0) + row * n, recent, recent + n);
           row += rows;
         }
-        for (int64_t i = 0; i < pair; ++i) total[i] += recent[i];
+        for (int64_t i = 0; i < width_; ++i) total[i] += recent[i];
       }
     });
-    for (int64_t chunk = 1; chunk < shares_.count(); ++chunk) {
-      for (int64_t i = 0; i < pair; ++i) totals[i] += totals[chunk * pair + i];
+    for (int64_t chunk = 1; chunk < chunks; ++chunk) {
+      for (int64_t i = 0; i < width_; ++i) totals[i] += totals[chunk * width_ + i];
     }
-    std::copy_n(totals, n_, args.output<T>(1));
-    std::copy_n(totals + n_, n_, args.output<T>(2));
+    for (size_t i = 1; i < args.outputs.size(); ++i) std::copy_n(totals + (i - 1) * n, n, args.output<T>(i));
   }
 
  private:
   static constexpr int64_t kRowsPerSum = 128;
-  const NetworkLoops<T>& loops_ = network_loops<T>();
-  int64_t n_;
-  double eps_;
-  Shares shares_;
+  int64_t width_;
 };
 
 const Registration kRows{
@@ -261,11 +271,10 @@ const Registration kRows{
      .make = make_plain<BatchNorm>,
      .check = in_float64},
     {.name = "batch_norm_grad", .attributes = {kEps}, .make = make_plain<BatchNormGrad>, .check = in_float64},
-    {.name = "layer_norm", .attributes = {kEps}, .make = make_plain<LayerNorm>, .check = in_float64},
-    {.name = "layer_norm_grad",
-     .attributes = {kEps},
-     .make = make_plain<LayerNormGrad>,
-     .check = in_float64}};
+    {.name = "layer_norm", .attributes = {kEps}, .make = make_plain<RowNorm>, .check = in_float64},
+    {.name = "layer_norm_grad", .attributes = {kEps}, .make = make_plain<RowNormGrad>, .check = in_float64},
+    {.name = "rms_norm", .attributes = {kEps}, .make = make_plain<RowNorm>, .check = in_float64},
+    {.name = "rms_norm_grad", .attributes = {kEps}, .make = make_plain<RowNormGrad>, .check = in_float64}};
 
 }  // namespace
 }  // namespace mxgluon::cpu

@@ -227,11 +227,19 @@ template <class T, bool PerColumn>
 }
 
 template <class T>
-[[gnu::flatten]] void layer_norm(const T* data, const T* gamma, const T* beta, int64_t rows, int64_t n,
-                                 double eps, T* y, T* mean, T* var) {
+[[gnu::always_inline]] inline double sum_of_squares(const T* x, int64_t n, T center) {
+  return total<T>(n, [=](auto at) {
+    const Pack<T> distance = at.get(x, 0, center) - center;
+    return distance * distance;
+  });
+}
+
+template <class T, bool Centers>
+[[gnu::flatten]] void row_norm(const T* data, const T* gamma, const T* beta, int64_t rows, int64_t n,
+                               double eps, T* y, T* mean, T* var) {
   const double share = 1.0 / n;
-  T residues[kNormRows], scales[kNormRows];
-  for (int64_t row = 0; row < rows; ++row) {
+  T residues[kNormRows] = {}, scales[kNormRows];
+  for (int64_t row = 0; Centers && row < rows; ++row) {
     // Summing distances from the first element keeps the digits that a large mean would take.
     const T *const x = data + row * n, origin = n > 0 ? x[0] : 0;
     const double offset = total<T>(n, [=](auto at) { return at.get(x, 0, origin) - origin; }) * share;
@@ -239,46 +247,47 @@ template <class T>
     residues[row] = offset - (double{mean[row]} - origin);
   }
   for (int64_t row = 0; row < rows; ++row) {
-    const double squares = total<T>(n, [x = data + row * n, center = mean[row]](auto at) {
-      const Pack<T> distance = at.get(x, 0, center) - center;
-      return distance * distance;
-    });
+    const double squares = sum_of_squares<T>(data + row * n, n, Centers ? mean[row] : 0);
     const double variance = at_least(squares * share - double{residues[row]} * residues[row], 0.0);
-    var[row] = variance;
+    if (Centers) var[row] = variance;
     scales[row] = 1 / __builtin_sqrt(variance + eps);
   }
   for (int64_t row = 0; row < rows; ++row, data += n, y += n) {
-    const T center = mean[row], scale = scales[row], shift = -residues[row] * scale;
+    const T center = Centers ? mean[row] : 0, scale = scales[row], shift = -residues[row] * scale;
     across<T>(0, n, [=](auto at) {
-      at.put(y, ((at.get(data) - center) * scale + shift) * at.get(gamma) + at.get(beta));
+      at.put(y, Centers ? ((at.get(data) - center) * scale + shift) * at.get(gamma) + at.get(beta)
+                        : at.get(data) * scale * at.get(gamma));
     });
   }
 }
 
-template <class T>
-[[gnu::flatten]] void layer_norm_grad(const T* dy, const T* x, const T* gamma, int64_t rows, int64_t n,
-                                      double eps, const T* mean, const T* var, T* dx, T* dgamma, T* dbeta) {
+template <class T, bool Centers>
+[[gnu::flatten]] void row_norm_grad(const T* dy, const T* x, const T* gamma, int64_t rows, int64_t n,
+                                    double eps, const T* mean, const T* var, T* dx, T* dgamma, T* dbeta) {
   const double share = 1.0 / n;
-  const auto distance = [=](int64_t row, auto at) { return at.get(x + row * n, 0, mean[row]) - mean[row]; };
-  const auto scaled = [=](int64_t row, auto at) { return at.get(dy + row * n) * at.get(gamma); };
   struct {
-    T inverse, shift, level, slope;
+    T center, inverse, shift, level, slope;
   } terms[kNormRows];
   for (int64_t row = 0; row < rows; ++row) {
+    const T center = Centers ? mean[row] : 0;
+    const auto distance = [=](auto at) { return at.get(x + row * n, 0, center) - center; };
+    const auto scaled = [=](auto at) { return at.get(dy + row * n) * at.get(gamma); };
     // The stored mean is rounded, by much if it is large.
-    const double residue = total<T>(n, [=](auto at) { return distance(row, at); }) * share;
-    const double level = total<T>(n, [=](auto at) { return scaled(row, at); }) * share;
-    const double moment = total<T>(n, [=](auto at) { return scaled(row, at) * distance(row, at); }) * share;
-    const double inverse = 1 / __builtin_sqrt(var[row] + eps);
-    terms[row] = {T(inverse), T(-residue * inverse), T(level), T((moment - residue * level) * inverse)};
+    const double residue = Centers ? total<T>(n, distance) * share : 0;
+    const double level = Centers ? total<T>(n, scaled) * share : 0;
+    const double moment = total<T>(n, [=](auto at) { return scaled(at) * distance(at); }) * share;
+    const double variance = Centers ? var[row] : sum_of_squares(x + row * n, n, center) * share;
+    const double inverse = 1 / __builtin_sqrt(variance + eps);
+    terms[row] = {center, T(inverse), T(-residue * inverse), T(level),
+                  T((moment - residue * level) * inverse)};
   }
   for (int64_t row = 0; row < rows; ++row) {
-    across<T>(0, n, [=, of = terms[row], center = mean[row]](auto at) {
+    across<T>(0, n, [=, of = terms[row]](auto at) {
       const Pack<T> gradient = at.get(dy + row * n),
-                    unit = (at.get(x + row * n) - center) * of.inverse + of.shift;
+                    unit = (at.get(x + row * n) - of.center) * of.inverse + of.shift;
       at.put(dx + row * n, (gradient * at.get(gamma) - of.level - unit * of.slope) * of.inverse);
       at.put(dgamma, at.get(dgamma) + gradient * unit);
-      at.put(dbeta, at.get(dbeta) + gradient);
+      if (Centers) at.put(dbeta, at.get(dbeta) + gradient);
     });
   }
 }
@@ -365,9 +374,10 @@ template <class T>
 
 template <class T>
 constexpr NetworkLoops<T> kLoops = {
-    max_pool<T>,    max_pool_grad<T>,  average_pool<T>,     average_pool_grad<T>,  column_sums<T>,
-    panel_sums<T>,  affine<T, true>,   affine<T, false>,    layer_norm<T>,         layer_norm_grad<T>,
-    row_softmax<T>, column_softmax<T>, row_softmax_grad<T>, column_softmax_grad<T>};
+    max_pool<T>,       max_pool_grad<T>,   average_pool<T>,        average_pool_grad<T>,
+    column_sums<T>,    panel_sums<T>,      affine<T, true>,        affine<T, false>,
+    row_norm<T, true>, row_norm<T, false>, row_norm_grad<T, true>, row_norm_grad<T, false>,
+    row_softmax<T>,    column_softmax<T>,  row_softmax_grad<T>,    column_softmax_grad<T>};
 
 }  // namespace
 

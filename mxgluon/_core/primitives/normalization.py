@@ -143,14 +143,27 @@ def _like_data(x: Value, *vectors: Value, axis: int, eps: float) -> Type:
 
 
 rms_norm = Primitive("rms_norm", _like_data)
+rms_norm_grad = Primitive("rms_norm_grad", lambda g, x, gamma, **attrs: [x.type, gamma.type])
+rms_norm.define_gradient(lambda g, y, x, gamma, **attrs: rms_norm_grad(g, x, gamma, **attrs))
 batch_norm_inference = Primitive("batch_norm_inference", _like_data)
+
+
+def _inverse_rms(x: Value, axis: int, eps: float) -> Value:
+    return 1 / sqrt(mean(x * x, [axis], keepdims=True) + eps)
 
 
 @rms_norm.define
 def _(x: Value, gamma: Value, axis: int, eps: float) -> Value:
     data = wide(x)
-    inverse = 1 / sqrt(mean(data * data, [axis], keepdims=True) + eps)
-    return cast(data * inverse * along(gamma, axis, x.ndim), x.dtype)
+    return cast(data * _inverse_rms(data, axis, eps) * along(gamma, axis, x.ndim), x.dtype)
+
+
+@rms_norm_grad.define
+def _(g: Value, x: Value, gamma: Value, axis: int, eps: float) -> list[Value]:
+    inverse = _inverse_rms(wide(x), axis, eps)
+    normal, h = wide(x) * inverse, wide(g) * along(gamma, axis, x.ndim)
+    dx = (h - normal * mean(h * normal, [axis], keepdims=True)) * inverse
+    return [cast(dx, x.dtype), reduce(wide(g) * normal, "sum", [i for i in range(x.ndim) if i != axis])]
 
 
 @batch_norm_inference.define

@@ -7,6 +7,8 @@ from ...graph import Node, Shape, Value, product
 from ..lowering import Lowering, Rule, around, as_shape
 from ..operand import Operand, channels_last
 
+_ROW_NORMS = (p.layer_norm, p.layer_norm_grad, p.rms_norm, p.rms_norm_grad)
+
 
 def lower_windows(lowering: Lowering, node: Node, images: int = 2) -> Operand:
     """The result is channels-last, and so are the first `images` inputs."""
@@ -33,7 +35,7 @@ def _softmax(lowering: Lowering, node: Node) -> Operand:
 
 
 def _norm(lowering: Lowering, node: Node) -> list[Operand]:
-    arrays = 2 if node.op in (p.batch_norm_grad, p.layer_norm_grad) else 1
+    arrays = 2 if node.op in (p.batch_norm_grad, p.layer_norm_grad, p.rms_norm_grad) else 1
     fused = 5 if arrays == 2 else 3  # Vectors come next, and from here on the arrays that `fuse_norms` adds.
     x = node.inputs[arrays - 1]
     if node.op in (p.batch_norm, p.batch_norm_grad):
@@ -53,12 +55,12 @@ def _norm(lowering: Lowering, node: Node) -> list[Operand]:
 NETWORK_RULES: dict[p.Primitive, Rule] = {
     **dict.fromkeys([p.pool, p.pool_grad], lower_windows),
     **dict.fromkeys([p.softmax_p, p.softmax_grad], _softmax),
-    **dict.fromkeys([p.batch_norm, p.batch_norm_grad, p.layer_norm, p.layer_norm_grad], _norm),
+    **dict.fromkeys([p.batch_norm, p.batch_norm_grad, *_ROW_NORMS], _norm),
 }
 
 
 def has_kernel(node: Node) -> bool:
     """Whether a composite is better run by its kernel than by its definition."""
-    if node.op in (p.layer_norm, p.layer_norm_grad):
+    if node.op in _ROW_NORMS:
         return bool(node.attrs["axis"] == node.inputs[0].ndim - 1)
     return node.op in NETWORK_RULES

@@ -116,6 +116,20 @@ def test_norms_stay_accurate_when_the_mean_dwarfs_the_spread(dtype, name, shape)
     check_norm(name, random.normal(1000, 1, shape).astype(dtype), 1, random)
 
 
+@pytest.mark.parametrize("shape", [(1, 1), (9, 17), (700, 130), (3, 5000), (2, 3, 45), (4, 7, 1)])
+@pytest.mark.parametrize("axis", [1, -1])
+def test_rms_norm_and_its_gradient_match_numpy(dtype, shape, axis):
+    random, axis = np.random.default_rng(2), axis % len(shape)
+    x, dy = random.normal(1, 2, (2, *shape)).astype(dtype)
+    gamma, attrs = random.standard_normal(shape[axis]).astype(dtype), dict(axis=axis, eps=0.1)
+
+    def body(x, gamma, dy):
+        return p.rms_norm(x, gamma, **attrs), *p.rms_norm_grad(dy, x, gamma, **attrs)
+
+    expected = references.rms_norm(*(y.astype(np.longdouble) for y in (x, gamma, dy)), **attrs)
+    assert_close(run(body, x, gamma, dy), expected)
+
+
 def test_batch_norm_recovers_from_outliers_among_its_samples(dtype):
     random = np.random.default_rng(4)
     x = random.standard_normal((200_001, 2)).astype(dtype)
@@ -179,6 +193,8 @@ def test_an_empty_batch_gives_empty_results_and_zero_parameter_gradients(dtype):
             return gradient(x, x, ones, mean, var, axis=1, eps=EPS)
 
         assert [result.tolist() for result in run(body, x, ones)] == [[], [0] * 4, [0] * 4]
+    results = run(lambda x, ones: p.rms_norm_grad(x, x, ones, axis=1, eps=EPS), x, ones)
+    assert [result.tolist() for result in results] == [[], [0] * 4]
     assert run(p.softmax, x)[0].shape == (0, 4)
     assert run(lambda x: p.pool(x, **square("max", 2, 2)), x.reshape(0, 4, 6, 6))[0].shape == (0, 4, 3, 3)
 
