@@ -15,11 +15,6 @@ from .settings import check_shape, optional_input
 
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 
-
-def _gelu_tanh(x: Value) -> Value:
-    return 0.5 * x * (1 + p.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
-
-
 _ACTIVATIONS: dict[str, Callable[[Value], Value]] = {
     "relu": p.relu,
     "sigmoid": p.sigmoid,
@@ -79,7 +74,7 @@ def LeakyReLU(
         "selu": lambda: _SELU_SCALE * p.elu(data, alpha=_SELU_ALPHA),
         "gelu": lambda: p.gelu(data),
         "gelu_erf": lambda: p.gelu(data),
-        "gelu_tanh": lambda: _gelu_tanh(data),
+        "gelu_tanh": lambda: p.gelu_tanh(data),
     }
     return choice("act_type", act_type, kinds)()
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from ..graph import Type, Value
 from .base import Primitive, float_dtype, like_first
-from .elementwise import erf, exp, expm1, log1p, maximum, minimum, relu, sigmoid, where
+from .elementwise import erf, exp, expm1, log1p, maximum, minimum, relu, sigmoid, tanh, where
 
 
 def _float_like(x: Value, **attrs: Any) -> Type:
@@ -31,6 +31,9 @@ gelu = _composite(
     "gelu",
     lambda x: x * _normal_cdf(x),
     lambda g, y, x: g * (_normal_cdf(x) + x * exp(-0.5 * x * x) * (1 / math.sqrt(2 * math.pi))),
+)
+gelu_tanh = _composite(
+    "gelu_tanh", lambda x: 0.5 * x * (1 + tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
 )
 softplus = _composite("softplus", lambda x: relu(x) + log1p(exp(-abs(x))), lambda g, y, x: g * sigmoid(x))
 leaky_relu = _composite(

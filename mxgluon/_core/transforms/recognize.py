@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -22,7 +24,28 @@ def _clipped(x: Pattern, high: float) -> Pattern:
 
 _HARD_SIGMOID = _clipped(product(_X, times=1 / 6) + 0.5 | product(_X + 3, times=1 / 6), 1)
 
-_GELU = Fusion(product(_X, _ERF + 1, times=0.5) | _X * (_ERF * 0.5 + 0.5), lambda x: p.gelu(x))
+
+def _gated(odd: Pattern) -> Pattern:
+    """`x * (1 + odd) / 2`."""
+    return product(_X, odd + 1, times=0.5) | _X * (odd * 0.5 + 0.5)
+
+
+def _monomial(factor: float, degree: int) -> Pattern:
+    powers = [_X] * degree, [op(p.power, _X, degree)], [op(p.power, _X, 2), *[_X] * (degree - 2)]
+    return functools.reduce(operator.or_, (product(*factors, times=factor) for factors in powers))
+
+
+def _cubic(a: float, b: float = 0.044715) -> Pattern:
+    """`a * (x + b * x ** 3)`, with `a` and `x` inside the brackets or outside."""
+    outside = product(_X + _monomial(b, 3), times=a) | product(_X, _monomial(b, 2) + 1, times=a)
+    return outside | _X * a + _monomial(a * b, 3) | _X * (_monomial(a * b, 2) + a)
+
+
+_GELU = Fusion(_gated(_ERF), lambda x: p.gelu(x))
+_GELU_TANH = Fusion(
+    _gated(op(p.tanh, _cubic(math.sqrt(2 / math.pi)))) | _X * op(p.sigmoid, _cubic(math.sqrt(8 / math.pi))),
+    lambda x: p.gelu_tanh(x),
+)
 _SILU = Fusion(_X * op(p.sigmoid, product(_X)) | product(_X, over=_DECAY + 1), lambda x: p.silu(x))
 _HARD_SWISH = Fusion(
     product(_X, _clipped(_X + 3, 6), times=1 / 6) | _X * _HARD_SIGMOID, lambda x: p.hard_swish(x)
@@ -79,7 +102,7 @@ def _rms_norm(x: Value, eps: Value, gamma: Value | None = None) -> Value | None:
 
 
 # These may be raised before differentiation. The spellings of hard swish have other gradients at its corners.
-SMOOTH = (_GELU, _SILU, _layer_norm, _rms_norm)
+SMOOTH = (_GELU, _GELU_TANH, _SILU, _layer_norm, _rms_norm)
 
 
 def recognize(graph: Graph, fusions: Sequence[Fusion] = (*SMOOTH, _HARD_SWISH)) -> Graph:

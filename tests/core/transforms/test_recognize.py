@@ -40,6 +40,17 @@ SPELLINGS = {
         lambda x: x * (0.5 * (1 + npx.erf(x / 2**0.5))),
         lambda x: x * (0.5 + 0.5 * npx.erf(x / 2**0.5)),
     ],
+    "gelu_tanh": [
+        lambda x: 0.5 * x * (1.0 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * np.power(x, 3.0)))),
+        lambda x: x * (0.5 + 0.5 * np.tanh((0.044715 * x * x * x + x) * 0.7978845608)),
+        lambda x: x / 2 * (np.tanh(0.79788456 * (x + x**2 * x * 0.044715)) + 1),
+        lambda x: x * 0.5 * (1 + np.tanh(0.79788456 * x * (1 + 0.044715 * x * x))),
+        lambda x: 0.5 * x * (1 + np.tanh(0.79788456 * x + 0.035677408 * x**3)),
+        lambda x: 0.5 * x * (1 + np.tanh(x * (0.79788456 + 0.035677408 * np.square(x)))),
+        lambda x: x * npx.sigmoid(1.5957691 * (x + 0.044715 * x**3)),
+        lambda x: npx.leaky_relu(x, act_type="gelu_tanh"),
+        mx.gluon.nn.GELU("tanh"),
+    ],
     "silu": [
         lambda x: x * npx.sigmoid(x),
         lambda x: npx.activation(x, "sigmoid") * x,
@@ -78,6 +89,9 @@ CASES = [
 ]
 NEAR_MISSES = [
     lambda x: 0.5 * x * (1 + npx.erf(x / 1.4)),
+    lambda x: 0.5 * x * (1 + np.tanh(0.79788456 * (x + 0.0447 * x**3))),
+    lambda x: 0.5 * x * (1 + np.tanh(0.79788456 * (x + 0.044715 * x**2))),
+    lambda x: x * npx.sigmoid(0.79788456 * (x + 0.044715 * x**3)),
     lambda x: x * npx.sigmoid(1.702 * x),
     lambda x: x * npx.sigmoid(x[::-1]),
     lambda x: x * np.clip(x + 3, 0, 6) / 5,
@@ -159,6 +173,13 @@ def test_a_spelt_layer_norm_gets_the_kernels_of_the_operator_in_training():
     with mx.autograd.record():
         expected = kernels(hybridized(lambda x: npx.layer_norm(x, GAMMA, BETA)), x)
         assert kernels(hybridized(one_centring), x) == expected and "layer_norm_grad" in expected
+
+
+def test_a_spelt_rms_norm_is_one_kernel_in_each_direction():
+    x = sample(5, 8)
+    x.attach_grad()
+    with mx.autograd.record():
+        assert kernels(hybridized(SPELLINGS["rms_norm"][0]), x) == ["rms_norm", "rms_norm_grad"]
 
 
 def bare_norms(x):

@@ -28,6 +28,7 @@ def _spelt_activation(on, pick, x):
         lambda: 0.5 * x * (1 + on.erf(x / 2**0.5)),
         lambda: x * (on.erf(x * 0.5**0.5) + 1) / 2,
         lambda: x * (on.erf(x * 0.7) + 1) / 2,
+        lambda: 0.5 * x * (1 + on.xp.tanh(0.7978845608028654 * (x + 0.044715 * x**3))),
         lambda: x * on.activate(x, "sigmoid"),
         lambda: x * on.activate(x * 1.7, "sigmoid"),
         lambda: x * on.activate(x + 3, "relu6") / 6,
