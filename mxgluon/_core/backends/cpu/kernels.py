@@ -7,6 +7,7 @@ from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any
 
 from .... import _native
+from ...errors import MXNetError
 from ...graph import Value, example
 from ...transforms import Chain
 from ..lowering import Lowering, encoded
@@ -14,6 +15,8 @@ from ..operand import Operand
 
 Attrs = Mapping[str, Any]
 _attributes_of = functools.cache(_native.kernel_attributes)
+# Attributes that a kernel reads off its operands' number, shapes and types, so that its row may omit them.
+_SHOWN_BY_OPERANDS = {"axis", "ceil", "dtype", "keeps", "kernel", "pads_end", "result", "size", "type"}
 
 
 def _declared(kernel: str, attrs: Attrs) -> Attrs:
@@ -39,7 +42,15 @@ gains = functools.partial(_ask, _native.kernel_gains)
 class KernelLowering(Lowering):
     """A rule may give `emit` all of a node's attributes, and the kernel's row picks from them."""
 
-    declared = staticmethod(_declared)
+    @staticmethod
+    def declared(kernel: str, attrs: Attrs) -> Attrs:
+        given = _declared(kernel, attrs)
+        if ignored := attrs.keys() - given.keys() - _SHOWN_BY_OPERANDS:
+            raise MXNetError(
+                f"the kernel {kernel} would ignore {sorted(ignored)}: declare each in its row, "
+                "or leave it out of what its rule emits"
+            )
+        return given
 
     def emit_loop(self, chain: Chain, inputs: Sequence[Operand], outputs: Sequence[Operand]) -> None:
         code = [{"op": op, "dtype": dtype.code, "args": args} for op, dtype, args in chain.code]

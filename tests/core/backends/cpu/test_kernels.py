@@ -5,7 +5,7 @@ import pytest
 
 import mxgluon as mx
 from mxgluon._core import primitives as p
-from mxgluon._core.backends.cpu.kernels import takes
+from mxgluon._core.backends.cpu.kernels import KernelLowering, takes
 from mxgluon._core.engine import CachedFunction, Op
 from tests.support.raw_kernels import run_kernel
 
@@ -23,6 +23,14 @@ def test_attributes_must_be_those_of_the_row(kernel, attrs, message):
     x, y = (np.zeros((1, 3, 1), "float32") for _ in "xy")
     with pytest.raises(mx.MXNetError, match=message):
         run_kernel(kernel, [x], [y], **attrs)
+
+
+def test_lowering_refuses_an_attribute_that_the_kernel_would_ignore():
+    lowering = KernelLowering(mx._native.cpu_device("cpu", 0))
+    lowering.emit("softmax", [], [], {"log": True, "axis": 1})
+    assert lowering.steps[0].attrs == {"log": True}
+    with pytest.raises(mx.MXNetError, match=r"softmax would ignore \['temperature'\]"):
+        lowering.emit("softmax", [], [], {"log": True, "temperature": 2.0})
 
 
 def answer(kernel, shapes, attrs, dtype="float32", constant=True):
