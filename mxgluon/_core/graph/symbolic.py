@@ -214,12 +214,19 @@ class Expression:
 
 
 def _is_printing(frame: Any) -> bool:
-    code = frame.f_code
+    """Whether the frame is logging, or is within the brackets of a `print` on its present line.
+
+    Only the bytecode can tell, since an f-string is formatted before `print` is called.
+    """
     if frame.f_globals.get("__name__") == "logging":
         return True
-    spans = [range(start, end) for start, end, line in code.co_lines() if line == frame.f_lineno]
-    steps = [x for x in dis.get_instructions(code) if any(x.offset in span for span in spans)]
-    return any(x.opname == "LOAD_GLOBAL" and x.argval == "print" for x in steps)
+    spans = [range(start, end) for start, end, line in frame.f_code.co_lines() if line == frame.f_lineno]
+    is_inside = False
+    for step in dis.get_instructions(frame.f_code):
+        if step.offset < frame.f_lasti and any(step.offset in span for span in spans):
+            opens = step.opname == "LOAD_GLOBAL" and step.argval == "print"
+            is_inside = opens or (is_inside and step.opname != "POP_TOP")
+    return is_inside
 
 
 def example(x: Any) -> Any:

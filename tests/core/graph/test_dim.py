@@ -125,6 +125,14 @@ def test_printing_a_shape_guards_nothing():
     assert counted(net, "compilations") == 1
 
 
+@pytest.mark.parametrize("line", ["n = str(x.shape[0]); print(n)", "print(x.shape); n = str(x.shape[0])"])
+def test_text_beside_a_print_still_guards(line):
+    scope = {}
+    exec(f"def forward(x):\n    {line}\n    return n", scope)
+    net = hybridized(scope["forward"])
+    assert [net(mx.np.zeros(size)) for size in (2, 3)] == ["2", "3"]
+
+
 def test_a_graph_prints_its_typed_values_and_no_dead_code(dims):
     x = Value((dims[0], 2), float32, name="x")
     p.sin(x)
