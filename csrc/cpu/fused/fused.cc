@@ -5,6 +5,7 @@
 // runs of consecutive tiles. A reduction with few results is also split along its reduced axes, and the parts
 // are merged in order, so that the sum does not depend on which thread ran which.
 #include <algorithm>
+#include <bit>
 #include <string>
 #include <utility>
 
@@ -17,20 +18,22 @@
 namespace mxgluon::cpu {
 namespace {
 
-constexpr int64_t kTileSize = 1024;
-// Beyond this many operands, tiles are halved to stay in the cache together.
+// A tile of each operand and register is in the cache at once. Beyond this many operands, tiles are halved.
 constexpr size_t kFewOperands = 4;
-// A copy has no registers to keep in cache.
-constexpr int64_t kCopyTileSize = 4096;
 constexpr int64_t kTotalBytes = 8;
 constexpr int64_t kStackFrameBytes = 4096;
 
 int64_t aligned(int64_t bytes) { return (bytes + 63) / 64 * 64; }
 
+// In elements, such that this many tiles of float32 fit in the first-level cache.
+int64_t tile_size(int64_t tiles) {
+  return std::bit_floor<uint64_t>(machine().first_cache) / sizeof(float) / tiles;
+}
+
 class Copy final : public Kernel {
  public:
   explicit Copy(const KernelSpec& spec)
-      : tiling_(spec, 0, kCopyTileSize),
+      : tiling_(spec, 0, tile_size(2)),
         move_(find_move(spec.outputs[0].dtype)),
         from_(tiling_.strides(spec.inputs[0])),
         to_(tiling_.strides(spec.outputs[0])),
@@ -92,8 +95,7 @@ class Fused final : public Kernel {
 };
 
 Fused::Fused(const KernelSpec& spec, uint64_t reduced)
-    : tiling_(spec, reduced,
-              spec.inputs.size() + spec.outputs.size() > kFewOperands ? kTileSize / 2 : kTileSize),
+    : tiling_(spec, reduced, tile_size(spec.inputs.size() + spec.outputs.size() > kFewOperands ? 16 : 8)),
       program_(spec, tiling_),
       operands_(spec.inputs.size() + spec.outputs.size()),
       empty_(spec.outputs[0].size() == 0),
