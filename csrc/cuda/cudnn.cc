@@ -70,27 +70,27 @@ class Descriptor {
 
 // The attributes of one kind of operation. `operands` go with a kernel's two inputs and its output.
 struct Kind {
-  std::string_view name;
+  ProductKind product;
   int descriptor, alpha, beta, geometry;
   std::array<int, 3> operands;
 };
 
 constexpr Kind kKinds[] = {
-    {"conv",
+    {ProductKind::convolution,
      CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR,
      CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_ALPHA,
      CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_BETA,
      CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_CONV_DESC,
      {CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_X, CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_W,
       CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_Y}},
-    {"conv_grad_data",
+    {ProductKind::data_gradient,
      CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_DATA_DESCRIPTOR,
      CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_ALPHA,
      CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_BETA,
      CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_CONV_DESC,
      {CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_DY, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_W,
       CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_DX}},
-    {"conv_grad_weight",
+    {ProductKind::weight_gradient,
      CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_FILTER_DESCRIPTOR,
      CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_ALPHA,
      CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_BETA,
@@ -165,7 +165,7 @@ class Operations {
         .set(CUDNN_ATTR_CONVOLUTION_DILATIONS, CUDNN_TYPE_INT64, spatial("dilations", 1))
         .set(CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, CUDNN_TYPE_INT64, spatial("strides", 1))
         .finalize();
-    const Kind& kind = *std::ranges::find(kKinds, spec_.name, &Kind::name);
+    const Kind& kind = *std::ranges::find(kKinds, *product_kind(spec_), &Kind::product);
     Descriptor operation(dnn_, kind.descriptor), y = next_result();
     for (int i : {0, 1}) operation.link(kind.operands[i], {tensor(i, spec_.inputs[i].shape)});
     operation.link(kind.operands[2], {y}).link(kind.geometry, {geometry});

@@ -145,7 +145,7 @@ void Gpu::synchronize() {
 KernelPtr Gpu::make_kernel(const KernelSpec& spec) {
   const ContextScope scope(context);
   if (spec.name == "library") return std::make_unique<LibraryLaunch>(*this, spec);
-  if (spec.has("activation")) return make_product(*this, spec);
+  if (product_kind(spec)) return make_product(*this, spec);
   return std::make_unique<Launch>(*this, spec);
 }
 

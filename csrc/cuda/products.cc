@@ -62,7 +62,8 @@ std::vector<TensorDesc> operands_of(const KernelSpec& spec) {
 // The problem as a matrix product, if it is one.
 std::optional<Matmul> as_matmul(const KernelSpec& spec) {
   const TensorDesc &a = spec.inputs[0], &b = spec.inputs[1], &y = spec.outputs[0];
-  if (spec.name == "matmul") {
+  const ProductKind kind = *product_kind(spec);
+  if (kind == ProductKind::matmul) {
     return Matmul{y.dtype,
                   y.shape[0],
                   y.shape[1],
@@ -74,15 +75,15 @@ std::optional<Matmul> as_matmul(const KernelSpec& spec) {
   const auto all = [&](const char* key, int64_t value) {
     return std::ranges::all_of(spec.ints(key), [&](int64_t n) { return n == value; });
   };
-  const TensorDesc& w = spec.name == "conv_grad_weight" ? y : b;
+  const TensorDesc& w = kind == ProductKind::weight_gradient ? y : b;
   const int64_t filters = w.shape[0], channels = w.shape[1], pixels = a.size() / a.shape[1];
   if (w.size() != filters * channels || !all("groups", 1) || !all("strides", 1) || !all("pads_begin", 0) ||
       !all("pads_end", 0)) {
     return std::nullopt;
   }
-  if (spec.name == "conv")
+  if (kind == ProductKind::convolution)
     return Matmul{y.dtype, 1, pixels, filters, channels, {0, 0, channels, 1}, {1, 0, 1, channels}};
-  if (spec.name == "conv_grad_data") {
+  if (kind == ProductKind::data_gradient) {
     return Matmul{y.dtype, 1, pixels, channels, filters, {0, 0, filters, 1}, {1, 0, channels, 1}};
   }
   return Matmul{y.dtype, 1, filters, channels, pixels, {1, 0, 1, filters}, {0, 0, channels, 1}};
@@ -213,6 +214,13 @@ class Chooser {
 };
 
 }  // namespace
+
+std::optional<ProductKind> product_kind(const KernelSpec& spec) {
+  constexpr std::string_view kNames[] = {"matmul", "conv", "conv_grad_data", "conv_grad_weight"};
+  const auto found = std::ranges::find(kNames, spec.name);
+  if (found == std::end(kNames)) return std::nullopt;
+  return static_cast<ProductKind>(found - kNames);
+}
 
 KernelPtr make_product(Gpu& gpu, const KernelSpec& spec) {
   if (spec.inputs[0].size() == 0 || spec.inputs[1].size() == 0) return std::make_unique<Launch>(gpu, spec);

@@ -9,6 +9,11 @@
 
 namespace mxgluon::cuda {
 
+enum class ProductKind { matmul, convolution, data_gradient, weight_gradient };
+
+// Nothing for a kernel that is no product.
+std::optional<ProductKind> product_kind(const KernelSpec& spec);
+
 // result = relu(product + bias + residual), by the operands' places among a kernel's inputs.
 struct Epilogue {
   int bias = -1, residual = -1;

@@ -39,7 +39,7 @@ class Scalar(NamedTuple):
 
 
 # Gives the operands that hold the node's outputs.
-Rule = Callable[[Any, Node], "Operand | Sequence[Operand]"]
+Rule = Callable[["Lowering", Node], "Operand | Sequence[Operand]"]
 
 
 class Lowering:
@@ -52,13 +52,14 @@ class Lowering:
         self.steps: list[Step] = []
         self.scalars: list[Scalar] = []
         self.tables: list[tuple[Buffer, Any]] = []  # NumPy arrays that the program keeps on the device
+        self.sources: dict[str, str] = {}  # the text of generated kernels, by its hash
         self.phase, self.origin = Phase.FORWARD, Origin()
         self._merged: Sequence[Origin] = ()
         self._operands: dict[Value, Operand] = {}
         self._copies: dict[Any, Operand] = {}
         self._scalars: dict[Any, Operand] = {}
         self._overwritten: Collection[Buffer] = ()
-        self.graph: Any = None  # that is being walked
+        self.graph = Graph([], [])  # that is being walked
         self.begun: dict[Node, Operand] = {}  # results that earlier steps have written parts of
         self._makers: dict[Buffer, Origin] = {}  # of the outputs, whose copies to the caller count for them
 

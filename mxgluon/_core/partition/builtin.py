@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from ..named import NamedNode, Output
+from ..named import NamedNode, Output, users_of
 from .backend import Backend, Group
 from .view import Graph
 
@@ -50,14 +50,15 @@ def _fused_chains(name: str, graph: Graph) -> list[Output]:
     All but the last node of a chain have one user, so chains form no cycle.
     """
     roles = {node: _ROLES.get(node.op.name, "") for node in graph._views if node.op is not None}
+    users = users_of(graph._outputs, list(roles))
     taken: set[NamedNode] = set()
     groups: list[Group] = []
     for first, spelling in roles.items():
         if not _CHAIN.fullmatch(spelling):
             continue
         chain = [first]
-        while len(users := graph._users[chain[-1]]) == 1 and chain[-1] not in graph._heads:
-            user, longer = users[0], f"{spelling}_{roles[users[0]]}"
+        while len(readers := users[Output(chain[-1])]) == 1 and (user := readers[0]):
+            longer = f"{spelling}_{roles[user]}"
             is_data = roles[user] == "add" or user.inputs[0] == Output(chain[-1])
             if user in taken or len(user.outputs) > 1 or not is_data or not _CHAIN.fullmatch(longer):
                 break

@@ -53,10 +53,6 @@ class Backend(Lowering):
         **POOLING_RULES,
     }
 
-    def __init__(self, device: _native.Gpu) -> None:
-        super().__init__(device)
-        self.sources: dict[str, str] = {}
-
     def optimize(self, graph: Graph, parameters: Collection[Value]) -> Graph:
         passes: list[t.Pass] = [
             t.recognize,

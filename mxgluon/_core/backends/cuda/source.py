@@ -84,7 +84,7 @@ class Source:
 
     def launch(
         self,
-        lowering: Any,
+        lowering: Lowering,
         body: str,
         schedule: str,
         extents: Sequence[Size],
