@@ -43,10 +43,10 @@ def _optional_view(name: str) -> Callable[..., Any]:
     return method
 
 
-def in_place(name: str) -> Callable[[Any, Any], Any]:
-    """An augmented assignment, such as `+=`."""
+def _arithmetic(name: str, reflected: str) -> tuple[Op, Op, Callable[[Any, Any], Any]]:
+    """An operator's three methods, such as `+`, `+` with a number on its left, and `+=`."""
     operator = REGISTRY[name]
-    return lambda self, other: operator(self, other, out=self)
+    return operator, REGISTRY[reflected], lambda self, other: operator(self, other, out=self)
 
 
 def equality(name: str) -> Callable[[Any, Any], Any]:
@@ -121,28 +121,11 @@ class Methods(MethodsBase):
 
         def __getattr__(self, name: str) -> Any: ...
 
-    __add__, __radd__, __iadd__ = (
-        REGISTRY["broadcast_add"],
-        REGISTRY["_plus_scalar"],
-        in_place("broadcast_add"),
-    )
-    __sub__, __rsub__, __isub__ = (
-        REGISTRY["broadcast_sub"],
-        REGISTRY["_rminus_scalar"],
-        in_place("broadcast_sub"),
-    )
-    __mul__, __rmul__, __imul__ = (
-        REGISTRY["broadcast_mul"],
-        REGISTRY["_mul_scalar"],
-        in_place("broadcast_mul"),
-    )
-    __truediv__, __rtruediv__ = REGISTRY["broadcast_div"], REGISTRY["_rdiv_scalar"]
-    __itruediv__ = in_place("broadcast_div")
-    __mod__, __rmod__, __imod__ = (
-        REGISTRY["broadcast_mod"],
-        REGISTRY["_rmod_scalar"],
-        in_place("broadcast_mod"),
-    )
+    __add__, __radd__, __iadd__ = _arithmetic("broadcast_add", "_plus_scalar")
+    __sub__, __rsub__, __isub__ = _arithmetic("broadcast_sub", "_rminus_scalar")
+    __mul__, __rmul__, __imul__ = _arithmetic("broadcast_mul", "_mul_scalar")
+    __truediv__, __rtruediv__, __itruediv__ = _arithmetic("broadcast_div", "_rdiv_scalar")
+    __mod__, __rmod__, __imod__ = _arithmetic("broadcast_mod", "_rmod_scalar")
     __pow__, __rpow__ = REGISTRY["broadcast_power"], REGISTRY["_rpower_scalar"]
     __lt__, __le__ = REGISTRY["broadcast_lesser"], REGISTRY["broadcast_lesser_equal"]
     __gt__, __ge__ = REGISTRY["broadcast_greater"], REGISTRY["broadcast_greater_equal"]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from .._core.engine import REGISTRY
+from .._core.engine import REGISTRY, Op
 from ..ndarray._methods import Methods, equality, packed
 
 if TYPE_CHECKING:
@@ -19,16 +19,17 @@ def _reflected(name: str) -> Callable[[Any, Any], Any]:
     return lambda self, other: operator(other, self)
 
 
-def _in_place(name: str) -> Callable[[Any, Any], Any]:
+def _arithmetic(name: str, reflected: str = "") -> tuple[Op, Any, Callable[[Any, Any], Any]]:
+    """An operator's three methods, such as `+`, `+` with a number on its left, and `+=`."""
     operator = REGISTRY[f"_np_{name}"]
 
-    def method(self: Any, other: Any) -> Any:
+    def in_place(self: Any, other: Any) -> Any:
         mine, theirs = self._dtype, getattr(other, "_dtype", None)
         if theirs not in (None, mine) and (mine.is_float or (mine.is_integer and not theirs.is_float)):
             other = other.astype(mine)
         return operator(self, other, out=self)
 
-    return method
+    return operator, REGISTRY[reflected] if reflected else _reflected(name), in_place
 
 
 class NumpyMethods(NumpyMethodsBase):
@@ -37,33 +38,16 @@ class NumpyMethods(NumpyMethodsBase):
     __slots__ = ()
     __hash__ = object.__hash__
 
-    __add__, __radd__, __iadd__ = REGISTRY["_np_add"], REGISTRY["_npi_add_scalar"], _in_place("add")
-    __sub__, __rsub__, __isub__ = (
-        REGISTRY["_np_subtract"],
-        REGISTRY["_npi_rsubtract_scalar"],
-        _in_place("subtract"),
-    )
-    __mul__, __rmul__, __imul__ = (
-        REGISTRY["_np_multiply"],
-        REGISTRY["_npi_multiply_scalar"],
-        _in_place("multiply"),
-    )
-    __truediv__, __rtruediv__ = REGISTRY["_np_true_divide"], REGISTRY["_npi_rtrue_divide_scalar"]
-    __floordiv__, __rfloordiv__ = REGISTRY["_np_floor_divide"], REGISTRY["_npi_rfloor_divide_scalar"]
-    __itruediv__, __ifloordiv__ = _in_place("true_divide"), _in_place("floor_divide")
-    __mod__, __rmod__, __imod__ = REGISTRY["_np_mod"], REGISTRY["_npi_rmod_scalar"], _in_place("mod")
-    __pow__, __rpow__, __ipow__ = REGISTRY["_np_power"], REGISTRY["_npi_rpower_scalar"], _in_place("power")
-    __and__, __rand__, __iand__ = (
-        REGISTRY["_np_bitwise_and"],
-        _reflected("bitwise_and"),
-        _in_place("bitwise_and"),
-    )
-    __or__, __ror__, __ior__ = REGISTRY["_np_bitwise_or"], _reflected("bitwise_or"), _in_place("bitwise_or")
-    __xor__, __rxor__, __ixor__ = (
-        REGISTRY["_np_bitwise_xor"],
-        _reflected("bitwise_xor"),
-        _in_place("bitwise_xor"),
-    )
+    __add__, __radd__, __iadd__ = _arithmetic("add", "_npi_add_scalar")
+    __sub__, __rsub__, __isub__ = _arithmetic("subtract", "_npi_rsubtract_scalar")
+    __mul__, __rmul__, __imul__ = _arithmetic("multiply", "_npi_multiply_scalar")
+    __truediv__, __rtruediv__, __itruediv__ = _arithmetic("true_divide", "_npi_rtrue_divide_scalar")
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _arithmetic("floor_divide", "_npi_rfloor_divide_scalar")
+    __mod__, __rmod__, __imod__ = _arithmetic("mod", "_npi_rmod_scalar")
+    __pow__, __rpow__, __ipow__ = _arithmetic("power", "_npi_rpower_scalar")
+    __and__, __rand__, __iand__ = _arithmetic("bitwise_and")
+    __or__, __ror__, __ior__ = _arithmetic("bitwise_or")
+    __xor__, __rxor__, __ixor__ = _arithmetic("bitwise_xor")
     __matmul__, __rmatmul__ = REGISTRY["_np_matmul"], _reflected("matmul")
     __lt__, __le__ = REGISTRY["_np_less"], REGISTRY["_np_less_equal"]
     __gt__, __ge__ = REGISTRY["_np_greater"], REGISTRY["_np_greater_equal"]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -164,9 +164,6 @@ class Symbol(Methods, Tracer):
 
     def __len__(self) -> int:
         return len(self._named) if self._lists_outputs else super().__len__()
-
-    def __iter__(self) -> Iterator[Any]:
-        return map(self.__getitem__, range(len(self)))
 
     def __bool__(self) -> bool:  # type: ignore[override]
         if self._tracing is None:
@@ -483,7 +480,7 @@ class _NumpySymbol(NumpyMethods, Symbol):
 
     __slots__ = ()
     _numpy = True
-    __getitem__, __len__, __iter__ = Symbol.__getitem__, Symbol.__len__, Symbol.__iter__
+    __getitem__, __len__ = Symbol.__getitem__, Symbol.__len__
 
 
 register_flavour(NDArray, Symbol)

@@ -18,38 +18,3 @@ from .ir import (
 )
 from .symbolic import Expression, Guard, Real, Symbols, example, identity, number, user_line
 from .trace import Trace, active_trace
-
-__all__ = [
-    "DType",
-    "Dim",
-    "Expression",
-    "Graph",
-    "Guard",
-    "Node",
-    "Origin",
-    "Phase",
-    "Real",
-    "Shape",
-    "Size",
-    "Symbols",
-    "Trace",
-    "Type",
-    "Value",
-    "active_trace",
-    "emitting",
-    "example",
-    "extract",
-    "identity",
-    "inline",
-    "known",
-    "larger",
-    "next_serial",
-    "number",
-    "product",
-    "rewrite",
-    "rewrite_where",
-    "same",
-    "same_shape",
-    "smaller",
-    "user_line",
-]

@@ -14,18 +14,3 @@ from .graph import (
 from .inference import infer
 from .interface import apply
 from .replay import replay
-
-__all__ = [
-    "NamedNode",
-    "Output",
-    "apply",
-    "arguments_and_states",
-    "flattened",
-    "from_outputs",
-    "infer",
-    "replay",
-    "substitute",
-    "users_of",
-    "variable",
-    "walk",
-]

@@ -342,8 +342,8 @@ def _mixed_precision(plain: Op, arrays: int, steps: bool = True) -> Op:
 
 mp_sgd_update, mp_sgd_mom_update = _mixed_precision(sgd_update, 2), _mixed_precision(sgd_mom_update, 3)
 mp_nag_mom_update, mp_adamw_update = _mixed_precision(nag_mom_update, 3), _mixed_precision(adamw_update, 4)
-mp_lamb_update_phase1 = _mixed_precision(lamb_update_phase1, 4, steps=False)
-mp_lamb_update_phase2 = _mixed_precision(lamb_update_phase2, 4)
+_mixed_precision(lamb_update_phase1, 4, steps=False)
+_mixed_precision(lamb_update_phase2, 4)
 
 
 def _for_each(single: Op, groups: Sequence[Values], varying: dict[str, Any], **shared: Any) -> list[Value]:

@@ -4,17 +4,3 @@ from .backend import Backend
 from .registry import Step, from_environment, optimize, register, restore, step
 from .replacement import OnHost
 from .view import Graph, Node, types_of
-
-__all__ = [
-    "Backend",
-    "Graph",
-    "Node",
-    "OnHost",
-    "Step",
-    "from_environment",
-    "optimize",
-    "register",
-    "restore",
-    "step",
-    "types_of",
-]

@@ -26,18 +26,6 @@ from .linear import LINEAR_RULES
 from .merge_loops import merge_loops
 from .pooling import POOLING_RULES
 
-__all__ = [
-    "Backend",
-    "array_interface",
-    "borrow",
-    "describe",
-    "device",
-    "dlpack_stream",
-    "hand_over",
-    "memory_info",
-    "num_gpus",
-]
-
 # The composites that a later pass looks for.
 _UNTIL_EPILOGUES = {*EPILOGUE_OPS, *EXPANSIONS, *ATTENTION_RULES}
 _UNTIL_ATTENTION = {*_UNTIL_EPILOGUES, p.softmax_p, p.batch_norm_inference}

@@ -3,5 +3,3 @@
 from ..objects.facets import Singular
 from .function import StatefulFunction
 from .rehearsal import RehearsedFunction, closed, opened, trace, undoing
-
-__all__ = ["RehearsedFunction", "Singular", "StatefulFunction", "closed", "opened", "trace", "undoing"]
