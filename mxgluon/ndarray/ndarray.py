@@ -121,9 +121,9 @@ class NDArray(Methods, Array):
     def _as_flavour(self, numpy_style: bool) -> Any:
         if self._numpy == numpy_style:
             return self
-        tracing: Any = current_tracing()
-        if tracing:
-            return tracing.tracer(self)._as_flavour(numpy_style)
+        if tracing := current_tracing():
+            symbol: Any = tracing.tracer(self)
+            return symbol._as_flavour(numpy_style)
         return self._alias(FLAVOURS[numpy_style][0], False)
 
     def to_dlpack_for_read(self) -> Any:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import types
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy
 
 from .. import _native
 from .._core import primitives as p
-from .._core.engine import CachedFunction, current_tracing, from_numpy, leaves, map_leaves
+from .._core.engine import CachedFunction, Tracing, current_tracing, from_numpy, leaves, map_leaves
 from .._core.engine.array import is_sparse
 from .._core.engine.tracing.tracer import FLAVOURS
 from .._core.errors import MXNetError, ShapeError
@@ -149,7 +149,7 @@ def _apply(
     rows: Any = None,
 ) -> None:
     """With `rows`, `grad` is only those rows, and no others are read or written."""
-    tracing: Any = current_tracing()
+    tracing = cast(Tracing, current_tracing())
     master, state = state if has_master else (weight, state)
     targets = [tracing.tracer(x) for x in (master, *leaves(state)) if x is not None]
     if rows is None and grad.shape != weight.shape:

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import Any, TypeVar
 
 from .. import _native
-from .._core.engine import current_tracing
+from .._core.engine import Tracing, current_tracing
 from .._core.errors import MXNetError
 from ._session import Session, inside, placed, timed
 
@@ -169,8 +169,8 @@ def scope(name: str = "<unk>:", append_mode: bool = True) -> Iterator[None]:
     if not isinstance(name, str):
         raise TypeError(f"expected a str as the name of a scope, but got {name!r}")
     name = name.removesuffix(":")
-    tracing: Any = current_tracing()
-    if hasattr(tracing, "block"):  # The program outlives any session, so it always learns the name.
+    tracing = current_tracing()
+    if isinstance(tracing, Tracing):  # The program outlives any session, so it always learns the name.
         with tracing.block(tracing.place.block, f"{tracing.place.block_type}/{name}"):
             yield
     elif Session.running:

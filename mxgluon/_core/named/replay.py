@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 from ... import _native
-from ..engine import CachedFunction, Op, current_tracing
+from ..engine import CachedFunction, Op, Tracing, current_tracing
 from ..errors import MXNetError
 from ..graph import DType
 from ..transforms import NARROW_OPERATORS, Precision
@@ -25,7 +25,7 @@ def _in_precision(op: Op, dtype: str) -> CachedFunction:
     precision = Precision(DType.of(dtype), NARROW_OPERATORS | {op.name})
 
     def marked(arguments: Any, **common: Any) -> list[Any]:
-        tracing: Any = current_tracing()
+        tracing = cast(Tracing, current_tracing())
         with tracing.marking(precision=precision):
             return call(op, arguments, **common)
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 import functools
 import json
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy
 
 from .. import primitives as p
-from ..engine import Array, CachedFunction, Op, Tracer, current_tracing, leaves, untraced
+from ..engine import Array, CachedFunction, Op, Tracer, Tracing, current_tracing, leaves, untraced
 from ..errors import DTypeError, MXNetError, ShapeError
 from ..formats.mxnet.attributes import parse, spell
 from ..graph import Type, example
@@ -99,7 +99,7 @@ def replacement_for(enclosure: Enclosure, function: Any, backend: str, gradient:
     source = f"the back end {backend}, in place of {', '.join(y.name for y in enclosure.outputs)}"
 
     def run(*inputs: Any) -> list[Any]:
-        tracing: Any = current_tracing()
+        tracing = cast(Tracing, current_tracing())
         # The original is traced too, for its types, states and gradient. What is not used of it is dropped.
         copies, before = _copies(inputs), [x if x is None else x._read() for x in inputs]
         first = tracing.generator

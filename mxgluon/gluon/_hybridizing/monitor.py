@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from ... import name as symbol_names
 from ..._core import primitives as p
-from ..._core.engine import Op, current_tracing, leaves
+from ..._core.engine import Op, Tracing, current_tracing, leaves
 from ..._core.engine.tracing.tracer import FLAVOURS
 from ..._core.graph import Value
 from .._blocks import naming
@@ -27,7 +27,7 @@ class MonitoredCache(BlockCache):
         self._callback, body, owner = callback, self._function, self._block
 
         def tapped(*args: Any, **kwargs: Any) -> Any:
-            tracing: Any = current_tracing()
+            tracing = cast(Tracing, current_tracing())
             tracing.observer = taps = _Taps(owner(), tracing, monitor_all)
             return body(*args, **kwargs), taps.found
 
@@ -44,7 +44,7 @@ class MonitoredCache(BlockCache):
 
 
 class _Taps:
-    def __init__(self, root: HybridBlock, tracing: Any, with_inputs: bool) -> None:
+    def __init__(self, root: HybridBlock, tracing: Tracing, with_inputs: bool) -> None:
         self._names = {
             naming.ROOT + path: symbol_names.Prefix(x.prefix) for path, x in naming.descendants(root)
         }

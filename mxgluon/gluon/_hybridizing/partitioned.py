@@ -4,13 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from ... import _native, autograd, util
 from ... import name as naming
 from ..._core import partition
 from ..._core import primitives as p
-from ..._core.engine import Array, Op, Tracer, current_tracing, from_numpy, leaves, map_leaves, untraced
+from ..._core.engine import (
+    Array,
+    Op,
+    Tracer,
+    Tracing,
+    current_tracing,
+    from_numpy,
+    leaves,
+    map_leaves,
+    untraced,
+)
 from ..._core.engine.context import context_of
 from ..._core.engine.tracing.tracer import FLAVOURS
 from ..._core.formats.mxnet.classic import Writer
@@ -50,7 +60,7 @@ class _LiveWriter(Writer):
 
     def observe(self, op: Op, args: Any, kwargs: Any, name: str | None, results: Any) -> Any:
         marked = super().observe(op, args, kwargs, name, results)
-        tracing: Any = current_tracing()
+        tracing = cast(Tracing, current_tracing())
         for first in [y for y in leaves(marked) if isinstance(y, Value)][:1]:
             self._assigned[first] = [state for state, _ in tracing.assignments]
             self._scopes[first] = tracing.place, _native.is_training()
@@ -112,7 +122,7 @@ class _LiveWriter(Writer):
             self.know(value, output)
 
 
-def _name_inputs(block: HybridBlock, tracing: Any, writer: Writer) -> dict[str, int]:
+def _name_inputs(block: HybridBlock, tracing: Tracing, writer: Writer) -> dict[str, int]:
     """Makes a variable of each input of the trace, and gives their positions by name."""
     names = {id(x): name for name, one in block.collect_params().items() for x in one._data or ()}
     data, positions = getattr(block, "_input_names", None) or input_names(tracing.arguments), {}

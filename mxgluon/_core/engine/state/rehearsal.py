@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, cast
 
 from ...graph import Expression, Graph
 from ..array import Array, from_numpy
@@ -13,7 +13,7 @@ from ..objects.code import Use
 from ..objects.facets import ABSENT, Singular, blank, copied, facets_of, is_plain, run
 from ..objects.tree import children, leaves, map_leaves
 from ..tracing.tracer import Tracer
-from ..tracing.tracing import Traced, current_tracing
+from ..tracing.tracing import Traced, Tracing, current_tracing
 from .call import WatchedCall
 from .effects import Rewriter
 from .records import readable
@@ -113,7 +113,7 @@ def trace(
 
 def _with_objects(function: Callable[..., Any]) -> Callable[..., Any]:
     def call(*args: Any, **kwargs: Any) -> Any:
-        tracing: Any = current_tracing()
+        tracing = cast(Tracing, current_tracing())
         args, kwargs = closed((args, kwargs))
         for x in leaves((args, kwargs)):
             if not (is_plain(x) or isinstance(x, (Tracer, Expression))):
