@@ -1,7 +1,7 @@
 """Lowers matrix products and convolution. Data and filters are channels-last.
 
 A step holds everything that csrc/cuda needs to choose among the libraries and the plain kernel: the problem,
-the plain kernel's launch, and under "finish." a launch that applies the epilogue to a library's bare product.
+the plain kernel's launch, and under "finish" a launch that applies the epilogue to a library's bare product.
 """
 
 from __future__ import annotations
