@@ -43,7 +43,10 @@ class Array:
     _dtype_code: int
     _device: Device
     _version: int
-    _address: int
+    _address: int  # once it is asked for, the memory stays there
+    _is_resident: (
+        bool  # not so for a weight that has only a packed form, or zeros that nothing has needed yet
+    )
     _requires_grad: bool
     _grad: Any  # the gradient buffer of a variable, of the array's own type; else None
     _fresh_grad: bool  # set by each backward that reaches the variable; writable
@@ -57,6 +60,7 @@ class Array:
     def _attach_grad(self, grad: Array | None, add: bool) -> None: ...  # None: no longer a variable
     def _mark_shared(self) -> None: ...  # another library can now write the memory
 
+def deferred_zeros(kind: type[_A], shape: Sequence[int], dtype: int, device: Device) -> _A: ...
 def empty(kind: type[_A], shape: Sequence[int], dtype: int, device: Device) -> _A: ...
 def to_dlpack(array: Array, device_type: int, versioned: bool, copied: bool) -> Any: ...
 def from_dlpack(kind: type[_A], capsule: Any, find_device: Callable[[int, int], Device]) -> _A: ...
@@ -85,7 +89,14 @@ class Program:
         self, space: int, slot: int, size: int, dtype: int, constant: bool, first: int, last: int
     ) -> int: ...
     def step(
-        self, kernel: str, inputs: _Operands, outputs: _Operands, attrs: _Attrs, phase: int, origin: str
+        self,
+        kernel: str,
+        inputs: _Operands,
+        outputs: _Operands,
+        attrs: _Attrs,
+        phase: int,
+        origin: str,
+        copies: bool,
     ) -> None: ...
     def credit(self, origins: Sequence[tuple[str, str, str]]) -> None: ...  # of the last step
     def mark_eager(self) -> None: ...

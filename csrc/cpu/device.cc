@@ -8,6 +8,9 @@
 #if __has_include(<sys/mman.h>)
 #include <sys/mman.h>
 #endif
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
 
 #include "cpu/debug/checked.h"
 #include "library/library.h"
@@ -41,9 +44,13 @@ class HostPool final : public Pool {
 #endif
     ::operator delete(data, std::align_val_t{kAlignment});
   }
+
+#ifdef __GLIBC__
+  void compact() override { malloc_trim(0); }
+#endif
 };
 
-// Kernel arguments in the arena and the prepared values are worked out once; a call fills in the rest.
+// Kernel arguments in the arena are worked out once; a call fills in the rest.
 class BoundPlan final : public Binding {
  public:
   explicit BoundPlan(const Plan& plan) : plan_(plan), pointers_(plan.addresses.size()) {

@@ -5,7 +5,9 @@
 #include "cpu/device.h"
 #include "cuda/device.h"
 #include "python/listener.h"
+#include "runtime/memory/arena.h"
 #include "runtime/memory/views.h"
+#include "runtime/programs/plan_cache.h"
 #include "runtime/tape/tape.h"
 
 namespace mxgluon::python {
@@ -133,7 +135,12 @@ void bind_devices(nb::module_& module) {
       .def_ro("context_type", &Device::context_type)
       .def_ro("index", &Device::index)
       .def("synchronize", [](Device& device) { host().unlocked([&] { device.synchronize(); }); })
-      .def("empty_cache", [](Device& device) { device.pool->empty_cache(); })
+      .def("empty_cache",
+           [](Device& device) {
+             PlanCache::clear_all(*device.pool);
+             ArenaShelf::empty_all(*device.pool);
+             device.pool->empty_cache();
+           })
       .def("statistics", [](Device& device) {
         const Pool::Statistics statistics = device.pool->statistics();
         nb::dict result;
@@ -165,7 +172,11 @@ void bind_arrays(nb::module_& module) {
           "_device", [](const Handle& self) { return &self.array->device(); }, nb::rv_policy::reference)
       .def_prop_ro("_version", [](const Handle& self) { return self.array->storage->version; })
       .def_prop_ro("_address",
-                   [](const Handle& self) { return reinterpret_cast<uintptr_t>(self.array->data()); })
+                   [](const Handle& self) {
+                     self.array->storage->exposed = true;
+                     return reinterpret_cast<uintptr_t>(self.array->data());
+                   })
+      .def_prop_ro("_is_resident", [](const Handle& self) { return !self.array->storage->is_dropped(); })
       .def_prop_ro("_requires_grad",
                    [](const Handle& self) {
                      refresh_history(*self.array);
@@ -211,7 +222,8 @@ void bind_arrays(nb::module_& module) {
            [](const Handle& self, nb::handle data) {
              const Array& from = *self.array;
              const Bytes bytes(data, PyBUF_WRITABLE, from);
-             const auto work = [&] { from.device().download(bytes.data(), from.data(), from.type->bytes); };
+             const std::byte* const source = from.data();
+             const auto work = [&] { from.device().download(bytes.data(), source, from.type->bytes); };
              from.device().is_host() ? work() : host().unlocked(work);
            })
       .def("_copy_from",
@@ -236,6 +248,12 @@ void bind_arrays(nb::module_& module) {
   types().tracer = reinterpret_cast<PyTypeObject*>(tracer.ptr());
   module.def("become", &become);
 
+  module.def("deferred_zeros", [](nb::handle kind, Ints shape, int dtype, Device& device) {
+    check_kind(kind);
+    auto type = std::make_shared<ArrayType>(std::move(shape), static_cast<DType>(dtype));
+    const auto fill = [&device, bytes = type->bytes](std::byte* to) { device.fill_zero(to, bytes); };
+    return wrap(kind, std::make_shared<Array>(type, std::make_shared<Storage>(device, type->bytes, fill)));
+  });
   module.def("empty", [](nb::handle kind, Ints shape, int dtype, Device& device) {
     check_kind(kind);
     return wrap(kind,

@@ -83,7 +83,7 @@ class Locked {
 class CachedOp {
  public:
   CachedOp(bool static_alloc, bool static_shape, nb::dict ints) {
-    if (static_alloc) shelf_ = std::make_shared<ArenaShelf>(ArenaShelf{static_shape, {}});
+    if (static_alloc) shelf_ = ArenaShelf::make(static_shape);
     for (auto [key, name] : ints) {
       const IntRole role = nb::cast<std::string_view>(name) == "real" ? IntRole::real : IntRole::size;
       if (nb::isinstance<nb::str>(key)) {
@@ -129,7 +129,7 @@ class CachedOp {
   void clear() {
     const std::vector<TracePtr> dropped = std::move(traces_);
     traces_.clear();
-    if (shelf_) shelf_ = std::make_shared<ArenaShelf>(ArenaShelf{shelf_->binds, {}});
+    if (shelf_) shelf_ = ArenaShelf::make(shelf_->binds);
   }
 
   nb::dict statistics() const {

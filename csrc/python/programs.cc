@@ -80,7 +80,7 @@ Attributes attributes_of(nb::dict given) {
 }
 
 void add_step(Executable& self, std::string kernel, Operands inputs, Operands outputs, nb::dict attrs,
-              int phase, std::string origin) {
+              int phase, std::string origin, bool copies) {
   Program::Step step{std::move(kernel),
                      operands_of(std::move(inputs)),
                      operands_of(std::move(outputs)),
@@ -88,6 +88,7 @@ void add_step(Executable& self, std::string kernel, Operands inputs, Operands ou
                      static_cast<Phase>(phase),
                      std::move(origin),
                      {}};
+  step.copies = copies;
   if (attrs.contains("function")) {
     step.callback = [function = nb::object(attrs["function"])](const KernelSpec& spec, Device& device) {
       return std::make_unique<CallbackKernel>(function, spec, device);

@@ -15,10 +15,10 @@ class Plan;
 
 enum class Phase : uint8_t { prepare, forward, backward };
 
-// The addresses of one run. `bases` holds those of the arena, the prepared values and the scalar table, and
-// then of each external array. The device supplies the table's, from the host copy in `scalars`.
+// The addresses of one run. `bases` holds those of the arena and the scalar table, and then of each external
+// array, prepared value and packed form. The device supplies the table's, from the host copy in `scalars`.
 struct Frame {
-  static constexpr size_t kArena = 0, kPrepared = 1, kScalars = 2, kExternals = 3;
+  static constexpr size_t kArena = 0, kScalars = 1, kExternals = 2;
   std::span<std::byte*> bases;
   std::span<const uint64_t> scalars;
 };

@@ -10,6 +10,7 @@
 #include "cpu/fused/scalars.h"
 #include "cpu/fused/tile_loops.h"
 #include "cpu/work_split.h"
+#include "runtime/indices.h"
 
 namespace mxgluon::cpu {
 namespace {
@@ -22,15 +23,6 @@ int64_t count_indices(const TensorDesc& indices) {
   if (indices.dtype != DType::i64)
     throw Error("indices must be int64, not " + std::string(name_of(indices.dtype)));
   return indices.size();
-}
-
-void check_indices(std::span<const int64_t> indices, int64_t length) {
-  for (int64_t index : indices) {
-    if (index < 0 || index >= length) {
-      throw IndexError("index " + std::to_string(index) + " is out of range for an axis of size " +
-                       std::to_string(length));
-    }
-  }
 }
 
 // Calls `body` with the size of a row, as a constant where that turns `memcpy` into one instruction.

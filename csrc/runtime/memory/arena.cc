@@ -3,9 +3,14 @@
 #include <algorithm>
 
 namespace mxgluon {
+namespace {
 
-Arena::Arena(Device& device, int64_t bytes) : device(device), bytes(bytes) {
-  if (bytes > 0) storage.emplace(device, bytes);
+std::vector<std::weak_ptr<ArenaShelf>> shelves;
+
+}  // namespace
+
+Arena::Arena(Device& device, int64_t bytes, Pool::Fit fit) : device(device), bytes(bytes) {
+  if (bytes > 0) storage.emplace(device, bytes, fit);
 }
 
 Binding& Arena::binding(const std::shared_ptr<const Plan>& plan) {
@@ -16,7 +21,33 @@ Binding& Arena::binding(const std::shared_ptr<const Plan>& plan) {
   return *bindings.emplace_back(plan, device.bind(*plan)).second;
 }
 
-Lease::Lease(std::shared_ptr<ArenaShelf> shelf, Device& device, int64_t bytes) : shelf_(std::move(shelf)) {
+std::shared_ptr<ArenaShelf> ArenaShelf::make(bool binds) {
+  auto shelf = std::make_shared<ArenaShelf>(ArenaShelf{binds, {}});
+  if (shelves.size() == shelves.capacity())
+    std::erase_if(shelves, std::mem_fn(&std::weak_ptr<ArenaShelf>::expired));
+  shelves.push_back(shelf);
+  return shelf;
+}
+
+void ArenaShelf::empty_all(const Pool& pool) {
+  for (const auto& known : shelves) {
+    if (const auto shelf = known.lock())
+      std::erase_if(shelf->idle, [&](const auto& arena) { return arena->device.pool.get() == &pool; });
+  }
+}
+
+int64_t ArenaShelf::idle_bytes(const Pool& pool) {
+  int64_t bytes = 0;
+  for (const auto& known : shelves) {
+    const auto shelf = known.lock();
+    for (size_t i = 0; shelf && i < shelf->idle.size(); ++i)
+      bytes += shelf->idle[i]->device.pool.get() == &pool ? shelf->idle[i]->bytes : 0;
+  }
+  return bytes;
+}
+
+Lease::Lease(std::shared_ptr<ArenaShelf> shelf, Device& device, int64_t bytes, Pool::Fit fit)
+    : shelf_(std::move(shelf)) {
   if (shelf_) {
     auto& idle = shelf_->idle;
     const auto smallest = [&](int64_t at_least) {
@@ -34,8 +65,9 @@ Lease::Lease(std::shared_ptr<ArenaShelf> shelf, Device& device, int64_t bytes) :
     }
     // The new arena replaces one that is too small, so the shelf holds no more than were ever in use at once.
     if (const auto found = smallest(0); found != idle.end()) idle.erase(found);
+    fit = Pool::Fit::close;
   }
-  if (shelf_ || bytes > 0) arena_ = std::make_unique<Arena>(device, bytes);
+  if (shelf_ || bytes > 0) arena_ = std::make_unique<Arena>(device, bytes, fit);
 }
 
 Lease::~Lease() {

@@ -10,7 +10,7 @@
 namespace mxgluon {
 
 struct Arena {
-  Arena(Device& device, int64_t bytes);
+  Arena(Device& device, int64_t bytes, Pool::Fit fit);
 
   // The plan's binding to this arena, made on first use.
   Binding& binding(const std::shared_ptr<const Plan>& plan);
@@ -23,6 +23,11 @@ struct Arena {
 
 // Under static_alloc: the idle arenas of one block, which all its plans share.
 struct ArenaShelf {
+  static std::shared_ptr<ArenaShelf> make(bool binds);
+  // Frees the idle arenas from this pool, on every shelf.
+  static void empty_all(const Pool& pool);
+  static int64_t idle_bytes(const Pool& pool);
+
   bool binds = false;  // static_shape
   std::vector<std::unique_ptr<Arena>> idle;
 };
@@ -30,7 +35,7 @@ struct ArenaShelf {
 class Lease {
  public:
   // From the shelf if there is one, and otherwise from the device's pool.
-  Lease(std::shared_ptr<ArenaShelf> shelf, Device& device, int64_t bytes);
+  Lease(std::shared_ptr<ArenaShelf> shelf, Device& device, int64_t bytes, Pool::Fit fit = Pool::Fit::loose);
   Lease(Lease&&) = default;
   ~Lease();
 

@@ -1,6 +1,7 @@
 #include "runtime/memory/array.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace mxgluon {
 
@@ -18,7 +19,36 @@ ArrayType::ArrayType(Ints extents, DType dtype) : shape(std::move(extents)), dty
   bytes = checked_product(size, size_of(dtype));
 }
 
+uint64_t Storage::new_stamp() {
+  static uint64_t clock = 1;
+  return ++clock;
+}
+
+bool Storage::may_drop() const {
+  // One reading, as for a save, says nothing about the future.
+  const int patience = (1 << rebuilds_) / 4;
+  return idle_calls_ >= patience && !rebuild_ && !shared && !exposed && keepers == 0 && pins == 0;
+}
+
+void Storage::drop(Rebuild rebuild) {
+  rebuild_ = std::make_unique<Rebuild>(std::move(rebuild));
+  device.pool->discard(std::exchange(block_, {}));
+  idle_calls_ = 1;
+}
+
+void Storage::wake() const {
+  if (rebuild_) {
+    Storage rebuilt(device, bytes_, Pool::Fit::exact);
+    (*rebuild_)(rebuilt.data());
+    std::swap(block_, rebuilt.block_);
+    rebuild_.reset();
+    rebuilds_ += (1 << rebuilds_) / 4 < kMostPatience;
+  }
+  idle_calls_ = 0;
+}
+
 void Storage::share() {
+  wake();
   if (!shared && keepers > 0 && bytes_ > 0) {
     snapshot = std::make_shared<Storage>(device, bytes_);
     device.copy(snapshot->data(), data(), bytes_);

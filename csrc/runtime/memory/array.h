@@ -1,7 +1,9 @@
 // Arrays, and the memory behind them.
 #pragma once
 
+#include <functional>
 #include <memory>
+#include <memory_resource>
 
 #include "runtime/device.h"
 
@@ -9,30 +11,89 @@ namespace mxgluon {
 
 class Storage {
  public:
-  Storage(Device& device, int64_t bytes) : device(device), block_(device.pool->take(bytes)), bytes_(bytes) {}
+  using Rebuild = std::function<void(std::byte*)>;
+
+  Storage(Device& device, int64_t bytes, Pool::Fit fit = Pool::Fit::close)
+      : device(device), block_(device.pool->take(bytes, fit)), bytes_(bytes) {}
+  // Takes no memory until it is first needed.
+  Storage(Device& device, int64_t bytes, Rebuild fill)
+      : device(device), idle_calls_(1), rebuild_(std::make_unique<Rebuild>(std::move(fill))), bytes_(bytes) {}
   // Another library's memory, which lives as long as `owner`.
   Storage(Device& device, std::byte* data, std::shared_ptr<void> owner)
       : device(device), shared(true), block_{data}, owner_(std::move(owner)) {}
   Storage(const Storage&) = delete;
   ~Storage() {
-    if (!owner_) device.pool->give(block_);
+    if (!owner_ && block_.data) device.pool->give(block_);
   }
 
-  std::byte* data() const { return block_.data; }
+  // Rebuilds the contents if they were dropped. The address holds until the next program runs, or while the
+  // storage has `pins`.
+  std::byte* data() const {
+    if (idle_calls_ > 0) [[unlikely]]
+      wake();
+    return block_.data;
+  }
+  int64_t bytes() const { return bytes_; }  // zero for another library's
   // Lets another library write it. Pending gradients go on reading it as it is now, in `snapshot`.
   void share();
+
+  // No other storage has had it.
+  uint64_t id() { return id_ ? id_ : id_ = new_stamp(); }
+  // Stays the same while the contents do, and then exceeds all stamps so far, of any storage.
+  uint64_t stamp() {
+    if (shared || version != stamped_version_) stamp_ = new_stamp(), stamped_version_ = version;
+    return stamp_;
+  }
+  static uint64_t new_stamp();
+
+  // A weight whose packed form has all its bits can do without its own memory. It waits for a number of calls
+  // that need only that form, with no `data` in between. The number doubles each time that it is rebuilt.
+  bool is_dropped() const { return rebuild_ != nullptr; }
+  bool may_drop() const;
+  void count_idle_call() { idle_calls_ += idle_calls_ < kMostPatience; }
+  void drop(Rebuild rebuild);
 
   Device& device;
   uint64_t version = 0;  // counts writes
   bool shared = false;   // another library can write it, unseen by `version`
   bool marked = false;   // scratch, for finding overlaps in linear time
+  bool exposed = false;  // its address has been given out, and must stay
   int keepers = 0;       // how often the tape has saved it
+  int pins = 0;          // how many runs have its address
   std::shared_ptr<Storage> snapshot;
 
  private:
-  Pool::Block block_;
+  static constexpr int kMostPatience = 256;
+
+  void wake() const;
+
+  mutable int idle_calls_ = 0, rebuilds_ = 0;
+  mutable Pool::Block block_;
+  mutable std::unique_ptr<Rebuild> rebuild_;
   int64_t bytes_ = 0;
+  uint64_t id_ = 0, stamp_ = 0, stamped_version_ = UINT64_MAX;
   std::shared_ptr<void> owner_;
+};
+
+// Keeps the addresses of storages valid, for a run during which other programs may run.
+class Pins {
+ public:
+  explicit Pins(std::pmr::memory_resource* memory = std::pmr::get_default_resource()) : pinned_(memory) {}
+  Pins(const Pins&) = delete;
+  ~Pins() {
+    for (Storage* storage : pinned_) --storage->pins;
+  }
+
+  void reserve(size_t count) { pinned_.reserve(count); }
+  // The storage must outlive this object.
+  std::byte* add(Storage& storage) {
+    pinned_.push_back(&storage);
+    ++storage.pins;
+    return storage.data();
+  }
+
+ private:
+  std::pmr::vector<Storage*> pinned_;
 };
 
 class TapeNode;

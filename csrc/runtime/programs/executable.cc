@@ -4,7 +4,6 @@
 #include <cmath>
 #include <cstring>
 #include <limits>
-#include <mutex>
 #include <set>
 #include <utility>
 
@@ -12,7 +11,6 @@
 #include "runtime/programs/profile.h"
 #include "runtime/tape/recorded_call.h"
 #include "runtime/tape/tape.h"
-#include "runtime/threads.h"
 
 namespace mxgluon {
 namespace {
@@ -116,52 +114,40 @@ Executable::Executable(Device& device) : program(std::make_shared<Program>()) { 
 
 void Executable::finish() {
   std::set<int> read_backward;
-  for (const Program::Buffer& buffer : program->buffers) {
+  for (Program::Buffer& buffer : program->buffers) {
     const bool backward = program->steps[buffer.last].phase == Phase::backward;
-    if (buffer.space == Program::Space::external) {
-      if (backward && buffer.slot < program->first_head()) read_backward.insert(buffer.slot);
-      if (buffer.constant && buffer.slot < program->inputs) constants_.push_back(buffer.slot);
-    }
+    if (buffer.space == Program::Space::external && backward && buffer.slot < program->first_head())
+      read_backward.insert(buffer.slot);
+    if (buffer.space == Program::Space::prepared) buffer.slot = program->prepared_values++;
+    has_constants_ |= buffer.constant;
     keeps_arena |= buffer.space == Program::Space::arena && backward &&
                    program->steps[buffer.first].phase != Phase::backward;
   }
   saved.assign(read_backward.begin(), read_backward.end());
-  versions_.resize(constants_.size());
 }
 
-std::shared_ptr<const Plan> Executable::find_plan(std::span<const int64_t> sizes) {
-  size_t hash = 0;
-  for (int64_t size : sizes) hash = (hash ^ static_cast<size_t>(size)) * 0x9e3779b97f4a7c15 + 1;
-  const int threads = num_threads();
-  for (Entry& entry : plans_) {
-    if (entry.hash != hash || entry.threads != threads || !std::ranges::equal(entry.sizes, sizes)) continue;
-    entry.last_used = ++clock_;
-    return entry.plan;
+bool Executable::find_plan(Call& call) {
+  const Program& p = *program;
+  call.real_registers.resize(p.reals.code.size());
+  if ((call.plan = plans_.find(call.sizes)))
+    return p.reals.evaluate(call.reals, call.plan->registers, call.real_registers);
+  Ints registers(p.sizes.code.size());
+  if (!p.sizes.evaluate(call.sizes, registers) ||
+      !p.reals.evaluate(call.reals, registers, call.real_registers))
+    return false;
+  const auto plan = std::make_shared<Plan>(program, std::move(registers), false);
+  call.plan = plan;
+  if (has_constants_) {
+    if (!preparation_ || !preparation_->observe(call.arrays)) {
+      std::vector<uint64_t> scalars;
+      for (const Program::Scalar& scalar : p.scalars) scalars.push_back(encode(scalar, call));
+      plans_.clear();
+      preparation_.emplace(*plan, call.arrays, scalars);
+    }
+    preparation_->attach(*plan, call.arrays);
   }
-  Ints registers(program->sizes.code.size());
-  if (!program->sizes.evaluate(sizes, registers)) return nullptr;
-  auto plan = std::make_shared<Plan>(program, std::move(registers), false);
-  share_packed(*plan);
-  Entry entry{hash, Ints(sizes.begin(), sizes.end()), threads, plan, ++clock_};
-  // Larger programs keep fewer plans.
-  if (plans_.size() < std::clamp<size_t>(256 / (program->steps.size() + 1), 16, 64)) {
-    plans_.push_back(std::move(entry));
-  } else {
-    *std::ranges::min_element(plans_, {}, &Entry::last_used) = std::move(entry);
-  }
-  return plan;
-}
-
-void Executable::share_packed(Plan& plan) {
-  std::erase_if(packed_, [](const auto& entry) { return entry.second.expired(); });
-  for (size_t i = 0; i < plan.steps.size(); ++i) {
-    Plan::Step& step = plan.steps[i];
-    if (!step.kernel || step.kernel->packed_bytes == 0 || step.loop_begin >= 0) continue;
-    std::weak_ptr<Packed>& known = packed_[{i, step.kernel->packed_format}];
-    step.packed = known.lock();
-    if (!step.packed)
-      known = step.packed = std::make_shared<Packed>(*program->device, step.kernel->packed_bytes);
-  }
+  plans_.add(call.sizes, plan);
+  return true;
 }
 
 bool Executable::accept(Call& call, Host& host) {
@@ -182,47 +168,16 @@ bool Executable::accept(Call& call, Host& host) {
     carried.insert(carried.end(), probing.arrays.begin() + inputs, probing.arrays.end() - 1);
   }
   call.arrays.insert(call.arrays.end(), carried.begin(), carried.end());
-  call.plan = find_plan(call.sizes);
-  call.real_registers.resize(program->reals.code.size());
-  return call.plan && program->reals.evaluate(call.reals, call.plan->registers, call.real_registers);
-}
-
-void Executable::refresh_constants(const Call& call, const Frame& frame) {
-  const Plan& plan = *call.plan;
-  Device& device = *program->device;
-  bool stale = generation_ == 0;
-  for (size_t i = 0; i < constants_.size() && !stale; ++i) {
-    const Storage& storage = *call.arrays[constants_[i]]->storage;
-    stale = storage.shared || storage.version != versions_[i];
-  }
-  if (!prepared_ && plan.prepared_bytes > 0) prepared_.emplace(device, plan.prepared_bytes);
-  frame.bases[Frame::kPrepared] = prepared_ ? prepared_->data() : nullptr;
-  if (stale) {
-    if (plan.end(Phase::prepare) > 0) {
-      if (!preparation_) preparation_ = std::make_unique<Plan>(program, plan.registers, true);
-      const Lease lease(nullptr, device, preparation_->arena_bytes);
-      const std::lock_guard lock(constants_mutex_);
-      frame.bases[Frame::kArena] = lease.data();
-      device.run(*preparation_, Phase::prepare, frame);
-      ++statistics_.preparations;
-    }
-    for (size_t i = 0; i < constants_.size(); ++i)
-      versions_[i] = call.arrays[constants_[i]]->storage->version;
-    ++generation_;
-  }
-  if (packed_.empty()) return;
-  for (const Plan::Step& step : plan.steps) {
-    if (!step.packed || step.packed->generation == generation_) continue;
-    const std::lock_guard lock(constants_mutex_);
-    device.activate();
-    plan.pack(step, frame.bases);
-    step.packed->generation = generation_;
-    ++statistics_.packings;
-  }
+  return find_plan(call);
 }
 
 void Executable::run(Call& call, Host& host) {
   const Program& p = *program;
+  // The plans' forms are those of the arrays that the parameters were.
+  while (has_constants_ && !preparation_->observe(call.arrays)) {
+    plans_.clear();
+    find_plan(call);
+  }
   const Plan& plan = *call.plan;
   for (int i : p.recorded) {
     const Array& array = *call.arrays[i];
@@ -235,15 +190,20 @@ void Executable::run(Call& call, Host& host) {
     call.arrays.push_back(make_array(*p.device, plan.externals[p.inputs + i]));
   for (const Program::Scalar& scalar : p.scalars) call.scalars.push_back(encode(scalar, call));
 
-  std::pmr::vector<std::byte*> bases(Frame::kExternals + p.externals.size(), call.arrays.get_allocator());
-  std::ranges::transform(call.arrays, bases.begin() + Frame::kExternals, &Array::data);
-  for (const ArrayPtr& table : p.tables) bases.push_back(table->data());
+  std::pmr::vector<std::byte*> bases(plan.base_count, call.arrays.get_allocator());
+  const std::span externals = std::span(bases).subspan(Frame::kExternals);
+  Pins pins(call.arrays.get_allocator().resource());
+  pins.reserve(p.inputs);
+  for (int i = 0; i < p.inputs; ++i) {
+    if (!plan.skips[i]) externals[i] = pins.add(*call.arrays[i]->storage) + call.arrays[i]->offset;
+  }
+  for (size_t i = p.inputs; i < call.arrays.size(); ++i) externals[i] = call.arrays[i]->data();
   std::vector<ArrayPtr> copies;
-  if (writes_overlap(call)) copies = separate_overlaps(p, call, std::span(bases).subspan(Frame::kExternals));
+  if (writes_overlap(call)) copies = separate_overlaps(p, call, externals);
   const Frame frame{bases, call.scalars};
-  refresh_constants(call, frame);
+  if (has_constants_) preparation_->refresh(plan, call.arrays, call.scalars);
 
-  Lease lease(call.shelf, *p.device, plan.arena_bytes);
+  Lease lease(call.shelf, *p.device, plan.arena_bytes, call.recording ? Pool::Fit::loose : Pool::Fit::any);
   const auto count_writes = [&] {
     for (int i : p.written) ++call.arrays[i]->storage->version;
   };
@@ -258,20 +218,26 @@ void Executable::run_phase(const std::shared_ptr<const Plan>& plan, Phase phase,
                            const Frame& frame, Host& host) {
   if (plan->begin(phase) == plan->end(phase)) return;
   frame.bases[Frame::kArena] = lease.data();
+  const size_t first_table = Frame::kExternals + program->externals.size();
+  std::ranges::transform(program->tables, frame.bases.begin() + first_table, &Array::data);
+  for (const Plan::Kept& kept : plan->kept) frame.bases[kept.base] = kept.form->memory()->data();
   // A GPU's binding replays a whole graph, between whose steps nothing can be done.
   const bool stepwise = (plan->poisons || Profiler::is_on()) && !program->device->is_host();
   Binding* binding = stepwise ? nullptr : lease.binding(plan);
   const auto work = [&] { binding ? binding->run(phase, frame) : program->device->run(*plan, phase, frame); };
   const bool brief = plan->straight && plan->touched_bytes[static_cast<size_t>(phase)] < kUnlockBytes;
-  if (brief || plan->calls_back) return work();
-  host.unlocked([&] {
-    const std::shared_lock lock(constants_mutex_);
-    work();
-  });
+  if (brief) return work();
+  // Another call may make the forms anew meanwhile.
+  std::vector<std::shared_ptr<Storage>> held;
+  held.reserve(plan->kept.size());
+  for (const Plan::Kept& kept : plan->kept) held.push_back(kept.form->memory());
+  plan->calls_back ? work() : host.unlocked(work);
 }
 
 Executable::Statistics Executable::statistics() const {
-  return {static_cast<int64_t>(plans_.size()), statistics_.preparations, statistics_.packings};
+  const auto plans = static_cast<int64_t>(plans_.size());
+  return preparation_ ? Statistics{plans, preparation_->preparations, preparation_->packings}
+                      : Statistics{plans};
 }
 
 }  // namespace mxgluon

@@ -1,12 +1,13 @@
 // A program, with the plans and the prepared values that its calls have needed.
 #pragma once
 
-#include <map>
 #include <memory_resource>
-#include <shared_mutex>
+#include <optional>
 
 #include "runtime/host.h"
 #include "runtime/memory/arena.h"
+#include "runtime/programs/plan_cache.h"
+#include "runtime/programs/preparation.h"
 
 namespace mxgluon {
 
@@ -47,7 +48,7 @@ class Executable : public std::enable_shared_from_this<Executable> {
   // Runs the forward phase of an accepted call, and puts it on the tape if it has a backward.
   void run(Call& call, Host& host);
 
-  // Runs a phase on a leased arena. `bases` needs only its external arrays set.
+  // Runs a phase on a leased arena. Of `plan->base_count` bases, only the external arrays need be set.
   void run_phase(const std::shared_ptr<const Plan>& plan, Phase phase, const Lease& lease, const Frame& frame,
                  Host& host);
 
@@ -67,29 +68,11 @@ class Executable : public std::enable_shared_from_this<Executable> {
   bool keeps_arena = false;  // whether it reads any intermediate value
 
  private:
-  struct Entry {
-    size_t hash;
-    Ints sizes;
-    int threads;
-    std::shared_ptr<const Plan> plan;
-    uint64_t last_used;
-  };
+  bool find_plan(Call& call);
 
-  std::shared_ptr<const Plan> find_plan(std::span<const int64_t> sizes);
-  void share_packed(Plan& plan);
-  void refresh_constants(const Call& call, const Frame& frame);
-
-  std::vector<Entry> plans_;
-  uint64_t clock_ = 0;
-
-  std::vector<int> constants_;      // inputs that prepared or packed values are made from
-  std::vector<uint64_t> versions_;  // of those, when the values were made
-  uint64_t generation_ = 0;
-  std::optional<Storage> prepared_;
-  std::unique_ptr<Plan> preparation_;
-  std::map<std::pair<size_t, std::string>, std::weak_ptr<Packed>> packed_;
-  std::shared_mutex constants_mutex_;  // runs outside the host's lock share it
-  Statistics statistics_;
+  PlanCache plans_;
+  bool has_constants_ = false;
+  std::optional<Preparation> preparation_;
 };
 
 }  // namespace mxgluon

@@ -7,6 +7,7 @@
 
 #include "runtime/memory/sanitizer.h"
 #include "runtime/programs/profile.h"
+#include "runtime/programs/spare_weights.h"
 #include "runtime/switches.h"
 #include "runtime/threads.h"
 
@@ -64,11 +65,8 @@ std::string origin_of(const Program::Step& step) {
 
 KernelArgs arguments(const Plan::Step& step, std::span<void* const> pointers) {
   const size_t inputs = step.source->inputs.size();
-  auto* scratch = static_cast<std::byte*>(pointers[step.operands()]);
-  std::byte* packed = step.packed            ? step.packed->storage.data()
-                      : step.loop_begin >= 0 ? scratch + aligned(step.kernel->scratch_bytes)
-                                             : nullptr;
-  return {pointers.first(inputs), pointers.subspan(inputs, step.source->outputs.size()), scratch, packed};
+  return {pointers.first(inputs), pointers.subspan(inputs, step.source->outputs.size()),
+          pointers[step.operands()], step.has_packed ? pointers[step.operands() + 1] : nullptr};
 }
 
 void resolve(std::span<const Plan::Address> addresses, std::span<std::byte* const> bases, void** pointers) {
@@ -184,7 +182,8 @@ Plan::Plan(std::shared_ptr<const Program> source, Ints values, bool preparing)
       registers(std::move(values)),
       serial(next_serial()),
       poisons(is_switched_on("MXGLUON_POISON")),
-      steps(program->steps.size()) {
+      steps(program->steps.size()),
+      skips(program->inputs, true) {
   const OwnThreadCount threads;
   for (const Program::External& external : program->externals) {
     externals.push_back(std::make_shared<ArrayType>(read(external.shape, registers), external.dtype));
@@ -206,15 +205,31 @@ Plan::Plan(std::shared_ptr<const Program> source, Ints values, bool preparing)
       pack_in_loop(steps[last].target - 1, last);
   }
   assign_addresses(preparing);
+  constexpr int64_t kKernelBytes = 640;
+  own_bytes = std::span(steps).size_bytes() + std::span(addresses).size_bytes() +
+              std::span(registers).size_bytes() + std::span(allocations).size_bytes();
+  for (const Step& step : steps) own_bytes += step.kernel ? kKernelBytes + step.kernel->held_bytes : 0;
+}
+
+Plan::~Plan() = default;
+
+TensorDesc Plan::describe(const Program::Operand& operand) const {
+  const Program::Buffer& buffer = program->buffers[operand.buffer];
+  return {buffer.dtype, read(operand.shape, registers), read(operand.strides, registers), buffer.constant};
+}
+
+int64_t Plan::bytes_of(int index) const {
+  const Program::Buffer& buffer = program->buffers[index];
+  return checked_product(registers[buffer.size], size_of(buffer.dtype));
 }
 
 KernelSpec Plan::describe(const Program::Step& source) const {
   KernelSpec spec{source.kernel, {}, {}, source.attrs};
   resolve(spec.attrs, registers);
   const auto tensor = [&](const Program::Operand& operand) {
-    const Program::Buffer& buffer = program->buffers[operand.buffer];
-    return TensorDesc{buffer.dtype, read(operand.shape, registers), read(operand.strides, registers),
-                      buffer.constant && source.phase != Phase::prepare};
+    TensorDesc described = describe(operand);
+    described.constant &= source.phase != Phase::prepare;
+    return described;
   };
   std::ranges::transform(source.inputs, std::back_inserter(spec.inputs), tensor);
   std::ranges::transform(source.outputs, std::back_inserter(spec.outputs), tensor);
@@ -268,23 +283,18 @@ void Plan::pack_in_loop(int first, int last) {
 
 void Plan::assign_addresses(bool preparing) {
   using Space = Program::Space;
-  // A prepared value that only preparation reads needs no lasting place.
-  const auto lasts = [&](const Program::Buffer& buffer) {
-    return buffer.space == Space::prepared && static_cast<size_t>(buffer.last) >= end(Phase::prepare);
-  };
   std::vector<Address> places(program->buffers.size());
   for (size_t i = 0; i < places.size(); ++i) {
     const Program::Buffer& buffer = program->buffers[i];
-    const int64_t bytes = checked_product(registers[buffer.size], size_of(buffer.dtype));
     if (buffer.space == Space::external) {
       places[i] = {Frame::kExternals + buffer.slot, 0};
+      if (buffer.slot < program->inputs) skips[buffer.slot] = false;
     } else if (buffer.space == Space::scalars) {
       places[i] = {Frame::kScalars, buffer.slot * int64_t{sizeof(uint64_t)}};
-    } else if (lasts(buffer)) {
-      places[i] = {Frame::kPrepared, prepared_bytes};
-      prepared_bytes += aligned(bytes);
-    } else if ((buffer.space == Space::prepared) == preparing) {
-      allocations.push_back({bytes, buffer.first, buffer.last});
+    } else if (buffer.space == Space::prepared) {
+      places[i] = {program->first_prepared() + buffer.slot, 0};
+    } else if (!preparing) {
+      allocations.push_back({bytes_of(static_cast<int>(i)), buffer.first, buffer.last});
       allocated_buffers.push_back(static_cast<int>(i));
     }
   }
@@ -306,6 +316,7 @@ void Plan::assign_addresses(bool preparing) {
     const int buffer = allocated_buffers[i];
     (buffer < 0 ? scratch[with_scratch[owner++]] : places[buffer].offset) = allocations[i].offset;
   }
+  base_count = program->first_packed();
   for (size_t i = 0; i < steps.size(); ++i) {
     steps[i].first = addresses.size();
     for (const auto* operands : {&steps[i].source->inputs, &steps[i].source->outputs}) {
@@ -315,6 +326,11 @@ void Plan::assign_addresses(bool preparing) {
       }
     }
     addresses.push_back({Frame::kArena, scratch[i]});
+    steps[i].has_packed = steps[i].kernel && steps[i].kernel->packed_bytes > 0;
+    const int64_t behind_scratch =
+        steps[i].has_packed ? scratch[i] + aligned(steps[i].kernel->scratch_bytes) : 0;
+    addresses.push_back(steps[i].keeps_packed() ? Address{base_count++, 0}
+                                                : Address{Frame::kArena, behind_scratch});
   }
 }
 
@@ -384,7 +400,7 @@ void Plan::run(Phase phase, std::span<std::byte* const> bases) const {
   std::array<void*, 64> few;
   std::vector<void*> many;
   execute(phase, [&](const Step& step) {
-    const size_t count = step.operands() + 1;
+    const size_t count = step.operands() + 1 + step.has_packed;
     if (count > few.size()) many.resize(count);
     void** pointers = count > few.size() ? many.data() : few.data();
     resolve(std::span(addresses).subspan(step.first, count), bases, pointers);
@@ -397,8 +413,9 @@ void Plan::run_bound(Phase phase, std::span<void* const> pointers) const {
 }
 
 void Plan::pack(const Step& step, std::span<std::byte* const> bases) const {
-  std::vector<void*> pointers(step.operands() + 1);
-  resolve(std::span(addresses).subspan(step.first, step.operands()), bases, pointers.data());
+  std::vector<void*> pointers(step.operands() + 2);
+  resolve(std::span(addresses).subspan(step.first, pointers.size()), bases, pointers.data());
+  pointers[step.operands()] = nullptr;
   const OwnThreadCount threads;
   const auto work = [&] { step.kernel->pack(arguments(step, pointers)); };
   if (!Profiler::is_on()) return work();

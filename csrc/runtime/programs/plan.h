@@ -13,12 +13,8 @@ namespace mxgluon {
 // For a loop over the same weights. Packing costs about as much as two small products.
 inline constexpr int64_t kFewestRoundsToPack = 4;
 
-// Constant operands in the form that a kernel wants them.
-struct Packed {
-  Packed(Device& device, int64_t bytes) : storage(device, bytes) {}
-  Storage storage;
-  uint64_t generation = 0;  // of the constants that it was made from
-};
+class Form;
+struct SpareWeight;
 
 class Plan {
  public:
@@ -28,23 +24,37 @@ class Plan {
   };
   struct Step {
     const Program::Step* source;
-    KernelPtr kernel;  // null for a jump, and where there is nothing to compute
-    int target = -1;   // of a jump
-    size_t first = 0;  // its inputs, outputs and scratch stand together in `addresses`
-    std::shared_ptr<Packed> packed;
+    std::shared_ptr<const Kernel> kernel;  // null for a jump, and where there is nothing to compute
+    int target = -1;                       // of a jump
+    size_t first = 0;  // its inputs, outputs, scratch and packed data stand together in `addresses`
+    bool has_packed = false;
+    bool looks_up_packed = false;  // reads its table from the packed data of another step
     // The first and last step of a loop that packs this step's operands as it begins, behind the scratch.
     int loop_begin = -1, loop_end = -1;
     std::vector<int> packs;  // for the first step of such a loop, the steps that it packs for
 
     size_t operands() const { return source->inputs.size() + source->outputs.size(); }
+    // Whether its packed data is a form, which lasts from call to call.
+    bool keeps_packed() const { return kernel && kernel->packed_bytes > 0 && loop_begin < 0; }
+  };
+  // A form that the steps read: the prepared value in a buffer, or the packed data of a step.
+  struct Kept {
+    std::shared_ptr<Form> form;
+    size_t base;
+    std::vector<int> buffers;  // that it is made from
+    int step = -1;
   };
 
   // Makes the kernels of the phase `prepare` alone, or of the other two.
   Plan(std::shared_ptr<const Program> program, Ints registers, bool preparing);
+  ~Plan();
 
   // The steps of a phase are [begin, end).
   size_t begin(Phase phase) const { return bounds_[static_cast<size_t>(phase)]; }
   size_t end(Phase phase) const { return bounds_[static_cast<size_t>(phase) + 1]; }
+
+  // Makes one step the whole of the phase `prepare`.
+  void prepare_only(size_t step) { bounds_[0] = step, bounds_[1] = step + 1; }
 
   // Runs a phase. Every base that it uses must be set.
   void run(Phase phase, std::span<std::byte* const> bases) const;
@@ -52,19 +62,29 @@ class Plan {
   void run_bound(Phase phase, std::span<void* const> pointers) const;
   void pack(const Step& step, std::span<std::byte* const> bases) const;
   KernelSpec describe(const Program::Step& source) const;
+  TensorDesc describe(const Program::Operand& operand) const;
+  int64_t bytes_of(int buffer) const;
+  Address& packed_address(const Step& step) { return addresses[step.first + step.operands() + 1]; }
 
   const std::shared_ptr<const Program> program;
   const Ints registers;
   const uint64_t serial;  // no other plan has had it
   // MXGLUON_POISON: each allocation is filled with NaN as its life begins, and again as it ends.
   const bool poisons;
-  std::vector<Step> steps;  // one for each of the program's
+  std::vector<Step> steps;     // one for each of the program's
+  std::vector<uint8_t> skips;  // for each input, whether the steps do without its address
   std::vector<Address> addresses;
   std::vector<TypePtr> externals;
 
   std::vector<Allocation> allocations;
   std::vector<int> allocated_buffers;  // for each allocation; -1 for a kernel's scratch
-  int64_t arena_bytes = 0, prepared_bytes = 0;
+  int64_t arena_bytes = 0;
+  int64_t own_bytes = 0;  // roughly, of the plan and its kernels
+  size_t base_count = 0;  // of a frame
+
+  // Set by `Preparation::attach`.
+  std::vector<Kept> kept;
+  std::vector<SpareWeight> spares;
 
   std::array<int64_t, 3> touched_bytes = {};  // by phase; a rough measure of work
   bool straight = true;                       // no jump and no callback, so a device may record and replay it

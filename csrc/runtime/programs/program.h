@@ -18,7 +18,7 @@ struct Program {
   enum class Space : uint8_t { arena, prepared, scalars, external };
   struct Buffer {
     Space space;
-    int slot;  // which scalar or external array
+    int slot;  // which scalar, external array or prepared value
     int size;  // a register, in elements
     DType dtype;
     bool constant;
@@ -38,6 +38,7 @@ struct Program {
     // Makes the kernel of a step that calls back into the host language, in place of the device.
     std::function<KernelPtr(const KernelSpec&, Device&)> callback;
     std::vector<Source> sources = {};  // that of `origin`, and then those of what was fused into the step
+    bool copies = false;               // whether it only moves its input to its output
   };
   struct Scalar {
     enum class Source : uint8_t { size, real, seed, stream, given } source;
@@ -73,8 +74,13 @@ struct Program {
   int streams = 0;         // of random numbers, at most
   int spare_streams = -1;  // the result, if any, that tells how many of them the call did not draw
 
+  int prepared_values = 0;
+
   int first_head() const { return inputs + results; }
   int first_gradient() const { return first_head() + static_cast<int>(heads.size()); }
+  // Places in `Frame::bases`.
+  size_t first_prepared() const { return Frame::kExternals + externals.size() + tables.size(); }
+  size_t first_packed() const { return first_prepared() + prepared_values; }
 };
 
 }  // namespace mxgluon

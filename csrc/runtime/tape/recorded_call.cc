@@ -152,20 +152,22 @@ class CallNode final : public TapeNode {
       if (p.scalars[i].source == Program::Scalar::Source::given)
         scalars[i] = is_given(p.scalars[i].index, given);
     }
-    std::vector<std::byte*> bases(Frame::kExternals + p.externals.size());
+    std::vector<std::byte*> bases(plan_->base_count);
     const auto externals = bases.begin() + Frame::kExternals;
     // Another thread may release this node while the kernels run.
     std::vector<Saved> held(needed(options).begin(), needed(options).end());
     for (Saved& saved : held) saved.storage = saved.as_recorded();
     const std::vector<Keepsake> kept = keepsakes_;
-    for (const Saved& saved : held) externals[saved.slot] = saved.storage->data() + saved.offset;
-    std::ranges::transform(heads, externals + p.first_head(), &Array::data);
+    Pins pins;
+    pins.reserve(held.size() + heads.size() + gradients.size());
+    const auto pinned = [&](const ArrayPtr& array) { return pins.add(*array->storage) + array->offset; };
+    for (const Saved& saved : held) externals[saved.slot] = pins.add(*saved.storage) + saved.offset;
+    std::ranges::transform(heads, externals + p.first_head(), pinned);
     for (size_t i = 0; i < gradients.size(); ++i) {
       if (p.reached[i] == kIndices) gradients[i + 1] = nullptr;  // what was offered is for the whole
       if (!gradients[i]) gradients[i] = make_array(*p.device, plan_->externals[p.first_gradient() + i]);
-      externals[p.first_gradient() + i] = gradients[i]->data();
+      externals[p.first_gradient() + i] = pinned(gradients[i]);
     }
-    for (const ArrayPtr& table : p.tables) bases.push_back(table->data());
     const Lease lease = backward_lease(options.retain_graph);
     executable_->run_phase(plan_, Phase::backward, lease, {bases, scalars}, host);
     // The gradient of a loop or a branch repeats its forward, which leaves some too.

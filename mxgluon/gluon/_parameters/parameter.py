@@ -80,7 +80,7 @@ class Parameter(Watched):
         self._dtype, self._stype, self._grad_stype = dtype, stype, grad_stype
         self._allow_deferred_init, self._differentiable = allow_deferred_init, differentiable
         self._data: list[Any] | None = None
-        # Made on first use, so that a model that only predicts, hybridized, holds no gradients.
+        # Made on first use, and given memory only when they are first read or written.
         self._gradients: list[Any] | None = None
         self._numpy_style = _native.is_np_array()
         self._deferred_init: tuple[Any, ...] = ()  # the parameter's own initializer, devices, the default one
@@ -179,7 +179,7 @@ class Parameter(Watched):
     def _zero_gradient(self, x: Any) -> Any:
         if self._grad_stype != "default":
             return kind_of(self._grad_stype)._zeros(x.shape, x._dtype, x.context)
-        return from_numpy(FLAVOURS[x._numpy][0], numpy.zeros(x.shape, x._dtype.numpy), x.context)
+        return _native.deferred_zeros(FLAVOURS[x._numpy][0], x._fixed_shape, x._dtype.code, x._device)
 
     def _bind(self, arrays: list[Any]) -> None:
         if self._stype == "row_sparse":

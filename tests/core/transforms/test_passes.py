@@ -76,7 +76,7 @@ def test_repeated_and_dead_work_is_dropped():
 def test_work_on_parameters_alone_is_done_once():
     net = hybridized(lambda x: x + mx.np.cumsum(MATRIX @ MATRIX, axis=0))
     assert kernels(net, BIAS) == kernels(net, MATRIX) == kernels(net, BIAS) == ["fused"]
-    assert counted(net, "preparations") == counted(net, "traces")
+    assert counted(net, "preparations") == 1 < counted(net, "traces")
 
 
 def test_no_gradient_is_computed_for_an_input_that_wants_none():

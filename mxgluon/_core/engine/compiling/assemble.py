@@ -111,7 +111,9 @@ class Assembler:
     def _step(self, step: Step) -> None:
         attrs = encoded(dict(step.attrs), self.size)
         inputs, outputs = [self._operand(x) for x in step.inputs], [self._operand(y) for y in step.outputs]
-        self.program.step(step.kernel, inputs, outputs, attrs, step.phase.value, str(step.origin))
+        self.program.step(
+            step.kernel, inputs, outputs, attrs, step.phase.value, str(step.origin), step.copies
+        )
         self.program.credit([(x.op, x.block, x.block_type) for x in (step.origin, *step.merged)])
 
     def number(self, x: Expression) -> tuple[str, int]:
