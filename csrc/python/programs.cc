@@ -215,7 +215,10 @@ void bind_programs(nb::module_& module) {
         call.random = host().random;
         if (!self.accept(call, host())) throw Error("a probe does not fit the call that it was made for");
         self.run(call, host());
-        return wrap(types().plain_array, call.arrays.back());
+        nb::list results;
+        for (size_t i = self.program->inputs; i < call.arrays.size(); ++i)
+          results.append(wrap(types().plain_array, call.arrays[i]));
+        return results;
       });
 }
 

@@ -27,6 +27,7 @@ from ..._core.engine.context import Contexts, context_list, native_device
 from ..._core.engine.tracing.tracer import FLAVOURS
 from ..._core.engine.weight_streams import drawing_weights
 from ..._core.errors import DeferredInitializationError, MXNetError, ParameterError
+from ..._core.formats.files.stored import Stored, in_memory
 from ..._core.graph import DType
 from ..._sparse.array import RowSparseNDArray, kind_of, rows_of
 from .._watching import Watched, call
@@ -395,18 +396,23 @@ class Parameter(Watched):
         if isinstance(data, Tracer) or is_traced:
             array = self.data()
             with autograd.pause():
-                array[:] = data
+                array[:] = in_memory(data)
             return
-        data = data if isinstance(data, Array) else numpy.asarray(data)
+        data = data if isinstance(data, (Array, Stored)) else numpy.asarray(data)
         self._check_shape(data.shape)
         if self._data is None:
             self._store(to_numpy(data), self.list_ctx())
             return
         dtype = self._data[0]._dtype
-        if not isinstance(data, Array) or data._dtype is not dtype or is_sparse(data):
-            data = from_numpy(FLAVOURS[False][0], to_numpy(data).astype(dtype.numpy), self._data[0].context)
-        for array in self._data:
-            (array._filled() if self._stype == "row_sparse" else array)._copy_from(data)
+        if isinstance(data, Stored) and self._stype == "default":
+            for array in self._data:
+                data.copy_into(array)
+        else:
+            if not isinstance(data, Array) or data._dtype is not dtype or is_sparse(data):
+                values = to_numpy(data).astype(dtype.numpy)
+                data = from_numpy(FLAVOURS[False][0], values, self._data[0].context)
+            for array in self._data:
+                (array._filled() if self._stype == "row_sparse" else array)._copy_from(data)
         if self._is_in_constants:
             self._drop_traces("got a new value, after a pass had made constants from the old")
 

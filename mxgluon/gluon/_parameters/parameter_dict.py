@@ -15,8 +15,10 @@ from ... import initializer
 from ..._core.engine import Context, to_numpy
 from ..._core.engine.context import Contexts, context_list
 from ..._core.errors import ParameterError
-from ..._core.formats.mxnet.arrays import load_arrays, save_arrays, ties_of
+from ..._core.formats.files.stored import same_bits
+from ..._core.formats.mxnet.arrays import open_arrays, save_arrays, ties_of
 from ..._core.graph import DType
+from .loading import load_values
 from .parameter import Constant, Parameter
 
 Path = str | os.PathLike[str]
@@ -34,10 +36,6 @@ def ties_among(names: Mapping[str, Parameter], stored: Mapping[str, Parameter]) 
     users = collections.Counter(names.values())
     kept = {parameter: name for name, parameter in stored.items()}
     return {name: kept[x] for name, x in names.items() if users[x] > 1 and name not in stored and x in kept}
-
-
-def _same_values(a: Any, b: Any) -> bool:
-    return a is b or (a.shape == b.shape and to_numpy(a).tobytes() == to_numpy(b).tobytes())
 
 
 class ParameterDict(Mapping[str, Parameter]):
@@ -188,7 +186,7 @@ class ParameterDict(Mapping[str, Parameter]):
         dtype_source: str = "current",
     ) -> None:
         """Reads values from a file. See `load_dict`."""
-        arrays = load_arrays(filename)
+        arrays = open_arrays(filename)
         if not isinstance(arrays, dict) and len(arrays):
             raise ParameterError(f"expected named arrays, but {filename} holds a list")
         self.load_dict(
@@ -235,10 +233,7 @@ class ParameterDict(Mapping[str, Parameter]):
             warnings.warn(
                 f"{source} lacks the unregistered {_brief(absent)}, which is not loaded", stacklevel=4
             )
-        for parameter, array in found.items():
-            parameter._check_load(array, ctx, cast_dtype, dtype_source)
-        for parameter, array in found.items():
-            parameter._load_init(array, ctx, cast_dtype, dtype_source)
+        load_values(found, ctx, cast_dtype, dtype_source)
 
     def _named(self, key: str, prefix: str) -> Parameter | None:
         name = re.sub("^(arg|aux):", "", key)
@@ -253,7 +248,7 @@ class ParameterDict(Mapping[str, Parameter]):
         for name, key in (*zip(arrays, arrays), *ties_of(arrays).items()):
             if parameter := self._named(name, prefix):
                 used.add(key)
-                if not _same_values(arrays[first := keys.setdefault(parameter, key)], arrays[key]):
+                if not same_bits(arrays[first := keys.setdefault(parameter, key)], arrays[key]):
                     raise ParameterError(
                         f"{source} has different values for {first!r} and {name!r}, but here they are one "
                         "shared parameter. Load them before you tie them, or leave one out of the dict."

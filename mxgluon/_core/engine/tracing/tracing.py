@@ -187,7 +187,7 @@ class Tracing(Trace):
     def evaluate(self, value: Value) -> Array:
         """What a value comes to in the call that is traced."""
         with self.activated(), _native.Swap(self.symbols, in_model=False):
-            return self._program_for(value).evaluate(self.arrays, self.sizes, self.reals)
+            return self._program_for(value).evaluate(self.arrays, self.sizes, self.reals)[0]
 
     def values_of(self, x: Array | Tracer) -> Array:
         """An array with the elements that `x` has now. The trace then holds only while they are the same."""
@@ -223,7 +223,7 @@ class Tracing(Trace):
         if self.watch and not self.measured:
             self.watch.add_resized_inputs()
         self.probes.append(self._program_for(count))
-        return int(self.probes[-1].evaluate(self.arrays, self.sizes, self.reals)._values())
+        return int(self.probes[-1].evaluate(self.arrays, self.sizes, self.reals)[0]._values())
 
     def block(self, path: str, block_type: str) -> _native.Swap:
         """A scope whose operators, and their errors, name this block."""
