@@ -10,6 +10,7 @@
 #include "python/library.h"
 #include "python/listener.h"
 #include "python/profiler.h"
+#include "python/sequence.h"
 #include "runtime/threads.h"
 
 namespace mxgluon::python {
@@ -131,6 +132,7 @@ NB_MODULE(_native, module) {
   bind_dlpack(module);
   bind_cuda(module);
   bind_programs(module);
+  bind_sequence(module);
   bind_cached_op(module);
   bind_listener(module);
   bind_profiler(module);

@@ -12,6 +12,7 @@ from .. import _native
 from .._core import primitives as p
 from .._core.engine import CachedFunction, Tracing, current_tracing, from_numpy, leaves, map_leaves
 from .._core.engine.array import is_sparse
+from .._core.engine.caching.sequence import CachedSequence
 from .._core.engine.tracing.tracer import FLAVOURS
 from .._core.errors import MXNetError, ShapeError
 from .._core.graph import Origin, Value, emitting
@@ -185,11 +186,12 @@ class FusedUpdate:
             (optimizer._is_plain(index), optimizer._has_master(weight)) for index, weight, *_ in entries
         ]
 
-        def update_all(settings: dict[str, Any], rates: list[Any], counts: Any) -> None:
+        def updates(settings: dict[str, Any], rates: list[Any], counts: Any) -> list[tuple[Any, ...]]:
+            calls = []
             for i, (_, weight, grad, state, group) in enumerate(entries):
                 t, (plain, has_master) = counts[i] if isinstance(counts, list) else counts, traits[i]
-                lr, wd = rates[group]
-                _apply(kind, settings, lr, wd, t, plain, weight, grad, state, has_master)
+                calls.append((kind, settings, *rates[group], t, plain, weight, grad, state, has_master))
+            return calls
 
         self.indices = [entry[0] for entry in entries]
-        self.run = CachedFunction(update_all, static_shape=True)
+        self.run = CachedSequence(_one, updates)

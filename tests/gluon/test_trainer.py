@@ -6,7 +6,6 @@ import pytest
 import mxgluon as mx
 from mxgluon import autograd, gluon, nd
 from mxgluon.gluon import nn
-from mxgluon.optimizer import _rule
 from tests.support.gluon_nets import backward, chain, close, floats, ready, value
 
 
@@ -27,9 +26,11 @@ def train(net, trainer, seeds, dtype="float32"):
 
 @pytest.fixture
 def compiled(monkeypatch):
-    """Grows by one for each weight whose update is traced."""
-    calls, apply = [], _rule._apply
-    monkeypatch.setattr(_rule, "_apply", lambda *args: calls.append(apply(*args)))
+    """Grows by one for each weight whose update is compiled."""
+    calls, sequence = [], mx._native.sequence
+    monkeypatch.setattr(
+        mx._native, "sequence", lambda device, parts: calls.extend(parts) or sequence(device, parts)
+    )
     return calls
 
 
@@ -244,3 +245,24 @@ def test_the_schedule_moves_on_while_multipliers_of_zero_hold_every_parameter(tm
         trainer.save_states(tmp_path / "states")
         assert trainer.optimizer.num_update == step
     assert weight.data().tolist() == [1 / 8 + 1 / 16]
+
+
+def test_the_first_step_traces_the_rule_once_for_all_parameters_of_a_kind():
+    traced = []
+
+    class Counted(mx.optimizer.Adam):
+        @staticmethod
+        def _rule(*args):
+            traced.append(args)
+            return mx.optimizer.Adam._rule(*args)
+
+    parameters = [gluon.Parameter(f"w{n}", shape=(n, n + 1), init="ones", lr_mult=n) for n in range(2, 30)]
+    for parameter in parameters:
+        parameter.initialize()
+    with autograd.record():
+        loss = sum(x.data().sum() for x in parameters)
+    loss.backward()
+    gluon.Trainer(parameters, Counted(0.01)).step(1)
+    assert len(traced) == 1
+    for x in parameters:
+        assert abs(x.data().asnumpy() - (1 - 0.01 * x.lr_mult)).max() < 1e-5
