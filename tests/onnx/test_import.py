@@ -88,7 +88,7 @@ def test_patterns_become_composites_and_shape_arithmetic_vanishes(encoder):
     names = {node.op.name for node in traced.graph().nodes}
     assert {"layer_norm", "gelu"} <= names
     assert not names & {"erf", "mean", "concat", "constant"}
-    assert not traced.tracing.probes
+    assert not traced.tracing.measured
 
 
 @pytest.mark.parametrize("changes", [dict(two=4), dict(root=1.5), dict(half=0.25), dict(unit=2)])

@@ -18,7 +18,7 @@ from .sources import iota
 def read_size(count: Value) -> Size:
     """An integer value of one element, as a size.
 
-    Each call computes it in a short run ahead of the program.
+    Each call computes it ahead of the rest of the program, which is then planned for it.
     """
     return active_trace().read_size(reshape(cast(count, int64), ()))
 

@@ -81,17 +81,16 @@ def compile_results(
         assembler.program.spare_streams(len(results))
         results.append(Tracer._of(tracing, -tracing.stream_offset))
     graph = traced.graph(results)
+    wanted = [i for i, array in enumerate(tracing.arrays) if tracing.recording and array._requires_grad]
+    parameters = [i for i in captured if i not in loaded]
+    if tracing.measured:
+        probes, graph = tracing.probes.finish(tracing, graph, set(parameters).difference(written), wanted)
+        for probe in probes:
+            assembler.program.probe(probe)
     tenants = build(
-        assembler,
-        graph,
-        written=written,
-        wanted=[i for i, array in enumerate(tracing.arrays) if tracing.recording and array._requires_grad],
-        parameters=[i for i in captured if i not in loaded],
-        streams=tracing.streams,
+        assembler, graph, written=written, wanted=wanted, parameters=parameters, streams=tracing.streams
     )
     assembler.program.record_writes([i for i in written if id(tracing.tracers[i]) in tracing.recorded_writes])
-    for probe in tracing.probes:
-        assembler.program.probe(probe)
     arrays = [None if i in loaded else tracing.arrays[i] for i in captured]
     return Compiled(
         assembler.program, arrays, [tracing.arrays[i]._requires_grad for i in captured], recipe, tenants

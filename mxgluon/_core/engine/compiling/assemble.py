@@ -9,14 +9,16 @@ from .... import _native
 from ...backends.lowering import Scalar, Step, encoded
 from ...backends.operand import Buffer, Operand
 from ...graph import Dim, Expression, Guard, Real, Size, Symbols, identity, known
+from ...graph.symbolic import symbols_in
 from .lifetimes import Lifetimes
 
 
 class Assembler:
     """Builds a native program. Each size and each float becomes a register of one of its two formulas."""
 
-    def __init__(self, device: _native.Device, symbols: Symbols) -> None:
-        self.device, self.symbols = device, symbols
+    def __init__(self, device: _native.Device, symbols: Symbols, sizes: int | None = None) -> None:
+        """A probe is given only the first `sizes` of the call's sizes."""
+        self.device, self.symbols, self._given_sizes = device, symbols, sizes
         self.program = _native.Program(device)
         self._sizes: dict[Any, int] = {}
         self._reals: dict[Any, int] = {}
@@ -103,7 +105,14 @@ class Assembler:
         for scalar in scalars:
             self._scalar(scalar)
         for guard in list(self.symbols.guards.values()):
-            self._guard(guard)
+            if self._can_check(guard):
+                self._guard(guard)
+
+    def _can_check(self, guard: Guard) -> bool:
+        return self._given_sizes is None or all(
+            type(x) is not Dim or self.symbols.slots[x.serial] < self._given_sizes
+            for x in symbols_in((guard.left, guard.right))
+        )
 
     def _operand(self, x: Operand) -> tuple[Any, ...]:
         return self._buffers[x.buffer.root], self.size(x.offset), self.sizes(x.shape), self.sizes(x.strides)

@@ -17,6 +17,7 @@ from ..compiling.assemble import Assembler
 from ..compiling.build import build
 from ..context import Context, context_of, native_device
 from ..objects.tree import children, leaves, map_leaves, rebuild
+from .probes import Probes, ValueNumbers
 from .tracer import FLAVOURS, Tracer, no_value
 
 
@@ -36,7 +37,8 @@ class Tracing(Trace):
         self.tracers: list[Tracer] = []
         self.arguments = 0
         self.reals: list[float] = []
-        self.probes: list[_native.Program] = []  # one for each size that depends on data
+        self.probes = Probes()
+        self._numbers, self._read_sizes = ValueNumbers(), dict[Any, Dim]()
         self.has_data = True  # False where only shapes are being worked out
         # Inside a branch or a loop: each tracer that has been written, by id, with the value that it had.
         self.journal: dict[int, tuple[Tracer, Value]] | None = None
@@ -176,18 +178,20 @@ class Tracing(Trace):
         """Those that turned out to mean 0. With any, the function must be traced again."""
         return [i for i, size in enumerate(self.opened) if isinstance(size, Dim) and size.op == "open"]
 
-    def _program_for(self, value: Value) -> _native.Program:
+    def program_for(self, graph: Graph) -> _native.Program:
+        """For a graph whose inputs begin with those of the trace."""
         assembler = Assembler(self.use_context(None), self.symbols)
         # An array of Python's state may turn out to be another in each call.
         held = self.watch.nodes if self.watch else ()
         steady = [i for i in range(self.arguments, len(self.inputs)) if id(self.arrays[i]) not in held]
-        build(assembler, Graph(self.inputs, [value]), parameters=steady)
+        build(assembler, graph, parameters=steady)
         return assembler.program
 
     def evaluate(self, value: Value) -> Array:
         """What a value comes to in the call that is traced."""
         with self.activated(), _native.Swap(self.symbols, in_model=False):
-            return self._program_for(value).evaluate(self.arrays, self.sizes, self.reals)[0]
+            program = self.program_for(Graph(self.inputs, [value]))
+            return program.evaluate(self.arrays, self.sizes, self.reals)[0]
 
     def values_of(self, x: Array | Tracer) -> Array:
         """An array with the elements that `x` has now. The trace then holds only while they are the same."""
@@ -210,10 +214,14 @@ class Tracing(Trace):
     def read_size(self, count: Value) -> Dim:
         if not self.has_data:
             return self.dim((-2, len(self.sizes)), 2)
-        index, observer = len(self.measured), self.symbols.observer
-        value = observer.measure(index, lambda: self._measure(count)) if observer else self._measure(count)
-        self.measured.append(count)
-        return self.dim((-2, index), value)
+        if (number := self._numbers(count)) not in self._read_sizes:
+            index, observer = len(self.measured), self.symbols.observer
+            value = (
+                observer.measure(index, lambda: self._measure(count)) if observer else self._measure(count)
+            )
+            self.measured.append(count)
+            self._read_sizes[number] = self.dim((-2, index), value)
+        return self._read_sizes[number]
 
     def _measure(self, count: Value) -> int:
         if not set(self.inputs).issuperset(Graph.search([count])[1]):
@@ -222,8 +230,7 @@ class Tracing(Trace):
             )
         if self.watch and not self.measured:
             self.watch.add_resized_inputs()
-        self.probes.append(self._program_for(count))
-        return int(self.probes[-1].evaluate(self.arrays, self.sizes, self.reals)[0]._values())
+        return self.probes.measure(self, count)
 
     def block(self, path: str, block_type: str) -> _native.Swap:
         """A scope whose operators, and their errors, name this block."""
