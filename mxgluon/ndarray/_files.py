@@ -8,7 +8,8 @@ from typing import Any
 from .._core.engine import Array, Context, from_numpy
 from .._core.errors import DTypeError
 from .._core.formats.files.atomic import Path, check_path
-from .._core.formats.mxnet.arrays import Arrays, load_arrays, parse_arrays, save_arrays, ties_of, with_ties
+from .._core.formats.files.stored import Stored
+from .._core.formats.mxnet.arrays import Arrays, open_arrays, parse_arrays, save_arrays, ties_of, with_ties
 from .._core.formats.mxnet.sparse import SparseParts
 from .._sparse.array import BaseSparseNDArray, from_parts
 from .ndarray import NDArray
@@ -27,7 +28,7 @@ def save(fname: Path, data: Any) -> None:
 
 def load(fname: Path) -> Any:
     """The arrays in a `.params`, `.npz` or `.safetensors` file, on the CPU: a dict if named, else a list."""
-    return _as_arrays(NDArray, load_arrays(fname, sparse=True), fname)
+    return _as_arrays(NDArray, open_arrays(fname, sparse=True), fname)
 
 
 def load_frombuffer(buf: bytes) -> Any:
@@ -54,6 +55,8 @@ def _as_arrays(kind: type[Array], found: Arrays, source: Path) -> Any:
         try:
             if isinstance(array, SparseParts):
                 return from_parts(array, Context("cpu"))
+            if isinstance(array, Stored):
+                return array.to_array(kind, Context("cpu"))
             return from_numpy(kind, array, Context("cpu"))
         except DTypeError as error:
             raise DTypeError(f"cannot load array {key!r} from {source}: {error}") from None

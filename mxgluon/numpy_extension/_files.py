@@ -7,7 +7,7 @@ from typing import Any
 import numpy
 
 from .._core.formats.files.atomic import Path, atomic_write, check_path
-from .._core.formats.mxnet.arrays import densified, load_arrays, save_arrays, ties_of
+from .._core.formats.mxnet.arrays import densified, open_arrays, save_arrays, ties_of
 from ..ndarray._files import _as_arrays, _on_host
 from ..numpy.multiarray import ndarray
 
@@ -40,4 +40,4 @@ def savez(file: Path, *args: Any, **kwds: Any) -> None:
 
 def load(file: Path) -> Any:
     """The arrays in a `.params`, `.npz` or `.safetensors` file, on the CPU: a dict if named, else a list."""
-    return _as_arrays(ndarray, load_arrays(file), file)
+    return _as_arrays(ndarray, open_arrays(file), file)

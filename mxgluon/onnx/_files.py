@@ -12,11 +12,11 @@ import numpy
 
 from .. import symbol
 from .._core.engine import Context, from_numpy
-from .._core.extras import require
 from .._core.formats.files.atomic import Path
-from .._core.formats.mxnet.arrays import load_arrays
+from .._core.formats.files.stored import Source
+from .._core.formats.mxnet.arrays import open_arrays
 from .._core.formats.onnx.exporter import Axis
-from .._core.formats.onnx.importer.model import not_a_model
+from .._core.formats.onnx.importer.model import parse_model
 from .._core.graph import DType
 from .._core.named import walk
 from .._core.named.replay import optional_labels
@@ -87,8 +87,9 @@ def export_model(
     block.collect_params().load_dict(
         arrays, Context("cpu"), ignore_extra=True, filename=source, cast_dtype=True, dtype_source="saved"
     )
-    opset = 17 if opset_version is None else opset_version
-    export_block(block, onnx_file_path, examples, axes, names, _output_names(graph, names), opset, verify)
+    export_block(
+        block, onnx_file_path, examples, axes, names, _output_names(graph, names), opset_version, verify
+    )
     if verbose:
         logging.getLogger(__package__).info(
             "wrote %s: %s", onnx_file_path, get_model_metadata(onnx_file_path)
@@ -101,13 +102,7 @@ def get_model_metadata(model_file: Path) -> dict[str, list[tuple[str, tuple[int,
 
     A dynamic size is 0.
     """
-    onnx = require("onnx")
-    try:
-        model = onnx.load(os.fspath(model_file), format="protobuf", load_external_data=False)
-    except require("google.protobuf.message").DecodeError:
-        model = None
-    if model is None or not model.HasField("graph"):
-        raise not_a_model(os.fspath(model_file))
+    model = parse_model(Source.at(model_file))
     weights = {tensor.name for tensor in model.graph.initializer}
 
     def described(values: Any) -> list[tuple[str, tuple[int, ...]]]:
@@ -120,7 +115,7 @@ def get_model_metadata(model_file: Path) -> dict[str, list[tuple[str, tuple[int,
 
 
 def _parameters(params: Any) -> dict[str, Any]:
-    parts: Any = load_arrays(params) if isinstance(params, (str, os.PathLike)) else params
+    parts: Any = open_arrays(params) if isinstance(params, (str, os.PathLike)) else params
     parts = [parts] if isinstance(parts, Mapping) else parts
     if not isinstance(parts, (list, tuple)) or not all(isinstance(part, Mapping) for part in parts):
         found = os.fspath(params) if isinstance(params, (str, os.PathLike)) else type(params).__name__

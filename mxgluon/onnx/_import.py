@@ -15,14 +15,20 @@ from .._core.engine.context import Contexts
 from .._core.errors import ShapeError
 from .._core.formats.files.atomic import Path
 from .._core.formats.onnx.importer import Input, Model, UnsupportedError, read_model, run_model
+from .._core.graph import DType
 from .._core.named import walk
 from ..gluon import HybridBlock, Parameter, ParameterDict
 from ..gluon._hybridizing.export import named_graph
+from ..gluon._parameters.loading import load_values
 from ..ndarray import NDArray
 from ..symbol._compose import from_outputs
 
 # A symbol is traced on examples. Their dynamic axes must outlast the model's strides and fit its tables.
 _EXAMPLE_SIZES = (64, 224, 8)
+
+
+def _operator(model: Model) -> Op:
+    return Op(lambda inputs, weights: run_model(model, inputs, weights), "onnx")
 
 
 class ONNXBlock(HybridBlock):
@@ -34,17 +40,22 @@ class ONNXBlock(HybridBlock):
     def __init__(self, model: Model, weights: dict[str, Any], ctx: Contexts) -> None:
         super().__init__(prefix="")
         self._model, self._params = model, ParameterDict("")
-        for name in model.weights:
-            values = weights.pop(name)
-            parameter = Parameter(
-                name, shape=values.shape, dtype=values.dtype.type, differentiable=name not in model.fixed
+        for name, values in weights.items():
+            self._params[name] = self._reg_params[name] = Parameter(
+                name,
+                shape=values.shape,
+                dtype=DType.of(values.dtype).numpy.type,
+                differentiable=name not in model.fixed,
             )
-            parameter._load_init(values, ctx)
-            self._params[name] = self._reg_params[name] = parameter
+        load_values({self._params[name]: values for name, values in weights.items()}, ctx, False, "current")
+        self._operator = _operator(model)
         self.hybridize()
 
     def __getstate__(self) -> dict[str, Any]:
         return {key: x for key, x in super().__getstate__().items() if key != "_operator"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _operator=_operator(state["_model"]))
 
     def forward(self, /, *args: Any, **kwargs: Any) -> Any:
         """The model's output, or a list of them if it has several."""
@@ -60,9 +71,7 @@ class ONNXBlock(HybridBlock):
                 raise TypeError(
                     f"expected an mxgluon array for the input {name!r}, but got {type(x).__name__}"
                 )
-        if "_operator" not in vars(self):
-            vars(self)["_operator"] = Op(lambda inputs, weights: run_model(model, inputs, weights), "onnx")
-        outputs = vars(self)["_operator"](inputs, [self._reg_params[name].data() for name in model.weights])
+        outputs = self._operator(inputs, [self._reg_params[name].data() for name in model.weights])
         return outputs[0] if len(outputs) == 1 else outputs
 
 

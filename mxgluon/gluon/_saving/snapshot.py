@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from ..._core.errors import ParameterError
 from ..._core.formats.files.atomic import atomic_write, together
 from ..._core.formats.files.foreign import FormatError, foreign_cause_at
-from ..._core.formats.mxnet.arrays import load_arrays
+from ..._core.formats.mxnet.arrays import open_arrays
 from .._parameters.parameter_dict import Path
 from .parameters import unregistered
 
@@ -68,7 +68,7 @@ def load(root: Block, prefix: Path) -> None:
             (i, x) for i, x in enumerate(zip([*kinds, "nothing"], [*own_kinds, "nothing"])) if x[0] != x[1]
         )
         raise ParameterError(f"{outline} has {pair[0]} as block {place}, but this model has {pair[1]}")
-    arrays, names = load_arrays(parameters) or {}, root._collect_params_with_prefix()
+    arrays, names = open_arrays(parameters) or {}, root._collect_params_with_prefix()
     if not isinstance(arrays, dict) or not 0 <= len(arrays) - len(names) <= len(unregistered(root)):
         raise ParameterError(f"expected {len(names)} named arrays in {parameters}, but it has {len(arrays)}")
     # A child's key may hold its automatic name, which depends on what the process built before it.

@@ -39,7 +39,15 @@ class Source:
         if file.seekable():
             return cls(file, os.fsdecode(path))
         with file:
-            return cls(io.BytesIO(file.read()), os.fsdecode(path))
+            return cls.of(file.read(), os.fsdecode(path))
+
+    @classmethod
+    def of(cls, data: bytes, name: str = "the buffer") -> Source:
+        return cls(io.BytesIO(data), name)
+
+    def read(self, offset: int, size: int) -> bytes:
+        self.read_into(data := numpy.empty(size, numpy.uint8), offset)
+        return data.tobytes()
 
     def read_into(self, target: numpy.ndarray, offset: int) -> None:
         with self._lock:

@@ -18,7 +18,6 @@ before them. A safetensors file has them as its metadata, where that library's `
 
 from __future__ import annotations
 
-import io
 import json
 import math
 import os
@@ -141,7 +140,7 @@ def load_arrays(path: Path, sparse: bool = False) -> Arrays:
 
 def parse_arrays(data: bytes, sparse: bool = False) -> Arrays:
     """`load_arrays` for the contents of a file."""
-    return map_arrays(in_memory, _opened(Source(io.BytesIO(data), "the buffer"), _load, sparse))
+    return map_arrays(in_memory, _opened(Source.of(data), _load, sparse))
 
 
 def _opened(source: Source, read: Callable[[Source], Arrays], sparse: bool) -> Arrays:
@@ -346,7 +345,7 @@ def _entry_reader(source: Source, archive: Any, entry: Any) -> _Reader:
     import zipfile
 
     if entry.compress_type != zipfile.ZIP_STORED:
-        return _Reader(Source(io.BytesIO(archive.read(entry)), source.name))
+        return _Reader(Source.of(archive.read(entry), source.name))
     size = 0
     with archive.open(entry) as contents:
         while piece := contents.read(1 << 20):
@@ -416,7 +415,7 @@ def _join_sparse(found: dict[str, Any], sparse: dict[str, bytes]) -> Arrays:
 
 def _read_shards(index: Source) -> Arrays:
     """All arrays of the files that an index names. It says which file has a name that is in several."""
-    homes, found, ties = read_index(index), {}, {}
+    homes, found, ties = read_index(index), dict[str, Any](), dict[str, str]()
     for shard in dict.fromkeys(homes.values()):
         try:
             arrays = _load(Source.at(os.path.join(os.path.dirname(index.name), shard)))

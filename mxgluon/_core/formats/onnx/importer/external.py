@@ -1,15 +1,16 @@
-"""Reads the tensors that a model keeps in other files, from the places that it may name and no others."""
+"""Finds the tensors that a model keeps in other files, from the places that it may name and no others."""
 
 from __future__ import annotations
 
 import math
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import numpy
-
+from ....graph import DType
 from ...files.foreign import foreign_cause_at
+from ...files.stored import Source, Stored
 
 _STORE_MARKER = ".huggingface-shared-blobs"
 
@@ -35,7 +36,7 @@ def _belongs(data: Path, model: Path) -> bool:
     return real.parent == blobs or (real.parent.parent == store and (store / _STORE_MARKER).is_file())
 
 
-def read_external(tensor: Any, dtype: Any, file: str) -> Any:
+def find_external(tensor: Any, dtype: DType, file: str, opened: Callable[[Path], Source]) -> Stored:
     """The elements of a TensorProto of the model in `file`. A ValueError says what prevents that."""
     entries = {entry.key: entry.value for entry in tensor.external_data}
     location, model = entries.get("location", ""), Path(file).parent.resolve() / Path(file).name
@@ -51,4 +52,4 @@ def read_external(tensor: Any, dtype: Any, file: str) -> Any:
     if min(count, offset) < 0 or offset + size > path.stat().st_size:
         cause = foreign_cause_at(os.fspath(path)) or "it is truncated"
         raise ValueError(f"its data runs past the end of {location!r}: {cause}")
-    return numpy.fromfile(path, dtype, count, offset=offset).reshape(tuple(tensor.dims))
+    return Stored(opened(path), offset, tensor.dims, dtype.name)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
+import math
 import os
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
@@ -12,8 +14,11 @@ import numpy
 from ....errors import MXNetError
 from ....extras import require
 from ....graph import DType
-from ...files.foreign import FormatError, foreign_cause_at
-from .external import read_external
+from ....graph import dtype as dtypes
+from ...files.foreign import FormatError, foreign_cause
+from ...files.stored import Source, Stored, in_memory
+from .external import find_external
+from .messages import DecodeError, parse
 from .rules import DTYPES, NEWEST_OPSET, OPERATORS
 from .steps import Body, Step
 from .weights import take_weights
@@ -22,6 +27,11 @@ _STANDARD = ("", "ai.onnx")
 _TYPE_ATTRIBUTES = "to dtype output_dtype output_datatype precision softmax_precision stash_type".split()
 # Limits on local functions, a few lines of which can stand for any number of nodes.
 _MOST_NODES, _DEEPEST_CALL = 1_000_000, 64
+_OPEN_FILES = 64  # of external data; the tensors of further ones are read at once
+_FOUR_BITS = {21: dtypes.uint8, 22: dtypes.int8}  # Constants of these types are read as bytes.
+_EXTERNAL = 1  # a TensorProto.DataLocation
+# The field that holds an attribute's value, by its AttributeProto.AttributeType.
+_ATTRIBUTE_FIELDS = dict(enumerate("f i s t g floats ints strings".split(), 1))
 
 
 class UnsupportedError(MXNetError, NotImplementedError):
@@ -62,8 +72,8 @@ def _key(domain: str, name: str, message: Any) -> tuple[str, str, str]:
 class Reader:
     """Converts protobuf messages, inlines local functions, and gathers what is unsupported."""
 
-    def __init__(self, file: str = "", functions: Iterable[Any] = ()) -> None:
-        self._onnx, self._file = require("onnx"), file
+    def __init__(self, source: Source, functions: Iterable[Any] = (), file: str = "") -> None:
+        self._source, self._file, self._open = source, file, functools.cache(Source.at)
         self._functions = {_key(x.domain, x.name, x): x for x in functions}
         self._sizes: dict[Any, int] = {}
         self._calls = itertools.count()
@@ -77,53 +87,77 @@ class Reader:
 
     def _dtype(self, code: int) -> DType:
         if code not in DTYPES:
-            names = self._onnx.TensorProto.DataType
+            names = require("onnx").TensorProto.DataType
             self._unsupported.add(f"the type {names.Name(code).lower() if code in names.values() else code}")
         return DTYPES.get(code, DTYPES[1])
 
     def declared(self, value: Any) -> Input:
-        kind, described = value.type.WhichOneof("value"), value.type.tensor_type
+        kind, described = next(iter(vars(value.type)), None), value.type.tensor_type
         if kind != "tensor_type":
             self._unsupported.add(f"values of {kind or 'no type'}")
             return Input(value.name, DTYPES[1], None)
         shape = tuple(x.dim_value if x.dim_value > 0 else x.dim_param for x in described.shape.dim)
         return Input(
-            value.name, self._dtype(described.elem_type), shape if described.HasField("shape") else None
+            value.name, self._dtype(described.elem_type), shape if "shape" in vars(described) else None
         )
 
     def _array(self, tensor: Any) -> Any:
-        dtype = self._dtype(tensor.data_type)
-        if tensor.data_type not in DTYPES:
-            return numpy.zeros(())
+        """The elements, which stay in their file if they are there as they would be in memory."""
         try:
-            if tensor.data_location == tensor.EXTERNAL:
-                return read_external(tensor, dtype.numpy, self._file)
-            return self._onnx.numpy_helper.to_array(tensor).astype(dtype.numpy, copy=False)
+            if tensor.data_type in _FOUR_BITS and tensor.data_location != _EXTERNAL:
+                return self._decoded(tensor, _FOUR_BITS[tensor.data_type])
+            dtype = self._dtype(tensor.data_type)
+            return self._elements(tensor, dtype) if tensor.data_type in DTYPES else numpy.zeros(())
         except ValueError as error:
             raise FormatError(f"cannot read the tensor {tensor.name!r}: {error}") from None
 
+    def _elements(self, tensor: Any, dtype: DType) -> Any:
+        if tensor.data_location == _EXTERNAL:
+            if self._open.cache_info().currsize < _OPEN_FILES:
+                return find_external(tensor, dtype, self._file, self._open)
+            return find_external(tensor, dtype, self._file, Source.at).read()
+        packed = {"float32": tensor.float_data, "float64": tensor.double_data}.get(dtype.name, ())
+        if len(spans := tensor.raw_data or packed) != 1:
+            return self._decoded(tensor, dtype)
+        if spans[0].size != math.prod(tensor.dims) * dtype.itemsize:
+            raise ValueError(f"its {spans[0].size} bytes are not {dtype} of shape {tuple(tensor.dims)}")
+        return Stored(self._source, spans[0].start, tensor.dims, dtype.name)
+
+    def _decoded(self, tensor: Any, dtype: DType) -> Any:
+        onnx = require("onnx")
+        try:
+            message = onnx.TensorProto.FromString(self._source.read(*tensor.span))
+        except require("google.protobuf.message").DecodeError:
+            raise ValueError("it is damaged") from None
+        return onnx.numpy_helper.to_array(message).astype(dtype.numpy, copy=False)
+
     def attribute(self, attribute: Any, scope: Scope) -> Any:
-        value = self._onnx.helper.get_attribute_value(attribute)
-        if attribute.type == attribute.TENSOR:
-            return self._array(value)
-        if attribute.type == attribute.GRAPH:
-            return self.graph(value, scope)
-        if attribute.type == attribute.STRINGS:
-            return [text.decode(errors="replace") for text in value]
-        return value.decode(errors="replace") if isinstance(value, bytes) else value
+        if (field := _ATTRIBUTE_FIELDS.get(attribute.type)) is None:
+            if attribute.type:
+                self._unsupported.add(f"the kind of value in the attribute {attribute.name}")
+            return None
+        value = getattr(attribute, field)
+        if field == "t":
+            return in_memory(self._array(value))
+        if field == "g":
+            return _with_constants_read(self.graph(value, scope))
+        return list(value) if isinstance(value, tuple) else value
 
     def _check(self, step: Step) -> None:
         """Notes whatever in a node its rule would not honour."""
-        op, defs = step.op, self._onnx.defs
+        op = step.op
         if op not in OPERATORS:
             self._unsupported.add(op)
             return
-        rule, schema = OPERATORS[op], defs.get_schema(op, step.opset) if defs.has(op, step.opset) else None
-        if step.opset > NEWEST_OPSET and not (
-            step.opset <= defs.onnx_opset_version() and schema and schema.since_version <= NEWEST_OPSET
-        ):
-            self._unsupported.add(f"opset {step.opset}")
-        if rule or schema:
+        rule, schema = OPERATORS[op], None
+        if rule is None or step.opset > NEWEST_OPSET:  # Importing `onnx` can take longer than all the rest.
+            defs = require("onnx").defs
+            schema = defs.get_schema(op, step.opset) if defs.has(op, step.opset) else None
+            if step.opset > NEWEST_OPSET and not (
+                step.opset <= defs.onnx_opset_version() and schema and schema.since_version <= NEWEST_OPSET
+            ):
+                self._unsupported.add(f"opset {step.opset}")
+        if step.attributes and (rule or schema):
             taken = rule.attributes if rule else schema.attributes  # type: ignore[union-attr]
             self._unsupported.update(f"{op} with {key}" for key in step.attributes if key not in taken)
         for key in _TYPE_ATTRIBUTES:
@@ -193,6 +227,10 @@ class Reader:
         )
 
 
+def _with_constants_read(body: Body) -> Body:
+    return body._replace(constants={name: in_memory(x) for name, x in body.constants.items()})
+
+
 def standard_opset(message: Any) -> int | None:
     return max((entry.version for entry in message.opset_import if entry.domain in _STANDARD), default=None)
 
@@ -207,29 +245,30 @@ def _check_names(body: Body, outer: set[str]) -> None:
         defined.update(step.outputs)
 
 
-def not_a_model(path: str) -> FormatError:
-    cause = foreign_cause_at(path)
-    detail = f": {cause}" if cause and "ONNX" not in cause else ""
-    return FormatError(f"{path} is truncated, or is not an ONNX model{detail}")
+def parse_model(source: Source) -> Any:
+    try:
+        message = parse("ModelProto", source)
+    except DecodeError:
+        message = None
+    if message is None or not message.graph.output or not message.opset_import:
+        cause = foreign_cause(source.read(0, min(source.size, 64)))
+        detail = f": {cause}" if cause and "ONNX" not in cause else ""
+        raise FormatError(f"{source.name} is truncated, or is not an ONNX model{detail}")
+    return message
 
 
 def read_model(path: str | os.PathLike[str]) -> tuple[Model, dict[str, Any]]:
-    """The model in a file, and its weights as NumPy arrays."""
-    onnx, path = require("onnx"), os.fspath(path)
-    try:
-        message = onnx.load(path, format="protobuf", load_external_data=False)
-    except require("google.protobuf.message").DecodeError:
-        message = None
-    if message is None or not message.graph.output or not message.opset_import:
-        raise not_a_model(path)
-    reader = Reader(path, message.functions)
+    """The model in a file, and its weights, as `Stored` or NumPy arrays."""
+    source = Source.at(path := os.fspath(path))
+    message = parse_model(source)
+    reader = Reader(source, message.functions, path)
     reader.check_size(message.graph)
     body = reader.graph(message.graph, Scope(standard_opset(message)))
     inputs = [reader.declared(x) for x in message.graph.input if x.name in body.inputs]
     for output in message.graph.output:
-        if output.type.WhichOneof("value"):
+        if vars(output.type):
             reader.declared(output)
     reader.finish(path)
     _check_names(body, set())
     weights, fixed = take_weights(body)
-    return Model(body, inputs, list(weights), fixed), weights
+    return Model(_with_constants_read(body), inputs, list(weights), fixed), weights

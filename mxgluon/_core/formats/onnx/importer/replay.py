@@ -14,6 +14,8 @@ from ....errors import DTypeError, MXNetError, ShapeError, TracingError
 from ....extras import require
 from ....graph import DType, Value, example
 from ....graph.dtype import int64
+from ...files.stored import Source
+from .messages import parse
 from .model import Input, Model, Reader, Scope, UnsupportedError, standard_opset
 from .patterns import recognize
 from .rules import DTYPES, OPERATORS
@@ -37,18 +39,18 @@ def _definition(step: Step, inputs: Sequence[Value | None]) -> Body:
             else onnx.helper.make_tensor_type_proto(_CODES[x.dtype], [None] * x.ndim)
             for x in inputs
         ]
-        function = onnx.FunctionProto.FromString(
-            schema.get_context_dependent_function(
-                node.SerializeToString(), [x.SerializeToString() for x in types]
-            )
+        data = schema.get_context_dependent_function(
+            node.SerializeToString(), [x.SerializeToString() for x in types]
         )
     else:
-        function = schema.function_body
+        data = schema.function_body.SerializeToString()
+    function = parse("FunctionProto", source := Source.of(data))
     if not function.node:
         raise MXNetError(f"ONNX does not define it for {list(inputs)} and {step.attributes}")
-    reader, scope = Reader(), Scope(standard_opset(function) or opset)
+    reader, scope = Reader(source), Scope(standard_opset(function) or opset)
     given = {key: x.default_value for key, x in schema.attributes.items() if x.default_value.type}
-    defaults = {key: reader.attribute(x, scope) for key, x in given.items()}
+    messages = {key: parse("AttributeProto", Source.of(x.SerializeToString())) for key, x in given.items()}
+    defaults = {key: reader.attribute(x, scope) for key, x in messages.items()}
     steps = reader.steps(function.node, scope._replace(attributes=defaults | step.attributes))
     reader.finish("its definition")
     wanted = [name if given else "" for name, given in zip(function.output, step.outputs)]

@@ -15,6 +15,7 @@ from typing import Any
 import numpy
 
 from ....graph import DType
+from ...files.stored import Stored
 from .rules import OPERATORS
 from .steps import Body, Step
 
@@ -72,18 +73,33 @@ def _has_gradient(step: Step) -> bool:
     return step.op not in _NO_GRADIENT and (step.op != "Cast" or step.attributes.get("to") in _FLOAT_CODES)
 
 
+def _first_rows(x: Any, count: int, width: int) -> Any:
+    """Most tests are decided by these, so that a large table can stay in its file."""
+    return _numbers(x.reshape(x.size // width, width)[:count])
+
+
+def _numbers(x: Any) -> Any:
+    return x.read(DType.of(x.dtype).wide.name) if isinstance(x, Stored) else x
+
+
+def _holds_extremes(x: Any) -> bool:
+    pieces = x.pieces(DType.of(x.dtype).wide.name) if isinstance(x, Stored) else [x]
+    return not all(_MASKING < float(piece.min()) <= float(piece.max()) < math.inf for piece in pieces)
+
+
 def _is_mask(x: Any) -> bool:
     """Whether `x` holds zeros and one other number."""
-    if numpy.unique(x.flat[:64]).size > 2:  # This spares a pass over most large tables.
+    if len(set(_first_rows(x, 64, 1).flat)) > 2:
         return False
+    x = _numbers(x)
     kept = x[x != 0]
     return bool(0 < kept.size < x.size and (kept == kept[0]).all())
 
 
 def _is_wave_table(x: Any) -> bool:
     """Whether the rows of `x` are the sines and cosines of positions 0, 1, 2, ..., times frequencies."""
-    rows = x.reshape(-1, x.shape[-1])[:32].astype("float64")
-    if len(rows) < 3 or not numpy.isin(rows[0], (0, 1)).all() or abs(rows).max() > 1:
+    rows = _first_rows(x, 32, x.shape[-1]).astype("float64")
+    if len(rows) < 3 or not ((rows[0] == 0) | (rows[0] == 1)).all() or abs(rows).max() > 1:
         return False
     # In any such column, the neighbours of an element add up to one multiple of it.
     middle, around = rows[1:-1], rows[:-2] + rows[2:]
@@ -95,7 +111,7 @@ def _is_distance_table(x: Any) -> bool:
     """Whether each row of a square `x` is a slope times the distance from the diagonal, as in ALiBi."""
     if x.ndim < 2 or not 2 < x.shape[-1] == x.shape[-2]:
         return False
-    last = x[..., -1, :].astype("float64")
+    last = _numbers(x)[..., -1, :].astype("float64")
     line = last[..., -2:-1] * numpy.arange(x.shape[-1])[::-1]
     return bool(last.any() and numpy.allclose(last, line, rtol=1e-2, atol=0))
 
@@ -155,7 +171,7 @@ class _Uses:
 
         if _BUFFER_NAME.search(name) or is_only(self._is_frequency):
             return True
-        if not _MASKING < float(x.min()) <= float(x.max()) < math.inf:
+        if _holds_extremes(x):
             return True
         if ops & _LAYERS:
             return False
@@ -163,12 +179,12 @@ class _Uses:
             return True
         if is_only(lambda step, _: step.op == "Add" and self._next(step) == {"Sqrt"}):
             return True  # an epsilon or a variance, which one step could make negative
-        # A bias may start as zeros and ones, as that of an LSTM does, and an embedding as one-hot rows.
-        is_one_hot = "Gather" in {step.op for step, _ in self._readers[name]} and numpy.count_nonzero(
-            x
-        ) <= len(x)
-        if not is_one_hot and ("Mul" in ops or x.squeeze().ndim > 1 or x.min() <= -10) and _is_mask(x):
-            return True
+        if _is_mask(x):
+            # A bias may start as zeros and ones, as that of an LSTM does, and an embedding as one-hot rows.
+            x, is_table = _numbers(x), any(step.op == "Gather" for step, _ in self._readers[name])
+            is_one_hot = is_table and numpy.count_nonzero(x) <= len(x)
+            if not is_one_hot and ("Mul" in ops or x.squeeze().ndim > 1 or x.min() <= -10):
+                return True
         return _is_wave_table(x) or _is_distance_table(x)
 
 
