@@ -65,7 +65,9 @@ def _input(text: str) -> tuple[str, list[Any], str]:
     raise argparse.ArgumentTypeError(f"expected something like data:N,3,224,224, but got {text!r}")
 
 
-def _convert(symbol: str, params: str, inputs: list[Any], output: str, opset: int, verify: bool) -> None:
+def _convert(
+    symbol: str, params: str, inputs: list[Any], output: str, opset: int | None, verify: bool
+) -> None:
     if Path(output).exists() and any(Path(output).samefile(source) for source in (symbol, params)):
         raise ValueError(f"the output would overwrite {output}, which is one of the model's files")
     graph, stored = mxgluon.sym.load(symbol), mxgluon.nd.load(params) or {}
@@ -123,7 +125,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         help="such as data:N,3,224,224, where N may be any size, or N=1..8 a range; once for each input",
     )
     convert.add_argument("-o", "--output", required=True)
-    convert.add_argument("--opset", type=int, default=17)
+    convert.add_argument("--opset", type=int)
     convert.add_argument("--verify", action="store_true", help="compare the result in ONNX Runtime")
     convert.set_defaults(run=_convert)
     script = commands.add_parser(

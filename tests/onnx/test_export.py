@@ -73,7 +73,9 @@ def test_a_cnn_is_idiomatic_and_named(path):
     assert_agrees(net, path, floats(7, 3, 8, 8))
 
 
-@pytest.mark.parametrize(("opset", "ir_version"), list(enumerate([7, 7, 8, 8, 8, 8, 9, 9, 10], 13)))
+@pytest.mark.parametrize(
+    ("opset", "ir_version"), list(enumerate([7, 7, 8, 8, 8, 8, 9, 9, 10, 10, 11, 12, 13, 13, 13, 14], 13))
+)
 def test_each_opset_has_the_lowest_ir_version(opset, ir_version, path):
     net = cnn()
     net.add(nn.GELU())
@@ -214,7 +216,7 @@ def positives(x):
     return kept, nd.ones((kept.shape[0] + 1,))
 
 
-@pytest.mark.parametrize("opset", [13, 21])
+@pytest.mark.parametrize("opset", [13, 28])
 @pytest.mark.parametrize(
     ("function", "op_type"),
     [(branch, "If"), (running_sums, "Scan"), (doubling, "Loop"), (positives, "NonZero")],
@@ -282,8 +284,9 @@ def test_verify_names_the_first_block_that_differs(path, monkeypatch):
     assert not os.listdir(path.parent)
 
 
-def test_random_draws_are_independent(path):
-    export_block(lambda: [nd.random.uniform(shape=5000) for _ in range(3)], path, [])
+@pytest.mark.parametrize("opset", [17, 23])
+def test_random_draws_are_independent(opset, path):
+    export_block(lambda: [nd.random.uniform(shape=5000) for _ in range(3)], path, [], opset=opset)
     a, b, c = run_onnx(path)
     assert np.histogram((a - 2 * b + c) % 1, 5, (0, 1))[0].min() > 850
 
@@ -297,7 +300,7 @@ def test_verify_accepts_random_outputs(path):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        (dict(opset=12), "13 to 21"),
+        (dict(opset=12), "13 to 28"),
         (dict(dynamic_axes=[{0: "n"}, {0: "n"}]), "each of the 1 input"),
         (dict(dynamic_axes=[{2: "n"}]), "has no axis 2"),
         (dict(dynamic_axes=[{0: 5}]), "expected a name"),

@@ -323,15 +323,16 @@ class Block(Watched):
         dynamic_axes: Any = None,
         input_names: Sequence[str] | None = None,
         output_names: Sequence[str] | None = None,
-        opset: int = 17,
+        opset: int | None = None,
         verify: bool = False,
     ) -> Any:
         """Writes what the block computes from inputs like these as an ONNX model, and returns the path.
 
         `dynamic_axes` holds one `{axis: name}` for each input, of the axes that may have any size, or
         `{axis: (name, least, most)}` for a range of sizes. The model is right at all of them, or this raises.
-        An argument that the block writes becomes a further output. `opset` is from 13 to 21. `verify`
-        compares ONNX Runtime's results at several sizes, and names the first block that differs.
+        An argument that the block writes becomes a further output. `opset` is from 13 to 28: by default 17,
+        or 21 for narrow weights. `verify` compares ONNX Runtime's results at several sizes, and names the
+        first block that differs.
         """
         from .._saving.onnx import export_block  # The exporter is large, so it loads on first use.
 

@@ -12,7 +12,7 @@ from ..._core.engine import leaves, map_leaves
 from ..._core.engine.context import Contexts
 from ..._core.errors import MXNetError, ParameterError, ShapeError
 from ..._core.formats.files.foreign import FormatError
-from ..._core.formats.mxnet.arrays import load_arrays
+from ..._core.formats.mxnet.arrays import open_arrays
 from ..._core.graph import DType
 from ..._core.graph.dtype import float32
 from ..._core.named import NamedNode, Output, arguments_and_states, flattened, infer, replay, substitute, walk
@@ -20,6 +20,7 @@ from ..._core.named.inference import declared_dtype, declared_shape
 from ..._core.named.replay import optional_labels
 from ..._core.named.storage import declared_stype, with_row_gradients
 from ...symbol._compose import from_outputs, only_output
+from .._parameters.narrow import NarrowParameter, with_scales
 from .._parameters.parameter import Parameter
 from .._parameters.parameter_dict import ParameterDict, Path
 from .cache import is_free_symbol
@@ -128,7 +129,7 @@ class SymbolBlock(HybridBlock):
         except (ArithmeticError, LookupError, TypeError, ValueError) as error:
             raise FormatError(f"a setting in {os.fspath(symbol_file)} is malformed: {error}") from error
         if param_file is not None:
-            arrays = load_arrays(param_file) or {}
+            arrays = open_arrays(param_file) or {}
             if not isinstance(arrays, dict):
                 raise FormatError(
                     f"cannot read {os.fspath(param_file)} as parameters: its arrays have no names"
@@ -147,7 +148,11 @@ class SymbolBlock(HybridBlock):
 
     def _optimized(self, parameters: Mapping[str, Parameter]) -> tuple[list[Output], dict[str, Any]]:
         inputs = example_inputs(self._trace_cache and self._trace_cache.last_traced, self._input_names)
-        return apply_steps(self, self._graph, {name: x._reduce() for name, x in parameters.items()}, inputs)
+        narrow = {name: x for name, x in parameters.items() if isinstance(x, NarrowParameter)}
+        stored = (Output(x) for x in walk(self._graph) if x.op is None and x.name in narrow)
+        graph = substitute(self._graph, {x: only_output(narrow[x.name].var()) for x in stored})
+        arrays = {name: x._reduce() for name, x in with_scales(parameters).items()}
+        return apply_steps(self, graph, arrays, inputs)
 
     def __repr__(self) -> str:
         inputs, outputs = ", ".join(self._input_names), ", ".join(x.name for x in self._graph)

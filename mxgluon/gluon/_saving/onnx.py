@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy
 
+from ..._core import primitives as p
 from ..._core.engine import Array, from_numpy, leaves, map_leaves, opened
 from ..._core.engine.tracing.tracer import FLAVOURS
 from ..._core.extras import require
@@ -27,7 +28,7 @@ def export_block(
     dynamic_axes: Any = None,
     input_names: Sequence[str] | None = None,
     output_names: Sequence[str] | None = None,
-    opset: int = 17,
+    opset: int | None = None,
     verify: bool = False,
 ) -> Path:
     """Writes `net(*inputs)` as an ONNX model, and returns `path`. See `Block.export_onnx`."""
@@ -36,7 +37,7 @@ def export_block(
         raise TypeError(f"expected the path of the model first, but got {type(path).__name__}")
     if not os.path.isdir(folder := os.path.dirname(os.path.abspath(path))):
         raise FileNotFoundError(f"expected the folder {folder} for the model, but there is none")
-    if opset not in exporter.OPSETS:
+    if opset is not None and opset not in exporter.OPSETS:
         raise ValueError(
             f"expected an opset from {exporter.OPSETS[0]} to {exporter.OPSETS[-1]}, but got {opset!r}"
         )
@@ -44,6 +45,8 @@ def export_block(
     arrays = [leaf for leaf in leaves(args) if isinstance(leaf, Array)]
     input_names = _names("input_names", input_names, "data", len(arrays))
     given = exporter.Capture(_as_traced(net), args, input_names, _axes(dynamic_axes, input_names, arrays))
+    if opset is None:
+        opset = exporter.BLOCKS_OPSET if any(x.op is p.unpack_weight for x in given.graph.nodes) else 17
     model = exporter.first_right(given, lambda x: _checked_model(net, x, output_names, int(opset), verify))
     for text in (text for kind, text in given.lost if kind == "python"):
         warnings.warn(f"the ONNX model repeats one call of the block: {text}", stacklevel=3)
@@ -117,7 +120,7 @@ def _weight_names(net: Any) -> dict[int, str]:
     """By an array's id, its name in `save_parameters`. A tied weight takes the first of its names."""
     parameters = net._collect_params_with_prefix() if hasattr(net, "_collect_params_with_prefix") else {}
     ready = [(name, parameter) for name, parameter in parameters.items() if parameter._data is not None]
-    return {id(array): name for name, parameter in reversed(ready) for array in parameter.list_data()}
+    return {id(array): name for name, parameter in reversed(ready) for array in parameter._data}
 
 
 def _as_array(leaf: Any) -> Any:

@@ -135,7 +135,7 @@ def _matmul(write: Writer, node: Node) -> Output:
 
 def _on_grid(write: Writer, node: Node) -> Output:
     # Written out in arithmetic, the model would load again as a float one.
-    raise Inexpressible("quantization by a scale and a zero point")
+    raise Inexpressible("quantized arithmetic")
 
 
 def _window(attrs: dict[str, Any]) -> dict[str, Any]:
@@ -345,6 +345,7 @@ RULES: dict[p.Primitive, Rule] = {
     ),
     p.quantize: _on_grid,
     p.dequantize: _on_grid,
+    p.unpack_weight: _on_grid,
     p.recurrence: _recurrence,
     p.cond_p: _cond,
     p.scan_p: _scan,

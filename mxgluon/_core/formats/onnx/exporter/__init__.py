@@ -6,8 +6,9 @@ from .axes import Axis
 from .capture import Capture
 from .coverage import Coverage
 from .model import Model
+from .narrow_weights import BLOCKS_OPSET
 from .target import OPSETS, RULES, UNSUPPORTED, ExportError
 from .verify import Trials
 
 __all__ = ["OPSETS", "RULES", "UNSUPPORTED", "Axis", "Capture", "Coverage", "ExportError", "Model"]
-__all__ += ["Trials", "check_not_fixed", "first_right"]
+__all__ += ["BLOCKS_OPSET", "Trials", "check_not_fixed", "first_right"]

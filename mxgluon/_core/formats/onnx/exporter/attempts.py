@@ -91,7 +91,7 @@ def first_right(given: Capture, build: Callable[[Capture], _Result]) -> _Result:
             check_not_fixed(captured)
             return build(captured)
         except SizeError as error:
-            errors.append(error.with_traceback(None))  # Its frames hold a copy of the weights.
+            errors.append(error.with_traceback(None))  # Its frames hold a runtime's copy of the weights.
         axes = _tied(captured) if axes == given.declared else axes
     if axes != given.declared:
         return first_right(Capture(given.function, given.args, given.input_names, axes), build)

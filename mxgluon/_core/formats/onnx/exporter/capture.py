@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 from ..... import _native
 from ....engine import Array, Tracer, Tracing, closed, current_tracing, leaves, map_leaves, opened, trace
@@ -56,11 +56,11 @@ class Capture:
         self.graph, self.measured = results_graph(traced.tracing, traced.result)
 
     def _call(self, *args: Any) -> Any:
-        tracing: Any = current_tracing()
+        tracing = cast(Tracing, current_tracing())
         self._symbols = tracing.symbols
         tracing.for_onnx, tracing.symbols.observer = True, self
         first: dict[str, Dim] = {}
-        for size in (size for value in tracing.inputs for size in value.shape):
+        for size in (cast(Dim, size) for value in tracing.inputs for size in value.shape):
             if size.args not in self.declared:
                 size.fix()
                 continue

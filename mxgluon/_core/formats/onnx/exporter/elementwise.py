@@ -184,6 +184,11 @@ def _(t: Target, y: Value, x: Value) -> Value:
     return onnx("Gelu", y, x) if t.opset >= 20 else x * (p.erf(x / math.sqrt(2)) + 1) * 0.5
 
 
+@rule(p.gelu_tanh)
+def _(t: Target, y: Value, x: Value) -> Value | None:
+    return onnx("Gelu", y, x, approximate="tanh") if t.opset >= 20 and x.dtype is not float64 else None
+
+
 def _activation(op_type: str) -> Callable[..., Value | None]:
     def translate(t: Target, y: Value, x: Value, **attrs: Any) -> Value | None:
         alphas = [fixed(value) for value in attrs.values()]

@@ -2,37 +2,30 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
-from collections import ChainMap
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections import ChainMap, defaultdict
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
-
-import numpy
 
 from .... import primitives as p
 from ....extras import require
-from ....graph import Dim, DType, Graph, Node, Origin, Type, Value, emitting, identity, known
+from ....graph import Dim, Graph, Node, Origin, Type, Value, emitting, identity, known
 from ....graph.dtype import bfloat16, boolean, float32, int8, int32, int64, uint8
 from ...files.atomic import Path, atomic_write, together
 from .capture import Capture
+from .narrow_weights import narrow_form
 from .target import ABSENT, RULES, TYPE_CODES, UNSUPPORTED, ExportError, OnnxOp, Target, ints, onnx
+from .tensors import Tensor, write_external, write_inline
 
 LARGEST_FILE = 2**31 - 2**24  # Protobuf's limit, less room for the graph.
 _LARGEST_INLINE = 1024  # Smaller tensors may be shapes, which inference must be able to read.
-_ALIGNMENT = 2**16  # So that runtimes can map external data.
 
 # Opsets and runtimes move elements of any type, but compute in few.
 _WIDER = {int8: int32, uint8: int32, boolean: int32, bfloat16: float32}
 _ANY_TYPE = {"reshape", "transpose", "slice", "concat", "gather", "gather_along", "cast", "nonzero"}
-_ANY_TYPE |= {"stop_gradient", "custom_gradient", "cond", "scan", "quantize", "dequantize"}
+_ANY_TYPE |= {"stop_gradient", "custom_gradient", "cond", "scan", "quantize", "dequantize", "unpack_weight"}
 _ON_BOOLS = {"suppress", "invert", "bit_and", "bit_or", "bit_xor", "eq", "ne", "broadcast"}
-
-
-@dataclass(eq=False)
-class Tensor:
-    name: str
-    array: Any = None  # of an initializer
 
 
 class _Step(NamedTuple):
@@ -47,6 +40,40 @@ class _Body(NamedTuple):
     inputs: list[tuple[Tensor, Value]]
     steps: list[_Step]
     outputs: list[tuple[Tensor, Value]]
+
+
+def _bodies(body: _Body) -> Iterator[_Body]:
+    yield body
+    for inner in (x for step in body.steps for x in step.attrs.values() if isinstance(x, _Body)):
+        yield from _bodies(inner)
+
+
+def _store_transposed(main: _Body) -> None:
+    """Drops the `Transpose` of each matrix that is read in no other way, and transposes its initializer.
+
+    Tools such as ONNX Runtime's quantizer take a `MatMul` for a layer only if it reads an initializer itself.
+    """
+    bodies = list(_bodies(main))
+    results = {tensor for body in bodies for tensor, _ in body.outputs}
+    readers: dict[Tensor, list[_Step]] = defaultdict(list)
+    for step in (step for body in bodies for step in body.steps):
+        for tensor in step.inputs:
+            readers[tensor].append(step)
+
+    def only_transposes(step: _Step) -> bool:
+        return (
+            step.op_type == "Transpose" and step.attrs == {"perm": (1, 0)} and step.outputs[0] not in results
+        )
+
+    stored: dict[Tensor, Tensor] = {}
+    for tensor, steps in readers.items():
+        if tensor.array is not None and not tensor.int4_shape and all(map(only_transposes, steps)):
+            tensor.is_transposed = True
+            stored |= {step.outputs[0]: tensor for step in steps}
+    for body in bodies:
+        body.steps[:] = [step for step in body.steps if stored.keys().isdisjoint(step.outputs)]
+        for step in body.steps:
+            step.inputs[:] = [stored.get(tensor, tensor) for tensor in step.inputs]
 
 
 def _widened(node: Node) -> Sequence[Value] | None:
@@ -89,6 +116,7 @@ class Model:
         }
         self._initializers: dict[Any, Tensor] = {}
         self._weights = dict(zip(graph.inputs, captured.arrays, strict=True))
+        self._stored = dict(list(self._weights.items())[len(captured.input_names) :])
         # What has been written, by value and by computation. A subgraph has a scope of its own.
         self._scope: ChainMap[Any, Any] = ChainMap({ABSENT: Tensor("")})
         self._steps: list[_Step] = []
@@ -97,7 +125,8 @@ class Model:
         self._main = self._body(inputs, self._within_ranges(graph.outputs))
         for (tensor, _), name in zip(self._main.outputs, outputs, strict=True):
             tensor.name = name
-        self._large = [x for x in self._initializers.values() if x.array.nbytes > _LARGEST_INLINE]
+        _store_transposed(self._main)
+        self._large = [x for x in self._initializers.values() if x.nbytes > _LARGEST_INLINE]
 
     def _within_ranges(self, outputs: Sequence[Value]) -> Sequence[Value]:
         """The outputs, behind a node for each declared range that fails outside it, and is named after it."""
@@ -165,16 +194,20 @@ class Model:
 
     def _initializer(self, value: Value) -> Tensor:
         table = value.node.attrs["array"] if value.node else None
-        key = value if table is None else (table.dtype, table.shape, table.tobytes())
+        int4_shape = value.node and value.node.attrs.get("int4_shape")
+        contents = table is not None and hashlib.sha256(table.tobytes()).digest()
+        key = value if table is None else (table.dtype, table.shape, contents, int4_shape)
         if key not in self._initializers:
-            array = self._weights[value].asnumpy() if table is None else table
-            self._initializers[key] = Tensor(self._name(value.name or "constant"), array)
+            array = self._weights[value] if table is None else table
+            self._initializers[key] = Tensor(self._name(value.name or "constant"), array, int4_shape)
         return self._initializers[key]
 
     def _expand(self, node: Node) -> Sequence[Value]:
         if node not in self._expansions:
             with emitting(node.origin):
-                results = _widened(node)
+                results: Any = narrow_form(self._target, node, self._stored)
+                if results is None:
+                    results = _widened(node)
                 if results is None and node.op.name in RULES:
                     y = node.outputs[0] if len(node.outputs) == 1 else node.outputs
                     results = RULES[node.op.name](self._target, y, *node.inputs, **node.attrs)
@@ -189,7 +222,11 @@ class Model:
     def _write(self, node: Node) -> list[Tensor]:
         op_type, inputs = node.op.name, [self._scope[x] for x in node.inputs]
         del inputs[len(inputs) - node.op.captured :]
-        key = node if op_type.startswith("Random") else (node.op, *inputs, *map(identity, node.attrs.items()))
+        key = (
+            node
+            if op_type.startswith(("Random", "Dropout"))
+            else (node.op, *inputs, *map(identity, node.attrs.items()))
+        )
         if key not in self._scope:
             attrs = {name: self._subgraph(x) if isinstance(x, Graph) else x for name, x in node.attrs.items()}
             name = f"{node.origin.block}/{op_type}".lstrip("/")
@@ -225,7 +262,8 @@ class Model:
         inputs, outputs = ([declared(*pair) for pair in pairs] for pairs in (body.inputs, body.outputs))
         return helper.make_graph(nodes, name, inputs, outputs)
 
-    def _proto(self, place_large: Callable[[Any, Tensor], None]) -> Any:
+    def _proto(self) -> Any:
+        """The model without its large initializers."""
         helper = require("onnx.helper")
         opsets = [helper.make_opsetid("", self.opset)]
         model = helper.make_model(
@@ -234,69 +272,35 @@ class Model:
             ir_version=helper.find_min_ir_version_for(opsets),
             producer_name="mxgluon",
         )
-        for tensor in self._initializers.values():
-            (place_large if tensor.array.nbytes > _LARGEST_INLINE else _embed)(model.graph, tensor)
+        small = (x for x in self._initializers.values() if x.nbytes <= _LARGEST_INLINE)
+        model.graph.initializer.extend(x.embedded() for x in small)
         return model
 
-    @property
-    def _fits(self) -> bool:
-        return sum(tensor.array.nbytes for tensor in self._initializers.values()) <= LARGEST_FILE
-
     def check(self) -> None:
-        """Runs ONNX's checker and shape inference, without copying the weights."""
-        checker, inference = require("onnx.checker"), require("onnx.shape_inference")
+        """Runs ONNX's checker and shape inference, with inputs in the place of the large initializers."""
+        checker, inference, model = require("onnx.checker"), require("onnx.shape_inference"), self._proto()
+        for x in map(Tensor.header, self._large):
+            model.graph.input.append(
+                require("onnx.helper").make_tensor_value_info(x.name, x.data_type, x.dims)
+            )
         try:
-            checker.check_model(self._proto(_declare), full_check=True)
+            checker.check_model(model, full_check=True)
         except (checker.ValidationError, inference.InferenceError) as error:
             raise ExportError(f"the model is not valid in opset {self.opset}: {error}") from None
 
-    def in_memory(self) -> tuple[bytes, dict[str, Any]]:
-        """The model for a runtime, and the weights that must be fed to it because they do not fit in it."""
-        fed = {} if self._fits else {tensor.name: tensor.array for tensor in self._large}
-        return self._proto(_declare if fed else _embed).SerializeToString(), fed
+    def save_for_trial(self, folder: str) -> str:
+        """Writes it with external data, which a runtime maps and need not parse. Gives the model's path."""
+        path = os.path.join(folder, "model.onnx")
+        with open(path, "wb") as file, open(os.path.join(folder, "data"), "wb") as data:
+            write_external(file, self._proto(), self._large, data, "data")
+        return path
 
     @together
     def save(self, path: Path) -> None:
         """Writes the file. The weights of a model over 2 GB go to `<path>.data`."""
         with atomic_write(path) as file:
-            if self._fits:
-                file.write(self._proto(_embed).SerializeToString())
+            if sum(tensor.nbytes for tensor in self._initializers.values()) <= LARGEST_FILE:
+                write_inline(file, self._proto(), self._large)
                 return
-            offsets, location = dict(self._layout()), os.fspath(path) + ".data"
-
-            def refer(graph: Any, tensor: Tensor) -> None:
-                entry = _header(graph, tensor)
-                entry.data_location = entry.EXTERNAL
-                fields = os.path.basename(location), offsets[tensor], tensor.array.nbytes
-                for key, field in zip(("location", "offset", "length"), fields, strict=True):
-                    entry.external_data.add(key=key, value=str(field))
-
-            file.write(self._proto(refer).SerializeToString())
-            with atomic_write(location) as data:
-                for tensor, offset in offsets.items():
-                    data.seek(offset)
-                    data.write(tensor.array.reshape(-1).view(numpy.uint8))
-
-    def _layout(self) -> Iterator[tuple[Tensor, int]]:
-        offset = 0
-        for tensor in self._large:
-            yield tensor, offset
-            offset += -(-tensor.array.nbytes // _ALIGNMENT) * _ALIGNMENT
-
-
-def _code(tensor: Tensor) -> int:
-    return TYPE_CODES[DType.of(tensor.array).name]
-
-
-def _header(graph: Any, tensor: Tensor) -> Any:
-    return graph.initializer.add(name=tensor.name, data_type=_code(tensor), dims=tensor.array.shape)
-
-
-def _embed(graph: Any, tensor: Tensor) -> None:
-    _header(graph, tensor).raw_data = tensor.array.tobytes()
-
-
-def _declare(graph: Any, tensor: Tensor) -> None:
-    graph.input.append(
-        require("onnx.helper").make_tensor_value_info(tensor.name, _code(tensor), tensor.array.shape)
-    )
+            with atomic_write(location := os.fspath(path) + ".data") as data:
+                write_external(file, self._proto(), self._large, data, os.path.basename(location))

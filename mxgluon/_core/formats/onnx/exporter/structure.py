@@ -37,11 +37,21 @@ def _(t: Target, y: Value, size: Size, dtype: DType) -> Value:
     return onnx("Range", y, *(t.number(bound, dtype) for bound in (0, size, 1)))
 
 
+def _uniform_from_bits(size: Size) -> Value:
+    """From opset 22, ONNX Runtime's only source of random numbers is `Dropout`. Each takes 24 of its bits."""
+    ones = p.full((size, 24), 1, float32)
+    settings = p.scalar(0.5, float32), p.scalar(1, boolean)
+    _, bits = onnx_many("Dropout", [ones, Type(ones.shape, boolean)], ones, *settings)
+    return p.reduce(p.cast(bits, float32) * p.constant(numpy.float32(0.5 ** numpy.arange(1, 25))), "sum", [1])
+
+
 @rule(p.random_uniform_p)
 def _(t: Target, y: Value, *offset: Value, size: Size, stream: int) -> Value:
     # ONNX Runtime gives its nodes linear generators with consecutive seeds, so three nodes' draws are
     # linearly dependent. Skipping a different number of draws in each breaks that.
     skipped = stream % 1021
+    if t.opset >= 22:
+        return p.narrow(_uniform_from_bits(size + skipped), 0, skipped, size)
     like = p.full((size + skipped,), 0, float32)
     if fixed(like.size) is None:
         return p.narrow(onnx("RandomUniformLike", like, like), 0, skipped, size)

@@ -19,7 +19,7 @@ from ....graph import Dim, DType, Expression, Graph, Node, Size, Type, Value, ex
 from ....graph.dtype import float64, int64
 from ....graph.symbolic import evaluate
 
-OPSETS = range(13, 22)
+OPSETS = range(13, 29)  # up to the newest that ONNX Runtime 1.32 runs
 _Rule = TypeVar("_Rule", bound=Callable[..., Any])
 
 RULES: dict[str, Callable[..., Any]] = {}
@@ -32,6 +32,7 @@ UNSUPPORTED = {
 }
 # TensorProto.DataType
 TYPE_CODES = dict(float32=1, uint8=2, int8=3, int32=6, int64=7, bool=9, float16=10, float64=11, bfloat16=16)
+TYPE_CODES["int4"] = 22
 
 
 class ExportError(MXNetError):

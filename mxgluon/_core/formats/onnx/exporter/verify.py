@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
+import tempfile
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -47,8 +48,10 @@ class _Session:
         options.log_severity_level = 4  # What fails is raised.
         if not optimize:
             options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        (data, self._weights), self._names = model.in_memory(), model.captured.input_names
-        self._session = self._trying(runtime.InferenceSession, data, options, ["CPUExecutionProvider"])
+        self._names = model.captured.input_names
+        with tempfile.TemporaryDirectory() as folder:
+            path = model.save_for_trial(folder)
+            self._session = self._trying(runtime.InferenceSession, path, options, ["CPUExecutionProvider"])
 
     @staticmethod
     def _trying(function: Callable[..., Any], *args: Any) -> Any:
@@ -61,7 +64,7 @@ class _Session:
 
     def run(self, args: Sequence[Any]) -> list[Any]:
         inputs = dict(zip(self._names, (x.asnumpy() for x in leaves(args) if isinstance(x, Array))))
-        return self._trying(self._session.run, None, self._weights | inputs)
+        return self._trying(self._session.run, None, inputs)
 
 
 def _varied(x: Any, thoroughly: bool, rng: numpy.random.Generator) -> Any:
@@ -179,7 +182,9 @@ def _narrow_tolerance(graph: Graph) -> float:
 
 
 def _least_tolerance(graph: Graph) -> float:
-    return max(_narrow_tolerance(graph), _QUANTIZED_TOLERANCE if _roundings(graph) else 0)
+    # Kernels for narrow weights round their activations, each runtime in its own way.
+    rounds = _roundings(graph) or any(node.op is p.unpack_weight for node in graph.nodes)
+    return max(_narrow_tolerance(graph), _QUANTIZED_TOLERANCE if rounds else 0)
 
 
 def _magnitude(x: Any) -> float:

@@ -1,0 +1,120 @@
+"""Loading holds one copy of the weights, and changes all of them or none."""
+
+import json
+import re
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import safetensors.numpy
+
+import mxgluon as mx
+from mxgluon._core.formats.files.stored import Source, Stored
+from mxgluon.gluon import SymbolBlock, nn
+from tests.support.isolation import run_alone
+
+
+def network(units=8, seed=None):
+    """Nearly all of it is one weight, which must not be held twice either."""
+    net = nn.HybridSequential()
+    net.add(nn.Dense(units, in_units=units, flatten=False), nn.Dense(2, in_units=units, flatten=False))
+    if seed is not None:
+        mx.random.seed(seed)
+        net.initialize()
+    return net
+
+
+def values(net):
+    return [x.data().asnumpy().tobytes() for x in net.collect_params().values()]
+
+
+def growth(action):
+    """How far the resident memory rises, in bytes."""
+
+    def status(key):
+        return int(re.search(rf"{key}:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024
+
+    mx.cpu().empty_cache()
+    Path("/proc/self/clear_refs").write_text("5")
+    before = status("VmRSS")
+    action()
+    return status("VmHWM") - before
+
+
+def measure_peaks(folder):
+    net, size, x = network(4096, seed=0), 4 * 4096**2, mx.nd.ones((1, 1, 4096))
+    network(seed=0).export_onnx(f"{folder}/first.onnx", mx.nd.ones((1, 1, 8)))  # for its imports
+    assert growth(lambda: net.export_onnx(f"{folder}/a.onnx", x)) < 2 * size
+    net.hybridize()
+    net(x)
+    files = net.export(f"{folder}/a")
+    net.save_parameters(f"{folder}/a.params")
+    net.save_parameters(f"{folder}/a.safetensors")
+    mx.npx.savez(f"{folder}/a.npz", **mx.nd.load(f"{folder}/a.params"))
+    for name in "a.params", "a.safetensors", "a.npz":
+        path, initialized = f"{folder}/{name}", network(4096, seed=1)
+        assert growth(lambda: network(4096).load_parameters(path)) < 1.2 * size, name  # noqa: B023
+        assert growth(lambda: initialized.load_parameters(path)) < 0.2 * size, name  # noqa: B023
+        assert values(initialized) == values(net)
+    assert growth(lambda: mx.nd.load(files[1])) < 1.2 * size
+    assert growth(lambda: SymbolBlock.imports(files[0], "data", files[1])) < 1.2 * size
+    assert growth(lambda: mx.onnx.import_to_gluon(f"{folder}/a.onnx")) < 1.2 * size
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.unsanitized("measures resident memory")
+def test_peak_memory_of_loading_and_export(tmp_path):
+    run_alone(measure_peaks, str(tmp_path))
+
+
+@pytest.mark.parametrize("seed", [None, 1])
+def test_a_read_that_fails_at_the_last_array_changes_nothing(seed, tmp_path, monkeypatch):
+    network(seed=0).save_parameters(tmp_path / "a.params")
+    net, read_into = network(seed=seed), Source.read_into
+    before = seed and values(net)
+
+    def failing(self, target, offset):
+        if target.size == 2:
+            raise OSError("Input/output error")
+        read_into(self, target, offset)
+
+    monkeypatch.setattr(Source, "read_into", failing)
+    with pytest.raises(OSError, match="Input/output"):
+        net.load_parameters(tmp_path / "a.params")
+    assert values(net) == before if seed else all(x._data is None for x in net.collect_params().values())
+
+
+def test_an_interrupted_load_is_finished(tmp_path, monkeypatch):
+    (saved := network(seed=0)).save_parameters(tmp_path / "a.params")
+    net = network(seed=1)
+
+    def interrupted(self, array):
+        monkeypatch.undo()
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Stored, "copy_into", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        net.load_parameters(tmp_path / "a.params")
+    assert values(net) == values(saved)
+
+
+@pytest.mark.parametrize("seed", [None, 1])
+@pytest.mark.parametrize(("source", "dtype"), [("current", "float32"), ("saved", "float16")])
+def test_a_sharded_checkpoint_loads_in_either_dtype(seed, source, dtype, tmp_path):
+    saved = network(seed=0)._collect_params_with_prefix()
+    arrays = {name: x.data().asnumpy().astype("float16") for name, x in saved.items()}
+    for name, array in arrays.items():
+        safetensors.numpy.save_file({name: array}, tmp_path / name)
+    (index := tmp_path / "a.safetensors.index.json").write_text(
+        json.dumps({"weight_map": {x: x for x in arrays}})
+    )
+    net, devices = network(), [mx.cpu(0), mx.cpu(1)]
+    if seed:
+        net.initialize(ctx=devices)
+    net.load_parameters(index, devices, cast_dtype=True, dtype_source=source)
+    for name, parameter in net._collect_params_with_prefix().items():
+        assert parameter.list_ctx() == devices and np.dtype(parameter.dtype) == dtype
+        assert all(
+            x.asnumpy().tobytes() == arrays[name].astype(dtype).tobytes() for x in parameter.list_data()
+        )
