@@ -3,6 +3,8 @@
 import numpy as np
 
 from mxgluon._core import primitives as p
+from mxgluon._core.ops.attention import attention as attention_op
+from mxgluon._core.ops.shapes import repeat
 from tests.kernels.case import Case, Expected
 from tests.kernels.epilogue import with_epilogue
 from tests.support import references
@@ -74,32 +76,60 @@ def integer_matmul(draw):
     return Case(f"{a.shape} @ {b.shape} in {dtype}", p.matmul, [a], [b], [expected])
 
 
+def _visible(draw, batch, queries, keys):
+    """A mask with holes, or with a stretch of keys for each row, and a key that all rows see."""
+    shape = draw.pick((queries, keys), (*batch, 1, keys), (batch[-1], queries, keys), (keys,))
+    if draw.chance(0.4):
+        is_seen = draw.random.random(shape) < 0.7
+    else:
+        begins, ends = np.sort(draw.random.integers(0, keys + 1, (2, *shape[:-1], 1)), axis=0)
+        if shape[-2:] == (queries, keys) and draw.chance(0.5):  # a sliding window
+            ends = np.broadcast_to(np.arange(queries)[:, None] + 1, ends.shape)
+            begins = ends - draw.between(1, 100)
+        is_seen = (begins <= np.arange(keys)) & (np.arange(keys) < ends)
+    return is_seen
+
+
 def attention(draw):
     draw.choose_precision()
-    batch = [draw.between(1, 3), draw.between(1, 12 if draw.is_large else 3)][: draw.between(1, 2)]
-    queries, keys = (min(_extent(draw), 260) for _ in "qk")
+    by_hand, group = draw.chance(0.5), draw.pick(1, 1, 2, 3)
+    batch = [draw.between(1, 3), draw.between(1, 4 if draw.is_large else 3)][by_hand and draw.chance(0.3) :]
+    heads = [*batch[:-1], batch[-1] * group]
+    queries, keys = draw.pick(1, min(_extent(draw), 260), min(_extent(draw), 260)), _extent(draw)
     depth, width = (min(draw.channels(), 80) for _ in "kv")
-    shapes = (queries, depth), (keys, depth), (keys, width)
-    operands, stores, views = zip(*(_stored(draw, (*batch, *shape)) for shape in shapes))
+    shapes = (*heads, queries, depth), (*batch, keys, depth), (*batch, keys, width)
+    (q, k, v), stores, views = zip(*(_stored(draw, shape) for shape in shapes))
     scale, masking = 2.0 ** -round(np.log2(depth) / 2), draw.pick("none", "sum", "where")
-    is_seen = draw.random.random(draw.pick((queries, keys), (*batch, 1, keys))) < (
-        1 if masking == "none" else 0.7
-    )
-    is_seen[..., 0] = True
-    mask = np.where(is_seen, 0, -np.inf)
+    causal, fill = not by_hand and draw.chance(0.5), -np.inf
+    is_seen = _visible(draw, heads, queries, keys) | (masking == "none")
+    if by_hand:  # A row that sees nothing would be NaN.
+        is_seen[..., 0] |= ~is_seen.any(-1)
+        fill = draw.pick(-np.inf, -np.inf if draw.is_narrow else -1e9)
+    bias = np.where(is_seen, draw.normal(is_seen.shape, draw.pick(0, 1) * (masking == "sum")), fill)
 
     def body(*arrays):
         q, k, v = (view(x) for view, x in zip(views, arrays))
+        if not by_hand:
+            mask = {"none": None, "sum": arrays[3], "where": arrays[4]}[masking]
+            return attention_op.body(q, k, v, mask, causal=causal, scale=scale)
+        k, v = (repeat.body(x, group, -3) for x in (k, v))
         scores = p.matmul(q, p.swap(k)) * scale
         if masking != "none":
-            scores = scores + arrays[3] if masking == "sum" else p.where(arrays[4], scores, -np.inf)
+            scores = scores + arrays[3] if masking == "sum" else p.where(arrays[4], scores, fill)
         return p.matmul(p.softmax(scores), v)
 
-    head = draw.normal((*batch, queries, width))
-    y, *gradients = references.attention(*operands, head, scale, mask)
-    inputs = [store(x) for store, x in zip(stores, operands)]
-    description = f"{[x.shape for x in operands]} stored as {[x.shape for x in inputs]}, mask by {masking}"
-    case = Case(description, body, [*inputs, mask, is_seen], [], [Expected(y, 1.0, roundings=8)], [head])
+    sees = is_seen & (np.tri(queries, keys, keys - queries, bool) | (not causal))
+    head, is_blind = draw.normal((*heads, queries, width)), ~sees.any(-1, keepdims=True)
+    repeated, mask = (np.repeat(x, group, -3) for x in (k, v)), np.where(sees, bias, -np.inf)
+    y, *gradients = references.attention(q, *repeated, head * ~is_blind, scale, np.where(is_blind, 0, mask))
+    gradients[1:] = (g.reshape(*batch, group, keys, -1).sum(-3) for g in gradients[1:])
+    inputs = [store(x) for store, x in zip(stores, (q, k, v))]
+    description = (
+        f"{list(shapes)} stored as {[x.shape for x in inputs]}, {by_hand=}, {causal=}, "
+        f"mask {is_seen.shape} by {masking} of {fill}"
+    )
+    outputs = [Expected(y * ~is_blind, 1.0, roundings=8)]
+    case = Case(description, body, [*inputs, bias, is_seen], [], outputs, [head])
     if draw.trains:
         case.gradients = [
             Expected(store(g), 1.0 + width**0.5 * scale, 8) for store, g in zip(stores, gradients)

@@ -11,6 +11,6 @@ from types import ModuleType
 def backend_for(kind: str) -> ModuleType:
     """The package for "cpu" or "cuda".
 
-    It offers `device(context_type, index)` and a `Lowering` subclass, `Backend`.
+    It offers `device(context_type, index)`, `early_passes(sources)` and a `Lowering` subclass, `Backend`.
     """
     return importlib.import_module(f"{__name__}.{kind}")

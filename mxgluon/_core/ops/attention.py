@@ -7,9 +7,9 @@ import math
 from .. import primitives as p
 from ..engine import op
 from ..errors import ShapeError
-from ..graph import Value
-from ..graph.dtype import boolean
-from .network import drop
+from ..graph import Value, larger
+from ..graph.dtype import boolean, float16
+from .network import dropout_mask
 from .settings import check_rank
 
 
@@ -48,21 +48,24 @@ def attention(
     A query that sees no key gives zeros. The result is (batch, heads, queries, width of the values).
     """
     _check_shapes(query, key, value)
-    dtype = p.float_dtype(query, key, value)
-    (batch, heads, queries, width), (_, groups, keys, _) = query.shape, key.shape
-    shape, rows = (batch, heads, queries, keys), (batch, groups, heads // groups * queries)
-    factor = 1 / p.sqrt(p.scalar(width, dtype.wide)) if scale is None else p.scalar(scale, dtype.wide)
-    scores = p.matmul(p.reshape(p.wide(query), (*rows, width)), p.swap(p.wide(key)))
-    scores = p.reshape(scores, shape) * factor
+    dtype, shape = p.float_dtype(query, key, value), (*query.shape[:3], key.shape[2])
+    factor = p.scalar(larger(query.shape[3], 1) ** -0.5 if scale is None else scale, dtype)
+    if dtype is float16:  # Unscaled scores could overflow.
+        query, factor = query * factor, p.scalar(1, dtype)
+    steps: list[tuple[str, int]] = []
+    others: list[Value] = []
     if mask is not None:
-        mask = p.broadcast(mask, shape)
+        if mask.ndim > 4 or any(a != b and a != 1 for a, b in zip(mask.shape[::-1], shape[::-1])):
+            raise ShapeError(
+                f"the mask {mask.shape} does not broadcast to (batch, heads, queries, keys) {shape}"
+            )
         if mask.dtype.is_float:
-            scores = scores + p.cast(mask, dtype.wide)
+            steps, others = [("add", 0)], [p.cast(mask, dtype)]
         else:
-            scores = p.where(p.cast(mask, boolean), scores, -math.inf)
-    if causal:
-        scores = p.where(p.iota(keys) <= p.along(p.iota(queries), 0, 2) + (keys - queries), scores, -math.inf)
-    sees = p.reduce(p.cast(p.ne(scores, -math.inf), dtype.wide), "sum", [3], keepdims=True) > 0
-    weights = drop(p.where(sees, p.softmax(p.where(sees, scores, 0)), 0), dropout)
-    mixed = p.matmul(p.reshape(weights, (*rows, keys)), p.wide(value))
-    return p.cast(p.reshape(mixed, (*shape[:3], value.shape[3])), dtype)
+            steps, others = [("where", 1)], [p.cast(mask, boolean), p.scalar(-math.inf, dtype)]
+    steps += [("causal", 0)] * causal + [("softmax", 0)]
+    if dropped := dropout_mask(shape, dropout):
+        steps += [("mul", 0), ("where", 1)]
+        others += [p.scalar(dropped.gain, dtype), dropped.kept, p.scalar(0, dtype)]
+    clears = causal or mask is not None
+    return p.attention(query, key, value, factor, *others, steps=tuple(steps), clears=clears)[0]

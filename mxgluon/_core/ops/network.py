@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from .. import primitives as p
 from ..engine import op
@@ -281,17 +281,29 @@ def Pooling(
     return p.move_axis(y, 1, -1) if last else y
 
 
-def drop(x: Value, rate: float, axes: Ints = (), always: bool = False) -> Value:
-    """Dropout, with one draw shared along `axes`."""
+class DropoutMask(NamedTuple):
+    kept: Value
+    gain: float  # of what is kept
+
+
+def dropout_mask(shape: Sequence[Size], rate: float, always: bool = False) -> DropoutMask | None:
+    """None where dropout changes nothing."""
     if not 0 <= rate <= 1:
         raise ArgumentError(f"expected a dropout probability between 0 and 1, but got {rate}")
     if not (always or active_trace().training) or rate == 0:
+        return None
+    kept = p.reshape(p.random_uniform(product(shape)), shape) >= rate
+    return DropoutMask(kept, 1 / (1 - rate) if rate < 1 else 0)
+
+
+def drop(x: Value, rate: float, axes: Ints = (), always: bool = False) -> Value:
+    """Dropout, with one draw shared along `axes`."""
+    shared = axes_of(axes, x.ndim)
+    mask = dropout_mask([1 if axis in shared else size for axis, size in enumerate(x.shape)], rate, always)
+    if mask is None:
         return x
     p.float_dtype(x)
-    shared = axes_of(axes, x.ndim)
-    shape = [1 if axis in shared else size for axis, size in enumerate(x.shape)]
-    kept = p.reshape(p.random_uniform(product(shape)), shape) >= rate
-    return p.where(kept, x * (1 / (1 - rate) if rate < 1 else 0), 0)
+    return p.where(mask.kept, x * mask.gain, 0)
 
 
 @op

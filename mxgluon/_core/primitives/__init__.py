@@ -1,6 +1,7 @@
 """The operations that everything is written in. Use as `from .. import primitives as p`."""
 
 from .activation import *
+from .attention import *
 from .base import *
 from .control import *
 from .dynamic import *

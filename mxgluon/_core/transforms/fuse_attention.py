@@ -1,7 +1,7 @@
-"""Recognizes `softmax(q @ k.T * scale) @ v`, for a kernel that stores no scores.
+"""Raises `softmax(q @ k.T * scale) @ v` to the composite `attention`, for kernels that store no scores.
 
-Elementwise steps may stand on either side of the softmax, which covers the many ways to write a mask. Where
-backward needs the probabilities they have a second reader, and so it stays two products and a softmax.
+Elementwise steps may stand on either side of the softmax, which covers dropout and the many ways to write a
+mask. After differentiation the weights have a second reader, so training must raise it before.
 """
 
 from __future__ import annotations
@@ -9,31 +9,20 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from .. import primitives as p
-from ..graph import Graph, Node, Type, Value, same, same_shape
+from ..graph import Graph, Node, Shape, Value, same, same_shape
 from .fusion import fuse, fusion
-from .patterns import Step, after, op, operand
-from .simplify import simplify
+from .patterns import Step, after, literal, op, operand
 
 _STEPS = (p.add, p.sub, p.mul, p.div, p.where_p, p.tanh, p.reshape_p, p.softmax_p)
 
-# What happens to the scores: each operation, and their place among its operands.
-Steps = tuple[tuple[p.Primitive, int], ...]
-# Whether a back end's kernel takes these queries, keys, values and steps.
-Fits = Callable[[Value, Value, Value, Steps], bool]
+# Whether a back end has a kernel for a node of `attention`.
+Fits = Callable[[Node], bool]
 
 
-@p.primitive
-def attention(
-    q: Value, k: Value, v: Value, scale: Value, *others: Value, steps: Steps, divides: bool
-) -> Type:
-    """`others` are the other operands of each step in turn. With `divides`, the scale is a divisor."""
-    return Type((*q.shape[:-1], v.shape[-1]), q.dtype)
-
-
-def order_of_result(of_queries: Sequence[int]) -> tuple[int, ...]:
+def order_of_result(like: Sequence[int]) -> tuple[int, ...]:
     """Laid out like the queries, the heads are already side by side for the layer that follows."""
-    last = len(of_queries) - 1
-    return (*(axis for axis in of_queries if axis != last), last)
+    last = len(like) - 1
+    return (*(axis for axis in like if axis != last), last)
 
 
 def _unflattened(x: Value) -> Value:
@@ -42,8 +31,43 @@ def _unflattened(x: Value) -> Value:
     return node.inputs[0] if node and same_shape(node.inputs[0].shape[-2:], x.shape[-2:]) else x
 
 
+def _with_batch(x: Value, batch: Shape) -> Value:
+    """Undoes the merging of leading axes, whether the matrices were transposed before it or after."""
+    if x.ndim == len(batch) + 2 and x.shape[:-2] == batch:
+        return x
+    if x.made_by(p.transpose_p) and p.swap(x).made_by(p.reshape_p):
+        return p.swap(_with_batch(p.swap(x), batch))
+    return p.reshape(x, (*batch, *x.shape[-2:]))
+
+
+def _unrepeated(x: Value, axis: int) -> Value:
+    """`x` before each of its entries along `axis` was repeated."""
+    if turned := x.made_by(p.transpose_p):
+        axes = turned.attrs["axes"]
+        return p.transpose(_unrepeated(turned.inputs[0], axes[axis]), axes)
+    merged = x.made_by(p.reshape_p)
+    if not (spread := merged and merged.inputs[0].made_by(p.broadcast_p)):
+        return x
+    source, whole = spread.inputs[0], spread.outputs[0].shape
+    if not (
+        source.ndim == len(whole) == x.ndim + 1
+        and source.shape == p.replaced(whole, axis + 1, 1)
+        and x.shape == (*whole[:axis], whole[axis] * whole[axis + 1], *whole[axis + 2 :])
+    ):
+        return x
+    return p.reshape(source, p.replaced(x.shape, axis, whole[axis]))
+
+
 def _is_scaling(step: Step) -> bool:
     return (step.node.op is p.mul or (step.node.op is p.div and step.place == 0)) and step.others[0].ndim == 0
+
+
+def _scale(step: Step) -> Value:
+    (number,) = step.others
+    if step.node.op is p.mul:
+        return number
+    fixed = literal(number)
+    return p.scalar(1 / fixed, number.dtype) if fixed else 1 / number
 
 
 def _keeps_rows(step: Step) -> bool:
@@ -55,32 +79,53 @@ def _keeps_rows(step: Step) -> bool:
     return x.shape == y.shape
 
 
+def _is_linear(step: Step) -> bool:
+    if step.node.op is p.where_p:
+        return literal(step.others[1]) == 0
+    return step.node.op is p.mul or (step.node.op is p.div and step.place == 0)
+
+
+def _suits_composite(path: Sequence[Step]) -> bool:
+    ops = [step.node.op for step in path]
+    return ops.count(p.softmax_p) == 1 and all(map(_is_linear, path[ops.index(p.softmax_p) + 1 :]))
+
+
+def _for_scores(x: Value, step: Step, shape: Shape) -> Value:
+    """An operand of `step`, so that it broadcasts to scores of this shape."""
+    own = step.node.outputs[0].shape
+    if same_shape(own, shape) or (x.ndim <= 2 and same_shape(own[-2:], shape[-2:])) or x.ndim <= 1:
+        return x
+    return p.reshape(p.broadcast(x, own), shape)
+
+
 _WEIGHTS = after(op(p.matmul).named("first"), "path", _STEPS, most=15)
 
 
 @fusion(op(p.matmul, _WEIGHTS, operand("v")).named("last"))
 def _attend(first: Node, path: Sequence[Step], v: Value, last: Node, fits: Fits) -> Value | None:
-    if sum(step.node.op is p.softmax_p for step in path) != 1 or not all(map(_keeps_rows, path)):
+    working = [step for step in path if step.node.op is not p.reshape_p]
+    if not (_suits_composite(working) and all(map(_keeps_rows, path))):
         return None
-    path = [step for step in path if step.node.op is not p.reshape_p]
-    q, k, scores = first.inputs[0], p.swap(first.inputs[1]), first.outputs[0]
-    scale, divides = p.scalar(1, q.dtype), False
-    if _is_scaling(path[0]):
-        scale, divides, path = path[0].others[0], path[0].node.op is p.div, path[1:]
-    steps = tuple((step.node.op, step.place) for step in path)
-    alike = q.shape[:-2] == k.shape[:-2] == v.shape[:-2] and scores.shape == last.inputs[0].shape
-    if not (alike and q.dtype is last.outputs[0].dtype and fits(q, k, v, steps)):
+    (q, k), scores, result = first.inputs, first.outputs[0], last.outputs[0]
+    if not (q.ndim == k.ndim and k.shape[:-2] == v.shape[:-2] and q.dtype is result.dtype):
         return None
-    batch = _unflattened(q).shape[:-2]
-    others = [
-        p.reshape(p.broadcast(x, step.node.outputs[0].shape), (*batch, *scores.shape[-2:]))
-        for step in path
-        for x in step.others
-    ]
-    q, k, v = (p.reshape(x, (*batch, *x.shape[-2:])) for x in (q, k, v))
-    return p.reshape(attention(q, k, v, scale, *others, steps=steps, divides=divides), last.outputs[0].shape)
+    if scores.shape != last.inputs[0].shape or q.shape[:-2] != scores.shape[:-2]:
+        return None
+    if q.shape[:-2] == k.shape[:-2]:
+        batch = _unflattened(q).shape[:-2]
+        q, k, v = (_with_batch(x, batch) for x in (q, k, v))
+    elif q.shape[:-3] != k.shape[:-3]:
+        return None
+    k = p.swap(k)
+    if k.ndim > 2:
+        keys, values = _unrepeated(k, k.ndim - 3), _unrepeated(v, v.ndim - 3)
+        k, v = (keys, values) if keys.shape[-3] == values.shape[-3] else (k, v)
+    scale = _scale(working.pop(0)) if _is_scaling(working[0]) else p.scalar(1, q.dtype)
+    others = [_for_scores(x, step, (*q.shape[:-1], k.shape[-2])) for step in working for x in step.others]
+    steps = tuple((step.node.op.name, step.place) for step in working)
+    y = p.attention(q, k, v, scale, *others, steps=steps, clears=False)[0]
+    return p.reshape(y, result.shape) if fits(y.node) else None
 
 
 def fuse_attention(graph: Graph, fits: Fits) -> Graph:
-    fused = fuse(graph, [_attend], fits=fits)
-    return graph if fused is graph else simplify(fused)  # so that heads are not merged only to be split again
+    return fuse(graph, [_attend], fits=fits)

@@ -13,7 +13,7 @@ from ...graph import Graph, Node, Value
 from ...transforms.fuse_epilogues import EPILOGUE_OPS
 from ..lowering import Rule
 from ..rules import COMMON_RULES
-from .attention import ATTENTION_RULES, suits_kernel
+from .attention import ATTENTION_RULES, draw_dropout, fuse_attention, raise_attention
 from .bfloat16 import narrow_results, widen_sums
 from .convolution_chains import CHAIN_RULES, chain_convolutions
 from .fuse_norms import fuse_norms
@@ -23,11 +23,17 @@ from .network import NETWORK_RULES, has_kernel
 from .quantized import QUANTIZED_RULES, fuse_quantized
 from .recurrent import RECURRENT_RULES, has_time_loop, split_recurrences
 
-_WIDE_ONLY = {*LINEAR_RULES, *NETWORK_RULES, p.cumsum_p}
+_WIDE_ONLY = {*ATTENTION_RULES, *LINEAR_RULES, *NETWORK_RULES, p.cumsum_p}
 
 
 def _until_epilogues(node: Node) -> bool:
-    return has_kernel(node) or has_time_loop(node) or node.op in EPILOGUE_OPS or node.op is p.unpack_weight
+    is_awaited = node.op in EPILOGUE_OPS or node.op in ATTENTION_RULES or node.op is p.unpack_weight
+    return is_awaited or has_kernel(node) or has_time_loop(node)
+
+
+def early_passes(sources: Collection[Value]) -> list[t.Pass]:
+    """Those that come before differentiation by `sources`, and before mixed precision."""
+    return [partial(raise_attention, sources=sources)]
 
 
 def device(context_type: str, index: int) -> _native.Device:
@@ -56,7 +62,7 @@ class Backend(KernelLowering):
             widen_sums,
             partial(t.widen, ops=_WIDE_ONLY),
             t.simplify,
-            partial(t.fuse_attention, fits=suits_kernel),
+            fuse_attention,
             partial(t.fuse_epilogues, parameters=parameters),
             narrow_results,
             fuse_norms,
@@ -65,6 +71,7 @@ class Backend(KernelLowering):
             partial(chain_convolutions, parameters=parameters),
             partial(t.decompose, keep=lambda node: has_kernel(node) or node.op in ATTENTION_RULES),
             partial(t.hoist_constants, parameters=parameters),
+            draw_dropout,
             t.fuse_elementwise,
         ]
         return t.run_passes(graph, passes)

@@ -16,7 +16,7 @@ from ..operand import Operand
 from ..rules import COMMON_RULES
 from . import loops
 from .arrays import ARRAY_RULES, emit_scatter
-from .attention import ATTENTION_RULES, suits_kernel
+from .attention import ATTENTION_RULES, expand_attention, suits_kernel
 from .devices import describe, device, load_kernels, memory_info, num_gpus
 from .expansions import EXPANSIONS, expand, repeat_casts
 from .fold_weights import fold_scales, narrow_batch_norms
@@ -28,7 +28,12 @@ from .pooling import POOLING_RULES
 
 # The composites that a later pass looks for.
 _UNTIL_EPILOGUES = {*EPILOGUE_OPS, *EXPANSIONS, *ATTENTION_RULES}
-_UNTIL_ATTENTION = {*_UNTIL_EPILOGUES, p.softmax_p, p.batch_norm_inference}
+_UNTIL_ATTENTION = {*EPILOGUE_OPS, *EXPANSIONS, p.softmax_p, p.batch_norm_inference}
+
+
+def early_passes(sources: Collection[Value]) -> list[t.Pass]:
+    """Those that come before differentiation by `sources`, and before mixed precision."""
+    return [expand_attention]
 
 
 class Backend(Lowering):

@@ -8,8 +8,9 @@ two library products around a fused softmax.
 from __future__ import annotations
 
 from ... import primitives as p
-from ...graph import Node, Value, example, known, product, same
-from ...transforms.fuse_attention import Steps, attention, order_of_result
+from ...graph import Graph, Node, example, known, product, same
+from ...transforms import decompose
+from ...transforms.fuse_attention import order_of_result
 from ..lowering import Lowering, Rule
 from ..operand import Operand
 from .source import Source, Wide
@@ -19,10 +20,16 @@ _MAX_MULTIPLICATIONS = 2**28
 _QUERIES = 16  # in a block, as in include/attention.cuh
 
 
-def suits_kernel(q: Value, k: Value, v: Value, steps: Steps) -> bool:
+def expand_attention(graph: Graph) -> Graph:
+    """Its gradient has no kernel, so backward keeps the weights rather than compute them again."""
+    return decompose(graph, keep=lambda node: node.op is not p.attention)
+
+
+def suits_kernel(node: Node) -> bool:
+    q, k, v = node.inputs[:3]
     width = known(q.shape[-1])
     return (
-        [op for op, _ in steps] in ([p.softmax_p], [p.add, p.softmax_p])
+        [name for name, _ in node.attrs["steps"]] in (["softmax"], ["add", "softmax"])
         and type(width) is int
         and 0 < width <= _MAX_WIDTH
         and width % 4 == 0
@@ -34,11 +41,13 @@ def suits_kernel(q: Value, k: Value, v: Value, steps: Steps) -> bool:
     )
 
 
-def _attention(lowering: Lowering, node: Node) -> Operand:
+def _attention(lowering: Lowering, node: Node) -> list[Operand]:
     inputs = dict(zip(("q", "k", "v", "scale", "mask"), map(lowering.operand, node.inputs), strict=False))
     for name, value in zip("qkv", node.inputs, strict=False):
         inputs[name] = inputs[name] if same(inputs[name].strides[-1], 1) else lowering.dense(value)
-    result = node.outputs[0]
+    result, keys = node.outputs[0], inputs["k"].shape[-2]
+    if "mask" in inputs:
+        inputs["mask"] = inputs["mask"].broadcast((*result.shape[:-1], keys))
     order = order_of_result(inputs["q"].order())
     y = lowering.new(*result.type, None if lowering.leaves(result) else order)
     k = Source("attention", inputs, {"y": y})
@@ -46,19 +55,22 @@ def _attention(lowering: Lowering, node: Node) -> Operand:
     grid, names = (*batch, (queries + _QUERIES - 1) // _QUERIES), [f"b{i}" for i in range(len(batch))]
 
     def rows(name: str, x: Operand) -> str:
-        return f"[&](i64 i) {{ return a.{name} + {k.offset([*names, 'i'], x.strides[:-1])}; }}"
+        at = list(names)
+        if batch and not same(x.shape[-3], batch[-1]):
+            at[-1] = f"({at[-1]} / {k.size(batch[-1] // x.shape[-3])})"
+        return f"[&](i64 i) {{ return a.{name} + {k.offset([*at, 'i'], x.strides[:-1])}; }}"
 
     mask = inputs.get("mask")
     masking = f"widen(a.mask[{k.offset([*names, 'i', 'j'], mask.strides)}])" if mask else "0.f"
     matrices = {**{name: inputs[name] for name in "qkv"}, "y": y}
     body = f"""{k.unravel("blockIdx.x", [*names, "tile"], grid)}
-        attend<{example(width)}, V>(tile * kQueries, {k.size(queries)}, {k.size(inputs["k"].shape[-2])},
-            {"1 / " * node.attrs["divides"]}widen(*a.scale),
+        attend<{example(width)}, V>(tile * kQueries, {k.size(queries)}, {k.size(keys)},
+            widen(*a.scale),
             {", ".join(rows(name, x) for name, x in matrices.items())},
             [&](i64 i, i64 j) {{ return {masking}; }});"""
     wide = Wide(4, [stride for name in "qkv" for stride in inputs[name].strides[:-1]], ["q", "k", "v"])
     k.emit(lowering, body, "tiles", [product(grid), 1], wide)
-    return y
+    return [y, y]  # Nothing reads the statistics.
 
 
-ATTENTION_RULES: dict[p.Primitive, Rule] = {attention: _attention}
+ATTENTION_RULES: dict[p.Primitive, Rule] = {p.attention: _attention}

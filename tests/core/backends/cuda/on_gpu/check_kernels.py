@@ -249,3 +249,15 @@ def test_attention_is_one_kernel(width, dtype):
         arrays = [*(values(*shape, dtype=dtype, seed=i) for i, shape in enumerate(shapes)), mask]
         assert_agrees(attend, *arrays)
     assert kernels_of(attend, *arrays) == ["attention", "fused"]
+
+
+def test_attention_reads_repeated_heads_where_they_lie():
+    def attend(q, k, v):
+        q, k, v = (x.reshape(*x.shape[:3], 8) for x in (q, k, v))  # The kernel is made for one width.
+        k, v = (x.repeat(3, axis=1) for x in (k, v))
+        return npx.softmax(q @ k.swapaxes(-1, -2)) @ v
+
+    attend = CachedFunction(attend)
+    arrays = [values(2, heads, 19, 8, seed=i) for i, heads in enumerate((6, 2, 2))]
+    assert_agrees(attend, *arrays)
+    assert kernels_of(attend, *arrays) == ["attention"]
