@@ -166,6 +166,9 @@ class SoftmaxCrossEntropyLoss(Loss):
 
     A label is the index of a class or, without `sparse_label`, a distribution over them. With `from_logits`
     the scores are log-probabilities already.
+
+    Where the index is `ignore_label`, such as on padding, there is no loss and no gradient. A sample's loss
+    is then the mean over its other labels, or 0 if it has none.
     """
 
     def __init__(
@@ -175,12 +178,31 @@ class SoftmaxCrossEntropyLoss(Loss):
         from_logits: bool = False,
         weight: float | None = None,
         batch_axis: int = 0,
+        *,
+        ignore_label: int | None = None,
         **kwargs: Any,
     ) -> None:
+        if ignore_label is not None and not sparse_label:
+            raise ValueError("ignore_label needs labels that are indices, but sparse_label is False")
         super().__init__(weight, batch_axis, **kwargs)
         self._axis, self._sparse_label, self._from_logits = axis, sparse_label, from_logits
+        self._ignore_label = ignore_label
+
+    def _without_ignored(self, F: Any, pred: Any, label: Any, sample_weight: Any) -> Any:
+        counts = F.cast(label != self._ignore_label, "float32")
+        if self._from_logits:
+            picked = F.pick(pred, label, axis=self._axis, keepdims=True)
+            loss = F.where(F.reshape_like(counts, picked), -picked, F.zeros_like(picked))
+        else:
+            loss = F.sparse_cross_entropy(pred, label, axis=self._axis, ignore_label=self._ignore_label)
+        counted = F.where(F.reshape_like(counts, loss), F.ones_like(loss), F.zeros_like(loss))
+        weighted = _apply_weighting(F, loss, self._weight, sample_weight)
+        total, count = (F.sum(x, axis=self._batch_axis, exclude=True) for x in (weighted, counted))
+        return total / F.maximum(count, 1)
 
     def hybrid_forward(self, F: Any, pred: Any, label: Any, sample_weight: Any = None) -> Any:
+        if self._ignore_label is not None:
+            return self._without_ignored(F, pred, label, sample_weight)
         if not self._from_logits:
             pred = F.log_softmax(pred, axis=self._axis)
         if self._sparse_label:

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from mxgluon import nd
+from mxgluon import autograd, nd
 from mxgluon.gluon import loss
 from tests.support.gluon_nets import backward, close, every_mode, floats, ready, value
 
@@ -43,3 +43,25 @@ def test_extreme_inputs_give_finite_losses_and_gradients(block, pred, others, ex
 def test_the_cosine_loss_leaves_out_pairs_labelled_neither_way(mode):
     x, y = nd.array([[3, 4]] * 3), nd.array([[4, 3]] * 3)
     close(ready(loss.CosineEmbeddingLoss(), mode)(x, y, nd.array([1, -1, 0])), [[0.04], [0.96], [0]])
+
+
+@every_mode
+@pytest.mark.parametrize("from_logits", [False, True])
+def test_ignored_labels_add_no_loss_and_no_gradient(mode, from_logits):
+    scores, labels = floats(3, 4, 5), np.array([[0, -100, 4, 2], [1, 1, 3, 0], [-100] * 4])
+    block = ready(loss.SoftmaxCELoss(from_logits=from_logits, ignore_label=-100), mode)
+    scores.attach_grad()
+    got = backward(block, scores, nd.array(labels))
+    chances = np.exp(value(scores))
+    chances /= 1 if from_logits else chances.sum(-1, keepdims=True)
+    hits = (labels[..., None] == np.arange(5)) / np.array([3, 4, 1])[:, None, None]
+    close(got, -(hits * np.log(chances)).sum((1, 2)))
+    close(scores.grad, -hits + (0 if from_logits else hits.sum(-1, keepdims=True) * chances))
+
+
+@pytest.mark.parametrize("ignore_label", [None, -1])
+def test_cross_entropy_keeps_no_array_of_the_size_of_the_scores(ignore_label):
+    scores, block = floats(64, 1000), loss.SoftmaxCELoss(ignore_label=ignore_label)
+    scores.attach_grad()
+    with autograd.record():
+        assert block.memory_plan(scores, nd.zeros(64)).arena_bytes < scores.size

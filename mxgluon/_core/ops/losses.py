@@ -251,3 +251,20 @@ def CTCLoss(
     check_shape("label_lengths", lengths, (batch,))
     steps, lengths = (p.along(p.cast(x, int64), 0, 2) for x in (steps, lengths))
     return p.cast(_ctc(p.wide(data), labels, steps, lengths, blank), data.dtype)
+
+
+@op
+def sparse_cross_entropy(data: Value, label: Value, axis: int = -1, ignore_label: int | None = None) -> Value:
+    """Minus the log-softmax of `data` along `axis`, at each `label`, and 0 where that is `ignore_label`.
+
+    The result keeps `axis` at size one. Any other label that is not a class is an error.
+    """
+    axis = p.axis_index(axis, data.ndim)
+    kept, dropped = p.replaced(data.shape, axis, 1), (*data.shape[:axis], *data.shape[axis + 1 :])
+    if label.shape != (kept if label.ndim == data.ndim else dropped):
+        raise ShapeError(f"the scores {data.shape} need labels {dropped}, but got {label.shape}")
+    classes = p.reshape(p.cast(label, int64), kept)
+    if ignore_label is None:
+        return -p.label_log_softmax(data, classes, axis=axis)[0]
+    counts = p.ne(classes, ignore_label)
+    return p.where(counts, -p.label_log_softmax(data, p.where(counts, classes, 0), axis=axis)[0], 0)

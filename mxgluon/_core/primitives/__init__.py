@@ -4,6 +4,7 @@ from .activation import *
 from .attention import *
 from .base import *
 from .control import *
+from .cross_entropy import *
 from .dynamic import *
 from .elementwise import *
 from .factorizations import *
@@ -19,4 +20,5 @@ from .recurrence import *
 from .reduction import *
 from .regions import *
 from .resampling import *
+from .rotary import *
 from .sources import *

@@ -9,9 +9,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from .. import primitives as p
-from ..graph import Graph, Value, same
+from ..graph import Graph, Node, Value, example, same
 from .fusion import Fusion, fuse, fusion
 from .patterns import Pattern, literal, op, operand, product
+from .recognize_rotary import ROTARY
 
 _X = operand("x").where(lambda x: x.dtype.is_float)
 _ERF = op(p.erf, product(_X, times=math.sqrt(0.5)))
@@ -101,8 +102,15 @@ def _rms_norm(x: Value, eps: Value, gamma: Value | None = None) -> Value | None:
     return None if scale is None else p.rms_norm(x, scale, axis=x.ndim - 1, eps=literal(eps))
 
 
+@fusion(op(p.gather_along_p, op(p.softmax_p, _X, log=True).named("softmax"), operand("labels")).named("pick"))
+def _label_log_softmax(x: Value, labels: Value, softmax: Node, pick: Node) -> Value | None:
+    axis = softmax.attrs["axis"]
+    is_one = pick.attrs["axis"] == axis and same(labels.shape[axis], 1) and example(x.shape[axis]) > 0
+    return p.label_log_softmax(x, labels, axis=axis)[0] if is_one else None
+
+
 # These may be raised before differentiation. The spellings of hard swish have other gradients at its corners.
-SMOOTH = (_GELU, _GELU_TANH, _SILU, _layer_norm, _rms_norm)
+SMOOTH = (_GELU, _GELU_TANH, _SILU, _layer_norm, _rms_norm, _label_log_softmax, *ROTARY)
 
 
 def recognize(graph: Graph, fusions: Sequence[Fusion] = (*SMOOTH, _HARD_SWISH)) -> Graph:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
+from ... import numpy as np
 from ..block import HybridBlock
 from ._normalization import LayerNorm
 from .activations import GELU, Activation
@@ -13,13 +15,22 @@ __all__ = ["MultiHeadAttention", "TransformerEncoderLayer"]
 
 
 class MultiHeadAttention(HybridBlock):
-    """Scaled dot-product attention with `num_heads` heads, which together have `units` features.
+    """Scaled dot-product attention with `num_heads` heads, whose result has `units` features.
 
-    Call it as `(query, key=None, value=None, mask=None)` with arrays of (batch, length, features). `key`
-    defaults to `query`, and `value` to `key`. `mask` is nonzero where a query may see a key; its shape is
-    (batch, keys), or broadcasts to (batch, queries, keys) or (batch, heads, queries, keys). With `causal`, a
-    query also sees no later key; the last query goes with the last key. A query that sees no key attends to
-    nothing. `dropout` applies to the attention weights.
+    Call it as `(query, key=None, value=None, mask=None, positions=None, cache=None)` with arrays of (batch,
+    length, features). `key` defaults to `query`, and `value` to `key`. `mask` is nonzero where a query may
+    see a key; its shape is (batch, keys), or broadcasts to (batch, queries, keys) or (batch, heads, queries,
+    keys). With `causal`, a query also sees no later key; the last query goes with the last key. A query that
+    sees no key attends to nothing. `dropout` applies to the attention weights.
+
+    - `num_kv_heads` is a smaller number of heads for the keys and values, each for a group of queries.
+    - `head_size` is `units / num_heads` by default, and `scale` is `1 / sqrt(head_size)`.
+    - `rotary` rotates queries and keys by their `positions`, of (length,) or (batch, length), which count
+      from 0 by default. It is True, or a dict of the settings of `npx.rotary_embedding`.
+    - `in_units` is the number of features of the inputs. It is learnt from the first call if it is left out.
+
+    With a `cache` from `new_cache`, the keys and values are written into it at `positions`, and the queries
+    attend to what it holds up to there. The keys of a `mask` are then the cache's places.
     """
 
     def __init__(
@@ -31,64 +42,106 @@ class MultiHeadAttention(HybridBlock):
         causal: bool = False,
         weight_initializer: Any = None,
         bias_initializer: Any = "zeros",
+        *,
+        num_kv_heads: int | None = None,
+        head_size: int | None = None,
+        rotary: bool | Mapping[str, Any] = False,
+        scale: float | None = None,
+        in_units: int = 0,
         **kwargs: Any,
     ) -> None:
-        if num_heads < 1 or units % num_heads:
+        if num_heads < 1 or (head_size is None and units % num_heads):
             raise ValueError(f"expected units that divide among {num_heads} heads, but got {units}")
-        super().__init__(**kwargs)
-        self._units, self._num_heads, self._dropout, self._causal = units, num_heads, dropout, causal
-        inits = {"weight_initializer": weight_initializer, "bias_initializer": bias_initializer}
-        with self.name_scope():
-            self.query, self.key, self.value, self.output = (
-                Dense(units, use_bias=use_bias, flatten=False, prefix=f"{name}_", **inits)
-                for name in ("query", "key", "value", "output")
+        kv_heads = num_heads if num_kv_heads is None else num_kv_heads
+        if kv_heads < 1 or num_heads % kv_heads:
+            raise ValueError(
+                f"expected a num_kv_heads that divides the {num_heads} heads, but got {kv_heads}"
             )
+        if not isinstance(rotary, (bool, Mapping)):
+            raise TypeError(
+                f'expected True, or settings such as {{"base": 1e4}}, as rotary, but got {rotary!r}'
+            )
+        super().__init__(**kwargs)
+        self._num_heads, self._num_kv_heads = num_heads, kv_heads
+        self._head_size = width = units // num_heads if head_size is None else head_size
+        self._dropout, self._causal, self._scale = dropout, causal, scale
+        self._rotary = dict(rotary) if isinstance(rotary, Mapping) else {} if rotary else None
 
-    def _visible(self, F: Any, scores: Any, mask: Any) -> Any:
-        """Where queries may see keys, in a shape that broadcasts to that of the scores."""
+        def dense(name: str, outputs: int, inputs: int) -> Dense:
+            inits = weight_initializer, bias_initializer
+            return Dense(outputs, None, use_bias, False, "float32", *inits, inputs, prefix=f"{name}_")
+
+        with self.name_scope():
+            self.query = dense("query", num_heads * width, in_units)
+            self.key, self.value = (dense(name, kv_heads * width, in_units) for name in ("key", "value"))
+            self.output = dense("output", units, in_units and num_heads * width)
+
+    def new_cache(self, batch_size: int, capacity: int, device: Any = None) -> list[Any]:
+        """Empty keys and values for `capacity` positions, by default on the device of the parameters."""
+        weight = next(iter(self.key.collect_params().values()))
+        shape, device = (
+            (batch_size, self._num_kv_heads, capacity, self._head_size),
+            device or weight.list_ctx()[0],
+        )
+        return [np.zeros(shape, weight.dtype, ctx=device) for _ in range(2)]
+
+    def _heads(self, F: Any, x: Any, count: int) -> Any:
+        return F.transpose(F.reshape(x, shape=(0, 0, count, self._head_size)), axes=(0, 2, 1, 3))
+
+    def _filled(self, keys: Any, positions: Any) -> Any:
+        """The places of the cache that each query sees. The kernel of attention reads no others."""
+        places = positions.as_np_ndarray()
+        places = places if self._causal else places.max(axis=-1, keepdims=True)
+        return np.arange(keys.shape[2], dtype=places.dtype, ctx=keys.context) <= places[..., None, :, None]
+
+    def hybrid_forward(
+        self,
+        F: Any,
+        query: Any,
+        key: Any = None,
+        value: Any = None,
+        mask: Any = None,
+        positions: Any = None,
+        cache: Any = None,
+    ) -> Any:
+        key = query if key is None else key
+        queries = self._heads(F, self.query(query), self._num_heads)
+        keys = self._heads(F, self.key(key), self._num_kv_heads)
+        values = self._heads(F, self.value(key if value is None else value), self._num_kv_heads)
+        if self._rotary is not None:
+            if key is not query and key.shape[1] != query.shape[1]:
+                raise ValueError(
+                    "rotary positions need as many keys as queries; keep earlier ones in a cache"
+                )
+            queries, keys = (F.rotary_embedding(x, positions, **self._rotary) for x in (queries, keys))
         if mask is not None:
             if mask.ndim not in (2, 3, 4):
                 raise ValueError(f"expected a mask of 2, 3 or 4 axes, but got the shape {mask.shape}")
             while mask.ndim < 4:
                 mask = F.expand_dims(mask, 1)
-            mask = F.cast(mask != 0, "float32")
-        if not self._causal:
-            return mask
-        # Counted back from the end, so that earlier keys from a cache are all seen.
-        column, row = (F.slice(scores, begin=(0,) * 4, end=(1, 1, *end)) for end in ((None, 1), (1, None)))
-        queries, keys = (
-            F.cumsum(F.cast(F.ones_like(line), "float32"), axis=axis) - scores.shape[axis]
-            for line, axis in ((column, 2), (row, 3))
-        )
-        earlier = F.broadcast_lesser_equal(keys, queries)
-        return earlier if mask is None else F.broadcast_mul(earlier, mask)
-
-    def hybrid_forward(self, F: Any, query: Any, key: Any = None, value: Any = None, mask: Any = None) -> Any:
-        key = query if key is None else key
-        width = self._units // self._num_heads
-        queries, keys, values = (
-            F.transpose(F.reshape(layer(x), shape=(0, 0, self._num_heads, width)), axes=(0, 2, 1, 3))
-            for layer, x in (
-                (self.query, query),
-                (self.key, key),
-                (self.value, key if value is None else value),
+            mask = F.cast(mask, "bool")
+        if cache is not None:
+            if positions is None:
+                raise ValueError("expected the positions at which to write the cache, but got none")
+            keys, values = (
+                F.write_cache(old, new, positions, out=old)
+                for old, new in zip(cache, (keys, values), strict=True)
             )
+            filled = self._filled(keys, positions)
+            mask = filled if mask is None else filled & mask.as_np_ndarray()
+        causal = self._causal and cache is None
+        mixed = F.attention(
+            queries, keys, values, mask, causal=causal, scale=self._scale, dropout=self._dropout
         )
-        scores = F.batch_dot(queries, keys, transpose_b=True) * width**-0.5
-        visible = self._visible(F, scores, mask)
-        weights = F.softmax(scores) if visible is None else F.masked_softmax(scores, F.cast(visible, "bool"))
-        if self._dropout:
-            weights = F.Dropout(weights, p=self._dropout)
-        mixed = F.transpose(F.batch_dot(weights, values), axes=(0, 2, 1, 3))
-        return self.output(F.reshape(mixed, shape=(0, 0, -3)))
+        return self.output(F.reshape(F.transpose(mixed, axes=(0, 2, 1, 3)), shape=(0, 0, -3)))
 
 
 class TransformerEncoderLayer(HybridBlock):
     """Self-attention and a feed-forward network of `hidden_size`, each with a residual and a `LayerNorm`.
 
-    Call it as `(x, mask=None)`, with `x` of (batch, length, units) and a mask as for `MultiHeadAttention`.
-    With `pre_norm` the norms come before each part, and otherwise after each sum. `activation` is "gelu", or
-    a name that `Activation` knows.
+    Call it as `(x, mask=None, positions=None, cache=None)`, with `x` of (batch, length, units) and the rest
+    as for `MultiHeadAttention`. With `pre_norm` the norms come before each part, and otherwise after each
+    sum. `activation` is "gelu", a name that `Activation` knows, or a block.
     """
 
     def __init__(
@@ -98,7 +151,7 @@ class TransformerEncoderLayer(HybridBlock):
         num_heads: int,
         dropout: float = 0.0,
         attention_dropout: float = 0.0,
-        activation: str = "gelu",
+        activation: str | HybridBlock = "gelu",
         pre_norm: bool = False,
         causal: bool = False,
         epsilon: float = 1e-5,
@@ -110,18 +163,29 @@ class TransformerEncoderLayer(HybridBlock):
         dense = {"flatten": False, "weight_initializer": weight_initializer}
         with self.name_scope():
             self.attention = MultiHeadAttention(
-                units, num_heads, attention_dropout, True, causal, weight_initializer, prefix="attention_"
+                units,
+                num_heads,
+                attention_dropout,
+                True,
+                causal,
+                weight_initializer,
+                in_units=units,
+                prefix="attention_",
             )
             self.attention_norm = LayerNorm(epsilon=epsilon, in_channels=units)
             self.expand = Dense(hidden_size, in_units=units, prefix="expand_", **dense)
-            self.activation = GELU() if activation == "gelu" else Activation(activation)
+            if isinstance(activation, str):
+                activation = GELU() if activation == "gelu" else Activation(activation)
+            self.activation = activation
             self.contract = Dense(units, in_units=hidden_size, prefix="contract_", **dense)
             self.output_norm = LayerNorm(epsilon=epsilon, in_channels=units)
             self.dropout = Dropout(dropout)
 
-    def hybrid_forward(self, F: Any, x: Any, mask: Any = None) -> Any:
+    def hybrid_forward(
+        self, F: Any, x: Any, mask: Any = None, positions: Any = None, cache: Any = None
+    ) -> Any:
         parts = (
-            (self.attention_norm, lambda y: self.attention(y, None, None, mask)),
+            (self.attention_norm, lambda y: self.attention(y, None, None, mask, positions, cache)),
             (self.output_norm, lambda y: self.contract(self.activation(self.expand(y)))),
         )
         for norm, part in parts:

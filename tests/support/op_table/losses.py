@@ -12,7 +12,19 @@ def head(op, data, label, **attrs):
     return recorded(op, [data, label], attrs, gradient=True, wrt=[0])
 
 
+def _cross_entropy(x, label):
+    logs = x - numpy.log(numpy.exp(x).sum(1, keepdims=True))
+    return numpy.where(label[:, None] == -100, 0, -numpy.take_along_axis(logs, label[:, None] % 4, 1))
+
+
 CASES = [
+    Case(
+        "sparse_cross_entropy",
+        [floats(2, 4, 3), numpy.array([[0, -100, 3], [2, 1, -100]], "int32")],
+        {"axis": 1, "ignore_label": -100},
+        _cross_entropy,
+    ),
+    Case("sparse_cross_entropy", [floats(3, 4), numpy.array([0, 3, 1], "int32")], {}, _cross_entropy),
     head("SoftmaxOutput", floats(4, 3), classes(4), smooth_alpha=0.2, normalization="batch"),
     head("SoftmaxOutput", floats(2, 3), positive(2, 3) / 4, grad_scale=2.0),
     head("SoftmaxOutput", floats(2, 3, 2), classes(2, 2), multi_output=True),

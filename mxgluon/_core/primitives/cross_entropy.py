@@ -1,0 +1,46 @@
+"""The cross-entropy of scores and a class, which stores no array of probabilities in either direction."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..graph import Type, Value
+from .base import float_dtype, primitive
+from .elementwise import cast, eq, exp, log, where, wide
+from .gradients import stop_gradient
+from .indexing import gather_along
+from .layout import along, replaced
+from .reduction import reduce
+from .resampling import total
+from .sources import iota
+
+__all__ = ["label_log_softmax"]
+
+
+@primitive
+def label_log_softmax(x: Value, labels: Value, *, axis: int) -> list[Type]:
+    """The log-softmax of `x` at `labels`, whose size on `axis` is 1.
+
+    For the gradient, it also gives the largest score, and the sum of the exponentials of those below it.
+    """
+    statistic = Type(replaced(x.shape, axis, 1), float_dtype(x).wide)
+    return [Type(labels.shape, x.dtype), statistic, statistic]
+
+
+@label_log_softmax.define
+def _(x: Value, labels: Value, axis: int) -> list[Value]:
+    peak = wide(stop_gradient(reduce(x, "max", [axis], keepdims=True)))
+    powers = reduce(exp(wide(x) - peak), "sum", [axis], keepdims=True)
+    return [cast(wide(gather_along(x, labels, axis)) - peak - log(powers), x.dtype), peak, powers]
+
+
+@label_log_softmax.define_gradient
+def _(gs: Any, ys: Any, x: Value, labels: Value, axis: int) -> tuple[Value | None, None]:
+    (g, _, of_powers), (_, peak, powers) = gs, ys
+    exponentials, parts = exp(wide(x) - stop_gradient(peak)), []
+    if g is not None:
+        is_label = eq(along(iota(x.shape[axis]), axis, x.ndim), labels)
+        parts.append(where(is_label, wide(g), 0) - exponentials * (wide(g) / powers))
+    if of_powers is not None:
+        parts.append(exponentials * of_powers)
+    return cast(total(parts), x.dtype) if parts else None, None
