@@ -11,6 +11,7 @@ from mxgluon.gluon.nn._attention import ( MultiHeadAttention as MultiHeadAttenti
 from mxgluon.gluon.nn._containers import ( Concatenate as Concatenate, HybridConcatenate as HybridConcatenate, HybridLambda as HybridLambda, HybridSequential as HybridSequential, Identity as Identity,
 Lambda as Lambda, Sequential as Sequential, )
 from mxgluon.gluon.nn._deformable import ( DeformableConvolution as DeformableConvolution, ModulatedDeformableConvolution as ModulatedDeformableConvolution, )
+from mxgluon.gluon.nn._lora import ( LoRA as LoRA, )
 from mxgluon.gluon.nn._normalization import ( BatchNorm as BatchNorm, BatchNormReLU as BatchNormReLU, GroupNorm as GroupNorm, InstanceNorm as InstanceNorm, LayerNorm as LayerNorm, RMSNorm as RMSNorm,
 SyncBatchNorm as SyncBatchNorm, )
 from mxgluon.gluon.nn._pooling import ( AvgPool1D as AvgPool1D, AvgPool2D as AvgPool2D, AvgPool3D as AvgPool3D, GlobalAvgPool1D as GlobalAvgPool1D, GlobalAvgPool2D as GlobalAvgPool2D,
