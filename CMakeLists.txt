@@ -15,7 +15,8 @@ if(MXGLUON_SANITIZE)
   add_link_options(-fsanitize=address,undefined)
   # These checks keep a tile's sums out of registers, which makes products 17 times slower again.
   set(costly -fno-sanitize-address-use-after-scope -fno-sanitize=pointer-overflow,object-size,alignment,null,bounds)
-  set_source_files_properties(csrc/cpu/simd/gemm.cc PROPERTIES COMPILE_OPTIONS "-O2;${costly}")
+  set_source_files_properties(csrc/cpu/simd/gemm.cc csrc/cpu/simd/narrow.cc csrc/cpu/simd/paired.cc
+                              csrc/cpu/simd/finish.cc PROPERTIES COMPILE_OPTIONS "-O2;${costly}")
 endif()
 
 find_package(OpenMP REQUIRED)

@@ -13,6 +13,12 @@
 
 #include "runtime/errors.h"
 
+#if defined(__x86_64__)
+#include <cpuid.h>
+#elif defined(__aarch64__) && defined(__linux__)
+#include <sys/auxv.h>
+#endif
+
 namespace mxgluon {
 namespace {
 
@@ -134,8 +140,17 @@ Machine examine() {
                 .second_cache = second << 10,
                 .last_cache = last << 10,
                 .cores = cores};
-#if defined(__aarch64__)
+#if defined(__x86_64__)
+  found.sums_bytes = isa == Isa::avx512 && __builtin_cpu_supports("avx512vnni");
+  found.sums_bfloat16 = isa == Isa::avx512 && __builtin_cpu_supports("avx512bf16");
+  unsigned version = 0, unused;
+  __get_cpuid(1, &version, &unused, &unused, &unused);
+  found.is_zen5 = __builtin_cpu_is("amd") && (version >> 8 & 0xf) + (version >> 20 & 0xff) == 0x1a;
+#elif defined(__aarch64__)
   found.isa_name = "neon", found.registers = 32;
+#if defined(__linux__)
+  found.sums_bytes = getauxval(AT_HWCAP) & HWCAP_ASIMDDP;
+#endif
 #endif
   return found;
 }

@@ -15,6 +15,10 @@ struct Machine {
   // In bytes. The first two are a core's own, and the last is its share. MXGLUON_CACHES overrides them.
   int64_t first_cache, second_cache, last_cache;
   int cores;  // the physical ones that the affinity mask and the control group allow
+  // Instructions beyond `isa` that sum products of narrow numbers: AVX512-VNNI or Arm's dot product, and
+  // AVX512-BF16.
+  bool sums_bytes = false, sums_bfloat16 = false;
+  bool is_zen5 = false;
 };
 
 // The same for the life of the process.

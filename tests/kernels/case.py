@@ -1,6 +1,7 @@
 """One case of the sweep: what it draws from, how it runs, and how it is judged."""
 
 import dataclasses
+import os
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -26,6 +27,8 @@ class Draw:
         self.precision = "float32"
         # Only large problems are shared among many threads.
         self.is_large = self.chance(0.4 if self.threads > 3 else 0.1)
+        # Every processor sweeps our tiles and oneDNN's kernels, whichever it runs by default.
+        self.tiles = self.pick("none", "paired,bfloat16,int8", "paired,bfloat16,int8")
 
     def pick(self, *choices):
         return choices[self.random.integers(len(choices))]
@@ -89,6 +92,7 @@ class Case:
     # In training: for the outputs, and for the first inputs and parameters.
     heads: Sequence[np.ndarray] = ()
     gradients: Sequence[Expected] = ()
+    operator: str = "swept"  # A layer's name lets its products be paired.
 
 
 def _array(values, precision):
@@ -124,11 +128,12 @@ def _compare(name, got, expected, precision):
 def run(case, draw, kernels):
     """Raises if a result is wrong. Adds the case's kernels, with their implementations, to `kernels`."""
     mx.set_num_threads(draw.threads)
+    os.environ["MXGLUON_TILES"] = draw.tiles
     inputs, parameters = ([_array(x, draw.precision) for x in xs] for xs in (case.inputs, case.parameters))
     variables = [*inputs, *parameters][: len(case.gradients)]
     for variable in variables:
         variable.attach_grad()
-    operator = Op(case.body, "swept", numpy=True)
+    operator = Op(case.body, case.operator, numpy=True)
     function = CachedFunction(lambda *arrays: operator(*arrays, *parameters))
     with mx.autograd.record() if variables else mx.autograd.pause():
         kernels.update(

@@ -11,6 +11,7 @@ ACTIVATIONS = {
     "relu": p.relu,
     "relu6": lambda x: p.clip(x, low=0, high=6),
     "gelu": p.gelu,
+    "gelu_tanh": p.gelu_tanh,
     "tanh": p.tanh,
     "sigmoid": p.sigmoid,
     "silu": p.silu,

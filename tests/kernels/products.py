@@ -56,6 +56,7 @@ def matmul(draw):
         return draw.multiply(p.matmul, view_a(a), view_b(b))
 
     case = Case(description, body, [store_a(a)], [store_b(b)], [Expected(a @ b, 1.0)])
+    case.operator = draw.pick("dot", "FullyConnected", "FullyConnected")
     if not draw.trains:
         return with_epilogue(draw, case, axis=-1)
     head = draw.normal(case.outputs[0].values.shape)

@@ -2,26 +2,85 @@
 // one cache-sized block at a time, as `patches.h` describes.
 #include "cpu/convolution/convolution.h"
 
+#include <bit>
+
 #include "cpu/convolution/patches.h"
 
 namespace mxgluon::cpu {
 namespace {
 
-template <class T>
-class GemmConvolution final : public PreparedConvolution<T> {
+// The paired product needs its patches gathered, which short lines of a window and few filters do not repay.
+bool suits_pairs(const Convolution& problem) {
+  return problem.taps() == 1 || (problem.in_channels >= 32 && problem.out_channels >= 128);
+}
+
+// The convolution of the words that hold its channels. Each group's last word may be filled up with zeros.
+template <class Number>
+Convolution in_words(Convolution problem) {
+  problem.in_channels = words_in<Number>(problem.in_channels);
+  return problem;
+}
+
+// Copies `count` runs of `channels` numbers to whole words. A run's last word is read whole and masked,
+// except near the end of the data.
+template <class Number>
+void fill_words(const Number* from, int64_t count, int64_t channels, WordOf<Number>* to) {
+  if constexpr (kInWord<Number> > 1) {
+    const int64_t words = words_in<Number>(channels), chunks = workers_for(2.0 * count * words);
+    const uint32_t mask = (1u << channels % kInWord<Number> * sizeof(Number) * 8) - 1;
+    const int64_t safe = std::max<int64_t>(count - kInWord<Number>, 0);
+    parallel_for(chunks, chunks, [=](int64_t chunk, int) {
+      const Range runs = share(safe, chunks, chunk);
+      for (int64_t run = runs.begin; run < runs.end; ++run) {
+        if (words > 1) std::memcpy(to + run * words, from + run * channels, (words - 1) * sizeof(float));
+        uint32_t last;
+        std::memcpy(&last, from + run * channels + (words - 1) * kInWord<Number>, sizeof last);
+        to[run * words + words - 1] = std::bit_cast<float>(last & mask);
+      }
+    });
+    Lines<Number>{from + safe * channels, channels, 1, count - safe, channels}.copy(to + safe * words, words,
+                                                                                    1);
+  }
+}
+
+template <class Number>
+class GemmConvolution final : public PreparedConvolution<WordOf<Number>> {
+  using T = WordOf<Number>;
   using PreparedConvolution<T>::problem_;
 
  public:
   explicit GemmConvolution(const Convolution& problem)
-      : PreparedConvolution<T>(problem),
-        gemm_({problem.groups, problem.pixels(), problem.out_channels, problem.taps() * problem.in_channels,
-               !is_pointwise(problem), false},
-              num_threads()) {
-    if (!is_pointwise(problem))
-      indexed_ = IndexedPatches<T>::plan(problem, gemm_.block_rows(), gemm_.block_depth());
-    if (indexed_) gemm_.set_buffer_of_a(indexed_->buffer_size());
-    this->implementation = "gemm " + std::string(instruction_set());
-    this->reserve("gemm", problem.groups * gemm_.packed_size(), gemm_.scratch_bytes());
+      : PreparedConvolution<T>(in_words<Number>(problem)),
+        channels_(problem.in_channels),
+        gemm_({problem.groups, problem.pixels(), problem.out_channels, problem_.patch(),
+               !is_pointwise(problem), false, problem.epilogue.storage},
+              num_threads(),
+              choose_microkernel<Number>({problem.pixels(), problem.out_channels, problem.patch(),
+                                          problem.constant_weights, suits_pairs(problem),
+                                          problem.small_weights})) {
+    if (!is_pointwise(problem) && !gemm_.microkernel().prepare)
+      indexed_ = IndexedPatches<T>::plan(problem_, gemm_.block_rows(), gemm_.block_depth());
+    if (indexed_)
+      gemm_.set_buffer_of_a(indexed_->buffer_size()), this->held_bytes = problem_.patch() * sizeof(int64_t);
+    this->implementation = gemm_.name();
+    this->reserve(gemm_.format(), problem.groups * gemm_.packed_size(),
+                  gemm_.scratch_bytes() + filled_words() * sizeof(T));
+    if (this->packed_bytes > 0) this->packed_inputs = {{1, PackedInput::lossless}};
+  }
+
+  void unpack(const void* packed, size_t, void* to) const override {
+    const int64_t filters = problem_.out_channels;
+    for_each_in_parallel(problem_.groups * filters, workers_for(this->packed_bytes), [&](int64_t index) {
+      const int64_t group = index / filters, filter = index % filters;
+      std::vector<T> words(problem_.patch());
+      gemm_.unpack_column(static_cast<const T*>(packed) + group * gemm_.packed_size(), filter, words.data());
+      Number* const weights = static_cast<Number*>(to) + group * problem_.weight_group_stride +
+                              filter * problem_.weight_out_stride;
+      for (int64_t tap = 0; tap < problem_.taps(); ++tap) {
+        scatter_words(words.data() + tap * problem_.in_channels, channels_,
+                      weights + problem_.weight_offset_of(tap), problem_.weight_in_stride);
+      }
+    });
   }
 
  private:
@@ -66,36 +125,48 @@ class GemmConvolution final : public PreparedConvolution<T> {
 
   void prepare(const KernelArgs& args, T* weights) const override {
     // Taps are interleaved in the source, so all of them are taken from a few channels before moving on.
-    const int64_t channels = problem_.in_channels, step = problem_.taps() == 1 ? channels : 32;
-    const int64_t panels = gemm_.panels();
+    const int64_t step = problem_.taps() == 1 ? channels_ : 32, panels = gemm_.panels();
     const int workers = workers_for(problem_.groups * gemm_.packed_size());
     parallel_for(problem_.groups * panels, workers, [&](int64_t chunk, int) {
       const int64_t group = chunk / panels, panel = chunk % panels;
-      const T* filters = args.input<T>(1) + group * problem_.weight_group_stride +
-                         gemm_.columns_of(panel).begin * problem_.weight_out_stride;
-      for (int64_t channel = 0; channel < channels; channel += step) {
+      const Number* filters = args.input<Number>(1) + group * problem_.weight_group_stride +
+                              gemm_.columns_of(panel).begin * problem_.weight_out_stride;
+      T* const packed = weights + group * gemm_.packed_size();
+      for (int64_t channel = 0; channel < channels_; channel += step) {
         for (int64_t tap = 0; tap < problem_.taps(); ++tap) {
-          gemm_.pack(weights + group * gemm_.packed_size(), panel,
-                     {tap * channels + channel, tap * channels + std::min(channel + step, channels)},
+          const int64_t first = tap * problem_.in_channels * kInWord<Number>;
+          gemm_.pack(packed, panel, {first + channel, first + std::min(channel + step, channels_)},
                      filters + problem_.weight_offset_of(tap) + channel * problem_.weight_in_stride,
                      problem_.weight_in_stride, problem_.weight_out_stride);
         }
       }
+      gemm_.seal(packed, panel, problem_.constant_weights);
     });
   }
 
+  // Of a copy of the input, if its channels do not fill whole words.
+  int64_t filled_words() const {
+    return channels_ % kInWord<Number> == 0
+               ? 0
+               : problem_.batch * problem_.image_pixels() * problem_.input_pixel_stride();
+  }
+
   void convolve(const KernelArgs& args, const T* weights, void* scratch) const override {
-    Operands operands(*this, args.input<T>(0));
-    operands.out = args.output<T>(0);
-    operands.residual = optional_input<T>(args, problem_.epilogue.residual);
-    operands.channelwise = channelwise_of<T>(args, problem_.epilogue);
+    const T* input = as_words(args.input<Number>(0));
+    if (filled_words() > 0) {
+      T* const filled = static_cast<T*>(scratch) + gemm_.scratch_bytes() / sizeof(T);
+      fill_words(args.input<Number>(0), filled_words() / problem_.in_channels, channels_, filled);
+      input = filled;
+    }
+    Operands operands(*this, input);
+    set_results(operands, args, problem_.epilogue);
     operands.channel_stride = problem_.out_channels;
     operands.packed = weights;
     operands.packed_stride = gemm_.packed_size();
-    operands.activation = problem_.epilogue.activation;
     gemm_.run(operands, scratch);
   }
 
+  int64_t channels_;  // of a group, in numbers
   Gemm<T> gemm_;
   std::optional<IndexedPatches<T>> indexed_;
 };
@@ -103,6 +174,8 @@ class GemmConvolution final : public PreparedConvolution<T> {
 }  // namespace
 
 KernelPtr make_gemm_convolution(const Convolution& problem) {
+  if (problem.dtype == DType::bf16) return std::make_unique<GemmConvolution<uint16_t>>(problem);
+  if (problem.dtype == DType::u8) return std::make_unique<GemmConvolution<uint8_t>>(problem);
   return make_floating<GemmConvolution>(problem.dtype, problem);
 }
 

@@ -34,7 +34,6 @@ Convolution read_geometry(const KernelSpec& spec, const TensorDesc& x, const Ten
   if (spec[kIsPart]) whole.shape[1] = std::max(y.shape[1], pixel_stride(y));
   require_dense(spec, whole, true);
   Convolution problem = read_windows(spec, x, y, std::span(w.shape).subspan(2), spec[kGroups]);
-  problem.dtype = x.dtype;
   problem.constant_weights = w.constant;
   int64_t weight_stride = 1, output_stride = pixel_stride(y);
   for (int i = 2; i >= 3 - rank; --i) {
@@ -93,6 +92,18 @@ KernelPtr make_weight_gradient(const KernelSpec& spec) {
                                 : make_gemm_weight_gradient(forward);
 }
 
+KernelPtr make_narrow_in_parts(const Convolution& problem) {
+  KernelPtr kernel = make_without_padding(problem, make_gemm_convolution);
+  return kernel ? std::move(kernel) : make_gemm_convolution(problem);
+}
+
+KernelPtr make_bfloat16_convolution(const KernelSpec& spec) {
+  const Convolution problem = read_convolution(spec, convolution);
+  return suits_narrow_tiles(problem) ? make_narrow_in_parts(problem) : nullptr;
+}
+
+KernelPtr make_none(const KernelSpec&) { return nullptr; }
+
 // Only ours write into a part, and they run wide float32 convolutions with constant weights anyway.
 bool takes(const KernelSpec& spec) {
   const TensorDesc& w = spec.inputs.at(1);
@@ -114,18 +125,18 @@ int64_t flops_of(const TensorDesc& y, const TensorDesc& w) {
 const Registration kRows{
     {.name = "conv",
      .attributes = {kStrides, kPadsBegin, kDilations, kGroups, kEpilogue, kActivation, kIsPart},
-     .make = or_bfloat16<convolution, make_convolution>,
+     .make = or_bfloat16<convolution, make_convolution, make_bfloat16_convolution>,
      .check = check<convolution>,
      .flops = convolution_flops,
      .takes = takes},
     {.name = "conv_grad_data",
      .attributes = {kStrides, kPadsBegin, kDilations, kGroups},
-     .make = or_bfloat16<data_gradient, make_data_gradient>,
+     .make = or_bfloat16<data_gradient, make_data_gradient, make_none>,
      .check = check<data_gradient>,
      .flops = [](const KernelSpec& spec) { return flops_of(spec.inputs[0], spec.inputs[1]); }},
     {.name = "conv_grad_weight",
      .attributes = {kStrides, kPadsBegin, kDilations, kGroups},
-     .make = or_bfloat16<weight_gradient, make_weight_gradient>,
+     .make = or_bfloat16<weight_gradient, make_weight_gradient, make_none>,
      .check = check<weight_gradient>,
      .flops = [](const KernelSpec& spec) { return flops_of(spec.inputs[1], spec.outputs[0]); }}};
 
@@ -136,7 +147,7 @@ int64_t convolution_flops(const KernelSpec& spec) { return flops_of(spec.outputs
 Convolution read_windows(const KernelSpec& spec, const TensorDesc& x, const TensorDesc& y,
                          std::span<const int64_t> taps, int64_t groups) {
   Convolution problem{};
-  problem.dtype = y.dtype;
+  problem.dtype = x.dtype;
   problem.batch = x.shape[0];
   problem.groups = groups;
   problem.in_channels = x.shape[1] / groups;

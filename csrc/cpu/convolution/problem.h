@@ -28,12 +28,13 @@ struct WindowAxis {
 // The input is dense and channels-last. The weights and the output may be strided parts of the operands,
 // which lets a data gradient be written as convolutions.
 struct Convolution {
-  DType dtype;
+  DType dtype;                                       // of the input
   int64_t batch, groups, in_channels, out_channels;  // channels of one group
   std::array<WindowAxis, 3> axes;                    // missing ones come first, with size one
   int64_t weight_offset = 0, weight_group_stride, weight_out_stride, weight_in_stride;
   int64_t output_offset = 0, output_image_stride;
   bool constant_weights = false;
+  bool small_weights = false;  // int8 within ±64
   Epilogue epilogue;
 
   int64_t taps() const { return axes[0].taps * axes[1].taps * axes[2].taps; }
@@ -63,6 +64,11 @@ Convolution read_windows(const KernelSpec&, const TensorDesc& x, const TensorDes
 // Of a convolution whose second input is its weights.
 int64_t convolution_flops(const KernelSpec&);
 
+// Narrow groups, and filters too few to fill a vector, would leave most of a bfloat16 or int8 tile idle.
+inline bool suits_narrow_tiles(const Convolution& problem) {
+  return problem.out_channels >= (problem.groups > 1 ? 16 : 8);
+}
+
 // The best of ours.
 KernelPtr make_own_convolution(const Convolution&);
 // Ours, for every type and shape.
@@ -78,8 +84,7 @@ KernelPtr make_grouped_weight_gradient(const Convolution&);
 // Null unless the filters are too few to fill a vector.
 KernelPtr make_thin_convolution(const Convolution&);
 
-// Null where Winograd's algorithm does not apply, would not be faster, or is off: by MXGLUON_WINOGRAD=0 or
-// `plain_only`.
+// Null where Winograd's algorithm does not apply, would not be faster, or is off.
 KernelPtr make_winograd_convolution(const Convolution&);
 KernelPtr make_winograd_weight_gradient(const Convolution&);
 

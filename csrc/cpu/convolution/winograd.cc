@@ -5,8 +5,6 @@
 // product with the transformed weights, and the products are transformed back into the tile. Tiles are taken
 // in blocks so that all of this stays in the cache. With many tiles each thread takes whole blocks. With few,
 // the threads share every step of a block, so that the weights, which then dominate, are read once.
-#include <cstdlib>
-
 #include "cpu/convolution/convolution.h"
 #include "cpu/convolution/winograd_outliers.h"
 #include "cpu/kernels.h"
@@ -145,14 +143,17 @@ class WinogradConvolution final : public PreparedConvolution<float> {
         block_(divide_up(tiling_.count, blocking_.blocks)),
         inputs_(tiling_, block_, problem.in_channels),
         products_(tiling_, block_, problem.out_channels),
-        weights_(tiling_, problem.in_channels, slab_ ? slab_ : problem.out_channels),
-        gemm_({tiling_.positions, block_, weights_.columns, problem.in_channels, false, false},
-              slab_ ? 1 : blocking_.inner_workers) {
+        gemm_({tiling_.positions, block_, slab_ ? slab_ : problem.out_channels, problem.in_channels, false,
+               false},
+              slab_ ? 1 : blocking_.inner_workers,
+              choose_for_float32({block_, slab_ ? slab_ : problem.out_channels, problem.in_channels,
+                                  problem.constant_weights, true})),
+        weights_(tiling_, 1, gemm_.packed_size()) {
     const std::string format = "winograd " + std::to_string(size) + "x" + std::to_string(size);
-    implementation = format + " " + std::string(instruction_set());
+    implementation = format + " " + gemm_.name();
     const int64_t planes = blocking_.outer_workers * worker_size();
-    const int64_t slabs = slab_ ? blocking_.inner_workers * weights_.size() : 0;
-    reserve(format, slab_ ? 0 : weights_.size(), (planes + slabs) * sizeof(float));
+    const int64_t slabs = slab_ ? blocking_.inner_workers * (weights_.size() + gemm_size()) : 0;
+    reserve(format + " " + gemm_.format(), slab_ ? 0 : weights_.size(), (planes + slabs) * sizeof(float));
   }
 
  private:
@@ -177,7 +178,10 @@ class WinogradConvolution final : public PreparedConvolution<float> {
     const float* inputs;
   };
 
-  int64_t worker_size() const { return flags_size(block_) + inputs_.size() + products_.size(); }
+  int64_t gemm_size() const { return gemm_.scratch_bytes() / sizeof(float); }
+  int64_t worker_size() const {
+    return flags_size(block_) + inputs_.size() + products_.size() + (slab_ ? 0 : gemm_size());
+  }
 
   void prepare(const KernelArgs& args, float* weights) const override { transform_weights(args, 0, weights); }
 
@@ -197,6 +201,8 @@ class WinogradConvolution final : public PreparedConvolution<float> {
                   {taps, {first * width, 3 * step * width, step * width}, to, weights_.cells(0), width});
             }
           });
+      for (int position = 0; position < tiling_.positions; ++position)
+        gemm_.seal(weights + position * weights_.stride, panel, false);
     });
   }
 
@@ -211,20 +217,20 @@ class WinogradConvolution final : public PreparedConvolution<float> {
             tiling_.transform_input(problem_, args.input<float>(0), tiles.begin + i, inputs, inputs_.row(i));
       });
 
-      const auto multiply = [&](int64_t first_filter, const float* transformed) {
+      const auto multiply = [&](int64_t first_filter, const float* transformed, float* room) {
         Operands operands(*this, inputs);
         operands.out = products + first_filter;
         operands.packed = transformed;
         operands.packed_stride = weights_.stride;
-        gemm_.run(operands, nullptr, tiles.size());
+        gemm_.run(operands, room, tiles.size());
       };
       if (slab_ == 0) {
-        multiply(0, weights);
+        multiply(0, weights, products + products_.size());
       } else {
         parallel_for(problem_.out_channels / slab_, blocking_.inner_workers, [&](int64_t slab, int owner) {
-          float* const filters = products + products_.size() + owner * weights_.size();
+          float* const filters = products + products_.size() + owner * (weights_.size() + gemm_size());
           transform_weights(args, slab * slab_, filters);
-          multiply(slab * slab_, filters);
+          multiply(slab * slab_, filters, filters + weights_.size());
         });
       }
 
@@ -246,8 +252,9 @@ class WinogradConvolution final : public PreparedConvolution<float> {
   int64_t slab_;
   Blocking blocking_;
   int64_t block_;
-  Planes inputs_, products_, weights_;
+  Planes inputs_, products_;
   Gemm<float> gemm_;
+  Planes weights_;
 };
 
 // The same factors, differentiated: each position sums [filters, tiles] x [tiles, channels] over the blocks,
@@ -264,9 +271,9 @@ class WinogradWeightGradient final : public Kernel {
         inputs_(tiling_, block_, problem.in_channels),
         gradients_(tiling_, block_, problem.out_channels),
         sums_(tiling_, problem.out_channels, problem.in_channels),
-        gemm_({tiling_.positions, problem.out_channels, problem.in_channels, block_, true, true}, workers_) {
-    implementation = "winograd " + std::to_string(size) + "x" + std::to_string(size) + " " +
-                     std::string(instruction_set());
+        gemm_({tiling_.positions, problem.out_channels, problem.in_channels, block_, true, true}, workers_,
+              choose_for_float32({problem.out_channels, problem.in_channels, block_, false, true})) {
+    implementation = "winograd " + std::to_string(size) + "x" + std::to_string(size) + " " + gemm_.name();
     scratch_bytes =
         (flags_size(tiling_.count) + inputs_.size() + gradients_.size() + sums_.size()) * sizeof(float) +
         gemm_.scratch_bytes();
@@ -337,7 +344,8 @@ class WinogradWeightGradient final : public Kernel {
     Block b(int64_t position, Range tiles, Range channels, float* buffer) const override {
       const Planes& planes = kernel.inputs_;
       return copy_panels(inputs + position * planes.stride + tiles.begin * planes.columns + channels.begin,
-                         planes.columns, 1, tiles.size(), channels.size(), buffer);
+                         planes.columns, 1, tiles.size(), channels.size(), buffer,
+                         kernel.gemm_.microkernel());
     }
     void place(int64_t position, Range filters, int64_t* offsets) const override {
       for (int64_t filter = filters.begin; filter < filters.end; ++filter) {
@@ -358,8 +366,7 @@ class WinogradWeightGradient final : public Kernel {
 };
 
 bool is_eligible(const Convolution& problem) {
-  const char* setting = std::getenv("MXGLUON_WINOGRAD");
-  if (plain_only() || (setting && std::string_view(setting) == "0")) return false;
+  if (!allows_winograd()) return false;
   const WindowAxis &high = problem.axes[1], &wide = problem.axes[2];
   const auto has_three_taps = [](const WindowAxis& axis) {
     // `is_even` counts on every window holding a pixel.

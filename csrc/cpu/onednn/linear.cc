@@ -79,6 +79,3 @@ KernelPtr make_product(const KernelSpec& spec, ProductKind kind, DType listed) {
 }
 
 }  // namespace mxgluon::cpu::onednn
-
-// Plain AVX-512 only emulates bfloat16, slowly.
-bool mxgluon::cpu::has_bfloat16() { return onednn::may_use(dnnl_cpu_isa_avx512_core_bf16); }

@@ -69,18 +69,22 @@ Layout describe_matrices(const Ints& shape, const Ints& strides, Type type) {
 }
 
 dnnl::primitive_attr attributes_for(const Epilogue& epilogue, const Layout& vector) {
-  constexpr std::tuple<Activation, dnnl::algorithm, float, float> kSmooth[] = {
-      {Activation::gelu, dnnl::algorithm::eltwise_gelu_erf, 0, 0},
-      {Activation::tanh, dnnl::algorithm::eltwise_tanh, 0, 0},
-      {Activation::sigmoid, dnnl::algorithm::eltwise_logistic, 0, 0},
-      {Activation::silu, dnnl::algorithm::eltwise_swish, 1, 0},
-      {Activation::hard_swish, dnnl::algorithm::eltwise_hardswish, 1.0f / 6, 0.5f}};
+  constexpr std::tuple<std::string_view, dnnl::algorithm, float, float> kSmooth[] = {
+      {"gelu", dnnl::algorithm::eltwise_gelu_erf, 0, 0},
+      {"gelu_tanh", dnnl::algorithm::eltwise_gelu_tanh, 0, 0},
+      {"tanh", dnnl::algorithm::eltwise_tanh, 0, 0},
+      {"sigmoid", dnnl::algorithm::eltwise_logistic, 0, 0},
+      {"silu", dnnl::algorithm::eltwise_swish, 1, 0},
+      {"hard_swish", dnnl::algorithm::eltwise_hardswish, 1.0f / 6, 0.5f}};
+  static_assert(std::size(kSmooth) == std::tuple_size_v<decltype(kSmoothActivations)>,
+                "each smooth activation needs its equivalent here");
   dnnl::post_ops after;
   if (epilogue.scale >= 0) after.append_binary(dnnl::algorithm::binary_mul, vector);
   if (epilogue.scale >= 0 && epilogue.bias >= 0) after.append_binary(dnnl::algorithm::binary_add, vector);
   if (epilogue.residual >= 0) after.append_sum();
-  for (const auto& [activation, algorithm, alpha, beta] : kSmooth) {
-    if (epilogue.activation == activation) after.append_eltwise(algorithm, alpha, beta);
+  for (const auto& [name, algorithm, alpha, beta] : kSmooth) {
+    if (kActivationNames[static_cast<int>(epilogue.activation)] == name)
+      after.append_eltwise(algorithm, alpha, beta);
   }
   dnnl::primitive_attr result = attributes();
   result.set_post_ops(after);

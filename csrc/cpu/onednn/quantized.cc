@@ -62,7 +62,7 @@ class QuantizedConvolution final : public Kernel {
 KernelPtr make_quantized_convolution(const Convolution& problem, int rank, bool& saturates) {
   if (!is_allowed(Operation::forward, DType::u8, problem)) return nullptr;
   const Geometry geometry(problem, rank, Type::u8, Type::s8,
-                          problem.dtype == DType::u8 ? Type::u8 : Type::f32);
+                          problem.epilogue.storage == Storage::codes ? Type::u8 : Type::f32);
   dnnl::primitive_attr settings = attributes();
   settings.set_scales_mask(DNNL_ARG_WEIGHTS, problem.groups > 1 ? 3 : 1);
   const auto descriptor = geometry.forward(true, settings);

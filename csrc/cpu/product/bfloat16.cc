@@ -108,16 +108,22 @@ bool rehearses() {
 
 }  // namespace
 
-KernelPtr make_bfloat16_product(const KernelSpec& spec, ProductKind kind, Factory make_float32) {
+bool has_bfloat16() { return machine().sums_bfloat16; }
+
+KernelPtr make_bfloat16_product(const KernelSpec& spec, ProductKind kind, Factory make_float32,
+                                Factory make_own) {
   // A bfloat16 operand has float32 sums, whose offsets must fit in oneDNN's 32 bits too.
   const auto is_small = [](const TensorDesc& tensor) { return tensor.size() < 1 << 29; };
   const bool fits = std::ranges::all_of(spec.inputs, is_small) && is_small(spec.outputs.at(0));
+  if (KernelPtr kernel = prefers(Tile::bfloat16) && !plain_only() && !rehearses() ? make_own(spec) : nullptr)
+    return kernel;
   KernelPtr wide;
   if (fits && rehearses()) {
     wide = onednn::make_product(in_float32(spec), kind, DType::bf16);
   } else if (fits && has_bfloat16()) {
     if (KernelPtr kernel = onednn::make_product(spec, kind, DType::bf16)) return kernel;
   }
+  if (KernelPtr kernel = wide || plain_only() ? nullptr : make_own(spec)) return kernel;
   if (!wide) wide = make_float32(in_float32(spec));
   return std::make_unique<Widened>(spec, std::move(wide));
 }

@@ -8,15 +8,18 @@
 
 namespace mxgluon::cpu {
 
-KernelPtr make_bfloat16_product(const KernelSpec& spec, ProductKind kind, Factory make_float32);
+// `make_own` gives our kernel on bfloat16 tiles, or null if there is none.
+KernelPtr make_bfloat16_product(const KernelSpec& spec, ProductKind kind, Factory make_float32,
+                                Factory make_own);
 
 // Extends a product's factory to bfloat16.
-template <ProductKind kind, Factory make>
+template <ProductKind kind, Factory make, Factory make_own>
 KernelPtr or_bfloat16(const KernelSpec& spec) {
-  return spec.inputs.at(0).dtype == DType::bf16 ? make_bfloat16_product(spec, kind, make) : make(spec);
+  return spec.inputs.at(0).dtype == DType::bf16 ? make_bfloat16_product(spec, kind, make, make_own)
+                                                : make(spec);
 }
 
-// Whether the processor multiplies bfloat16, and the build and MXGLUON_MAX_ISA let us use that.
+// Whether the processor multiplies bfloat16, and MXGLUON_MAX_ISA lets us use that.
 bool has_bfloat16();
 
 }  // namespace mxgluon::cpu

@@ -20,6 +20,19 @@ Region rows_of(const Region& region, Range rows) {
           region.stride};
 }
 
+// Where the rows of a result or an addend lie.
+struct Place {
+  void* data;
+  Storage storage;
+  const int64_t* offsets;
+
+  template <class T>
+  void* from(int64_t column) const {
+    const int64_t item = storage == Storage::plain ? sizeof(T) : storage == Storage::bfloat16 ? 2 : 1;
+    return data ? static_cast<char*>(data) + column * item : nullptr;
+  }
+};
+
 }  // namespace
 
 int workers_for(double cycles) {
@@ -27,7 +40,8 @@ int workers_for(double cycles) {
 }
 
 template <class T>
-Gemm<T>::Gemm(const GemmShape& shape, int most_workers) : shape_(shape), loops_(gemm_loops<T>()) {
+Gemm<T>::Gemm(const GemmShape& shape, int most_workers, const Microkernel<T>& microkernel)
+    : shape_(shape), loops_(microkernel) {
   constexpr int64_t kSize = sizeof(T), kLine = kCacheLine / kSize;
   padded_columns_ = round_up(shape.columns, loops_.lanes);
   const int64_t depth = std::max<int64_t>(shape.depth, 1);
@@ -35,49 +49,63 @@ Gemm<T>::Gemm(const GemmShape& shape, int most_workers) : shape_(shape), loops_(
   const int64_t depth_bytes = std::bit_floor<uint64_t>(machine().first_cache) / (shape.copies_b ? 32 : 16);
   depth_step_ = round_up(divide_up(depth, divide_up(depth * kSize, depth_bytes)), kLine);
   // A gathered block of A and two pieces of B, the current and the upcoming, share the second cache. Nothing
-  // prefetches the first piece, which shows when few rows make use of it.
+  // prefetches the first piece, which shows when few rows make use of it. A prepared A is one more block.
   const int64_t quarter = machine().second_cache / 4,
-                piece_bytes = shape.rows <= kFewRows ? quarter / 2 : quarter;
+                piece_bytes = shape.rows <= kFewRows || loops_.prepare ? quarter / 2 : quarter;
   column_step_ = std::max<int64_t>(piece_bytes / (depth_step_ * kSize * loops_.panel), 1) * loops_.panel;
   if (shape.rows == 1) column_step_ = round_up(column_step_, 8 * loops_.lanes);  // the width of its tiles
 
-  int64_t most_rows = kMostRows;
+  int64_t most_rows = kMostRows, most_panels = panels();
+  const int64_t own_bytes = kGatherBytesOfAllWorkers / most_workers;
   if (shape.copies_a) {
     // Copying B afresh for each block of rows wants taller blocks.
-    const int64_t bytes =
-        shape.copies_b ? 2 * quarter : std::min(quarter, kGatherBytesOfAllWorkers / most_workers);
-    most_rows = std::clamp<int64_t>(bytes / (depth_step_ * kSize), 2 * kTileRows, kMostRows);
+    const int64_t bytes = shape.copies_b ? 2 * quarter : std::min(quarter, own_bytes);
+    most_rows = std::clamp<int64_t>(bytes / (depth_step_ * kSize), 2 * loops_.rows, kMostRows);
+  } else if (loops_.prepare) {
+    most_rows = std::clamp(std::min(2 * quarter, own_bytes) / (depth_step_ * kSize), kFewRows, kMostRows);
   }
-  if (shape.batches > 0 && shape.rows > 0 && shape.columns > 0) divide_work(most_workers, most_rows);
+  const bool keeps_partial = shape.storage != Storage::plain && depth_blocks() > 1;
+  if (keeps_partial) {
+    most_rows = std::min(most_rows, 4 * kFewRows);
+    most_panels = std::max<int64_t>(
+        quarter / (std::clamp<int64_t>(shape.rows, 1, most_rows) * loops_.panel * kSize), 2);
+  }
+  if (shape.batches > 0 && shape.rows > 0 && shape.columns > 0)
+    divide_work(most_workers, most_rows, most_panels);
   if (shape.copies_a) a_buffer_ = block_rows() * buffer_stride(depth_step_);
-  if (shape.copies_b) b_buffer_ = depth_step_ * buffer_stride(std::min(column_step_, padded_columns_));
+  if (shape.copies_b)
+    b_buffer_ = (depth_step_ + loops_.extra_rows) * buffer_stride(std::min(column_step_, padded_columns_));
+  if (loops_.prepare) prepared_size_ = round_up(loops_.prepared_size(block_rows(), depth_step_), kLine);
+  if (keeps_partial)
+    partial_size_ = round_up(block_rows() * divide_up(panels(), column_parts_) * loops_.panel, kLine);
 }
 
 // Finds the grid of chunks with the least estimated time, in cycles per unit of depth. Small chunks fetch
 // their operands more often, and large ones leave threads idle at the end.
 template <class T>
-void Gemm<T>::divide_work(int most_workers, int64_t most_rows) {
+void Gemm<T>::divide_work(int most_workers, int64_t most_rows, int64_t most_panels) {
   // With many rows and a copied B, as in training, copies cost more than uneven threads do, so chunks are
   // larger. An A that is copied beside it is being transposed.
   const bool is_coarse = shape_.copies_b && shape_.rows > kFewRows;
-  const double per_a = !shape_.copies_a ? 0.1 : is_coarse ? 0.9 : 0.4;
-  const double per_b = !shape_.copies_b ? 0.2 : is_coarse ? 0.8 : 0.6;
+  const double per_a = (!shape_.copies_a ? 0.1 : is_coarse ? 0.9 : 0.4) + (loops_.prepare ? 0.2 : 0);
+  const double per_b = !shape_.copies_b ? 0.2 : (is_coarse ? 0.8 : 0.6) + (loops_.seal ? 0.15 : 0);
   // Threads never run quite evenly, so a part of one more chunk is counted.
   const double lag = is_coarse ? 0.1 : 0.3;
   const double per_chunk = 1000.0 / static_cast<double>(std::max<int64_t>(shape_.depth, 1));
   const auto cycles = [&](double rows, double columns) {
-    return rows * columns / (2 * loops_.lanes) + per_a * rows + per_b * columns;
+    return rows * columns * loops_.cycles / loops_.lanes + per_a * rows + per_b * columns;
   };
   const double total = cycles(shape_.rows, padded_columns_) * shape_.batches * (shape_.depth + 8);
   workers_ = std::min(most_workers, workers_for(total));
-  const int64_t fewest = divide_up(shape_.rows, most_rows);
-  row_parts_ = fewest;
+  const int64_t fewest = divide_up(shape_.rows, most_rows), fewest_across = divide_up(panels(), most_panels);
+  row_parts_ = fewest, column_parts_ = fewest_across;
   if (workers_ == 1) return;
 
   double best = std::numeric_limits<double>::infinity();
-  const int64_t most = std::min(fewest + 8 * workers_, divide_up(shape_.rows, kTileRows));
+  const int64_t most = std::min(fewest + 8 * workers_, divide_up(shape_.rows, loops_.rows));
   for (int64_t down = fewest; down <= most; down += 1 + (down - fewest) / 16) {
-    for (int64_t across = 1; across <= std::min<int64_t>(panels(), 8 * workers_); across += 1 + across / 16) {
+    for (int64_t across = fewest_across;
+         across <= std::min<int64_t>(panels(), fewest_across - 1 + 8 * workers_); across += 1 + across / 16) {
       const int64_t rows = divide_up(shape_.rows, down);
       // Threads that write the same rows take cache lines from each other.
       const double contention = is_coarse && shape_.batches * down < workers_ ? 0.5 * rows : 0;
@@ -106,7 +134,7 @@ void Gemm<T>::run(const GemmOperands<T>& operands, void* scratch, int64_t rows) 
     if (chunk.rows.size() == 0) return;
     // A thread takes consecutive chunks, which tells what to prefetch at the end of one.
     const Chunk next = index + 1 < chunks ? chunk_at(index + 1, rows) : Chunk{};
-    run_chunk(operands, chunk, next, static_cast<T*>(scratch) + worker * (a_buffer_ + b_buffer_));
+    run_chunk(operands, chunk, next, static_cast<T*>(scratch) + worker * worker_size());
   });
 }
 
@@ -115,9 +143,17 @@ void Gemm<T>::run_chunk(const GemmOperands<T>& operands, const Chunk& chunk, con
                         T* buffer) const {
   std::array<int64_t, kMostRows> offsets;
   operands.place(chunk.batch, chunk.rows, offsets.data());
+  T *const prepared = buffer + a_buffer_ + b_buffer_, *const partial = prepared + prepared_size_;
+  std::array<int64_t, kMostRows> partial_offsets;
+  for (int64_t row = 0; partial_size_ > 0 && row < chunk.rows.size(); ++row)
+    partial_offsets[row] = row * chunk.columns.size() - chunk.columns.begin;
+  const Place result = {operands.out, shape_.storage, offsets.data()},
+              residual = {const_cast<void*>(operands.residual), operands.residual_storage, offsets.data()},
+              so_far = partial_size_ > 0 ? Place{partial, Storage::plain, partial_offsets.data()} : result;
+  const bool reads_all_of_a = shape_.copies_a || loops_.prepare;
   // A smaller A is still in some cache, from where the processor fetches it in time by itself.
   const bool a_is_far =
-      !shape_.copies_a && shape_.rows * shape_.depth * int64_t{sizeof(T)} > machine().last_cache / 2;
+      !reads_all_of_a && shape_.rows * shape_.depth * int64_t{sizeof(T)} > machine().last_cache / 2;
   const int64_t deepest = std::min(shape_.depth, operands.depth_of(chunk.batch));
   const int64_t blocks = std::max<int64_t>(divide_up(deepest, depth_step_), 1);
   const Channelwise<T> channelwise = operands.channelwise.from(chunk.batch * operands.channel_stride);
@@ -127,8 +163,9 @@ void Gemm<T>::run_chunk(const GemmOperands<T>& operands, const Chunk& chunk, con
     const Chunk& owner = last ? next : chunk;
     const Range then = depth_block(last ? 0 : block + 1);
     const auto a = operands.a(chunk.batch, chunk.rows, depth, buffer);
+    if (loops_.prepare) loops_.prepare(a.data, a.stride, chunk.rows.size(), depth.size(), prepared);
     // Of rows that are read in place, only the first tile's are fetched ahead of the product.
-    const int64_t rows_ahead = std::min<int64_t>(owner.rows.size(), shape_.copies_a ? kMostRows : kTileRows);
+    const int64_t rows_ahead = std::min<int64_t>(owner.rows.size(), reads_all_of_a ? kMostRows : kTileRows);
     const Region next_a =
         rows_ahead == 0
             ? Region{}
@@ -143,25 +180,31 @@ void Gemm<T>::run_chunk(const GemmOperands<T>& operands, const Chunk& chunk, con
                                 ? source_of_b(operands, chunk.batch, depth, piece_of(chunk, index + 1))
                                 : source_of_b(operands, owner.batch, then, piece_of(owner, 0));
       // The residual joins the first block, before it is overwritten if it is the output itself.
-      const T* addend = first ? operands.residual : operands.out;
+      const Place &addend = first ? residual : so_far, &out = last ? result : so_far;
       const Channelwise<T> of_block = first ? channelwise : Channelwise<T>{.scale = channelwise.scale};
-      loops_.multiply({.rows = chunk.rows.size(),
-                       .columns = piece.size(),
-                       .depth = depth.size(),
-                       .a = a.data,
-                       .a_stride = a.stride,
-                       .a_rows = a.rows,
-                       .a_columns = a.columns,
-                       .a_is_far = a_is_far && index == 0,
-                       .b = b.data,
-                       .b_stride = b.stride,
-                       .panel_stride = b.panel_stride,
-                       .out = operands.out + piece.begin,
-                       .row_offsets = offsets.data(),
-                       .channelwise = of_block.from(piece.begin),
-                       .addend = addend ? addend + piece.begin : nullptr,
-                       .activation = last ? operands.activation : Activation::none,
-                       .upcoming = {next_b, rows_of(next_a, share(next_a.rows, pieces, index))}});
+      loops_.multiply(
+          {.rows = chunk.rows.size(),
+           .columns = piece.size(),
+           .depth = depth.size(),
+           .a = a.data,
+           .a_stride = a.stride,
+           .a_rows = a.rows,
+           .a_columns = a.columns,
+           .a_is_far = a_is_far && index == 0,
+           .b = b.data,
+           .b_stride = b.stride,
+           .panel_stride = b.panel_stride,
+           .out = out.from<T>(piece.begin),
+           .row_offsets = out.offsets,
+           .channelwise = of_block.from(piece.begin),
+           .addend = addend.from<T>(piece.begin),
+           .activation = last ? operands.activation : Activation::none,
+           .upcoming = {next_b, rows_of(next_a, share(next_a.rows, pieces, index))},
+           .addend_offsets = addend.offsets,
+           .storage = out.storage,
+           .addend_storage = addend.storage,
+           .coding = {first ? operands.coding.addend_scale : 1, operands.coding.scale, operands.coding.zero},
+           .prepared_a = prepared});
     }
   }
 }
@@ -172,17 +215,26 @@ Region Gemm<T>::source_of_b(const GemmOperands<T>& operands, int64_t batch, Rang
   if (columns.size() == 0) return {};
   if (shape_.copies_b) return operands.source_of_b(batch, depth, columns);
   return region_of(packed_block(operands, batch, depth, columns).data, 0, 1, 1,
-                   depth.size() * columns.size());
+                   (depth.size() + loops_.extra_rows) * columns.size());
 }
 
 template <class T>
-void Gemm<T>::pack(T* packed, int64_t panel, Range depth, const T* from, int64_t row_stride,
-                   int64_t column_stride) const {
-  const Range columns = columns_of(panel);
-  for_each_stretch(packed, panel, depth, [&](Range rows, T* to, int64_t width) {
-    copy_panel(from + (rows.begin - depth.begin) * row_stride, row_stride, column_stride, rows.size(),
-               columns.size(), to, width);
+void Gemm<T>::seal(T* packed, int64_t panel, bool lossless) const {
+  if (!loops_.seal) return;
+  for_each_stretch(packed, panel, {0, shape_.depth}, [&](Range rows, T* block, int64_t width) {
+    loops_.seal(block, rows.size(), width, lossless);
   });
+}
+
+template <class T>
+void Gemm<T>::unpack_column(const T* packed, int64_t column, T* words) const {
+  const auto unpack = [&](Range rows, const T* block, int64_t width) {
+    const T* const from = block + column % loops_.panel;
+    if (loops_.unseal) return loops_.unseal(from, rows.size(), width, words + rows.begin);
+    for (int64_t k = 0; k < rows.size(); ++k)
+      std::memcpy(words + rows.begin + k, from + k * width, sizeof(T));
+  };
+  for_each_stretch(const_cast<T*>(packed), column / loops_.panel, {0, shape_.depth}, unpack);
 }
 
 template class Gemm<float>;

@@ -6,52 +6,26 @@
 // activations in backward, come from main memory.
 //
 // Packed B is [depth block][panel][row][column of the panel], the last panel padded with zeros to whole
-// vectors. That depends on neither the rows nor the threads, and nor does the order of any sum.
+// vectors. That depends on neither the rows nor the threads. The order of a sum does not depend on the
+// threads.
+//
+// The depth is counted in words, as `Product` explains, and a `Microkernel` computes the tiles.
 #pragma once
 
-#include <algorithm>
-#include <cstdint>
-#include <type_traits>
+#include <string>
 
-#include "cpu/product/loops.h"
+#include "cpu/product/choice.h"
 
 namespace mxgluon::cpu {
-
-constexpr int64_t divide_up(int64_t value, int64_t divisor) { return (value + divisor - 1) / divisor; }
-constexpr int64_t round_up(int64_t value, int64_t step) { return divide_up(value, step) * step; }
-
-struct Range {
-  int64_t begin, end;
-  int64_t size() const { return end - begin; }
-};
-
-// The part of `range` that is inside `bounds`, or an empty range that is.
-constexpr Range within(Range range, Range bounds) {
-  const int64_t begin = std::clamp(range.begin, bounds.begin, bounds.end);
-  return {begin, std::clamp(range.end, begin, bounds.end)};
-}
-
-// One of `parts` nearly equal pieces of [0, total).
-constexpr Range share(int64_t total, int64_t parts, int64_t index) {
-  const int64_t least = total / parts, extra = total % parts;
-  return {index * least + std::min(index, extra), (index + 1) * least + std::min(index + 1, extra)};
-}
 
 // How many threads repay their start on work of so many cycles.
 int workers_for(double cycles);
 
-template <class T>
-const GemmLoops<T>& gemm_loops() {
-  if constexpr (std::is_same_v<T, float>) return linear_loops().f32;
-  if constexpr (std::is_same_v<T, double>) return linear_loops().f64;
-  if constexpr (std::is_same_v<T, int32_t>) return linear_loops().i32;
-  if constexpr (std::is_same_v<T, int64_t>) return linear_loops().i64;
-}
-
 struct GemmShape {
   int64_t batches, rows, columns, depth;
-  bool copies_a;  // whether `GemmOperands::a` uses its buffer
-  bool copies_b;  // whether B comes from `GemmOperands::b` rather than `packed`
+  bool copies_a;                     // whether `GemmOperands::a` uses its buffer
+  bool copies_b;                     // whether B comes from `GemmOperands::b` rather than `packed`
+  Storage storage = Storage::plain;  // of the result
 };
 
 // Where one run finds its data.
@@ -74,8 +48,10 @@ struct GemmOperands {
   // Each row's offset in `out` and in `residual`.
   virtual void place(int64_t batch, Range rows, int64_t* offsets) const = 0;
 
-  T* out = nullptr;
-  const T* residual = nullptr;
+  void* out = nullptr;
+  const void* residual = nullptr;
+  Storage residual_storage = Storage::plain;
+  Coding coding;
   Channelwise<T> channelwise;
   const T* packed = nullptr;
   int64_t channel_stride = 0, packed_stride = 0;  // from one batch to the next
@@ -88,7 +64,12 @@ struct GemmOperands {
 template <class T>
 class Gemm {
  public:
-  Gemm(const GemmShape& shape, int most_workers);
+  Gemm(const GemmShape& shape, int most_workers, const Microkernel<T>& microkernel = gemm_loops<T>());
+
+  const Microkernel<T>& microkernel() const { return loops_; }
+  // For `Kernel::implementation` and `Kernel::packed_format`.
+  std::string name() const { return std::string(loops_.name) + " " + machine().isa_name; }
+  std::string format() const { return std::string(loops_.format) + " " + std::to_string(loops_.panel); }
 
   void run(const GemmOperands<T>& operands, void* scratch) const { run(operands, scratch, shape_.rows); }
   // For fewer rows than planned.
@@ -100,7 +81,7 @@ class Gemm {
   void set_buffer_of_a(int64_t elements) { a_buffer_ = buffer_stride(elements); }
 
   // A multiple of 64.
-  int64_t scratch_bytes() const { return workers_ * (a_buffer_ + b_buffer_) * sizeof(T); }
+  int64_t scratch_bytes() const { return workers_ * worker_size() * sizeof(T); }
 
   // An odd number of cache lines, so that the rows fall in different sets.
   static constexpr int64_t buffer_stride(int64_t length) {
@@ -109,7 +90,9 @@ class Gemm {
   }
 
   // In elements, for one batch.
-  int64_t packed_size() const { return shape_.depth * padded_columns_; }
+  int64_t packed_size() const {
+    return (shape_.depth + depth_blocks() * loops_.extra_rows) * padded_columns_;
+  }
   int64_t panels() const { return divide_up(shape_.columns, loops_.panel); }
   Range columns_of(int64_t panel) const {
     return {panel * loops_.panel, std::min((panel + 1) * loops_.panel, shape_.columns)};
@@ -127,16 +110,30 @@ class Gemm {
     }
   }
 
-  // Packs `depth` of one panel. `from` is that part's first element.
-  void pack(T* packed, int64_t panel, Range depth, const T* from, int64_t row_stride,
-            int64_t column_stride) const;
+  // Packs `depth` of one panel, counted in numbers from the start of a word. `from` is that part's first.
+  template <class Number>
+  void pack(T* packed, int64_t panel, Range depth, const Number* from, int64_t row_stride,
+            int64_t column_stride) const {
+    constexpr int64_t kGroup = kInWord<Number>;
+    const Range words = {depth.begin / kGroup, words_in<Number>(depth.end)};
+    for_each_stretch(packed, panel, words, [&](Range rows, T* to, int64_t width) {
+      const Range part = within({rows.begin * kGroup, rows.end * kGroup}, depth);
+      Lines<Number>{from + (part.begin - depth.begin) * row_stride, column_stride, row_stride,
+                    columns_of(panel).size(), part.size()}
+          .copy_to_panel(to, width);
+    });
+  }
+  // Ends the packing of a panel. If `lossless`, `unpack_column` then gives all the words of any of its
+  // columns.
+  void seal(T* packed, int64_t panel, bool lossless) const;
+  void unpack_column(const T* packed, int64_t column, T* words) const;
 
  private:
   struct Chunk {
     int64_t batch;
     Range rows, columns;
   };
-  void divide_work(int most_workers, int64_t most_rows);
+  void divide_work(int most_workers, int64_t most_rows, int64_t most_panels);
   Chunk chunk_at(int64_t index, int64_t rows) const;
   void run_chunk(const GemmOperands<T>& operands, const Chunk& chunk, const Chunk& next, T* buffer) const;
   Region source_of_b(const GemmOperands<T>& operands, int64_t batch, Range depth, Range columns) const;
@@ -148,19 +145,24 @@ class Gemm {
   GemmOperands<T>::Block packed_block(const GemmOperands<T>& operands, int64_t batch, Range depth,
                                       Range columns) const {
     return {operands.packed + batch * operands.packed_stride + packed_offset(depth, columns.begin), 0,
-            depth.size() * loops_.panel};
+            (depth.size() + loops_.extra_rows) * loops_.panel};
   }
+  int64_t depth_blocks() const { return divide_up(shape_.depth, depth_step_); }
+  int64_t worker_size() const { return a_buffer_ + b_buffer_ + prepared_size_ + partial_size_; }
   Range depth_block(int64_t index) const {
     return {index * depth_step_, std::min((index + 1) * depth_step_, shape_.depth)};
   }
   int64_t packed_offset(Range depth, int64_t column) const {
-    return depth.begin * padded_columns_ + column * depth.size();
+    return (depth.begin + depth.begin / depth_step_ * loops_.extra_rows) * padded_columns_ +
+           column * (depth.size() + loops_.extra_rows);
   }
 
   GemmShape shape_;
-  const GemmLoops<T>& loops_;
+  const Microkernel<T>& loops_;
   int64_t padded_columns_, depth_step_, column_step_;
   int64_t row_parts_ = 1, column_parts_ = 1, a_buffer_ = 0, b_buffer_ = 0;
+  // For A as the microkernel reads it, and for a narrow result until its last block of the depth.
+  int64_t prepared_size_ = 0, partial_size_ = 0;
   int workers_ = 1;
 };
 
@@ -179,21 +181,23 @@ Region region_of(const T* data, int64_t row_stride, int64_t column_stride, int64
 template <class T>
 void copy_panel(const T* from, int64_t row_stride, int64_t column_stride, int64_t rows, int64_t columns,
                 T* to, int64_t width) {
-  if (columns < width) std::fill_n(to, rows * width, T{});
-  gemm_loops<T>().copy_matrix(from, row_stride, column_stride, rows, columns, to, width);
+  Lines<T>{from, column_stride, row_stride, columns, rows}.copy_to_panel(to, width);
 }
 
-// Copies a block of B into as many panels as it needs.
-template <class T>
-GemmOperands<T>::Block copy_panels(const T* from, int64_t row_stride, int64_t column_stride, int64_t rows,
-                                   int64_t columns, T* to) {
-  const GemmLoops<T>& loops = gemm_loops<T>();
-  for (int64_t column = 0; column < columns; column += loops.panel) {
-    const int64_t count = std::min(loops.panel, columns - column);
-    copy_panel(from + column * column_stride, row_stride, column_stride, rows, count, to + column * rows,
-               round_up(count, loops.lanes));
+// Copies a block of B into as many panels as it needs. Its rows are counted in numbers.
+template <class Number, class T>
+GemmOperands<T>::Block copy_panels(const Number* from, int64_t row_stride, int64_t column_stride,
+                                   int64_t rows, int64_t columns, T* to,
+                                   const Microkernel<T>& microkernel = gemm_loops<T>()) {
+  const int64_t words = words_in<Number>(rows), height = words + microkernel.extra_rows;
+  for (int64_t column = 0; column < columns; column += microkernel.panel) {
+    const int64_t count = std::min(microkernel.panel, columns - column),
+                  width = round_up(count, microkernel.lanes);
+    Lines<Number>{from + column * column_stride, column_stride, row_stride, count, rows}.copy_to_panel(
+        to + column * height, width);
+    if (microkernel.seal) microkernel.seal(to + column * height, words, width, false);
   }
-  return {to, 0, loops.panel * rows};
+  return {to, 0, microkernel.panel * height};
 }
 
 }  // namespace mxgluon::cpu

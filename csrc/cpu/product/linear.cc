@@ -9,7 +9,6 @@ namespace mxgluon::cpu {
 
 #if !defined(MXGLUON_WITH_ONEDNN)
 std::string onednn_version() { return ""; }
-bool has_bfloat16() { return false; }
 KernelPtr onednn::make_product(const KernelSpec&, ProductKind, DType) { return nullptr; }
 #endif
 
@@ -19,7 +18,7 @@ KernelPtr make_matmul(const KernelSpec& spec) {
   const Matmul problem = read_matmul(spec);
   // Ours must pack B and works on whole vectors of columns, which a thin product does not repay. Calling
   // oneDNN costs more than a tiny one.
-  const bool is_thin = problem.columns < 8 || (!problem.constant_b && problem.rows < 32);
+  const bool is_thin = !problem.constant_b && (problem.columns < 8 || problem.rows < 32);
   const bool is_tiny =
       static_cast<double>(problem.rows + 8) * (problem.columns + 8) * problem.depth < 1 << 16;
   if (problem.dtype == DType::f32 && is_thin && !is_tiny) {
@@ -28,10 +27,12 @@ KernelPtr make_matmul(const KernelSpec& spec) {
   return make_gemm_matmul(problem);
 }
 
+KernelPtr make_own_matmul(const KernelSpec& spec) { return make_gemm_matmul(read_matmul(spec)); }
+
 const Registration kRow{
     {.name = "matmul",
-     .attributes = {kEpilogue, kActivation},
-     .make = or_bfloat16<ProductKind::matmul, make_matmul>,
+     .attributes = {kEpilogue, kActivation, kOfLayer},
+     .make = or_bfloat16<ProductKind::matmul, make_matmul, make_own_matmul>,
      .check =
          [](const KernelSpec& spec) {
            return CheckPolicy{.in_float64 = true, .terms = spec.inputs[0].shape.back()};
@@ -41,12 +42,17 @@ const Registration kRow{
 
 }  // namespace
 
+Storage storage_of(DType dtype) {
+  return dtype == DType::bf16 ? Storage::bfloat16 : dtype == DType::u8 ? Storage::codes : Storage::plain;
+}
+
 Epilogue read_epilogue(const KernelSpec& spec, bool channels_last) {
   int next = 2;
   const auto place_of = [&](std::string_view part) {
     return std::ranges::count(spec[kEpilogue], part) ? next++ : -1;
   };
-  Epilogue epilogue{place_of("shift"), place_of("scale"), place_of("bias"), place_of("residual")};
+  Epilogue epilogue{place_of("shift"), place_of("scale"), place_of("bias"), place_of("residual"),
+                    place_of("coding")};
   if (next != std::ssize(spec.inputs)) {
     throw Error(spec.name + " expects " + std::to_string(next) + " inputs, but received " +
                 std::to_string(spec.inputs.size()));
@@ -54,7 +60,9 @@ Epilogue read_epilogue(const KernelSpec& spec, bool channels_last) {
   for (int i = 2; i < next; ++i) require_dense(spec, spec.inputs[i], channels_last && i == epilogue.residual);
   const auto found = std::ranges::find(kActivationNames, spec[kActivation]);
   if (found == std::end(kActivationNames)) throw Error(spec.name + " has no activation " + spec[kActivation]);
-  epilogue.activation = static_cast<Activation>(found - kActivationNames);
+  if (!spec.outputs.empty()) epilogue.storage = storage_of(spec.outputs[0].dtype);
+  if (epilogue.residual >= 0) epilogue.residual_storage = storage_of(spec.inputs[epilogue.residual].dtype);
+  epilogue.activation = static_cast<Activation>(found - kActivationNames.begin());
   return epilogue;
 }
 
@@ -72,7 +80,8 @@ Matmul read_matmul(const KernelSpec& spec) {
                  .a = {{}, a.strides[rows], a.shape[columns] > 1 ? a.strides[columns] : 1},
                  .b = {{}, b.strides[rows], b.shape[columns] > 1 ? b.strides[columns] : 1},
                  .constant_b = b.constant,
-                 .epilogue = read_epilogue(spec)};
+                 .epilogue = read_epilogue(spec),
+                 .of_layer = spec[kOfLayer]};
   require_dense(spec, out);
   for (int64_t i = rows - 1; i >= 0; --i) {
     if (out.shape[i] == 1) continue;

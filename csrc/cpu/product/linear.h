@@ -2,21 +2,25 @@
 #pragma once
 
 #include "cpu/kernels.h"
-#include "cpu/product/loops.h"
+#include "cpu/product/gemm.h"
 
 namespace mxgluon::cpu {
 
 enum class ProductKind { matmul, convolution, data_gradient, weight_gradient };
 
-// The names of the inputs that follow the two factors: any of "shift", "scale", "bias" and "residual".
+// The names of the inputs that follow the two factors: any of "shift", "scale", "bias", "residual" and, for
+// codes, "coding", which holds the three numbers of a `Coding`.
 inline constexpr Key<Names> kEpilogue{"epilogue", kOptional};
 inline constexpr Key<std::string> kActivation{"activation", kOptional};
+// The product belongs to a layer, and so need not be exact on exact inputs.
+inline constexpr Key<bool> kOfLayer{"of_layer", kOptional};
 
 // out = activation((product + shift) * scale + bias + residual), by the operands' places among a kernel's
 // inputs.
 struct Epilogue {
-  int shift = -1, scale = -1, bias = -1, residual = -1;
+  int shift = -1, scale = -1, bias = -1, residual = -1, coding = -1;
   Activation activation = Activation::none;
+  Storage storage = Storage::plain, residual_storage = Storage::plain;
 
   int first_addend() const { return scale >= 0 ? shift : bias; }  // There is no shift without a scale.
 };
@@ -32,6 +36,18 @@ Channelwise<T> channelwise_of(const KernelArgs& args, const Epilogue& epilogue) 
           optional_input<T>(args, epilogue.bias)};
 }
 
+// Gives a product its output, and all of its epilogue.
+template <class T>
+void set_results(GemmOperands<T>& operands, const KernelArgs& args, const Epilogue& epilogue) {
+  operands.out = args.outputs[0];
+  operands.channelwise = channelwise_of<T>(args, epilogue);
+  operands.residual = optional_input<void>(args, epilogue.residual);
+  operands.residual_storage = epilogue.residual_storage;
+  operands.activation = epilogue.activation;
+  if (const float* coding = optional_input<float>(args, epilogue.coding))
+    operands.coding = {coding[0], coding[1], coding[2]};
+}
+
 // The output is dense and row-major.
 struct Matmul {
   struct Operand {
@@ -44,6 +60,7 @@ struct Matmul {
   Operand a, b;
   bool constant_b;
   Epilogue epilogue;
+  bool of_layer = false;
 };
 
 // Of the element at `index`, counted in row-major order.
@@ -53,9 +70,10 @@ inline int64_t offset_of(int64_t index, const Ints& extents, const Ints& strides
   return offset;
 }
 
+Storage storage_of(DType);
 Epilogue read_epilogue(const KernelSpec&, bool channels_last = false);
 Matmul read_matmul(const KernelSpec&);
-// Ours, for every type and shape.
+// Ours, for every shape, and every type but float16.
 KernelPtr make_gemm_matmul(const Matmul&);
 
 namespace onednn {

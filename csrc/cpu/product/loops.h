@@ -8,7 +8,7 @@
 
 namespace mxgluon::cpu {
 
-// The most rows of a tile of the output, on every instruction set.
+// The rows of a usual tile of the output, on every instruction set.
 inline constexpr int kTileRows = 6;
 // And the most columns.
 inline constexpr int kWidestPanel = 64;
@@ -34,33 +34,69 @@ struct Channelwise {
   }
 };
 
+// How a result or an addend lies in memory: as the product's own type, or narrower than float32. Codes are
+// uint8, rounded half to even and saturated at 0 and 255.
+enum class Storage : uint8_t { plain, bfloat16, codes };
+
+// An addend of codes counts as `code * addend_scale`, and a result is stored as `y * scale + zero`.
+struct Coding {
+  float addend_scale = 1, scale = 1, zero = 0;
+};
+
 // out = activation(channelwise(a * b) + addend), for operands that fit the cache. Strides are in elements.
+//
+// Narrow operands travel as `float`, which then stands for a word of two or four numbers that are neighbours
+// along the depth. Only a microkernel looks inside a word, so every driver serves every precision.
 template <class T>
 struct Product {
-  int64_t rows, columns, depth;
+  int64_t rows, columns, depth = 0;
   // Row-major; or given the tables, its element (i, k) is at `a_rows[i] + a_columns[k]`.
-  const T* a;
+  const T* a = nullptr;
   int64_t a_stride = 0;
   const int64_t *a_rows = nullptr, *a_columns = nullptr;
   bool a_is_far = false;  // not likely to be in the cache
   // In panels of `panel` columns, readable up to a whole number of vectors. A `b_stride` of zero says that
   // each panel is dense at its own width.
-  const T* b;
-  int64_t b_stride = 0, panel_stride;
-  T* out;
-  const int64_t* row_offsets;  // of each row of `out` and of `addend`
+  const T* b = nullptr;
+  int64_t b_stride = 0, panel_stride = 0;
+  void* out = nullptr;
+  const int64_t* row_offsets = nullptr;  // of each row of `out`
   Channelwise<T> channelwise = {};
-  const T* addend = nullptr;  // or null, or `out` itself
+  const void* addend = nullptr;  // or null, or `out` itself
   Activation activation = Activation::none;
   // Memory to bring into the cache meanwhile.
   Region upcoming[2] = {};
+  const int64_t* addend_offsets = nullptr;  // if they are not `row_offsets`
+  Storage storage = Storage::plain, addend_storage = Storage::plain;
+  Coding coding = {};
+  const T* prepared_a = nullptr;  // as `Microkernel::prepare` left it
 };
 
+// How the tiles of a product are computed. `product/choice.h` picks one.
 template <class T>
-struct GemmLoops {
-  int64_t lanes;  // elements in a vector
-  int64_t panel;  // columns of a tile
+struct Microkernel {
+  const char* name;
+  const char* format;  // of packed B, which microkernels of one format can share
+  int64_t lanes;       // elements in a vector
+  int64_t panel;       // columns of a panel of B
+  int64_t rows;        // of a tile
+  double cycles;       // for one element of the depth, one row and one vector
   void (*multiply)(const Product<T>&);
+
+  // If B is more than a copy: each panel of a block is followed by so many rows, and `seal` turns it from
+  // the copy into its final form. If `lossless`, `unseal` can give the copy's columns back bit for bit.
+  int64_t extra_rows = 0;
+  void (*seal)(T* panel, int64_t depth, int64_t width, bool lossless) = nullptr;
+  void (*unseal)(const T* column, int64_t depth, int64_t width, T* to) = nullptr;
+
+  // If A is not read as it is: this copies a row-major block of it, once for all the columns.
+  void (*prepare)(const T* a, int64_t stride, int64_t rows, int64_t depth, T* to) = nullptr;
+  int64_t (*prepared_size)(int64_t rows, int64_t depth) = nullptr;
+};
+
+// The direct microkernel of a type, and the loops that move its operands.
+template <class T>
+struct GemmLoops : Microkernel<T> {
   // From any strides to row-major.
   void (*copy_matrix)(const T* from, int64_t row_stride, int64_t column_stride, int64_t rows, int64_t columns,
                       T* to, int64_t to_stride);
@@ -111,9 +147,30 @@ struct LinearLoops {
   GemmLoops<int64_t> i64;
   // A clamp on the bits of bfloat16 numbers.
   void (*clamp_bfloat16)(int16_t* data, int64_t count, Activation);
+  // The epilogue alone, for rows of float32 sums that it may overwrite, readable up to whole vectors.
+  void (*finish)(const Product<float>&, float* sums, int64_t stride);
+  // Copies a matrix of bfloat16 numbers to row-major words, each of which holds two rows of one column.
+  void (*pair_rows)(const uint16_t* from, int64_t stride, int64_t rows, int64_t columns, float* to,
+                    int64_t to_stride);
 };
 
 MXGLUON_PER_ISA(LinearLoops, linear_loops)
+
+// Float32 on columns that are scaled to a like size: see simd/paired.cc.
+struct PairedMicrokernels {
+  Microkernel<float> paired, direct;
+};
+
+MXGLUON_PER_ISA(PairedMicrokernels, paired_microkernels)
+
+// See simd/narrow.cc. Those that need an instruction which the build lacks have no `multiply`.
+struct NarrowMicrokernels {
+  Microkernel<float> bfloat16, widened_bfloat16;
+  Microkernel<float> bytes, small_bytes, widened_bytes;  // uint8 by int8, which for the second is within ±64
+  Microkernel<float> shorts;
+};
+
+MXGLUON_PER_ISA(NarrowMicrokernels, narrow_microkernels)
 
 struct DepthwiseLoops {
   void (*convolve)(const DepthwiseRun&);

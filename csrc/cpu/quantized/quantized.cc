@@ -1,7 +1,4 @@
-// Our own 8-bit kernels, and the choice between them and oneDNN's.
-//
-// The convolution copies the windows of a block of pixels into 16-bit rows, [pixel][tap][channel], that stay
-// in the cache while panels of filters pass over them. Its sums are exact for any weights.
+// The 8-bit kernels that are not products, and the choice among those that are.
 #include "cpu/quantized/quantized.h"
 
 #include <cstring>
@@ -14,90 +11,6 @@ namespace mxgluon::cpu {
 namespace {
 
 const QuantizedLoops& chosen_loops() { return plain_only() ? baseline::quantized_loops : quantized_loops(); }
-
-class WideConvolution final : public Kernel {
- public:
-  explicit WideConvolution(const Convolution& problem)
-      : problem_(problem),
-        pairs_(divide_up(problem.taps() * problem.in_channels, 2)),
-        panels_(divide_up(problem.out_channels, loops_.panel)),
-        rows_(std::clamp<int64_t>(machine().second_cache / 4 / (4 * pairs_ + 1) / kTileRows, 2,
-                                  kMostRows / kTileRows) *
-              kTileRows),
-        blocks_(divide_up(problem.pixels(), rows_) * problem.groups),
-        workers_(workers_for(2.0 * pairs_ * problem.pixels() * problem.groups * problem.out_channels)),
-        // Few pixels still give every thread work, if the filters are shared out too.
-        parts_(workers_ == 1 ? 1
-                             : std::clamp<int64_t>(4 * workers_ / std::max<int64_t>(blocks_, 1), 1, panels_)),
-        block_bytes_(round_up(rows_ * 4 * pairs_, 64)) {
-    implementation = "plain 16-bit products";
-    scratch_bytes = workers_ * block_bytes_;
-    packed_bytes = problem.groups * panels_ * panel_size();
-    packed_format = "pairs " + std::to_string(loops_.panel);
-  }
-
-  void pack(const KernelArgs& args) const override {
-    const int8_t* weight = args.input<int8_t>(1);
-    std::memset(args.packed, 0, packed_bytes);
-    for (int64_t group = 0; group < problem_.groups; ++group) {
-      for (int64_t filter = 0; filter < problem_.out_channels; ++filter) {
-        int8_t* column = static_cast<int8_t*>(args.packed) +
-                         (group * panels_ + filter / loops_.panel) * panel_size() + filter % loops_.panel * 2;
-        for (int64_t channel = 0; channel < problem_.in_channels; ++channel) {
-          for (int64_t tap = 0; tap < problem_.taps(); ++tap) {
-            const int64_t depth = tap * problem_.in_channels + channel;
-            column[depth / 2 * 2 * loops_.panel + depth % 2] = *weight++;
-          }
-        }
-      }
-    }
-  }
-
-  void run(const KernelArgs& args) const override {
-    parallel_for(blocks_ * parts_, workers_, [&](int64_t chunk, int worker) {
-      const int64_t block = chunk / parts_, group = block % problem_.groups;
-      const int64_t top = block / problem_.groups * rows_, rows = std::min(rows_, problem_.pixels() - top);
-      auto* windows = reinterpret_cast<int16_t*>(static_cast<char*>(args.scratch) + worker * block_bytes_);
-      gather(args.input<uint8_t>(0) + group * problem_.in_channels, top, rows, windows);
-      const Range panels = share(panels_, parts_, chunk % parts_);
-      for (int64_t panel = panels.begin; panel < panels.end; ++panel) {
-        const int64_t filter = panel * loops_.panel;
-        loops_.multiply(windows, rows, pairs_,
-                        static_cast<const int8_t*>(args.packed) + (group * panels_ + panel) * panel_size(),
-                        std::min(loops_.panel, problem_.out_channels - filter),
-                        rescaled(problem_, args, top, group * problem_.out_channels + filter),
-                        problem_.groups * problem_.out_channels);
-      }
-    });
-  }
-
- private:
-  int64_t panel_size() const { return 2 * pairs_ * loops_.panel; }
-
-  void gather(const uint8_t* x, int64_t top, int64_t rows, int16_t* windows) const {
-    const int64_t channels = problem_.in_channels;
-    std::fill_n(windows, rows * 2 * pairs_, 0);
-    PixelCursor cursor(problem_, top);
-    for (int64_t row = 0; row < rows; ++row, cursor.advance(), windows += 2 * pairs_) {
-      // Neighbouring taps are copied together, which matters when channels are few.
-      int64_t from = 0, to = 0, count = 0;
-      cursor.for_each_tap([&](int64_t tap, int64_t offset) {
-        if (offset != from + count || tap * channels != to + count) {
-          loops_.widen(x + from, count, windows + to);
-          from = offset, to = tap * channels, count = 0;
-        }
-        count += channels;
-      });
-      loops_.widen(x + from, count, windows + to);
-    }
-  }
-
-  const QuantizedLoops& loops_ = chosen_loops();
-  const Convolution problem_;
-  const int64_t pairs_, panels_, rows_, blocks_;
-  const int workers_;
-  const int64_t parts_, block_bytes_;
-};
 
 // Works pixel by pixel, across all channels.
 class ChannelwiseKernel : public Kernel {
@@ -219,8 +132,9 @@ KernelPtr make_sum(const KernelSpec& spec) {
   });
 }
 
-// Without VNNI, oneDNN adds two products of a code and a weight in 16 bits, with saturation. That is exact
-// for weights within ±64. The weights are first seen when they are packed, so that is when this chooses.
+// Without VNNI, the fastest kernels add two products of a code and a weight in 16 bits, with saturation. That
+// is exact for weights within ±64. The weights are first seen when they are packed, so that is when this
+// chooses.
 class ExactConvolution final : public Kernel {
  public:
   ExactConvolution(KernelPtr narrow, KernelPtr wide, int64_t weights)
@@ -273,21 +187,26 @@ KernelPtr packed_on_each_run(std::shared_ptr<Kernel> inner) {
 }
 
 KernelPtr choose_convolution(const Convolution& problem, const TensorDesc& weights) {
-  KernelPtr plain;
-  if (problem.is_depthwise()) {
-    plain = std::make_unique<DepthwiseConvolution>(problem);
-  } else {
-    plain = std::make_unique<WideConvolution>(problem);
-  }
-  if (plain_only()) return plain;
-  KernelPtr library;
+  const auto make_own = [&](bool small_weights) -> KernelPtr {
+    if (problem.is_depthwise()) return std::make_unique<DepthwiseConvolution>(problem);
+    Convolution own = problem;
+    own.small_weights = small_weights, own.constant_weights = true;
+    return make_gemm_convolution(own);
+  };
+  if (plain_only()) return make_own(false);
+  KernelPtr narrow;
   bool saturates = false;
-  if constexpr (kHasOneDnn)
-    library = onednn::make_quantized_convolution(problem, weights.rank() - 2, saturates);
-  if (library && !saturates) return library;
+  if constexpr (kHasOneDnn) {
+    if (!prefers(Tile::int8) || !suits_narrow_tiles(problem))
+      narrow = onednn::make_quantized_convolution(problem, weights.rank() - 2, saturates);
+  }
+  if (!narrow) {
+    narrow = make_own(true);
+    saturates = !problem.is_depthwise() && &choose_for_bytes(true) != &choose_for_bytes(false);
+  }
+  if (!saturates) return narrow;
   if (KernelPtr winograd = make_integer_winograd(problem)) return winograd;
-  if (!library) return plain;
-  return std::make_unique<ExactConvolution>(std::move(library), std::move(plain), weights.size());
+  return std::make_unique<ExactConvolution>(std::move(narrow), make_own(false), weights.size());
 }
 
 // Any deeper, and a sum of products could overflow 32 bits.
@@ -299,9 +218,7 @@ bool sums_fit(const KernelSpec& spec) {
 
 KernelPtr make_convolution(const KernelSpec& spec) {
   const TensorDesc& weights = spec.inputs.at(1);
-  Convolution problem =
-      read_windows(spec, spec.inputs[0], spec.outputs[0], std::span(weights.shape).subspan(2), spec[kGroups]);
-  problem.constant_weights = weights.constant;
+  const Convolution problem = read_convolution(spec, ProductKind::convolution);
   KernelPtr kernel = choose_convolution(problem, weights);
   if (weights.constant) return kernel;
   return packed_on_each_run(std::move(kernel));
@@ -315,7 +232,7 @@ CheckPolicy check_convolution(const KernelSpec& spec) {
 
 const Registration kRows{
     {.name = "quantized_conv",
-     .attributes = {kStrides, kPadsBegin, kDilations, kGroups},
+     .attributes = {kStrides, kPadsBegin, kDilations, kGroups, kEpilogue, kActivation},
      .make = make_convolution,
      .check = check_convolution,
      .flops = convolution_flops,

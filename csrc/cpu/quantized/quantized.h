@@ -14,11 +14,12 @@
 
 namespace mxgluon::cpu {
 
-// The results from one pixel and filter on. The `dtype` of a quantized `Convolution` is that of its result.
+// The results from one pixel and filter on.
 inline Rescaled rescaled(const Convolution& problem, const KernelArgs& args, int64_t pixel, int64_t filter) {
   const int64_t at = pixel * problem.groups * problem.out_channels + filter;
+  const bool as_codes = problem.epilogue.storage == Storage::codes;
   return {args.input<float>(2) + filter, args.input<float>(3) + filter,
-          args.output<char>(0) + at * size_of(problem.dtype), problem.dtype == DType::u8};
+          args.output<char>(0) + at * (as_codes ? 1 : sizeof(float)), as_codes};
 }
 
 // Null where it does not apply, or would not be faster than products of 16 bits.

@@ -12,43 +12,44 @@ inline Vec clamp(Vec x, Activation activation) {
   return has_ceiling(activation) ? at_most(relu(x), splat(kCeiling)) : relu(x);
 }
 
+// What the formulas of `kSmoothActivations` call.
+struct VectorFunctions {
+  static float number(double x) { return static_cast<float>(x); }
+  static Vec clip(Vec x, float high) { return at_most(relu(x), splat(high)); }
+  static Vec erf(Vec x) { return MXGLUON_ISA::erf(x); }
+  static Vec sigmoid(Vec x) { return MXGLUON_ISA::sigmoid(x); }
+  static Vec tanh(Vec x) { return MXGLUON_ISA::tanh(x); }
+};
+struct DoubleFunctions {
+  static double number(double x) { return x; }
+  static double clip(double x, double high) { return x < 0 ? 0 : x > high ? high : x; }
+  static double erf(double x) { return __builtin_erf(x); }
+  static double sigmoid(double x) { return 1 / (1 + __builtin_exp(-x)); }
+  static double tanh(double x) { return __builtin_tanh(x); }
+};
+
 template <class T>
 inline void activate(T* data, int64_t count, Activation activation) {
-  // Each is given for vectors of float32, and for one number of any other type.
-  const auto apply = [&](auto of_vector, auto of_number) {
+  const auto apply = [&](auto formula) {
     if constexpr (std::is_same_v<T, float>) {
+      const VectorFunctions f;
       int64_t i = 0;
-      for (; i + kLanes <= count; i += kLanes) store(data + i, of_vector(load(data + i)));
-      if (i < count) store_first(data + i, of_vector(load_first(data + i, count - i)), count - i);
+      for (; i + kLanes <= count; i += kLanes) store(data + i, formula(load(data + i), f));
+      if (i < count) store_first(data + i, formula(load_first(data + i, count - i), f), count - i);
     } else {
-      for (int64_t i = 0; i < count; ++i) data[i] = static_cast<T>(of_number(static_cast<double>(data[i])));
+      for (int64_t i = 0; i < count; ++i)
+        data[i] = static_cast<T>(formula(static_cast<double>(data[i]), DoubleFunctions{}));
     }
   };
-  switch (activation) {
-    case Activation::none:
-      return;
-    case Activation::relu:
-    case Activation::relu6:
-      return apply([=](Vec x) { return clamp(x, activation); },
-                   [=](double x) {
-                     return x < 0 ? 0 : has_ceiling(activation) && x > kCeiling ? kCeiling : x;
-                   });
-    case Activation::gelu:
-      return apply([](Vec x) { return 0.5f * x * (1.0f + erf(x * 0.707106781f)); },
-                   [](double x) { return 0.5 * x * __builtin_erfc(x * -0.70710678118654752); });
-    case Activation::tanh:
-      return apply([](Vec x) { return tanh(x); }, [](double x) { return __builtin_tanh(x); });
-    case Activation::sigmoid:
-      return apply([](Vec x) { return sigmoid(x); }, [](double x) { return 1 / (1 + __builtin_exp(-x)); });
-    case Activation::silu:
-      return apply([](Vec x) { return x * sigmoid(x); },
-                   [](double x) { return x / (1 + __builtin_exp(-x)); });
-    case Activation::hard_swish:
-      return apply([](Vec x) { return x * (at_most(relu(x + 3.0f), splat(6.0f)) * (1.0f / 6)); },
-                   [](double x) {
-                     return x * (x < -3 ? 0 : x > 3 ? 1 : (x + 3) / 6);
-                   });
+  if (is_clamp(activation)) {
+    return apply(
+        [high = has_ceiling(activation) ? kCeiling : kInfinity](auto x, auto f) { return f.clip(x, high); });
   }
+  int place = static_cast<int>(Activation::relu6);
+  const auto apply_if_chosen = [&](auto row) {
+    if (++place == static_cast<int>(activation)) apply(row.second);
+  };
+  std::apply([&](auto... rows) { (apply_if_chosen(rows), ...); }, kSmoothActivations);
 }
 
 }  // namespace mxgluon::cpu::MXGLUON_ISA

@@ -25,6 +25,7 @@ ACTIVATIONS: dict[str, tuple[p.Primitive, dict[str, Any]]] = {
     "relu": (p.relu, {}),
     "relu6": (p.clip, {"low": 0, "high": 6}),
     "gelu": (p.gelu, {}),
+    "gelu_tanh": (p.gelu_tanh, {}),
     "tanh": (p.tanh, {}),
     "sigmoid": (p.sigmoid, {}),
     "silu": (p.silu, {}),

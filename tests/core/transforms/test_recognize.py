@@ -159,7 +159,7 @@ def test_a_constant_rounded_to_float32_is_another_number_in_float64():
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-@pytest.mark.parametrize("name", ["gelu", "silu", "hard_swish"])
+@pytest.mark.parametrize("name", ["gelu", "gelu_tanh", "silu", "hard_swish"])
 def test_a_spelt_activation_joins_the_product_before_it(name, dtype):
     weight, x = MATRIX.astype(dtype), 3 * sample(5, 8, dtype=dtype)
     net = hybridized(lambda x: SPELLINGS[name][0](x @ weight))
@@ -180,6 +180,28 @@ def test_a_spelt_rms_norm_is_one_kernel_in_each_direction():
     x.attach_grad()
     with mx.autograd.record():
         assert kernels(hybridized(SPELLINGS["rms_norm"][0]), x) == ["rms_norm", "rms_norm_grad"]
+
+
+def test_gpt2s_gelu_in_an_onnx_file_joins_the_product_before_it(tmp_path):
+    onnx = pytest.importorskip("onnx")
+    model = onnx.parser.parse_model("""
+        <ir_version: 8, opset_import: ["": 14]> layer (float[5, 8] x, float[8, 8] w) => (float[5, 8] y)
+        <float half = {0.5}, float one = {1}, float three = {3},
+         float a = {0.7978846}, float b = {0.044715}> {
+            h = MatMul(x, w)
+            halved = Mul(h, half)
+            cube = Pow(h, three)
+            term = Mul(cube, b)
+            sum = Add(h, term)
+            inner = Mul(sum, a)
+            curve = Tanh(inner)
+            gate = Add(curve, one)
+            y = Mul(halved, gate)
+        }""")
+    onnx.save(model, tmp_path / "gelu.onnx")
+    net, x = mx.onnx.import_to_gluon(tmp_path / "gelu.onnx"), 3 * sample(5, 8)
+    assert kernels(net, x, MATRIX) == ["matmul"]
+    assert_close(net(x, MATRIX), SPELLINGS["gelu_tanh"][0](x @ MATRIX))
 
 
 def bare_norms(x):

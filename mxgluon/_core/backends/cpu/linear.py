@@ -9,6 +9,8 @@ from ..operand import Operand, channels_last
 from ..rules import part_of_concat
 from .kernels import takes
 
+_LAYERS = {"FullyConnected", "RNN", "_rnn_layers"}
+
 
 def _parts(node: Node) -> dict[str, Value]:
     return dict(zip(node.attrs.get("epilogue", ()), node.inputs[2:], strict=True))
@@ -43,6 +45,11 @@ def _is_matrix(x: Operand) -> bool:
     return packed and all(example(stride) > 0 for stride in moving) and min(map(example, x.strides)) >= 0
 
 
+def _is_of_layer(node: Node, b: Operand) -> bool:
+    """Whether the product may round as a layer does. `dot` and `matmul` are exact on exact inputs."""
+    return node.origin.op in _LAYERS or (node.origin.op == "onnx" and b.buffer.constant)
+
+
 def _matmul(lowering: Lowering, node: Node) -> Operand:
     result, parts = node.outputs[0], _parts(node)
     factors = {x: lowering.operand(x) for x in node.inputs[:2]}
@@ -55,7 +62,13 @@ def _matmul(lowering: Lowering, node: Node) -> Operand:
     inputs = [x.broadcast((*shape[:-2], *x.shape[-2:])) if len(shape) > 2 else x for x in (a, b)]
     inputs += [lowering.shaped(x, shape if name == "residual" else x.shape) for name, x in parts.items()]
     y = lowering.new(*result.type)
-    lowering.emit("matmul", inputs, [as_shape(y, shape)], node.attrs, _reuses(node))
+    lowering.emit(
+        "matmul",
+        inputs,
+        [as_shape(y, shape)],
+        {**node.attrs, "of_layer": _is_of_layer(node, b)},
+        _reuses(node),
+    )
     return y
 
 

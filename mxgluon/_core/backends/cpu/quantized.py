@@ -88,7 +88,12 @@ def _product(node: Node) -> Value | None:
     data, geometry = _with_zero_point_padding(x, node.attrs)
     result = node.outputs[0]
     kernel = functools.partial(
-        _conv if node.op is p.conv else _linear, data, codes, type=result.type, **geometry
+        _conv if node.op is p.conv else _linear,
+        data,
+        codes,
+        type=result.type,
+        epilogue=("scale", "bias"),
+        **geometry,
     )
     scales = p.broadcast_p(scales, shape=codes.shape[:1])
     of_zero = p.reduce(p.cast(codes, float32), "sum", range(1, codes.ndim)) * scales
@@ -182,7 +187,9 @@ def _lower_linear(lowering: Lowering, node: Node) -> Operand:
     x, weight, *vectors = map(lowering.dense, node.inputs)
     y = lowering.new(*node.outputs[0].type)
     inputs = [image(x), as_shape(weight, (*weight.shape, 1)), *vectors]
-    lowering.emit(_conv.name, inputs, [image(y)], {"groups": 1, "strides": (1,), "pads_begin": (0,)})
+    lowering.emit(
+        _conv.name, inputs, [image(y)], {**node.attrs, "groups": 1, "strides": (1,), "pads_begin": (0,)}
+    )
     return y
 
 

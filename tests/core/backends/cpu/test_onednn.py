@@ -26,6 +26,11 @@ PRODUCTS = {
 }
 
 
+@pytest.fixture(autouse=True)
+def as_on_a_processor_that_was_not_measured(monkeypatch):
+    monkeypatch.setenv("MXGLUON_TILES", "none")
+
+
 def implementation(explanation, kernel):
     (step,) = (step for step in explanation.steps if step.kernel == kernel)
     return step.implementation

@@ -1,0 +1,176 @@
+// A loop is compiled for each storage of the result and of the addend, and each width of a tile. It keeps the
+// numbers of the channels in registers, and applies a clamp on the way. A smooth activation takes three
+// passes over the tile's buffer.
+#include "cpu/simd/activation.h"
+#include "cpu/simd/storage.h"
+
+namespace mxgluon::cpu::MXGLUON_ISA {
+
+// Only float32 is tuned.
+template <class T>
+struct FinishLoops {
+  static void plainly(const Finisher<T>& finisher, T* sums, int64_t stride, int64_t column) {
+    using Scalar = VectorOf<T>::Scalar;
+    const Product<T>& product = finisher.product_;
+    const int64_t rest = product.columns - column, count = rest < kPanel<T> ? rest : kPanel<T>;
+    const auto [shift, scale, bias] = product.channelwise.from(column);
+    for (int64_t row = finisher.first_; row < finisher.first_ + finisher.rows_; ++row, sums += stride) {
+      T* const out = static_cast<T*>(product.out) + product.row_offsets[row] + column;
+      const T* const addend = product.addend
+                                  ? static_cast<const T*>(product.addend) + product.row_offsets[row] + column
+                                  : nullptr;
+      for (int64_t i = 0; i < count; ++i) {
+        Scalar y = sums[i];
+        if (shift) y += shift[i];
+        if (scale) y *= scale[i];
+        if (bias) y += bias[i];
+        out[i] = addend ? y + addend[i] : y;
+      }
+      activate(out, count, product.activation);
+    }
+  }
+
+  static Finisher<T>::Loop find(const Product<T>&, int64_t, bool) { return plainly; }
+};
+
+template <>
+struct FinishLoops<float> {
+  using Loop = Finisher<float>::Loop;
+  static constexpr int kMost = kMostVectors<float>;
+
+  // `Addend` is void for none. Unless the tile `IsWhole`, its last vector may be a part of one.
+  template <bool SumsIntegers, class Out, class Addend, int Vectors, bool IsWhole>
+  static void finish(const Finisher<float>& finisher, float* sums, int64_t stride, int64_t column) {
+    constexpr bool kGivesCodes = std::is_same_v<Out, uint8_t>, kAdds = !std::is_void_v<Addend>;
+    const Product<float>& product = finisher.product_;
+    const int64_t last = IsWhole ? kLanes : product.columns - column - (Vectors - 1) * kLanes;
+    const auto count = [=](int v) { return v + 1 < Vectors ? kLanes : last; };
+    const Activation activation = product.activation;
+    const bool is_later = is_smooth(activation);
+    const Coding coding = kGivesCodes && !is_later ? product.coding : Coding{product.coding.addend_scale};
+
+    Vec shift[Vectors], scale[Vectors], bias[Vectors];
+    const auto of_channels = [&](const float* from, float absent, Vec(&to)[Vectors]) {
+#pragma GCC unroll 4
+      for (int v = 0; v < Vectors; ++v) to[v] = splat(absent);
+      if (!from) return;
+#pragma GCC unroll 4
+      for (int v = 0; v < Vectors; ++v) to[v] = load_as(from + column + v * kLanes, count(v));
+    };
+    of_channels(product.channelwise.shift, 0, shift);
+    of_channels(product.channelwise.scale, 1, scale);
+    of_channels(product.channelwise.bias, 0, bias);
+    float low = is_clamp(activation) ? 0 : -kInfinity, high = has_ceiling(activation) ? kCeiling : kInfinity;
+    if constexpr (kGivesCodes) {
+#pragma GCC unroll 4
+      for (int v = 0; v < Vectors; ++v)
+        scale[v] *= coding.scale, bias[v] = bias[v] * coding.scale + coding.zero;
+      low = is_clamp(activation) ? coding.zero : 0, high = high * coding.scale + coding.zero;
+      high = high < 255 ? high : 255;
+    }
+    const Vec lowest = splat(low), highest = splat(high),
+              of_addend = splat(coding.addend_scale * coding.scale);
+
+    const int64_t rows = finisher.rows_, *const offsets = product.row_offsets + finisher.first_;
+    const int64_t* const addend_offsets =
+        product.addend_offsets ? product.addend_offsets + finisher.first_ : offsets;
+    Out* const out = static_cast<Out*>(product.out) + column;
+    using Added = std::conditional_t<kAdds, Addend, Out>;
+    const Added* const addend = static_cast<const Added*>(kAdds ? product.addend : product.out) + column;
+    // From a row to the one that the next row of tiles will touch in its place.
+    const int64_t ahead =
+        finisher.first_ + rows < product.rows ? addend_offsets[rows] - addend_offsets[0] : 0;
+
+    const auto each_vector = [&](auto body) __attribute__((always_inline)) {
+#pragma GCC unroll 1
+      for (int64_t row = 0; row < rows; ++row) {
+        float* const line = sums + row * stride;
+        Out* const to = out + offsets[row];
+        const Added* const added = addend + addend_offsets[row];
+#pragma GCC unroll 4
+        for (int v = 0; v < Vectors; ++v) body(line + v * kLanes, added + v * kLanes, to + v * kLanes, v);
+      }
+    };
+    const auto linear = [&](const float* from, const Added* added, int v) __attribute__((always_inline)) {
+      if (v * kLanes * sizeof(Added) % kCacheLine == 0) __builtin_prefetch(added + ahead);
+      const Vec sum = SumsIntegers ? to_float(read<VecInt>(from)) : load(from) + shift[v];
+      const Vec y = sum * scale[v] + bias[v];
+      if constexpr (!kAdds) return y;
+      if constexpr (kGivesCodes || std::is_same_v<Addend, uint8_t>)
+        return y + load_as(added, count(v)) * of_addend;
+      return y + load_as(added, count(v));
+    };
+    if (!is_later) {
+      return each_vector([&](float* from, const Added* added, Out* to, int v) __attribute__((always_inline)) {
+        const Vec y = linear(from, added, v);
+        if constexpr (kGivesCodes) {
+          store_clamped(to, at_most(y > lowest ? y : lowest, highest), count(v));
+        } else {
+          store_as(to, at_most(at_least(y, lowest), highest), count(v));
+        }
+      });
+    }
+    each_vector([&](float* from, const Added* added, Out*, int v)
+                    __attribute__((always_inline)) { store(from, linear(from, added, v)); });
+    store_smooth<Out>(finisher, sums, stride, column, (Vectors - 1) * kLanes + last);
+  }
+
+  template <class Out>
+  [[gnu::noinline]] static void store_smooth(const Finisher<float>& finisher, float* sums, int64_t stride,
+                                             int64_t column, int64_t count) {
+    const Product<float>& product = finisher.product_;
+    const int64_t rows = finisher.rows_;
+    if (count == stride) activate(sums, rows * count, product.activation);
+    for (int64_t row = 0; row < rows; ++row, sums += stride) {
+      if (count != stride) activate(sums, pieces(count, kLanes) * kLanes, product.activation);
+      Out* const out = static_cast<Out*>(product.out) + product.row_offsets[finisher.first_ + row] + column;
+      const auto at = [&, coding = product.coding](int64_t i) {
+        return std::is_same_v<Out, uint8_t> ? load(sums + i) * coding.scale + coding.zero : load(sums + i);
+      };
+      int64_t i = 0;
+      for (; i + kLanes <= count; i += kLanes) store_as(out + i, at(i));
+      if (i < count) store_as(out + i, at(i), count - i);
+    }
+  }
+
+  template <bool SumsIntegers, class Out, class Addend, int Vectors = kMost>
+  static Loop of_width(int64_t columns) {
+    if constexpr (Vectors > 1) {
+      if (columns <= (Vectors - 1) * kLanes) return of_width<SumsIntegers, Out, Addend, Vectors - 1>(columns);
+    }
+    if constexpr (Vectors == kMost) {
+      if (columns == kPanel<float>) return finish<SumsIntegers, Out, Addend, Vectors, true>;
+    }
+    return finish<SumsIntegers, Out, Addend, Vectors, false>;
+  }
+
+  // Integer sums go with codes, and float sums with bfloat16.
+  template <bool SumsIntegers>
+  static Loop of_storage(const Product<float>& product, int64_t columns) {
+    using Narrow = std::conditional_t<SumsIntegers, uint8_t, uint16_t>;
+    const auto of_addend = [&]<class Out>() {
+      if (!product.addend) return of_width<SumsIntegers, Out, void>(columns);
+      return product.addend_storage == Storage::plain ? of_width<SumsIntegers, Out, float>(columns)
+                                                      : of_width<SumsIntegers, Out, Narrow>(columns);
+    };
+    return product.storage == Storage::plain ? of_addend.template operator()<float>()
+                                             : of_addend.template operator()<Narrow>();
+  }
+
+  static Loop find(const Product<float>& product, int64_t columns, bool sums_integers) {
+    return sums_integers ? of_storage<true>(product, columns) : of_storage<false>(product, columns);
+  }
+};
+
+template <class T>
+Finisher<T>::Finisher(const Product<T>& product, bool sums_integers)
+    : product_(product),
+      whole_(FinishLoops<T>::find(product, kPanel<T>, sums_integers)),
+      last_(FinishLoops<T>::find(product, product.columns % kPanel<T>, sums_integers)) {}
+
+template class Finisher<float>;
+template class Finisher<double>;
+template class Finisher<int32_t>;
+template class Finisher<int64_t>;
+
+}  // namespace mxgluon::cpu::MXGLUON_ISA
