@@ -54,6 +54,7 @@ class Tracing(Trace):
         self._positions: dict[int, int] = {}
         # Of Python's state; see state/watch.py. An operator's trace has none.
         self.watch: Any = None
+        self.values_read: set[int] = set()  # the ids of the arrays whose elements have reached Python
         self.made: list[weakref.ref[Tracer]] = []  # under a watch, each tracer
         self.originals: dict[int, Any] = {}  # what each copy or symbol among the arguments stands for, by id
         self.names: dict[tuple[str, int], str] = {}  # of the numbers and arrays of the state, by role
@@ -197,6 +198,7 @@ class Tracing(Trace):
         """An array with the elements that `x` has now. The trace then holds only while they are the same."""
         if isinstance(x, Array) and not self.has_input(x):
             self.watch.saw_values(x)
+            self.values_read.add(id(x))
             return x
         value = self.tracer(x)._read()
         nodes, ends = Graph.search([value])
@@ -209,6 +211,7 @@ class Tracing(Trace):
             symbol.fix()
         for end in ends:
             self.watch.saw_values(self.arrays[positions[end]], end.name)
+            self.values_read.add(id(self.arrays[positions[end]]))
         return self.evaluate(value) if nodes else self.arrays[positions[value]]
 
     def read_size(self, count: Value) -> Dim:
