@@ -5,6 +5,7 @@
 #include <cstring>
 #include <limits>
 #include <set>
+#include <unordered_map>
 #include <utility>
 
 #include "runtime/half.h"
@@ -94,6 +95,31 @@ std::vector<ArrayPtr> separate_overlaps(const Program& program, const Call& call
   return copies;
 }
 
+// Steps with the same registers have the same spec in every plan. A GPU's kernels, and those of users, may
+// have state of their own.
+void find_twins(Program& program) {
+  std::unordered_map<std::string, int> first_of;
+  for (int i = 0; i < std::ssize(program.steps) && program.device->is_host(); ++i) {
+    Program::Step& step = program.steps[i];
+    if (step.callback || step.kernel == "library" || step.kernel == "jump") continue;
+    Wording wording;
+    wording.add(step.kernel);
+    wording.add(step.attrs);
+    wording.add(Ints{static_cast<int64_t>(step.phase), std::ssize(step.inputs)});
+    for (const auto* operands : {&step.inputs, &step.outputs}) {
+      for (const Program::Operand& operand : *operands) {
+        const Program::Buffer& buffer = program.buffers[operand.buffer];
+        Ints numbers{static_cast<int64_t>(buffer.dtype), buffer.constant};
+        numbers.insert(numbers.end(), operand.shape.begin(), operand.shape.end());
+        numbers.insert(numbers.end(), operand.strides.begin(), operand.strides.end());
+        wording.add(numbers);
+      }
+    }
+    if (const auto [known, is_new] = first_of.emplace(std::move(wording.text), i); !is_new)
+      step.twin = known->second;
+  }
+}
+
 }  // namespace
 
 bool writes_overlap(const Call& call) {
@@ -124,6 +150,7 @@ void Executable::finish() {
                    program->steps[buffer.first].phase != Phase::backward;
   }
   saved.assign(read_backward.begin(), read_backward.end());
+  find_twins(*program);
 }
 
 bool Executable::find_plan(Call& call) {

@@ -197,6 +197,8 @@ Plan::Plan(std::shared_ptr<const Program> source, Ints values, bool preparing)
     } catch (const Error&) {
       rethrow_from(step);
     }
+    int64_t& touched = touched_bytes[static_cast<size_t>(step.phase)];
+    touched += std::min(steps[i].touched_bytes, INT64_MAX / 2 - touched);
   }
   // Outer loops end later, and so come first.
   for (int last = static_cast<int>(steps.size()); !straight && last-- > 0;) {
@@ -208,7 +210,9 @@ Plan::Plan(std::shared_ptr<const Program> source, Ints values, bool preparing)
   constexpr int64_t kKernelBytes = 640;
   own_bytes = std::span(steps).size_bytes() + std::span(addresses).size_bytes() +
               std::span(registers).size_bytes() + std::span(allocations).size_bytes();
-  for (const Step& step : steps) own_bytes += step.kernel ? kKernelBytes + step.kernel->held_bytes : 0;
+  for (const Step& step : steps) {
+    if (step.kernel && step.source->twin < 0) own_bytes += kKernelBytes + step.kernel->held_bytes;
+  }
 }
 
 Plan::~Plan() = default;
@@ -239,13 +243,18 @@ KernelSpec Plan::describe(const Program::Step& source) const {
 void Plan::make_kernel(size_t index) {
   Step& step = steps[index];
   const Program::Step& source = *step.source;
+  if (source.twin >= 0) {
+    step.kernel = steps[source.twin].kernel;
+    step.touched_bytes = steps[source.twin].touched_bytes;
+    return;
+  }
   const KernelSpec spec = describe(source);
   if (source.kernel == "jump") {
     step.target = static_cast<int>(spec.integer("target"));
     straight = false;
     return;
   }
-  int64_t& touched = touched_bytes[static_cast<size_t>(source.phase)];
+  int64_t& touched = step.touched_bytes;
   for (const auto* operands : {&spec.inputs, &spec.outputs}) {
     for (const TensorDesc& x : *operands)
       touched += std::min(ArrayType(x.shape, x.dtype).bytes, INT64_MAX / 2 - touched);

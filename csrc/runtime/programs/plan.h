@@ -27,6 +27,7 @@ class Plan {
     std::shared_ptr<const Kernel> kernel;  // null for a jump, and where there is nothing to compute
     int target = -1;                       // of a jump
     size_t first = 0;  // its inputs, outputs, scratch and packed data stand together in `addresses`
+    int64_t touched_bytes = 0;
     bool has_packed = false;
     bool looks_up_packed = false;  // reads its table from the packed data of another step
     // The first and last step of a loop that packs this step's operands as it begins, behind the scratch.

@@ -39,6 +39,7 @@ struct Program {
     std::function<KernelPtr(const KernelSpec&, Device&)> callback;
     std::vector<Source> sources = {};  // that of `origin`, and then those of what was fused into the step
     bool copies = false;               // whether it only moves its input to its output
+    int twin = -1;  // an earlier step whose kernel serves this one too, as in a model's repeated layers
   };
   struct Scalar {
     enum class Source : uint8_t { size, real, seed, stream, given } source;

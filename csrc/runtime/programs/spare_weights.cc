@@ -155,15 +155,17 @@ class Search {
 
   bool can_look_up(const Plan::Step& step, const Piece& piece) const {
     const Plan::Step& product = plan_.steps[plan_.kept[piece.kept].step];
-    if (step.source->kernel != "gather" || !step.kernel || piece.copy || !product.kernel->unpacks_columns)
+    if (step.source->kernel != "gather" || !step.kernel || piece.copy || piece.input != 1 ||
+        !product.kernel->unpacks_columns)
       return false;
     const Program::Operand& rows = step.source->inputs[0];
     const TensorDesc table = plan_.describe(rows), b = plan_.describe(product.source->inputs[piece.input]);
     const int64_t count = table.shape[1], width = table.shape[2];
+    // Other products take their weights as (columns, depth).
+    const int64_t columns = product.source->kernel == "matmul" ? b.rank() - 1 : 0;
     return table.dtype == b.dtype && table.shape[0] == 1 &&
-           inputs_[input_of(rows)]->offset + offset_of(rows) == piece.begin &&
-           std::ranges::equal(std::span(b.shape).last(2), std::array{width, count}) &&
-           std::ranges::equal(std::span(b.strides).last(2), std::array{int64_t{1}, width});
+           inputs_[input_of(rows)]->offset + offset_of(rows) == piece.begin && b.shape[columns] == count &&
+           b.strides[columns] == width && without_repeats(b).size() == count * width;
   }
 
   // Also removes the pieces that add nothing.
