@@ -24,6 +24,18 @@ def _merged(family: list[Node]) -> dict[Value, Value]:
     return {y: p.narrow(whole, -1, start, y.shape[-1]) for y, start in zip(results, starts)}
 
 
+def _kind(node: Node) -> Any:
+    """Products merge if this is equal.
+
+    So SwiGLU's gate and up stay apart: one product is no faster there, since the activation must leave its
+    epilogue for a loop over strided halves.
+    """
+    x, weight = node.inputs[:2]
+    narrow = p.swap(weight).made_by(p.unpack_weight)
+    epilogue = node.attrs.get("epilogue", ()), node.attrs.get("activation", "")
+    return x, node.phase, node.outputs[0].dtype, epilogue, narrow and narrow.inputs[0].dtype
+
+
 def merge_products(graph: Graph, parameters: Collection[Value]) -> Graph:
     """Runs after epilogues are fused. The weights are joined ahead of the call."""
     constants = constant_values(graph, parameters)
@@ -32,7 +44,7 @@ def merge_products(graph: Graph, parameters: Collection[Value]) -> Graph:
         if node.op is p.matmul and node.inputs[1].ndim == 2 and constants.issuperset(node.inputs[1:]):
             x, y, epilogue = node.inputs[0], node.outputs[0], node.attrs.get("epilogue", ())
             if x not in constants and "residual" not in epilogue and None not in graph.users[y]:
-                families[x, node.phase, y.dtype, epilogue, node.attrs.get("activation", "")].append(node)
+                families[_kind(node)].append(node)
     replacements: dict[Value, Value] = {}
     for family in families.values():
         with emitting(family[0].origin, family[0].phase):
