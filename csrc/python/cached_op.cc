@@ -13,6 +13,7 @@
 #include "python/recipe.h"
 #include "python/signature.h"
 #include "runtime/memory/views.h"
+#include "runtime/programs/census.h"
 
 namespace mxgluon::python {
 namespace {
@@ -112,8 +113,13 @@ class CachedOp {
     return miss(self, args, kwargs);
   }
 
-  // The trace and the plan that a call would use.
-  std::pair<TracePtr, std::shared_ptr<const Plan>> inspect(nb::handle self, nb::tuple args, nb::dict kwargs) {
+  // What a call would use. Its probes' plans come first.
+  struct Inspection {
+    TracePtr trace;
+    std::vector<std::shared_ptr<const Plan>> plans;
+    Census census;
+  };
+  Inspection inspect(nb::handle self, nb::tuple args, nb::dict kwargs) {
     const Locked locked(self);
     Request request(args.ptr(), kwargs.ptr(), ints_, is_guarded());
     if (request.signature.diverts || modes().tracing)
@@ -121,7 +127,7 @@ class CachedOp {
     nb::object first;
     TracePtr trace = find(request);
     if (!trace) trace = compile(self, is_guarded() ? "_rehearse" : "_compile", request, first);
-    return {std::move(trace), request.call.plan};
+    return {trace, request.call.plans(), take_census(request.call, trace->captured)};
   }
 
   uint64_t hits() const { return hits_; }
@@ -134,10 +140,7 @@ class CachedOp {
 
   nb::dict statistics() const {
     Executable::Statistics total;
-    for (const TracePtr& trace : traces_) {
-      const auto [plans, preparations, packings] = trace->executable->statistics();
-      total = {total.plans + plans, total.preparations + preparations, total.packings + packings};
-    }
+    for (const TracePtr& trace : traces_) total += trace->executable->statistics();
     nb::dict result;
     result["compilations"] = compilations_;
     result["traces"] = traces_.size();
@@ -340,22 +343,45 @@ int clear_slot(PyObject* self) {
   return 0;
 }
 
+nb::dict fields_of(const Census& census) {
+  nb::dict fields;
+  fields["weights"] = census.weights;
+  fields["packed"] = census.packed;
+  fields["prepared"] = census.prepared;
+  fields["other_forms"] = census.other_forms;
+  fields["other_arrays"] = census.other_arrays;
+  fields["idle_arenas"] = census.idle_arenas;
+  fields["plans"] = census.plans;
+  fields["pool_cache"] = census.pool_cache;
+  fields["dropped"] = census.dropped;
+  fields["to_make"] = census.to_make;
+  fields["to_drop"] = census.to_drop;
+  return fields;
+}
+
+// The plans of a call take turns, so their steps are numbered on, and the largest arena counts.
 nb::tuple placements(nb::handle self, nb::tuple args, nb::dict kwargs) {
-  const auto [trace, plan] = nb::cast<CachedOp&>(self).inspect(self, args, kwargs);
+  const auto [trace, plans, census] = nb::cast<CachedOp&>(self).inspect(self, args, kwargs);
   nb::list rows;
-  for (size_t i = 0; i < plan->allocations.size(); ++i) {
-    const auto& [bytes, first, last, offset] = plan->allocations[i];
-    const Program::Step& step = plan->program->steps[first];
-    const int buffer = plan->allocated_buffers[i];
-    const std::string name =
-        step.origin + (buffer < 0 ? ", scratch" : "") + (step.phase == Phase::backward ? ", backward" : "");
-    rows.append(nb::make_tuple(buffer, name, offset, bytes, first, last));
+  int64_t arena_bytes = 0, before = 0;
+  for (const auto& plan : plans) {
+    for (size_t i = 0; i < plan->allocations.size(); ++i) {
+      const auto& [bytes, first, last, offset] = plan->allocations[i];
+      const Program::Step& step = plan->program->steps[first];
+      const int buffer = plan->allocated_buffers[i];
+      const std::string name =
+          step.origin + (buffer < 0 ? ", scratch" : "") + (step.phase == Phase::backward ? ", backward" : "");
+      rows.append(nb::make_tuple(plan == plans.back() ? buffer : -1, name, offset, bytes, before + first,
+                                 before + last));
+    }
+    arena_bytes = std::max(arena_bytes, plan->arena_bytes);
+    before += std::ssize(plan->steps);
   }
-  return nb::make_tuple(trace->compiled, plan->arena_bytes, rows);
+  return nb::make_tuple(trace->compiled, arena_bytes, rows, fields_of(census));
 }
 
 nb::list steps(nb::handle self, nb::tuple args, nb::dict kwargs) {
-  const auto plan = nb::cast<CachedOp&>(self).inspect(self, args, kwargs).second;
+  const auto plan = nb::cast<CachedOp&>(self).inspect(self, args, kwargs).plans.back();
   nb::list rows;
   for (const Plan::Step& step : plan->steps) {
     if (step.kernel)
@@ -365,8 +391,16 @@ nb::list steps(nb::handle self, nb::tuple args, nb::dict kwargs) {
 }
 
 nb::tuple described(nb::handle self, nb::tuple args, nb::dict kwargs) {
-  const auto [trace, plan] = nb::cast<CachedOp&>(self).inspect(self, args, kwargs);
-  return nb::make_tuple(trace->compiled, plan->arena_bytes, describe_steps(*plan));
+  const auto [trace, plans, census] = nb::cast<CachedOp&>(self).inspect(self, args, kwargs);
+  nb::list rows;
+  int64_t arena_bytes = 0, before = 0;
+  for (const auto& plan : plans) {
+    for (nb::handle row : describe_steps(*plan))
+      rows.append(nb::make_tuple(before + nb::cast<int64_t>(row[0]), row[1], row[2]));
+    arena_bytes = std::max(arena_bytes, plan->arena_bytes);
+    before += std::ssize(plan->steps);
+  }
+  return nb::make_tuple(trace->compiled, arena_bytes, rows, fields_of(census));
 }
 
 }  // namespace

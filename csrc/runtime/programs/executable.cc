@@ -115,12 +115,18 @@ void find_twins(Program& program) {
         wording.add(numbers);
       }
     }
-    if (const auto [known, is_new] = first_of.emplace(std::move(wording.text), i); !is_new)
-      step.twin = known->second;
+    const auto [known, is_new] = first_of.emplace(std::move(wording.text), i);
+    step.twin = is_new ? -1 : known->second;
   }
 }
 
 }  // namespace
+
+std::vector<std::shared_ptr<const Plan>> Call::plans() const {
+  std::vector<std::shared_ptr<const Plan>> all = probe_plans;
+  all.push_back(plan);
+  return all;
+}
 
 bool writes_overlap(const Call& call) {
   const Program& program = *call.plan->program;
@@ -181,6 +187,7 @@ bool Executable::accept(Call& call, Host& host) {
   // A probe's last result is its size. Its others are further inputs of the later probes, and of this
   // program.
   std::vector<ArrayPtr> carried;
+  call.probe_plans.clear();
   for (const auto& probe : probes) {
     Call probing;
     const int inputs = probe->program->inputs;
@@ -191,6 +198,7 @@ bool Executable::accept(Call& call, Host& host) {
     probing.random = call.random;
     if (!probe->accept(probing, host)) return false;
     probe->run(probing, host);
+    call.probe_plans.push_back(probing.plan);
     program->device->download(&call.sizes.emplace_back(), probing.arrays.back()->data(), sizeof(int64_t));
     carried.insert(carried.end(), probing.arrays.begin() + inputs, probing.arrays.end() - 1);
   }
@@ -262,9 +270,10 @@ void Executable::run_phase(const std::shared_ptr<const Plan>& plan, Phase phase,
 }
 
 Executable::Statistics Executable::statistics() const {
-  const auto plans = static_cast<int64_t>(plans_.size());
-  return preparation_ ? Statistics{plans, preparation_->preparations, preparation_->packings}
-                      : Statistics{plans};
+  Statistics total{static_cast<int64_t>(plans_.size())};
+  if (preparation_) total += {0, preparation_->preparations, preparation_->packings};
+  for (const auto& probe : probes) total += probe->statistics();
+  return total;
 }
 
 }  // namespace mxgluon

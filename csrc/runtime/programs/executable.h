@@ -16,6 +16,9 @@ struct Call {
   explicit Call(std::pmr::memory_resource* memory = std::pmr::get_default_resource())
       : arrays(memory), sizes(memory), reals(memory), real_registers(memory), scalars(memory) {}
 
+  // In the order in which they run.
+  std::vector<std::shared_ptr<const Plan>> plans() const;
+
   std::pmr::vector<ArrayPtr> arrays;  // the inputs; a run appends the results
   std::pmr::vector<int64_t> sizes;    // the arguments of the size formula, and the key of the plan
   std::pmr::vector<double> reals;
@@ -25,6 +28,7 @@ struct Call {
 
   // Set by `Executable::accept`.
   std::shared_ptr<const Plan> plan;
+  std::vector<std::shared_ptr<const Plan>> probe_plans;
   std::pmr::vector<double> real_registers;
   std::pmr::vector<uint64_t> scalars;
 };
@@ -36,6 +40,9 @@ class Executable : public std::enable_shared_from_this<Executable> {
  public:
   struct Statistics {
     int64_t plans = 0, preparations = 0, packings = 0;
+    void operator+=(const Statistics& more) {
+      plans += more.plans, preparations += more.preparations, packings += more.packings;
+    }
   };
 
   explicit Executable(Device& device);

@@ -16,6 +16,7 @@ from ..array import is_sparse
 from ..objects.tree import leaves
 from ..reports.explanation import Explanation
 from ..reports.history import History
+from ..reports.held_memory import HeldMemory
 from ..reports.memory_plan import MemoryPlan, Placement
 from ..reports.spans import COMPILE, span
 from ..tracing.tracing import Traced, current_tracing, stale_tracer, trace_call
@@ -99,21 +100,20 @@ class CachedFunction(_native.CachedOp):
 
     def explain(self, *args: Any, **kwargs: Any) -> Explanation:
         """The program that this call would use. Nothing runs."""
-        arena_bytes, rows = self._described(args, kwargs)[1:]
-        if self._history is None:
-            return Explanation.of(
-                rows, arena_bytes, "Not hybridized: this is what hybridize() would compile.", None
-            )
-        return Explanation.of(rows, arena_bytes, str(self._history), self._history.cause)
+        arena_bytes, rows, held = self._described(args, kwargs)[1:]
+        history = self._history
+        told = "Not hybridized: this is what hybridize() would compile." if history is None else str(history)
+        cause = None if history is None else history.cause
+        return Explanation.of(rows, arena_bytes, HeldMemory(**held), told, cause)
 
     def memory_plan(self, *args: Any, **kwargs: Any) -> MemoryPlan:
         """The arena that this call would use. Nothing runs."""
-        compiled, arena_bytes, placements = self._placements(args, kwargs)
+        compiled, arena_bytes, placements, held = self._placements(args, kwargs)
         buffers = [
             Placement(name, offset, size, first, last, 1 if buffer < 0 else compiled.tenants[buffer])
             for buffer, name, offset, size, first, last in placements
         ]
-        return MemoryPlan(arena_bytes, buffers)
+        return MemoryPlan(arena_bytes, buffers, HeldMemory(**held))
 
 
 def _renew_locks() -> None:

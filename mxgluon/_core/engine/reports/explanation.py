@@ -8,6 +8,7 @@ from typing import Any
 
 from ...graph import Graph, Origin, Phase
 from ...labels import columns, visible
+from .held_memory import HeldMemory
 from .steps import KernelCall
 
 _TITLES = {
@@ -44,7 +45,9 @@ class Explanation(str):
     cause: str | None
 
     @classmethod
-    def of(cls, rows: Sequence[Any], arena_bytes: int, history: str, cause: str | None) -> Explanation:
+    def of(
+        cls, rows: Sequence[Any], arena_bytes: int, held: HeldMemory, history: str, cause: str | None
+    ) -> Explanation:
         steps = [(index, KernelCall.from_native(row), packed) for index, row, packed in rows]
         lines = [
             f"Kernel calls: {len(steps)}. Arena: {arena_bytes:,} bytes. Unmarked data is row-major float32."
@@ -52,7 +55,7 @@ class Explanation(str):
         for phase, group in itertools.groupby(steps, lambda step: step[1].phase):
             heading = ["step", "from", "kernel", "implementation", "operands", "fused into it"]
             lines += ["", _TITLES[phase], columns([heading, *(_row(*step) for step in group)], numbers=1)]
-        self = cls("\n".join([*lines, "", visible(history)]))
+        self = cls("\n".join([*lines, "", "Memory", repr(held), "", visible(history)]))
         self.steps, self.cause = [call for _, call, _ in steps], cause
         return self
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from ...extras import require
 from ...labels import in_html, visible
+from .held_memory import HeldMemory, readable, unit_for
 
 _COLOURS = ("#9ecae1", "#fdd0a2", "#a1d99b", "#dadaeb", "#fcbba1", "#c7eae5", "#fff2a8", "#d9d9d9")
 _MOST_ROWS = 500  # of a table in a notebook
@@ -24,24 +25,18 @@ class Placement(NamedTuple):
     tenants: int  # how many values use it in turn, each overwriting the one before
 
 
-def _unit(count: int) -> tuple[float, str]:
-    return next((x for x in ((1e9, "GB"), (1e6, "MB"), (1e3, "kB")) if count >= x[0]), (1, "B"))
-
-
-def _readable(count: int) -> str:
-    unit, name = _unit(count)
-    return f"{count / unit:.2f} {name}" if unit > 1 else f"{count} B"
-
-
 class MemoryPlan:
-    """The arena of one call: intermediate values and kernel scratch, but not inputs, outputs or weights.
+    """The arena of one call: intermediate values and kernel scratch.
 
     `arena_bytes` is its size, `peak_live_bytes` the least that any placement could need for this order of
-    steps, and `naive_bytes` what it would need with no reuse. `buffers` lists the placements.
+    steps, and `naive_bytes` what it would need with no reuse. `buffers` lists the placements. `held` has the
+    weights, their packed forms, and all else that the device holds.
     """
 
-    def __init__(self, arena_bytes: int, buffers: Iterable[Placement]) -> None:
-        self.arena_bytes = arena_bytes
+    def __init__(
+        self, arena_bytes: int, buffers: Iterable[Placement], held: HeldMemory | None = None
+    ) -> None:
+        self.arena_bytes, self.held = arena_bytes, held
         self.buffers = sorted(buffers, key=lambda buffer: (buffer.first, buffer.offset))
         self.naive_bytes = sum(buffer.bytes * buffer.tenants for buffer in self.buffers)
         changes = [(b.first, b.bytes) for b in self.buffers] + [(b.last + 1, -b.bytes) for b in self.buffers]
@@ -53,14 +48,14 @@ class MemoryPlan:
     def __repr__(self) -> str:
         lines = [f"{'steps':>9}  {'offset':>10}  {'size':>10}  written by"]
         lines += [
-            f"{f'{b.first}-{b.last}':>9}  {b.offset:>10}  {_readable(b.bytes):>10}  {b.name}"
+            f"{f'{b.first}-{b.last}':>9}  {b.offset:>10}  {readable(b.bytes):>10}  {b.name}"
             for b in self.buffers
         ]
-        return "\n".join([*lines, self._totals()])
+        return "\n".join([*lines, self._totals(), *(["", repr(self.held)] if self.held else [])])
 
     def _totals(self) -> str:
-        totals = f"arena {_readable(self.arena_bytes)}, lower bound {_readable(self.peak_live_bytes)}"
-        return f"{totals}, without reuse {_readable(self.naive_bytes)}"
+        totals = f"arena {readable(self.arena_bytes)}, lower bound {readable(self.peak_live_bytes)}"
+        return f"{totals}, without reuse {readable(self.naive_bytes)}"
 
     def _steps(self) -> int:
         return max((b.last + 1 for b in self.buffers), default=1)
@@ -72,7 +67,7 @@ class MemoryPlan:
         """
         if ax is None:
             ax = require("matplotlib.pyplot").subplots(figsize=(9, 4), layout="constrained")[1]
-        unit, name = _unit(self.arena_bytes)
+        unit, name = unit_for(self.arena_bytes)
         ax.set(xlim=(0, self._steps()), ylim=(0, 1.04 * max(self.arena_bytes, 1) / unit))
         ax.set(xlabel="step", ylabel=f"offset ({name})")
         ax.set_title(self._totals(), fontsize="medium")
@@ -108,20 +103,21 @@ class MemoryPlan:
             f'<rect x="{b.first * across:.1f}" y="{200 - (b.offset + b.bytes) * up:.1f}" '
             f'width="{(b.last + 1 - b.first) * across:.1f}" height="{b.bytes * up:.1f}" '
             f'fill="{_COLOURS[i % len(_COLOURS)]}">'
-            f"<title>{html.escape(visible(b.name))}: {_readable(b.bytes)}</title></rect>"
+            f"<title>{html.escape(visible(b.name))}: {readable(b.bytes)}</title></rect>"
             for i, b in enumerate(self.buffers)
         )
         rows = "".join(
-            f"<tr><td>{b.first}-{b.last}</td><td>{b.offset}</td><td>{_readable(b.bytes)}</td>"
+            f"<tr><td>{b.first}-{b.last}</td><td>{b.offset}</td><td>{readable(b.bytes)}</td>"
             f'<td style="text-align:left">{in_html(b.name)}</td></tr>'
             for b in self.buffers[:_MOST_ROWS]
         )
         count = f"{len(self.buffers)} buffers" + f", the first {_MOST_ROWS}" * (
             len(self.buffers) > _MOST_ROWS
         )
+        held = f"<pre>{html.escape(repr(self.held))}</pre>" if self.held else ""
         return (
             f"<div><p>Memory plan: {self._totals()}. Steps run across, and offsets up.</p>"
             f'<svg viewBox="0 0 720 200" width="720" style="max-width:100%" stroke="#555" stroke-width="0.4">'
             f"{boxes}</svg><details><summary>{count}</summary><table><tr><th>steps</th><th>offset</th>"
-            f'<th>size</th><th style="text-align:left">written by</th></tr>{rows}</table></details></div>'
+            f'<th>size</th><th style="text-align:left">written by</th></tr>{rows}</table></details>{held}</div>'
         )
