@@ -89,7 +89,8 @@ def build(
     output_slots = [*range(count, count + results), *written]
     show("tracing", graph)
     # Ahead of differentiation, so that a spelt-out composite gets its gradient too.
-    graph = run_passes(graph, [functools.partial(recognize, fusions=SMOOTH)] if wanted else [])
+    early = backend_for(assembler.device.kind).early_passes([graph.inputs[i] for i in wanted])
+    graph = run_passes(graph, [functools.partial(recognize, fusions=SMOOTH), *early] if wanted else early)
     graph, heads, reached, flags, feeds = differentiate(graph, wanted)
     graph, reached = split_row_gradients(graph, reached)
     kept = [*graph.inputs[:count], *graph.outputs[:results]]
