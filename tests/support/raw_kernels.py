@@ -62,7 +62,7 @@ def run_kernel(name, inputs, outputs, **attrs):
         return slots[id(owner)], offset, registers(view.shape), strides
 
     attrs = encoded(attrs, lambda size: registers([size])[0])
-    program.step(name, [*map(operand, inputs)], [*map(operand, outputs)], attrs, _FORWARD_PHASE, name)
+    program.step(name, [*map(operand, inputs)], [*map(operand, outputs)], attrs, _FORWARD_PHASE, name, False)
     program.finish(len(arrays), 0, [], [], [], 0)
     try:
         program.evaluate(arrays, [], [])
