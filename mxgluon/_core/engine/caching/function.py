@@ -15,8 +15,8 @@ from ... import errors
 from ..array import is_sparse
 from ..objects.tree import leaves
 from ..reports.explanation import Explanation
-from ..reports.history import History
 from ..reports.held_memory import HeldMemory
+from ..reports.history import History
 from ..reports.memory_plan import MemoryPlan, Placement
 from ..reports.spans import COMPILE, span
 from ..tracing.tracing import Traced, current_tracing, stale_tracer, trace_call

@@ -119,5 +119,6 @@ class MemoryPlan:
             f"<div><p>Memory plan: {self._totals()}. Steps run across, and offsets up.</p>"
             f'<svg viewBox="0 0 720 200" width="720" style="max-width:100%" stroke="#555" stroke-width="0.4">'
             f"{boxes}</svg><details><summary>{count}</summary><table><tr><th>steps</th><th>offset</th>"
-            f'<th>size</th><th style="text-align:left">written by</th></tr>{rows}</table></details>{held}</div>'
+            f'<th>size</th><th style="text-align:left">written by</th></tr>{rows}</table></details>'
+            f"{held}</div>"
         )
