@@ -13,7 +13,7 @@ from mxgluon._core.engine import Op
 from mxgluon._core.formats.onnx.exporter import RULES, UNSUPPORTED, model
 from mxgluon.gluon import nn
 from mxgluon.gluon._saving.onnx import export_block
-from tests.support.onnx_runtime import op_types, run_onnx
+from tests.support.onnx_runtime import op_types, run_onnx, session
 from tests.support.op_table import floats
 
 BATCH = [{0: "batch"}]
@@ -287,7 +287,9 @@ def test_verify_names_the_first_block_that_differs(path, monkeypatch):
 @pytest.mark.parametrize("opset", [17, 23])
 def test_random_draws_are_independent(opset, path):
     export_block(lambda: [nd.random.uniform(shape=5000) for _ in range(3)], path, [], opset=opset)
-    a, b, c = run_onnx(path)
+    runtime = session(path)
+    (a, b, c), (again, _, _) = runtime.run(None, {}), runtime.run(None, {})
+    assert abs(np.corrcoef(a, again)[0, 1]) < 0.1
     assert np.histogram((a - 2 * b + c) % 1, 5, (0, 1))[0].min() > 850
 
 

@@ -110,14 +110,14 @@ def _(t: Target, y: Value, x: Value, axis: int, log: bool) -> Value:
     return onnx("LogSoftmax" if log else "Softmax", y, x, axis=axis)
 
 
-def _epsilon(x: Value, eps: Any) -> float | None:
+def epsilon_of(x: Value, eps: Any) -> float | None:
     """`eps` for an attribute, which is a constant float32."""
     return None if x.dtype is float64 or fixed(eps) is None else float(fixed(eps))
 
 
 @rule(p.batch_norm_inference)
 def _(t: Target, y: Value, x: Value, *vectors: Value, axis: int, eps: float) -> Value | None:
-    if x.ndim < 2 or (epsilon := _epsilon(x, eps)) is None:
+    if x.ndim < 2 or (epsilon := epsilon_of(x, eps)) is None:
         return None
     x = p.move_axis(p.wide(x), axis, 1)
     return p.cast(p.move_axis(onnx("BatchNormalization", x, x, *vectors, epsilon=epsilon), 1, axis), y.dtype)
@@ -125,7 +125,7 @@ def _(t: Target, y: Value, x: Value, *vectors: Value, axis: int, eps: float) -> 
 
 @rule(p.layer_norm)
 def _(t: Target, ys: Any, x: Value, gamma: Value, beta: Value, axis: int, eps: float) -> list[Value] | None:
-    if same(x.size, 0) or (epsilon := _epsilon(x, eps)) is None:
+    if same(x.size, 0) or (epsilon := epsilon_of(x, eps)) is None:
         return None
     rows = p.move_axis(p.wide(x), axis, -1)
     centre = p.mean(rows, [-1], keepdims=True)

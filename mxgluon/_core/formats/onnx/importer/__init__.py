@@ -1,6 +1,17 @@
 """Reads ONNX models, and replays them as primitives. Each family of operators has a file of rules."""
 
-from . import control, detection, elementwise, indexing, network, recurrent, reductions, resize, structure
+from . import (
+    control,
+    detection,
+    elementwise,
+    indexing,
+    network,
+    recurrent,
+    reductions,
+    resize,
+    structure,
+    transformers,
+)
 from .model import Input, Model, UnsupportedError, read_model
 from .replay import run_model
 from .rules import OPERATORS

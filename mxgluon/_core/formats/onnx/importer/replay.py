@@ -58,16 +58,18 @@ def _definition(step: Step, inputs: Sequence[Value | None]) -> Body:
 
 
 def _apply(step: Step, scope: Mapping[str, Any]) -> Sequence[Any]:
-    inputs, rule = [scope[name] for name in step.inputs], OPERATORS[step.op]
-    if rule is None:
+    inputs, rule, results = [scope[name] for name in step.inputs], OPERATORS[step.op], None
+    count = max(i + 1 for i, name in enumerate(step.outputs) if name or i == 0)
+    if rule is not None:
+        given = list(inputs)
+        while given and given[-1] is None:
+            given.pop()
+        offered = {"opset": step.opset, "outputs": count, "run": lambda body, xs: _run(body, xs, scope)}
+        named = {key: x for key, x in (step.attributes | offered).items() if key in rule.parameters}
+        results = rule.function(*given, **named)
+    if results is None:
         body = _definition(step, inputs)
         return _run(body, inputs + [None] * (len(body.inputs) - len(inputs)), {})
-    while inputs and inputs[-1] is None:
-        inputs.pop()
-    count = max(i + 1 for i, name in enumerate(step.outputs) if name or i == 0)
-    offered = {"opset": step.opset, "outputs": count, "run": lambda body, values: _run(body, values, scope)}
-    named = {key: x for key, x in (step.attributes | offered).items() if key in rule.parameters}
-    results = rule.function(*inputs, **named)
     results = [results] if isinstance(results, Value) else results
     if len(results) < count:
         raise UnsupportedError(f"expected at most {len(results)} outputs, but the node has {count}")

@@ -38,8 +38,8 @@ class Rule(NamedTuple):
 # None stands for an operator that is read through ONNX's own definition of it in simpler ones.
 OPERATORS: dict[str, Rule | None] = dict.fromkeys(
     """
-    AffineGrid Attention BlackmanWindow CenterCropPad DynamicQuantizeLinear HammingWindow HannWindow
-    NegativeLogLikelihoodLoss RotaryEmbedding SoftmaxCrossEntropyLoss
+    AffineGrid BlackmanWindow CenterCropPad DynamicQuantizeLinear HammingWindow HannWindow
+    NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss
     """.split()
 )
 
@@ -50,6 +50,7 @@ def rule(*names: str, settings: Sequence[int] = ()) -> Callable[[Callable[..., A
     One parameter serves for what older opsets give as an attribute and newer ones as an input. The function
     may also ask for `opset`, for the number of `outputs`, and for `run`, which replays a subgraph.
     `settings` are the positions of the inputs that are not to be learnt, although they may be floats.
+    Where the function gives None, ONNX's own definition serves.
     """
 
     def register(function: Callable[..., Any]) -> Any:
