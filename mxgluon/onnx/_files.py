@@ -15,13 +15,11 @@ from .._core.engine import Context, from_numpy
 from .._core.formats.files.atomic import Path
 from .._core.formats.files.stored import Source
 from .._core.formats.mxnet.arrays import open_arrays
-from .._core.formats.onnx.exporter import Axis
 from .._core.formats.onnx.importer.model import parse_model
 from .._core.graph import DType
 from .._core.named import walk
 from .._core.named.replay import optional_labels
 from ..gluon import SymbolBlock
-from ..gluon._saving.onnx import export_block
 from ..ndarray import NDArray
 
 
@@ -55,6 +53,8 @@ def export_model(
     - `run_shape_inference` and `large_model` change nothing: shapes are always checked, and a model over 2 GB
       always gets external data.
     """
+    from ..gluon._saving.onnx import export_block  # The exporter is large, so it loads on first use.
+
     graph = symbol.load(sym) if isinstance(sym, (str, os.PathLike)) else sym
     if not isinstance(graph, symbol.Symbol):
         raise TypeError(f"expected a Symbol or the path of its JSON, but got {type(sym).__name__}")
@@ -135,6 +135,8 @@ def _example(name: str, shape: Any, dtype: Any) -> NDArray:
 
 
 def _dynamic_axes(name: str, shape: Sequence[int], pattern: Sequence[Any]) -> dict[int, Any]:
+    from .._core.formats.onnx.exporter import Axis
+
     axes = {
         i: size or Axis(f"{name}_{i}", is_named=False)
         for i, size in enumerate(pattern)

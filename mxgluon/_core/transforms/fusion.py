@@ -69,10 +69,13 @@ def fuse(graph: Graph, fusions: Sequence[Fusion], **context: Any) -> Graph:
     fusions = [fusion for fusion in fusions if fusion.pattern.may_occur(primitives)]
     replacements: dict[Value, Value] = {}
     dropped: set[Value] = set()
-    for node in reversed(graph.nodes if fusions else []):
-        if (y := node.outputs[0]) in dropped:
+    ending_in = {
+        op: [x for x in fusions if x.pattern.tops is None or op in x.pattern.tops] for op in primitives
+    }
+    for node in reversed(graph.nodes):
+        if not ending_in[node.op] or (y := node.outputs[0]) in dropped:
             continue
-        matches = ((x, match) for x in fusions for match in x.pattern.search(y, Match(graph, {})))
+        matches = ((x, match) for x in ending_in[node.op] for match in x.pattern.search(y, Match(graph, {})))
         for fusion, match in matches:
             if replaced := _apply(fusion, match, node, context):
                 replacements.update(replaced)

@@ -9,13 +9,14 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from .. import primitives as p
 from ..graph import Expression, Graph, Node, Value
 
 _COMMUTATIVE = (p.add, p.mul, p.maximum, p.minimum)
+_SCALINGS = frozenset([p.mul, p.div])
 
 
 def read_only_by(graph: Graph, value: Value, readers: Collection[Node | None]) -> bool:
@@ -47,6 +48,11 @@ class Pattern:
     search: Callable[[Value, Match], Iterator[Match]]
     # Whether a graph of these primitives could hold a match. Most graphs are then never searched.
     may_occur: Callable[[Collection[p.Primitive]], bool] = lambda ops: True
+    # The primitives that can have made a value that it matches, so that no other is tried. None is any.
+    tops: frozenset[p.Primitive] | None = None
+
+    def may_end_in(self, node: Node | None) -> bool:
+        return self.tops is None or (node is not None and node.op in self.tops)
 
     def __add__(self, other: Pattern | float) -> Pattern:
         return op(p.add, self, other)
@@ -58,26 +64,30 @@ class Pattern:
         return op(p.mul, self, other)
 
     def __or__(self, other: Pattern) -> Pattern:
-        return Pattern(
-            lambda y, match: itertools.chain(self.search(y, match), other.search(y, match)),
-            lambda ops: self.may_occur(ops) or other.may_occur(ops),
-        )
+        def search(y: Value, match: Match) -> Iterator[Match]:
+            for choice in self, other:
+                if choice.may_end_in(y.node):
+                    yield from choice.search(y, match)
+
+        return Pattern(search, lambda ops: self.may_occur(ops) or other.may_occur(ops), _or(self, other.tops))
 
     def where(self, holds: Callable[[Any], Any]) -> Pattern:
         """The same, if `holds(value)`."""
-        return Pattern(lambda y, match: (m for m in self.search(y, match) if holds(y)), self.may_occur)
+        return replace(self, search=lambda y, match: (m for m in self.search(y, match) if holds(y)))
 
     def named(self, name: str) -> Pattern:
         """The same, and the replacement is given the value's node."""
-        return Pattern(
-            lambda y, match: (m.naming(name, y.node) for m in self.search(y, match)), self.may_occur
-        )
+        return replace(self, search=lambda y, match: (m.naming(name, y.node) for m in self.search(y, match)))
 
     def shared(self) -> Pattern:
         """The same, but others may read its values too, in any phase."""
-        return Pattern(
-            lambda y, match: (m._replace(inner=match.inner) for m in self.search(y, match)), self.may_occur
+        return replace(
+            self, search=lambda y, match: (m._replace(inner=match.inner) for m in self.search(y, match))
         )
+
+
+def _or(pattern: Pattern, tops: Collection[p.Primitive] | None) -> frozenset[p.Primitive] | None:
+    return None if pattern.tops is None or tops is None else pattern.tops.union(tops)
 
 
 def operand(name: str) -> Pattern:
@@ -129,9 +139,13 @@ def op(primitive: p.Primitive, *operands: Pattern | float, **attrs: Any) -> Patt
             younger, older = (node.inputs[place] for place in _youngest_first(node))
             orders = [(younger, older), (older, younger)]
         for inputs in orders:
-            yield from _search_all(list(zip(patterns, inputs)), match.entering(y))
+            if all(pattern.may_end_in(x.node) for pattern, x in zip(patterns, inputs)):
+                yield from _search_all(list(zip(patterns, inputs)), match.entering(y))
 
-    return Pattern(search, lambda ops: primitive in ops and all(x.may_occur(ops) for x in patterns))
+    def may_occur(ops: Collection[p.Primitive]) -> bool:
+        return primitive in ops and all(x.may_occur(ops) for x in patterns)
+
+    return Pattern(search, may_occur, frozenset([primitive]))
 
 
 def _factorings(y: Value, depth: int) -> Iterator[tuple[float, list[Value], list[Value], list[Value]]]:
@@ -158,7 +172,8 @@ def product(*factors: Pattern, times: float = 1, over: Pattern | None = None) ->
                 for order in itertools.permutations(above):
                     yield from _search_all(list(zip(patterns, [*order, *below])), match.entering(*inner))
 
-    return Pattern(search, lambda ops: all(x.may_occur(ops) for x in patterns))
+    tops = _or(patterns[0], _SCALINGS) if len(patterns) == 1 and times == 1 else _SCALINGS
+    return Pattern(search, lambda ops: all(x.may_occur(ops) for x in patterns), tops)
 
 
 class Step(NamedTuple):
@@ -178,4 +193,4 @@ def after(first: Pattern, name: str, primitives: Collection[p.Primitive], most: 
                     step = Step(node, place, node.inputs[:place] + node.inputs[place + 1 :])
                     yield from search(node.inputs[place], match.entering(y), (step, *steps))
 
-    return Pattern(search, first.may_occur)
+    return Pattern(search, first.may_occur, _or(first, primitives))
