@@ -47,12 +47,17 @@ Gemm<T>::Gemm(const GemmShape& shape, int most_workers, const Microkernel<T>& mi
   const int64_t depth = std::max<int64_t>(shape.depth, 1);
   // Deeper blocks pass over the output less often, and shallower ones let a copy serve more rows and columns.
   const int64_t depth_bytes = std::bit_floor<uint64_t>(machine().first_cache) / (shape.copies_b ? 32 : 16);
-  depth_step_ = round_up(divide_up(depth, divide_up(depth * kSize, depth_bytes)), kLine);
+  const auto bytes_of_column = [&](int64_t steps) {
+    return divide_up(steps, loops_.group) * loops_.group_bytes;
+  };
+  depth_step_ = round_up(divide_up(depth, divide_up(bytes_of_column(depth), depth_bytes)),
+                         std::max(kLine, loops_.group));
   // A gathered block of A and two pieces of B, the current and the upcoming, share the second cache. Nothing
   // prefetches the first piece, which shows when few rows make use of it. A prepared A is one more block.
   const int64_t quarter = machine().second_cache / 4,
                 piece_bytes = shape.rows <= kFewRows || loops_.prepare ? quarter / 2 : quarter;
-  column_step_ = std::max<int64_t>(piece_bytes / (depth_step_ * kSize * loops_.panel), 1) * loops_.panel;
+  column_step_ =
+      std::max<int64_t>(piece_bytes / (bytes_of_column(depth_step_) * loops_.panel), 1) * loops_.panel;
   if (shape.rows == 1) column_step_ = round_up(column_step_, 8 * loops_.lanes);  // the width of its tiles
 
   int64_t most_rows = kMostRows, most_panels = panels();
@@ -62,7 +67,8 @@ Gemm<T>::Gemm(const GemmShape& shape, int most_workers, const Microkernel<T>& mi
     const int64_t bytes = shape.copies_b ? 2 * quarter : std::min(quarter, own_bytes);
     most_rows = std::clamp<int64_t>(bytes / (depth_step_ * kSize), 2 * loops_.rows, kMostRows);
   } else if (loops_.prepare) {
-    most_rows = std::clamp(std::min(2 * quarter, own_bytes) / (depth_step_ * kSize), kFewRows, kMostRows);
+    const int64_t row_bytes = loops_.prepared_size(loops_.rows, depth_step_) * kSize / loops_.rows;
+    most_rows = std::clamp(std::min(2 * quarter, own_bytes) / row_bytes, kFewRows, kMostRows);
   }
   const bool keeps_partial = shape.storage != Storage::plain && depth_blocks() > 1;
   if (keeps_partial) {
@@ -74,7 +80,7 @@ Gemm<T>::Gemm(const GemmShape& shape, int most_workers, const Microkernel<T>& mi
     divide_work(most_workers, most_rows, most_panels);
   if (shape.copies_a) a_buffer_ = block_rows() * buffer_stride(depth_step_);
   if (shape.copies_b)
-    b_buffer_ = (depth_step_ + loops_.extra_rows) * buffer_stride(std::min(column_step_, padded_columns_));
+    b_buffer_ = loops_.height(depth_step_) * buffer_stride(std::min(column_step_, padded_columns_));
   if (loops_.prepare) prepared_size_ = round_up(loops_.prepared_size(block_rows(), depth_step_), kLine);
   if (keeps_partial)
     partial_size_ = round_up(block_rows() * divide_up(panels(), column_parts_) * loops_.panel, kLine);
@@ -215,7 +221,7 @@ Region Gemm<T>::source_of_b(const GemmOperands<T>& operands, int64_t batch, Rang
   if (columns.size() == 0) return {};
   if (shape_.copies_b) return operands.source_of_b(batch, depth, columns);
   return region_of(packed_block(operands, batch, depth, columns).data, 0, 1, 1,
-                   (depth.size() + loops_.extra_rows) * columns.size());
+                   loops_.height(depth.size()) * columns.size());
 }
 
 template <class T>

@@ -91,7 +91,8 @@ class Gemm {
 
   // In elements, for one batch.
   int64_t packed_size() const {
-    return (shape_.depth + depth_blocks() * loops_.extra_rows) * padded_columns_;
+    const int64_t whole = shape_.depth / depth_step_, rest = shape_.depth % depth_step_;
+    return (whole * loops_.height(depth_step_) + (rest ? loops_.height(rest) : 0)) * padded_columns_;
   }
   int64_t panels() const { return divide_up(shape_.columns, loops_.panel); }
   Range columns_of(int64_t panel) const {
@@ -145,7 +146,7 @@ class Gemm {
   GemmOperands<T>::Block packed_block(const GemmOperands<T>& operands, int64_t batch, Range depth,
                                       Range columns) const {
     return {operands.packed + batch * operands.packed_stride + packed_offset(depth, columns.begin), 0,
-            (depth.size() + loops_.extra_rows) * loops_.panel};
+            loops_.height(depth.size()) * loops_.panel};
   }
   int64_t depth_blocks() const { return divide_up(shape_.depth, depth_step_); }
   int64_t worker_size() const { return a_buffer_ + b_buffer_ + prepared_size_ + partial_size_; }
@@ -153,8 +154,8 @@ class Gemm {
     return {index * depth_step_, std::min((index + 1) * depth_step_, shape_.depth)};
   }
   int64_t packed_offset(Range depth, int64_t column) const {
-    return (depth.begin + depth.begin / depth_step_ * loops_.extra_rows) * padded_columns_ +
-           column * (depth.size() + loops_.extra_rows);
+    return depth.begin / depth_step_ * loops_.height(depth_step_) * padded_columns_ +
+           column * loops_.height(depth.size());
   }
 
   GemmShape shape_;
@@ -189,7 +190,7 @@ template <class Number, class T>
 GemmOperands<T>::Block copy_panels(const Number* from, int64_t row_stride, int64_t column_stride,
                                    int64_t rows, int64_t columns, T* to,
                                    const Microkernel<T>& microkernel = gemm_loops<T>()) {
-  const int64_t words = words_in<Number>(rows), height = words + microkernel.extra_rows;
+  const int64_t words = words_in<Number>(rows), height = microkernel.height(words);
   for (int64_t column = 0; column < columns; column += microkernel.panel) {
     const int64_t count = std::min(microkernel.panel, columns - column),
                   width = round_up(count, microkernel.lanes);

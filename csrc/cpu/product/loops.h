@@ -92,6 +92,16 @@ struct Microkernel {
   // If A is not read as it is: this copies a row-major block of it, once for all the columns.
   void (*prepare)(const T* a, int64_t stride, int64_t rows, int64_t depth, T* to) = nullptr;
   int64_t (*prepared_size)(int64_t rows, int64_t depth) = nullptr;
+
+  // If B is narrower than A: a column holds `group_bytes` for each `group` steps of the depth.
+  int64_t group = 1, group_bytes = sizeof(T);
+
+  // The rows of a packed panel.
+  [[gnu::always_inline]] int64_t height(int64_t depth) const {
+    constexpr int64_t kSize = sizeof(T);
+    if (group == 1) return depth + extra_rows;
+    return ((depth + group - 1) / group * group_bytes + kSize - 1) / kSize + extra_rows;
+  }
 };
 
 // The direct microkernel of a type, and the loops that move its operands.
