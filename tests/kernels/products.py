@@ -3,8 +3,11 @@
 import numpy as np
 
 from mxgluon._core import primitives as p
+from mxgluon._core.graph import Origin, emitting
+from mxgluon._core.graph.dtype import bfloat16
 from mxgluon._core.ops.attention import attention as attention_op
 from mxgluon._core.ops.shapes import repeat
+from mxgluon._core.transforms import Precision
 from tests.kernels.case import Case, Expected
 from tests.kernels.epilogue import with_epilogue
 from tests.support import references
@@ -77,6 +80,16 @@ def integer_matmul(draw):
     return Case(f"{a.shape} @ {b.shape} in {dtype}", p.matmul, [a], [b], [expected])
 
 
+def _under_amp(draw, operator, body):
+    """`body` as `mx.amp` treats that operator, if the precision is mixed."""
+
+    def marked(*arrays):
+        with emitting(Origin(operator, precision=Precision(bfloat16) if draw.precision == "mixed" else None)):
+            return body(*arrays)
+
+    return marked
+
+
 def _visible(draw, batch, queries, keys):
     """A mask with holes, or with a stretch of keys for each row, and a key that all rows see."""
     shape = draw.pick((queries, keys), (*batch, 1, keys), (batch[-1], queries, keys), (keys,))
@@ -92,7 +105,7 @@ def _visible(draw, batch, queries, keys):
 
 
 def attention(draw):
-    draw.choose_precision()
+    draw.choose_precision("mixed", "mixed")
     by_hand, group = draw.chance(0.5), draw.pick(1, 1, 2, 3)
     batch = [draw.between(1, 3), draw.between(1, 4 if draw.is_large else 3)][by_hand and draw.chance(0.3) :]
     heads = [*batch[:-1], batch[-1] * group]
@@ -130,7 +143,9 @@ def attention(draw):
         f"mask {is_seen.shape} by {masking} of {fill}"
     )
     outputs = [Expected(y * ~is_blind, 1.0, roundings=8)]
-    case = Case(description, body, [*inputs, bias, is_seen], [], outputs, [head])
+    case = Case(
+        description, _under_amp(draw, "attention", body), [*inputs, bias, is_seen], [], outputs, [head]
+    )
     if draw.trains:
         case.gradients = [
             Expected(store(g), 1.0 + width**0.5 * scale, 8) for store, g in zip(stores, gradients)
@@ -139,13 +154,17 @@ def attention(draw):
 
 
 def recurrence(draw):
-    draw.choose_precision()
+    draw.choose_precision("mixed")
     # Rounding to a narrow type would move sums across ReLU's kink.
     mode = draw.pick("lstm", "lstm", "gru", "gru", "rnn_tanh", *["rnn_relu"] * (not draw.is_narrow))
-    steps, batch, reverse = draw.between(1, 7), draw.pick(1, 2, draw.between(1, 40)), draw.chance(0.5)
+    steps, batch, reverse = (
+        draw.between(1, 7),
+        draw.pick(1, 2, draw.between(1, 40), draw.between(1, 130)),
+        draw.chance(0.5),
+    )
     features, units = draw.channels(), draw.between(100, 300) if draw.is_large else draw.channels()
     width, states = p.GATES[mode] * units, 1 + (mode == "lstm")
-    lengths = [draw.random.integers(1, steps + 1, batch)] if draw.chance(0.25) else []
+    lengths = [draw.random.integers(0, steps + 1, batch)] if draw.chance(0.4) else []
     x, first = (
         draw.normal((steps, batch, features)),
         [*draw.normal((states, batch, units), draw.pick(0, 0.5))],
@@ -158,11 +177,16 @@ def recurrence(draw):
     )
 
     def body(x, *rest):
-        return p.recurrence(x, *rest, mode=mode, reverse=reverse)[: 1 + states]
+        return p.recurrence(x, *rest, mode=mode, reverse=reverse)
 
     description = f"{mode} of {units} on {x.shape}, reverse {reverse}, lengths {lengths}"
     case = Case(
-        description, body, [x], [*weights, *first, *lengths], [Expected(y, 1.0, 8) for y in outputs], heads
+        description,
+        _under_amp(draw, "RNN", body),
+        [x],
+        [*weights, *first, *lengths],
+        [Expected(y, 1.0, 8) for y in outputs],
+        heads,
     )
     if draw.trains and (mode != "rnn_relu" or nearest > 1e-5):
         case.gradients = [Expected(g, (steps * max(batch, units / features)) ** 0.5, 8) for g in gradients]

@@ -35,6 +35,7 @@ class Forward final : public Kernel {
         values_(problem_.by_key(spec.inputs[kValues])),
         clears_(spec[kClears]),
         keys_at_once_(keys_at_once<T>(problem_, 8)),
+        products_(spec, problem_, keys_at_once_, own_),
         query_stride_(round_up(problem_.depth, lanes_)),
         padded_width_(round_up(problem_.width, lanes_)),
         score_rows_(multiples_of(Gemm<T>::buffer_stride(keys_at_once_))),
@@ -49,12 +50,12 @@ class Forward final : public Kernel {
     const int64_t rows = divide_up(problem_.rows, row_parts_);
     own_sums_ = own_.take<T>(rows * sum_rows_[1]), own_tops_ = own_.take<T>(rows);
     scaled_ = own_.take<T>(rows * query_stride_);
-    packed_keys_ = own_.take<T>(packs_keys_ * Panels<T>::packed_size(problem_.depth, keys_at_once_));
-    packed_values_ = own_.take<T>(packs_values_ * Panels<T>::packed_size(keys_at_once_, problem_.width));
+    packed_keys_ = own_.take<T>(packs_keys_ * products_.packed_size(problem_.depth, keys_at_once_));
+    packed_values_ = own_.take<T>(packs_values_ * products_.packed_size(keys_at_once_, problem_.width));
     scores_ = own_.take<T>(std::min(rows, kRowsAtOnce) * score_rows_[1]);
     part_size_ = round_up(rows * (sum_rows_[1] + 1), kCacheLine);
     parts_ = shared_.take<T>(key_parts_ > 1 ? problem_.heads * key_parts_ * part_size_ : 0);
-    implementation = "gemm " + std::string(instruction_set());
+    implementation = products_.name();
     scratch_bytes = shared_.bytes + workers_ * own_.bytes;
   }
 
@@ -166,17 +167,18 @@ class Forward final : public Kernel {
       const auto next_values = problem_.matrix(args.input<T>(kValues), values_, next_head);
 
       const auto key_panels =
-          packs_keys_ ? Panels<T>::pack_columns(keys, block, depth, packed_keys_.in(scratch)) : Panels<T>{};
+          packs_keys_ ? products_.pack_columns(keys, block, depth, packed_keys_.in(scratch), scratch)
+                      : Panels<T>{};
       const auto value_panels =
-          packs_values_ ? Panels<T>::pack_rows(values, block, width, packed_values_.in(scratch))
-                        : Panels<T>::in_place(values.data + first * values.row_stride, values.row_stride);
+          packs_values_ ? products_.pack_rows(values, block, width, packed_values_.in(scratch), scratch)
+                        : products_.in_place(values.data + first * values.row_stride, values.row_stride);
       for (int64_t piece = 0; piece < pieces; ++piece) {
         const Range own = share(rows.size(), pieces, piece);
         Place place = {head, {rows.begin + own.begin, rows.begin + own.end}, block};
         if (pieces > 1) {
           place.keys = within(call.visible(head, place.rows, trusts_masks), block);
           if (place.keys.size() == 0) continue;
-          place.keys.begin -= (place.keys.begin - first) % gemm_loops<T>().panel;
+          place.keys.begin -= (place.keys.begin - first) % products_.panel();
         }
         const int64_t skipped = place.keys.begin - first;
         const Range part = share(ahead.size(), pieces, piece),
@@ -184,17 +186,14 @@ class Forward final : public Kernel {
         const ScoreBlock<T> scores = {scores_.in(scratch), own.size(), place.keys.size(), score_rows_[1]};
         const Gathered<T> sums = from_row(gathered, own.begin);
         if (packs_keys_) {
-          multiply<T>({.rows = scores.rows,
-                       .columns = scores.columns,
-                       .depth = depth,
-                       .a = scaled + own.begin * query_stride_,
-                       .a_stride = query_stride_,
-                       .b = nullptr,
-                       .panel_stride = 0,
-                       .out = scores.data,
-                       .row_offsets = score_rows_.data(),
-                       .upcoming = {region(next_values, fetched, width)}},
-                      key_panels.from(0, skipped));
+          products_.multiply({scaled + own.begin * query_stride_, scores.rows, depth, query_stride_},
+                             products_.part(key_panels, 0, skipped),
+                             {.rows = scores.rows,
+                              .columns = scores.columns,
+                              .out = scores.data,
+                              .row_offsets = score_rows_.data(),
+                              .upcoming = {region(next_values, fetched, width)}},
+                             scratch);
         } else {
           loops_.score(scaled, query_stride_,
                        {keys.data + first * keys.row_stride, span.end - first, depth, keys.row_stride},
@@ -204,18 +203,15 @@ class Forward final : public Kernel {
         call.before_softmax(place, scores);
         loops_.weigh(scores, sums);
         call.after_softmax(place, scores);
-        multiply<T>({.rows = scores.rows,
-                     .columns = width,
-                     .depth = scores.columns,
-                     .a = scores.data,
-                     .a_stride = scores.stride,
-                     .b = nullptr,
-                     .panel_stride = 0,
-                     .out = sums.sums,
-                     .row_offsets = sum_rows_.data(),
-                     .addend = sums.sums,
-                     .upcoming = {region(next_keys, fetched, depth)}},
-                    value_panels.from(skipped, 0));
+        products_.multiply({scores.data, scores.rows, scores.columns, scores.stride},
+                           products_.part(value_panels, skipped, 0),
+                           {.rows = scores.rows,
+                            .columns = width,
+                            .out = sums.sums,
+                            .row_offsets = sum_rows_.data(),
+                            .addend = sums.sums,
+                            .upcoming = {region(next_keys, fetched, depth)}},
+                           scratch);
       }
     }
   }
@@ -279,7 +275,9 @@ class Forward final : public Kernel {
   std::vector<Layout> outputs_;
   bool clears_, packs_keys_, packs_values_;
   int workers_;
-  int64_t keys_at_once_, query_stride_, padded_width_, row_parts_ = 1, key_parts_ = 1, part_size_;
+  int64_t keys_at_once_;
+  Products<T> products_;
+  int64_t query_stride_, padded_width_, row_parts_ = 1, key_parts_ = 1, part_size_;
   Offsets score_rows_, sum_rows_;
   Carving::Part<T> parts_, own_sums_, own_tops_, scaled_, packed_keys_, packed_values_, scores_;
 };
@@ -287,7 +285,7 @@ class Forward final : public Kernel {
 bool takes(const KernelSpec& spec) { return has_one_float_type(spec) && Steps<float>::are_supported(spec); }
 
 const Registration kRow{{.name = "attention",
-                         .attributes = {kSteps, kClears},
+                         .attributes = {kSteps, kClears, kMayNarrow},
                          .make = make_floating<Forward>,
                          .check = check_policy,
                          .flops = count_flops,

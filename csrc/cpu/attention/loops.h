@@ -57,6 +57,8 @@ struct AttentionLoops {
 struct AllAttentionLoops {
   AttentionLoops<float> f32;
   AttentionLoops<double> f64;
+  // To bfloat16, padding each row with zeros to a whole number of vectors.
+  void (*round)(const Rows<float>&, uint16_t* to, int64_t stride);
 };
 
 MXGLUON_PER_ISA(AllAttentionLoops, all_attention_loops)

@@ -5,15 +5,17 @@
 // keys.
 #pragma once
 
-#include <utility>
-
 #include "cpu/kernels.h"
 #include "cpu/product/gemm.h"
 #include "cpu/product/linear.h"
+#include "cpu/scratch.h"
 
 namespace mxgluon::cpu::attention {
 
 enum Input { kQueries, kKeys, kValues, kScale, kFirstOther };
+
+// Whether the products may round their factors to bfloat16.
+inline constexpr Key<bool> kMayNarrow{"may_narrow"};
 
 // One head's part of an operand.
 template <class T>
@@ -90,24 +92,8 @@ inline int64_t count_flops(const KernelSpec& spec) {
 }
 
 // How many hidden keys a kernel reads depends on its vectors, and that shows if they are not finite.
-inline CheckPolicy check_policy(const KernelSpec&) {
-  return {.in_float64 = true, .padded_factors = {kKeys, kValues}};
+inline CheckPolicy check_policy(const KernelSpec& spec) {
+  return {.in_float64 = !spec[kMayNarrow], .padded_factors = {kKeys, kValues}};
 }
-
-// Hands out parts of a scratch area, each aligned to a cache line.
-struct Carving {
-  template <class T>
-  struct Part {
-    int64_t offset;
-    T* in(void* area) const { return reinterpret_cast<T*>(static_cast<char*>(area) + offset); }
-  };
-
-  template <class T>
-  Part<T> take(int64_t count) {
-    return {std::exchange(bytes, bytes + round_up(count * sizeof(T), kCacheLine))};
-  }
-
-  int64_t bytes = 0;
-};
 
 }  // namespace mxgluon::cpu::attention

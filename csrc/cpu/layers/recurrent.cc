@@ -1,138 +1,139 @@
-// The time loop of an LSTM or GRU layer, whose inputs have been projected already. All operands are dense.
+// The time loop of a recurrent layer whose inputs have been projected already, and that of its gradient. All
+// operands are dense, and in the order of `time_loop` and `time_loop_grad` in primitives/recurrence.py.
 //
-// Each step is one product with the packed weights and one pass over the gates, which reads the projected
-// inputs and writes the outputs where they lie in the sequence.
-//
-// Inputs: projected (time, batch, gates * units), weight, bias, first output, and for an LSTM the first cell.
-// Outputs: the sequence, the last output, an LSTM's last cell, and if backward needs them, each step's
-// product and an LSTM's cells.
-#include <cmath>
-
-#include "cpu/layers/recurrent_loops.h"
-#include "cpu/product/gemm.h"
-#include "cpu/product/linear.h"
-#include "cpu/work_split.h"
-#include "runtime/programs/plan.h"
+// Each loop carries its states in the outputs where they end up.
+#include "cpu/layers/recurrent_steps.h"
 
 namespace mxgluon::cpu {
 namespace {
 
-constexpr Key<std::string> kMode{"mode"};
-constexpr Key<bool> kReverse{"reverse"};
-constexpr int64_t kWorkOfUnit = 60;
+// Whether the gradient of the first state is read. Otherwise it is left without the last step's product.
+constexpr Key<bool> kReachesFirst{"reaches_first"};
 
 template <class T>
-struct Scalars {
-  static T get(const T* from) { return *from; }
-  static void put(T* to, T x) { *to = x; }
-  static T sigmoid(T x) { return 1 / (1 + std::exp(-x)); }
-  static T tanh(T x) { return std::tanh(x); }
-};
+class Recurrent final : public TimeLoop<T> {
+  using Base = TimeLoop<T>;
+  using Base::batch_, Base::loops_, Base::steps_, Base::units_, Base::width_;
 
-template <class T, bool IsLstm>
-void advance_plainly(const CellRow<T>& row) {
-  advance_row<IsLstm>(row, [&](auto body) {
-    for (int64_t i = 0; i < row.units; ++i) body(i, Scalars<T>{});
-  });
-}
-
-template <class T>
-class Recurrent final : public Kernel {
  public:
   explicit Recurrent(const KernelSpec& spec)
-      : is_lstm_(spec[kMode] == "lstm"),
-        reverse_(spec[kReverse]),
-        keeps_(std::ssize(spec.outputs) > 2 + is_lstm_),
-        constant_(spec.inputs.at(1).constant),
-        steps_(spec.inputs[0].shape.at(0)),
-        batch_(spec.inputs[0].shape.at(1)),
-        width_(spec.inputs[0].shape.at(2)),
-        units_(spec.inputs[1].shape.at(1)),
-        product_(make_gemm_matmul({.dtype = spec.inputs[0].dtype,
-                                   .batch = {},
-                                   .rows = batch_,
-                                   .columns = width_,
-                                   .depth = units_,
-                                   .a = {{}, units_, 1},
-                                   .b = {{}, 1, units_},
-                                   .constant_b = constant_ || steps_ >= kFewestRoundsToPack,
-                                   .epilogue = {.bias = 2}})),
-        samples_(batch_, batch_ * units_ * kWorkOfUnit),
-        advance_(is_lstm_ ? advance_plainly<T, true> : advance_plainly<T, false>),
-        looped_at_(product_->scratch_bytes),
-        packed_at_(looped_at_ + (keeps_ ? 0 : round_up(batch_ * width_ * sizeof(T), kCacheLine))) {
-    if constexpr (std::is_same_v<T, float>) {
-      if (!plain_only()) advance_ = is_lstm_ ? recurrent_loops().lstm : recurrent_loops().gru;
-    }
-    implementation = product_->implementation;
-    scratch_bytes = packed_at_ + (constant_ ? 0 : product_->packed_bytes);
-    if (constant_) packed_bytes = product_->packed_bytes, packed_format = product_->packed_format;
-  }
-
-  void pack(const KernelArgs& args) const override {
-    if (constant_) product_->pack(args);
-  }
-
-  void run(const KernelArgs& args) const override {
-    // Threads wait through the steps, which are short.
-    samples_.workers > 1 ? with_team([&] { run_steps(args); }) : run_steps(args);
-  }
+      : Base(spec, false),
+        is_lstm_(this->cell_ == Cell::lstm),
+        keeps_(std::ssize(spec.outputs) > 2 + is_lstm_) {}
 
  private:
-  void run_steps(KernelArgs args) const {
-    char* const scratch = static_cast<char*>(args.scratch);
-    if (!constant_) args.packed = scratch + packed_at_, product_->pack(args);
-    const int64_t state = batch_ * units_;
-    const T *out = args.input<T>(3), *cell = is_lstm_ ? args.input<T>(4) : nullptr;
-    for (int64_t step = 0; step < steps_; ++step) {
-      const int64_t time = reverse_ ? steps_ - 1 - step : step;
-      T* const looped = keeps_ ? args.output<T>(2 + is_lstm_) + time * batch_ * width_
-                               : reinterpret_cast<T*>(scratch + looped_at_);
-      // The first state is usually zero. Weights that are not finite would still show at the next step.
-      if (step == 0 && steps_ > 1 && std::all_of(out, out + state, [](T x) { return x == 0; })) {
-        for (int64_t i = 0; i < batch_; ++i) std::copy_n(args.input<T>(2), width_, looped + i * width_);
-      } else {
-        void* const inputs[] = {const_cast<T*>(out), args.inputs[1], args.inputs[2]};
-        void* const outputs[] = {looped};
-        product_->run({inputs, outputs, scratch, args.packed});
-      }
-      T* const next_out = args.output<T>(0) + time * state;
-      T* const next_cell = !is_lstm_ ? nullptr
-                           : keeps_  ? args.output<T>(4) + time * state
-                                     : args.output<T>(2);
-      samples_.run([&](int64_t begin, int64_t end, int) {
-        for (int64_t i = begin; i < end; ++i) {
-          advance_({units_, args.input<T>(0) + (time * batch_ + i) * width_, looped + i * width_,
-                    (is_lstm_ ? cell : out) + i * units_, next_out + i * units_,
-                    is_lstm_ ? next_cell + i * units_ : nullptr});
-        }
-      });
-      out = next_out, cell = next_cell;
+  void run_group(const Base::Group& group) const override {
+    const KernelArgs& args = group.args;
+    T *const states = args.output<T>(1), *const cells = is_lstm_ ? args.output<T>(2) : nullptr;
+    T* const sums = keeps_ ? args.output<T>(2 + is_lstm_) : nullptr;
+    T* const old_cells = keeps_ && is_lstm_ ? args.output<T>(4) : nullptr;
+    bool starts_at_zero = true;
+    for (int64_t place = 0; place < group.size; ++place) {
+      const int64_t own = group.sample(place) * units_;
+      std::copy_n(args.input<T>(3) + own, units_, states + own);
+      if (cells) std::copy_n(args.input<T>(4) + own, units_, cells + own);
+      group.set_operand(place, states + own);
+      starts_at_zero &= std::all_of(states + own, states + own + units_, [](T x) { return x == 0; });
     }
-    std::copy_n(out, state, args.output<T>(1));
-    if (is_lstm_ && keeps_) std::copy_n(cell, state, args.output<T>(2));
+
+    for (int64_t step = 0; step < steps_; ++step) {
+      const int64_t time = this->time_of(step), alive = group.alive_at(time);
+      // The first state is usually zero. Weights that are not finite would still show at the next step.
+      const bool multiplies = step > 0 || steps_ == 1 || !starts_at_zero;
+      if (multiplies) group.multiply(alive);
+      group.each([&](int64_t place, int64_t sample) {
+        const int64_t row = time * batch_ + sample, own = sample * units_;
+        T *const out = args.output<T>(0) + row * units_, *const kept = sums ? sums + row * width_ : nullptr;
+        if (old_cells) std::copy_n(cells + own, units_, old_cells + row * units_);
+        if (place >= alive) {
+          std::fill_n(out, units_, 0);
+          if (kept) std::fill_n(kept, width_, 0);
+          return;
+        }
+        loops_.advance({units_, args.input<T>(0) + row * width_,
+                        multiplies ? group.result(place) : args.input<T>(2), states + own,
+                        cells ? cells + own : nullptr, kept});
+        std::copy_n(states + own, units_, out);
+        group.set_operand(place, states + own);
+      });
+    }
   }
 
-  bool is_lstm_, reverse_, keeps_, constant_;
-  int64_t steps_, batch_, width_, units_;
-  KernelPtr product_;
-  WorkSplit samples_;
-  void (*advance_)(const CellRow<T>&);
-  int64_t looped_at_, packed_at_;  // in the scratch
+  const bool is_lstm_, keeps_;
+};
+
+template <class T>
+class RecurrentGradient final : public TimeLoop<T> {
+  using Base = TimeLoop<T>;
+  using Base::batch_, Base::cell_, Base::loops_, Base::steps_, Base::units_, Base::width_;
+
+ public:
+  explicit RecurrentGradient(const KernelSpec& spec)
+      : Base(spec, true), reaches_first_(spec[kReachesFirst]) {}
+
+ private:
+  enum Input { kSums, kWeight, kFed, kBefore, kOfOutputs, kOfLastState, kOfLastCell };
+
+  void run_group(const Base::Group& group) const override {
+    const KernelArgs& args = group.args;
+    T *const g_states = args.output<T>(1), *const g_cells = cell_ == Cell::lstm ? args.output<T>(2) : nullptr;
+    for (int64_t place = 0; place < group.size; ++place) {
+      const int64_t own = group.sample(place) * units_;
+      std::copy_n(args.input<T>(kOfLastState) + own, units_, g_states + own);
+      if (g_cells) std::copy_n(args.input<T>(kOfLastCell) + own, units_, g_cells + own);
+    }
+    int64_t multiplied = 0;
+    const auto add_product = [&](int64_t place, int64_t sample) {
+      if (place >= multiplied) return;
+      T* const g = g_states + sample * units_;
+      std::transform(g, g + units_, group.result(place), g, std::plus{});
+    };
+
+    for (int64_t step = 0; step < steps_; ++step) {
+      const int64_t time = this->time_of(step), alive = group.alive_at(time);
+      group.each([&](int64_t place, int64_t sample) {
+        const int64_t row = time * batch_ + sample, own = sample * units_;
+        T* const g_sums = args.output<T>(0) + row * width_;
+        T* const g_fed = cell_ == Cell::gru ? args.output<T>(2) + row * width_ : nullptr;
+        add_product(place, sample);
+        if (place >= alive) {
+          std::fill_n(g_sums, width_, 0);
+          if (g_fed) std::fill_n(g_fed, width_, 0);
+          return;
+        }
+        loops_.retreat({units_, args.input<T>(kSums) + row * width_, args.input<T>(kFed) + row * width_,
+                        args.input<T>(kBefore) + row * units_, args.input<T>(kOfOutputs) + row * units_,
+                        g_states + own, g_cells ? g_cells + own : nullptr, g_sums, g_fed});
+        group.set_operand(place, g_sums);
+      });
+      multiplied = step + 1 < steps_ || reaches_first_ ? alive : 0;
+      group.multiply(multiplied);
+    }
+    if (multiplied > 0) group.each(add_product);
+  }
+
+  const bool reaches_first_;
 };
 
 int64_t flops(const KernelSpec& spec) { return 2 * spec.inputs[0].size() * spec.inputs[1].shape[1]; }
 
+// Layers that are all in half precision are widened first.
 bool takes(const KernelSpec& spec) {
-  return has_one_float_type(spec) && (spec[kMode] == "lstm" || spec[kMode] == "gru");
+  const DType weight = spec.inputs[1].dtype;
+  return weight == spec.inputs[0].dtype || (weight == DType::bf16 && prefers(Tile::bfloat16));
 }
 
-const Registration kRow{{.name = "recurrent",
-                         .attributes = {kMode, kReverse},
-                         .make = make_floating<Recurrent>,
-                         .check = in_float64,
-                         .flops = flops,
-                         .takes = takes}};
+const Registration kRows{{.name = "recurrent",
+                          .attributes = {kMode, kReverse},
+                          .make = make_floating<Recurrent>,
+                          .check = in_float64,
+                          .flops = flops,
+                          .takes = takes},
+                         {.name = "recurrent_grad",
+                          .attributes = {kMode, kReverse, kReachesFirst},
+                          .make = make_floating<RecurrentGradient>,
+                          .check = in_float64,
+                          .flops = flops}};
 
 }  // namespace
 }  // namespace mxgluon::cpu

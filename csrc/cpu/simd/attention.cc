@@ -1,7 +1,7 @@
 // The passes of attention over a block of scores, with vectors along the keys. float64 runs from the same
 // source, one element at a time.
 #include "cpu/attention/loops.h"
-#include "cpu/simd/vector.h"
+#include "cpu/simd/storage.h"
 
 namespace mxgluon::cpu::MXGLUON_ISA {
 namespace {
@@ -23,7 +23,7 @@ float largest_lane(Vec x) {
 template <class T>
 using Pack = decltype(splat(T{}));
 template <class T>
-constexpr int kWidth = sizeof(Pack<T>) / sizeof(T);
+constexpr int kInPack = sizeof(Pack<T>) / sizeof(T);
 
 // e^x for an x that is not positive, in half the instructions of `exp`. Results below 2^-126.5 are zero.
 Vec decay(Vec x) {
@@ -38,7 +38,7 @@ double decay(double x) { return __builtin_exp(x); }
 // NaN is passed over here, and then spreads from its own weight.
 template <class T>
 T largest(const T* row, int64_t count, T least) {
-  constexpr int64_t kStep = kWidth<T>;
+  constexpr int64_t kStep = kInPack<T>;
   Pack<T> a = splat(least), b = a;
   int64_t i = 0;
   for (; i + kStep < count; i += 2 * kStep)
@@ -59,14 +59,14 @@ template <class T>
     shrinks[row] = tops[row] - shifts[row];
     tops[row] = top;
   }
-  for (int64_t row = 0; row < rows; row += kWidth<T>) store(shrinks + row, decay(load(shrinks + row)));
+  for (int64_t row = 0; row < rows; row += kInPack<T>) store(shrinks + row, decay(load(shrinks + row)));
   for (int64_t row = 0; row < rows; ++row) {
     T *const x = data + row * stride, *const sum = sums + row * sums_stride;
     const Pack<T> shift = splat(shifts[row]), shrink = splat(shrinks[row]);
-    for (int64_t i = 0; i < width; i += kWidth<T>) store(sum + i, load(sum + i) * shrink);
+    for (int64_t i = 0; i < width; i += kInPack<T>) store(sum + i, load(sum + i) * shrink);
     Pack<T> total{};
 #pragma GCC unroll 4
-    for (int64_t i = 0; i < columns; i += kWidth<T>) {
+    for (int64_t i = 0; i < columns; i += kInPack<T>) {
       const Pack<T> weight = decay(load(x + i) - shift);
       store(x + i, weight);
       total += weight;
@@ -82,7 +82,7 @@ template <class T>
     T* const x = data + row * stride;
     const Pack<T> top = splat(tops[row]), factor = splat(factors[row]);
 #pragma GCC unroll 4
-    for (int64_t i = 0; i < columns; i += kWidth<T>) store(x + i, decay(load(x + i) - top) * factor);
+    for (int64_t i = 0; i < columns; i += kInPack<T>) store(x + i, decay(load(x + i) - top) * factor);
   }
 }
 
@@ -93,10 +93,10 @@ void retreat(const ScoreBlock<T>& gradient, const T* weights, const T* used, con
     const Pack<T> mean = splat(means[row]);
     const int64_t begin = row * stride, end = begin + columns;
     if (used == weights) {
-      for (int64_t i = begin; i < end; i += kWidth<T>)
+      for (int64_t i = begin; i < end; i += kInPack<T>)
         store(data + i, load(weights + i) * (load(data + i) - mean));
     } else {
-      for (int64_t i = begin; i < end; i += kWidth<T>)
+      for (int64_t i = begin; i < end; i += kInPack<T>)
         store(data + i, load(used + i) * load(data + i) - load(weights + i) * mean);
     }
   }
@@ -130,7 +130,7 @@ void fetch(const Rows<T>& rows, int64_t begin, int64_t end) {
 template <class T>
 [[gnu::flatten]] void score(const T* queries, int64_t stride, const Rows<T>& keys, const Rows<T>& ahead,
                             const ScoreBlock<T>& scores) {
-  constexpr int kKeys = kWidth<T>, kLead = 32;
+  constexpr int kKeys = kInPack<T>, kLead = 32;
   const int64_t whole = keys.width / kKeys * kKeys;
   for (int64_t first = 0; first < scores.columns; first += kKeys) {
     const T* key[kKeys];
@@ -159,7 +159,7 @@ template <class T>
 template <class T>
 void scale(const T* from, int64_t count, T factor, T* to, bool pads) {
   int64_t i = 0;
-  for (; i + kWidth<T> <= count; i += kWidth<T>) store(to + i, load(from + i) * factor);
+  for (; i + kInPack<T> <= count; i += kInPack<T>) store(to + i, load(from + i) * factor);
   if (i == count) return;
   if (pads) store(to + i, Pack<T>{});
   store_first(to + i, load_first(from + i, count - i) * factor, count - i);
@@ -174,18 +174,28 @@ template <class T>
 T dot(const T* a, const T* b, int64_t count) {
   Pack<T> sum{};
   int64_t i = 0;
-  for (; i + kWidth<T> <= count; i += kWidth<T>) sum += load(a + i) * load(b + i);
+  for (; i + kInPack<T> <= count; i += kInPack<T>) sum += load(a + i) * load(b + i);
   if (i < count) sum += load_first(a + i, count - i) * load_first(b + i, count - i);
   return sum_lanes(sum);
 }
 
 template <class T>
 void drop(T* weights, const float* draws, int64_t count, float rate) {
-  if constexpr (kWidth<T> > 1) {
+  if constexpr (kInPack<T> > 1) {
     for (int64_t i = 0; i < count; i += kLanes)
       store(weights + i, load(draws + i) >= rate ? load(weights + i) : Vec{});
   } else {
     for (int64_t i = 0; i < count; ++i) weights[i] = draws[i] >= rate ? weights[i] : 0;
+  }
+}
+
+void round_rows(const Rows<float>& rows, uint16_t* to, int64_t to_stride) {
+  const auto [data, count, width, stride] = rows;
+  for (int64_t row = 0; row < count; ++row, to += to_stride) {
+    const float* const from = data + row * stride;
+    int64_t i = 0;
+    for (; i + kLanes <= width; i += kLanes) store_as(to + i, load(from + i));
+    if (i < width) store_as(to + i, load_first(from + i, width - i));
   }
 }
 
@@ -195,6 +205,6 @@ constexpr AttentionLoops<T> kLoops = {weigh<T>, restore<T>, retreat<T>, score<T>
 
 }  // namespace
 
-extern constinit const AllAttentionLoops all_attention_loops = {kLoops<float>, kLoops<double>};
+extern constinit const AllAttentionLoops all_attention_loops = {kLoops<float>, kLoops<double>, round_rows};
 
 }  // namespace mxgluon::cpu::MXGLUON_ISA

@@ -1,4 +1,4 @@
-// The gates of a recurrent cell in one pass, with vectors along the units.
+// The gates of a recurrent cell and their gradients, with vectors along the units.
 #include "cpu/layers/recurrent_loops.h"
 #include "cpu/simd/vector.h"
 
@@ -20,17 +20,30 @@ struct Vectors {
   static Vec tanh(Vec x) { return MXGLUON_ISA::tanh(x); }
 };
 
-template <bool IsLstm>
-[[gnu::flatten]] void advance(const CellRow<float>& row) {
-  advance_row<IsLstm>(row, [units = row.units](auto body) {
+auto along(int64_t units) {
+  return [units](auto body) {
     int64_t i = 0;
     for (; i + kLanes <= units; i += kLanes) body(i, Vectors<true>{kLanes});
     if (i < units) body(i, Vectors<false>{units - i});
-  });
+  };
 }
+
+template <Cell Kind>
+[[gnu::flatten]] void advance(const CellRow<float>& row) {
+  advance_row<Kind>(row, along(row.units));
+}
+
+template <Cell Kind>
+[[gnu::flatten]] void retreat(const CellGradientRow<float>& row) {
+  retreat_row<Kind>(row, along(row.units));
+}
+
+template <Cell Kind>
+constexpr CellLoops<float> kLoops = {advance<Kind>, retreat<Kind>};
 
 }  // namespace
 
-extern constinit const RecurrentLoops recurrent_loops = {advance<true>, advance<false>};
+extern constinit const RecurrentLoops recurrent_loops = {
+    {kLoops<Cell::lstm>, kLoops<Cell::gru>, kLoops<Cell::rnn_tanh>, kLoops<Cell::rnn_relu>}};
 
 }  // namespace mxgluon::cpu::MXGLUON_ISA

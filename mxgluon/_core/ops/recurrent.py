@@ -105,7 +105,7 @@ def rnn_layers(
         x = drop(data, dropout) if layer else data
         results = [run(x, layer * directions + direction) for direction in range(directions)]
         data = p.concat([result[0] for result in results], 2)
-        last += [result[1 : 1 + len(first)] for result in results]
+        last += [result[1:] for result in results]
     return [data, *(p.concat([p.reshape(x, (1, *x.shape)) for x in column], 0) for column in zip(*last))]
 
 

@@ -21,9 +21,10 @@ from .kernels import KernelLowering
 from .linear import LINEAR_RULES
 from .network import NETWORK_RULES, has_kernel
 from .quantized import QUANTIZED_RULES, fuse_quantized
-from .recurrent import RECURRENT_RULES, has_time_loop, split_recurrences
+from .recurrent import RECURRENT_RULES, has_time_loop
 
-_WIDE_ONLY = {*ATTENTION_RULES, *LINEAR_RULES, *NETWORK_RULES, p.cumsum_p}
+_OF_SEQUENCES = {*ATTENTION_RULES, *RECURRENT_RULES}
+_WIDE_ONLY = {*_OF_SEQUENCES, *LINEAR_RULES, *NETWORK_RULES, p.cumsum_p}
 
 
 def _until_epilogues(node: Node) -> bool:
@@ -57,7 +58,6 @@ class Backend(KernelLowering):
             t.recognize,
             fuse_quantized,
             partial(t.decompose, keep=_until_epilogues),
-            split_recurrences,
             t.prune_scans,
             widen_sums,
             partial(t.widen, ops=_WIDE_ONLY),
@@ -69,7 +69,7 @@ class Backend(KernelLowering):
             partial(t.merge_products, parameters=parameters),
             t.keep_weights_narrow,
             partial(chain_convolutions, parameters=parameters),
-            partial(t.decompose, keep=lambda node: has_kernel(node) or node.op in ATTENTION_RULES),
+            partial(t.decompose, keep=lambda node: has_kernel(node) or node.op in _OF_SEQUENCES),
             partial(t.hoist_constants, parameters=parameters),
             draw_dropout,
             t.fuse_elementwise,

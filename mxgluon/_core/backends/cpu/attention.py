@@ -8,12 +8,13 @@ from typing import Any
 from ... import primitives as p
 from ... import transforms as t
 from ...graph import Graph, Node, Value, rewrite, same, same_shape
-from ...graph.dtype import int64
+from ...graph.dtype import bfloat16, int64
 from ...primitives.reverse import differentiable, varying_values
 from ...transforms.fuse_attention import order_of_result
 from ..lowering import Lowering, Rule
 from ..operand import Operand
 from .kernels import takes
+from .quantized import QUANTIZED_RULES
 
 _FIRST_OTHER = 4  # among the inputs, after the queries, keys, values and scale
 
@@ -96,6 +97,17 @@ def _like(lowering: Lowering, y: Value, model: Operand) -> Operand:
     return lowering.new(*y.type, None if plain else order_of_result(model.order()))
 
 
+def _may_narrow(node: Node) -> bool:
+    """Under mixed precision, and where the values come from an int8 layer, which rounds more than that."""
+    precision = node.origin.precision or t.Precision.default
+    if precision and precision.dtype is bfloat16 and node.origin.op in precision.operators:
+        return True
+    maker = node.inputs[2].node
+    while maker and maker.op in (p.reshape_p, p.transpose_p, p.slice_p):
+        maker = maker.inputs[0].node
+    return maker is not None and maker.op in QUANTIZED_RULES
+
+
 def _emit(lowering: Lowering, node: Node, outputs: list[Operand], last: list[Operand]) -> None:
     q, k, v, scale = node.inputs[:_FIRST_OTHER]
     inputs = [_with_rows(lowering, q), *map(lowering.operand, (k, v, scale))]
@@ -105,7 +117,7 @@ def _emit(lowering: Lowering, node: Node, outputs: list[Operand], last: list[Ope
     for stream in (place for name, place in steps if name == "dropout"):
         inputs += [lowering.scalar(0, int64, "seed"), lowering.scalar(stream, int64, "stream")]
     records = _records(tuple((name, 0 if name == "dropout" else place) for name, place in steps))
-    attrs = {"steps": records} if last else {**node.attrs, "steps": records}
+    attrs = {**({} if last else node.attrs), "steps": records, "may_narrow": _may_narrow(node)}
     lowering.emit(node.op.name, inputs + last, outputs, attrs)
 
 

@@ -245,15 +245,16 @@ def test_the_time_loop_matches_the_definition(mode, workers):
         weights = [
             random.standard_normal(shape) / units**0.5 for shape in [(width, 5), (width, units), width, width]
         ]
-        count = pick(random, 1 + len(first), None)  # with or without what backward reads
 
-        def layer(x, *others, attrs=attrs, count=count, first=first):
+        def layer(x, *others, attrs=attrs, first=first):
             states = len(first)
-            return p.recurrence(x, *others[states:], *others[:states], **attrs)[:count]
+            return p.recurrence(x, *others[states:], *others[:states], **attrs)
 
         with threads(workers):
             results, kernels = run(layer, *pick(random, ([x, *first], weights), ([x, *first, *weights], [])))
-        expected = one_at_a_time(lambda *xs, attrs=attrs: p.run_cell(*xs, **attrs), x, *weights, *first)
+        expected = one_at_a_time(
+            lambda *xs, attrs=attrs: p.run_cell(*xs, **attrs, limit=lambda cell: cell), x, *weights, *first
+        )
         for result, wanted in zip(results, expected):
             assert_close(result, wanted.asnumpy(), (x.shape, units, attrs))
         assert "recurrent" in dict(kernels)

@@ -45,9 +45,10 @@ def answer(kernel, shapes, attrs, dtype="float32", constant=True):
 
 
 def test_a_kernel_says_which_problems_it_takes():
-    assert answer("recurrent", [(1,)], {"mode": "gru"})
-    assert not answer("recurrent", [(1,)], {"mode": "rnn_relu"})
-    assert not answer("recurrent", [(1,)], {"mode": "gru"}, "float16")
+    steps = [{"op": "softmax", "place": 0}]
+    assert answer("attention", [(1, 1)], {"steps": steps})
+    assert not answer("attention", [(1, 1)], {"steps": [{"op": "div", "place": 1}, *steps]})
+    assert not answer("attention", [(1, 1)], {"steps": steps}, "float16")
     assert answer("quantized_conv", [(1,), (1, 65793)], {}, "int8")
     assert not answer("quantized_conv", [(1,), (1, 65794)], {}, "int8")
     shapes = [(1, 16, 2, 2), (16, 16, 1, 1)]
