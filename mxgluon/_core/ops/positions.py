@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from .. import primitives as p
 from ..engine import op
 from ..errors import ShapeError
-from ..graph import Size, Value
+from ..graph import Size, Value, known
 from ..graph.dtype import float32, float64, int64
 from .arguments import ArgumentError
 from .settings import check_rank
@@ -83,12 +83,14 @@ def write_cache(cache: Value, data: Value, positions: Value) -> Value:
     places are written, and since the positions are an array, a step at another position needs no new plan.
     """
     check_rank("a cache (batch, heads, capacity, width)", cache, 4)
-    batch, heads, capacity, width = cache.shape
-    if data.ndim != 4 or p.replaced(data.shape, 2, capacity) != cache.shape:
+    if data.ndim != 4 or p.replaced(data.shape, 2, cache.shape[2]) != cache.shape:
         raise ShapeError(f"the cache {cache.shape} and the data {data.shape} may differ only in length")
-    places = _by_token(p.cast(positions, int64), data)
+    places, data = _by_token(p.cast(positions, int64), data), p.cast(data, cache.dtype)
+    if positions.ndim == 1:
+        return p.scatter(cache, p.cast(positions, int64), data, 2)
+    batch, heads, capacity, width = map(known, cache.shape)  # So all layers share the rows' numbers.
     starts = p.reshape(p.iota(batch * heads) * capacity, (batch, heads, 1))
     # A bad position must not land in another head's part.
     rows = p.where((places >= 0) & (places < capacity), starts + places, batch * heads * capacity)
     flat = p.reshape(cache, (batch * heads * capacity, width))
-    return p.reshape(p.scatter(flat, rows, p.cast(data, cache.dtype)), cache.shape)
+    return p.reshape(p.scatter(flat, rows, data), cache.shape)

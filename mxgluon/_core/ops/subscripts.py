@@ -47,6 +47,7 @@ class _Selection(NamedTuple):
     shape: Shape  # of the window, once axes are dropped and added
     indices: dict[int, Value]  # by axis of that shape
     position: int  # where the axes of the indices go in the result
+    sources: dict[int, int]  # for each axis of that shape but the added ones, the data's axis
 
 
 def _is_integer(item: Any) -> bool:
@@ -66,6 +67,7 @@ def _select(shape: Shape, key: Any) -> _Selection:
     windows: list[tuple[Size, Size, int]] = []
     kept: list[Size] = []
     indices: dict[int, Value] = {}
+    sources: dict[int, int] = {}
     advanced: list[tuple[int, int]] = []  # where each int and array is, in the key and in the result
     for place, item in enumerate(items if any(item is ... for item in items) else [*items, ...]):
         axis = len(windows)
@@ -76,11 +78,13 @@ def _select(shape: Shape, key: Any) -> _Selection:
             kept.append(1)
         elif item is ... or isinstance(item, slice):
             for extent in shape[axis : axis + (len(shape) - used if item is ... else 1)]:
+                sources[len(kept)] = len(windows)
                 windows.append(window(slice(None) if item is ... else item, extent))
                 kept.append(windows[-1][1])
         elif isinstance(item, Value) and item.dtype is not boolean:
             advanced.append((place, len(kept)))
             indices[len(kept)] = positions(item, shape[axis], "raise")
+            sources[len(kept)] = axis
             windows.append((0, shape[axis], 1))
             kept.append(shape[axis])
         elif _is_integer(item):
@@ -98,7 +102,7 @@ def _select(shape: Shape, key: Any) -> _Selection:
             )
     together = bool(advanced) and advanced[-1][0] - advanced[0][0] == len(advanced) - 1
     starts, sizes, steps = zip(*windows) if windows else ((), (), ())
-    return _Selection(starts, sizes, steps, tuple(kept), indices, advanced[0][1] if together else 0)
+    return _Selection(starts, sizes, steps, tuple(kept), indices, advanced[0][1] if together else 0, sources)
 
 
 def flat_positions(indices: list[Value], sizes: Shape) -> Value:
@@ -117,14 +121,14 @@ def flat_positions(indices: list[Value], sizes: Shape) -> Value:
     return p.where(inside, flat, product(sizes))
 
 
-def _merged(x: Value, selection: _Selection) -> tuple[Value, Value, list[int]]:
-    """`x` with its indexed axes as one, the positions on that axis, and the order of axes that led to it."""
+def _merged(x: Value, selection: _Selection) -> tuple[Value, Value]:
+    """`x` with its indexed axes as one, and the positions on that axis."""
     indexed, at = list(selection.indices), selection.position
     rest = [axis for axis in range(x.ndim) if axis not in indexed]
     order = [*rest[:at], *indexed, *rest[at:]]
     x, end = p.transpose(x, order), at + len(indexed)
     flat = flat_positions(list(selection.indices.values()), x.shape[at:end])
-    return p.reshape(x, (*x.shape[:at], product(x.shape[at:end]), *x.shape[end:])), flat, order
+    return p.reshape(x, (*x.shape[:at], product(x.shape[at:end]), *x.shape[end:])), flat
 
 
 def _window_of(x: Value, selection: _Selection) -> Value:
@@ -134,7 +138,7 @@ def _window_of(x: Value, selection: _Selection) -> Value:
 def _read(data: Value, key: Any) -> Value:
     selection = _select(data.shape, key)
     part = _window_of(data, selection)
-    return p.gather(*_merged(part, selection)[:2], selection.position) if selection.indices else part
+    return p.gather(*_merged(part, selection), selection.position) if selection.indices else part
 
 
 def _fitted(value: Any, shape: Shape, like: Value) -> Value:
@@ -149,17 +153,43 @@ def _is_whole(part: slice) -> bool:
     return part.start is None and part.stop is None and (part.step is None or part.step == 1)
 
 
+def _covers(data: Value, selection: _Selection, axis: int) -> bool:
+    return selection.steps[axis] == 1 and same(selection.sizes[axis], data.shape[axis])
+
+
+def _scattered(data: Value, selection: _Selection, value: Any) -> Value:
+    """Writes rows straight into `data`, so that the cost follows what is written, whatever the key."""
+    indexed, at, sources = selection.indices, selection.position, selection.sources
+    rest = [axis for axis in range(len(selection.shape)) if axis not in indexed]
+    flat = flat_positions(list(indexed.values()), tuple(selection.shape[axis] for axis in indexed))
+    shape = (*(selection.shape[x] for x in rest[:at]), *flat.shape, *(selection.shape[x] for x in rest[at:]))
+    updates, end = _fitted(value, shape, data), data.ndim
+    while len(rest) > at and sources.get(rest[-1]) == end - 1 and _covers(data, selection, end - 1):
+        rest, end = rest[:-1], end - 1
+    is_in_order = [sources.get(axis) for axis in (*rest[:at], *indexed, *rest[at:])] == list(range(end))
+    if is_in_order and len(rest) == at and all(_covers(data, selection, axis) for axis in range(end)):
+        merged = p.reshape(data, (*data.shape[:at], product(data.shape[at:end]), *data.shape[end:]))
+        return p.reshape(p.scatter(merged, flat, updates, at), data.shape)
+
+    rank, count = len(rest) + flat.ndim, product(data.shape[:end])
+    strides = [product(data.shape[axis + 1 : end]) for axis in range(end)]
+    rows = p.total([x * strides[sources[axis]] if axis in sources else x for axis, x in indexed.items()])
+    is_inside = (flat >= 0) & (flat < product(selection.shape[axis] for axis in indexed))
+    rows = p.where(is_inside, rows + sum(a * b for a, b in zip(selection.starts, strides)), 2 * count)
+    rows = p.reshape(rows, (*flat.shape, *[1] * (len(rest) - at)))
+    for i, axis in enumerate(rest):
+        if axis in sources:
+            steps = p.iota(selection.shape[axis]) * (selection.steps[sources[axis]] * strides[sources[axis]])
+            rows = rows + p.along(steps, i if i < at else i + flat.ndim, rank)
+    table = p.reshape(data, (count, *data.shape[end:]))
+    return p.reshape(p.scatter(table, p.broadcast(rows, shape[:rank]), updates), data.shape)
+
+
 def _written(data: Value, key: Any, value: Any) -> Value:
     selection = _select(data.shape, key)
     if selection.indices:
-        merged, flat, order = _merged(_window_of(data, selection), selection)
-        at = selection.position
-        updates = _fitted(value, (*merged.shape[:at], *flat.shape, *merged.shape[at + 1 :]), data)
-        part = p.reshape(p.scatter(merged, flat, updates, at), [selection.shape[axis] for axis in order])
-        part = p.transpose(part, [order.index(axis) for axis in range(len(order))])
-    else:
-        part = _fitted(value, selection.shape, data)
-    part = p.reshape(part, selection.sizes)
+        return _scattered(data, selection, value)
+    part = p.reshape(_fitted(value, selection.shape, data), selection.sizes)
     # This ends the history of `data`, so it must not depend on which sizes a trace happens to know.
     items = key if isinstance(key, tuple) else (key,)
     if all(x is None or x is ... or (isinstance(x, slice) and _is_whole(x)) for x in items):

@@ -53,6 +53,8 @@ class Decoder(Model):
         """
         if positions is None:
             positions = np.arange(ids.shape[1], dtype="int64")
+        if cache is not None and any(x.shape != cache[0][0].shape for pair in cache for x in pair):
+            raise ValueError("expected keys and values of one shape in all layers of the cache")
         x = self.embed(ids, positions)
         for i, layer in enumerate(self.layers):
             x = layer(x, mask, positions, None if cache is None else cache[i])
