@@ -18,8 +18,9 @@ from ._inputs import listed
 from ._placement import kind_of, settings_of
 
 _B = TypeVar("_B", bound=Block)
-# Each use of a variable: whether it is read as (depth, units), or None if it is no weight of a product.
-_Uses = Iterable[tuple[str, bool | None]]
+# Each use of a variable: as a "table", as a product's weight of "rows" (units, depth) or of "columns" (depth,
+# units), or in another way, which is None.
+_Uses = Iterable[tuple[str, str | None]]
 
 
 def _uses_in_symbol(block: SymbolBlock) -> _Uses:
@@ -27,38 +28,40 @@ def _uses_in_symbol(block: SymbolBlock) -> _Uses:
         for x in node.inputs:
             if x.node.op is not None or node.op is None:
                 continue
-            if kind_of(node) == "dense" or node.op.name == "Embedding":
-                yield x.name, False if x == node.arguments["weight"] else None
+            if kind_of(node) == "dense":
+                yield x.name, "rows" if x == node.arguments["weight"] else None
             elif node.op.name in ("dot", "_np_dot", "_npi_matmul") and x == node.inputs[-1]:
-                yield x.name, not settings_of(node).get("transpose_b")
+                yield x.name, "rows" if settings_of(node).get("transpose_b") else "columns"
+            elif node.op.name in ("Embedding", "take"):
+                yield x.name, "table"
             else:
-                yield x.name, False if node.op.name in ("transpose", "_np_transpose", "take") else None
+                yield x.name, "rows" if node.op.name in ("transpose", "_np_transpose") else None
 
 
 def _uses_in_onnx(block: ONNXBlock) -> _Uses:
     for step in block._model.body.walk():
-        is_weight = {
-            ("MatMul", 1): True,
-            ("Gemm", 1): not step.attributes.get("transB"),
-            ("Gather", 0): None if step.attributes.get("axis") else False,
-            ("Transpose", 0): False,
+        uses = {
+            ("MatMul", 1): "columns",
+            ("Gemm", 1): "rows" if step.attributes.get("transB") else "columns",
+            ("Gather", 0): None if step.attributes.get("axis") else "table",
+            ("Transpose", 0): "rows",
         }
         for position, name in enumerate(step.inputs):
-            yield name, None if name in block._model.fixed else is_weight.get((step.op, position))
+            yield name, None if name in block._model.fixed else uses.get((step.op, position))
 
 
-def _weights(block: Block) -> Iterator[tuple[Parameter, bool]]:
-    """The block's own weights, each with whether it is (depth, units)."""
+def _weights(block: Block) -> Iterator[tuple[Parameter, set[Any]]]:
+    """The block's own weights, each with its uses."""
     own = block._reg_params
     if isinstance(block, (SymbolBlock, ONNXBlock)):
         found = defaultdict(set)
         for name, use in _uses_in_symbol(block) if isinstance(block, SymbolBlock) else _uses_in_onnx(block):
             found[name].add(use)
-        yield from ((x, all(found[key])) for key, x in own.items() if found[key] and None not in found[key])
+        yield from ((x, found[key]) for key, x in own.items() if found[key] and None not in found[key])
     elif isinstance(block, (nn.Dense, nn.Embedding)):
-        yield block.weight, False
+        yield block.weight, {"rows"}
     elif not type(block).__module__.startswith("mxgluon."):  # A matrix that never trains may be state.
-        yield from ((x, False) for key, x in own.items() if x.grad_req != "null" or key.endswith("weight"))
+        yield from ((x, {"rows"}) for key, x in own.items() if x.grad_req != "null" or key.endswith("weight"))
 
 
 def _is_float_matrix(x: Parameter) -> bool:
@@ -86,15 +89,18 @@ def quantize_weights(net: _B, dtype: str, exclude_layers: Any = None) -> _B:
     The narrow weights no longer train, but gradients pass through them. `exclude_layers` keeps weights as
     they are: blocks, their names or paths, or names of parameters.
 
+    With "int4", a table that is also a layer's weight gets int8, and so do the smallest matrices, up to a
+    sixteenth of all weights. Weights that are narrow already stay as they are.
+
     To load a file of narrow weights, build the block, call this, and then `load_parameters`.
     """
     if not isinstance(net, Block):
         raise TypeError(f"expected a block to quantize, but got a {type(net).__name__}")
     stored, excluded = choice("dtype", dtype, FORMATS), _excluded(net, exclude_layers)
     chosen = {
-        x: by_columns
+        x: uses
         for _, block in net._walk_blocks()
-        for x, by_columns in _weights(block)
+        for x, uses in _weights(block)
         if _is_float_matrix(x) and x not in excluded
     }
     if not chosen:
@@ -104,5 +110,6 @@ def quantize_weights(net: _B, dtype: str, exclude_layers: Any = None) -> _B:
             f"cannot quantize {unknown.name}: its shape {unknown.shape} is not fully known. "
             "Call the block once, load its parameters, or give in_units when you make the layer."
         )
-    store_narrow(net, {x: (stored, by_columns) for x, by_columns in chosen.items()})
+    tied = [x for x, uses in chosen.items() if uses > {"table"}]
+    store_narrow(net, {x: uses == {"columns"} for x, uses in chosen.items()}, stored, tied)
     return net

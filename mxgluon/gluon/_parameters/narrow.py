@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NoReturn
 
 import numpy
@@ -22,6 +23,7 @@ from .parameter import Parameter
 
 _READ_ONLY = "a narrow weight's data() is a copy, so a write to it would be lost; use set_data"
 FORMATS = {"bfloat16": bfloat16, "int8": int8, "int4": uint8}
+_SMALL_SHARE = 1 / 16  # of all weights
 _AT_ONCE = 2**15  # How many weights are packed together: the search passes over them often, in the cache.
 # What the largest weight of an int4 group is tried as. -8 is the lowest code, so those beyond it are clipped.
 _TRIED_EXTREMES = -8.0, -7.0, -7.5, -8.5, -9.0, 7.0
@@ -33,24 +35,30 @@ def _in_16_bits(scales: Any) -> Any:
     return ((bits + 0x8000) & 0xFFFF0000).view("float32")
 
 
+def _dots(a: Any, b: Any) -> Any:
+    return numpy.einsum("ij,ij->j", a, b)
+
+
 def _codes(groups: Any, scales: Any, lowest: int, highest: int) -> Any:
     codes = groups / numpy.where(scales == 0, 1, scales)
     return numpy.clip(numpy.rint(codes, out=codes), lowest, highest, out=codes)
 
 
-def _int4_scales(groups: Any) -> Any:
-    """For each column, the scale with the least squared error among a few, each fitted to its own codes."""
+def _int4_codes(groups: Any) -> tuple[Any, Any]:
+    """For each column, the codes that fit it best among a few roundings, and their scale."""
     low, high = groups.min(axis=0), groups.max(axis=0)
     extreme = numpy.where(high > -low, high, low)
     shares = groups / numpy.where(extreme == 0, 1, extreme)
     best, most = numpy.zeros_like(extreme), numpy.zeros_like(extreme)
     for tried in _TRIED_EXTREMES:
         codes = numpy.clip(numpy.rint(shares * tried), -8, 7)
-        overlap, power = numpy.einsum("ij,ij->j", codes, shares), numpy.einsum("ij,ij->j", codes, codes)
-        scale = overlap / numpy.maximum(power, 1)
-        explained = scale * overlap
-        best, most = numpy.where(explained > most, scale, best), numpy.maximum(explained, most)
-    return best * extreme
+        overlap = _dots(codes, shares)
+        scale = overlap / numpy.maximum(_dots(codes, codes), 1)
+        best, most = numpy.where(scale * overlap > most, scale, best), numpy.maximum(scale * overlap, most)
+    codes = _codes(shares, best, -8, 7)
+    # The scale of least squared error shrinks the weights, which adds up over layers. This one does not.
+    overlap = _dots(codes, shares)
+    return codes, extreme * _dots(shares, shares) / numpy.where(overlap == 0, 1, overlap)
 
 
 def _packed_rows(rows: Any, dtype: DType) -> list[Any]:
@@ -62,8 +70,8 @@ def _packed_rows(rows: Any, dtype: DType) -> list[Any]:
         scales = _in_16_bits(abs(groups).max(axis=0) * (1.004 / 127))
         codes = _codes(groups, scales, -127, 127).T.reshape(padded.shape)
     else:
-        scales = _in_16_bits(_int4_scales(groups))
-        nibbles = _codes(groups, scales, -8, 7) + 8
+        codes, scales = _int4_codes(groups)
+        nibbles, scales = codes + 8, _in_16_bits(scales)
         codes = (nibbles[::2] + 16 * nibbles[1::2]).T.reshape(len(rows), -1)
     return [codes, scales.reshape(len(rows), -1)]
 
@@ -222,11 +230,27 @@ class NarrowParameter(Parameter):
             self.scales.reset_ctx(ctx)
 
 
-def store_narrow(net: Any, formats: Mapping[Parameter, tuple[DType, bool]]) -> None:
-    """Makes parameters of `net` narrow in place, each with its type of codes and whether it is transposed.
+def _needing_8_bits(weights: Collection[Parameter], tied: Collection[Parameter]) -> set[Parameter]:
+    """Where int4 would cost most accuracy for the bytes: tied tables, and the smallest matrices."""
+    sizes = {x: math.prod(x.shape) for x in weights}
+    budget = sum(sizes.values()) * _SMALL_SHARE
+    small = [size for size in set(sizes.values()) if sum(x for x in sizes.values() if x <= size) <= budget]
+    return {x for x in weights if x in tied or sizes[x] in small}
 
-    On an error none has changed.
+
+def store_narrow(
+    net: Any, weights: Mapping[Parameter, bool], dtype: DType, tied: Collection[Parameter] = ()
+) -> None:
+    """Makes parameters of `net` narrow in place. Each comes with whether it is (depth, units).
+
+    Those that are both a table and a product's weight are `tied`; shared ones are found here. On an error
+    none has changed.
     """
+    tables, others = set(), set()
+    for _, block in net._walk_blocks():
+        (tables if getattr(block, "_is_table", False) else others).update(block._reg_params.values())
+    wider = _needing_8_bits(weights, {*tied, *(tables & others)}) if dtype is uint8 else ()
+    formats = {x: (int8 if x in wider else dtype, by_columns) for x, by_columns in weights.items()}
     packed = {x: _pack(x.name, x._reduce(), *how) for x, how in formats.items() if x._data is not None}
     for parameter, how in formats.items():
         parameter.__class__ = NarrowParameter

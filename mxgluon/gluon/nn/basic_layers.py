@@ -94,6 +94,8 @@ class Dropout(HybridBlock):
 class Embedding(_Weighted):
     """Looks up a vector of `output_dim` numbers for each index below `input_dim`."""
 
+    _is_table = True
+
     def __init__(
         self,
         input_dim: int,

@@ -120,7 +120,7 @@ def test_a_look_up_unpacks_only_its_rows():
     assert "4096x64" not in str(table.explain(np.array(IDS)))
 
 
-def test_int4_scales_beat_those_of_the_largest_weight():
+def test_int4_has_less_error_than_scaling_by_the_largest_weight_and_no_bias():
     layer = nn.Dense(64, in_units=256)
     layer.initialize(mx.init.Normal(1))
     groups = layer.weight.data().asnumpy().reshape(-1, 32)
@@ -128,6 +128,15 @@ def test_int4_scales_beat_those_of_the_largest_weight():
     plain = numpy.clip(numpy.rint(groups / scales), -8, 7) * scales
     ours = quantize_weights(layer, "int4").weight.data().asnumpy().reshape(-1, 32)
     assert numpy.linalg.norm(ours - groups) < 0.96 * numpy.linalg.norm(plain - groups)
+    assert (ours * groups).sum() / (groups * groups).sum() == pytest.approx(1, abs=1e-3)
+
+
+def test_int4_leaves_tied_tables_and_the_smallest_matrices_8_bits():
+    net = nn.HybridSequential()
+    net.add(nn.Embedding(64, 32), nn.Embedding(64, 32), *(nn.Dense(n, in_units=32) for n in (64, 64, 8, 32)))
+    net[2].weight = net[0].weight
+    quantize_weights(net, "int4")
+    assert [repr(x.weight)[-2] for x in net] == list("848484")
 
 
 @pytest.mark.parametrize("dtype", FORMATS)

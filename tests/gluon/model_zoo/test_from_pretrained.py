@@ -132,7 +132,7 @@ def test_a_new_head_trains(checkpoint, name):
 def test_narrow_weights_are_those_of_quantize_weights(checkpoint, name, weights):
     folder = checkpoint(name)
     net, twin = from_pretrained(folder, weights), quantize_weights(from_pretrained(folder), weights)
-    assert weights in repr(net.tokens.weight)
+    assert weights in repr(net.layers[0].attention.output.weight)
     numpy.testing.assert_array_equal(*(x(*inputs_of(folder)).asnumpy() for x in (net, twin)))
 
 

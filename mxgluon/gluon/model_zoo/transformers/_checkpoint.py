@@ -146,7 +146,7 @@ def _load(net: Model, tensors: Mapping[str, Any], weights: str, is_head_new: boo
         )
     if weights != "float32":
         layers_weights = (x.weight for _, x in net._walk_blocks() if isinstance(x, (nn.Dense, nn.Embedding)))
-        store_narrow(net, {x: (FORMATS[weights], False) for x in layers_weights if x not in new})
+        store_narrow(net, {x: False for x in layers_weights if x not in new}, FORMATS[weights])
     for parameter, name in names.items():
         value = net._from_published(name, tensors[sources[name]])
         if value.shape != parameter.shape:
