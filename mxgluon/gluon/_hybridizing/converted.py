@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -31,6 +31,7 @@ from .._parameters.parameter import Parameter
 from .cache import Example, is_free_symbol
 from .export import input_names, named_graph
 from .hybrid import HybridBlock
+from .skeleton import Skeleton, unread_weights
 from .symbol_block import SAVED_NAME, SymbolBlock
 
 _MOST_RETRACES = 32
@@ -50,6 +51,7 @@ class Source(NamedTuple):
     weights: dict[str, Any]
     nesting: Any  # of the results
     call: Call | None  # with its arrays left out; None for a graph that was not traced
+    unread: Collection[str] = ()  # the large weights whose values a trace can do without
 
 
 class Converted(NamedTuple):
@@ -71,7 +73,7 @@ def read(block: HybridBlock, example: Callable[[], Call], ctx: Context) -> Sourc
     if not is_graph or any(x._data is None for x in block._reg_params.values()):
         call = map_leaves(lambda x: x.zeros() if isinstance(x, Example) else x, example())
         with autograd.pause(train_mode=False):  # It also completes deferred parameters.
-            result = trace(block, *call).result
+            traced = trace(block, *call)
     if isinstance(block, SymbolBlock):
         with autograd.pause():
             weights = {name: x.list_data()[0].copyto(ctx) for name, x in block._reg_params.items()}
@@ -84,9 +86,10 @@ def read(block: HybridBlock, example: Callable[[], Call], ctx: Context) -> Sourc
     return Source(
         outputs,
         names,
-        {name: ndarray.array(x, ctx, x.dtype) for name, x in arrays.items()},
-        map_leaves(lambda y: 0 if isinstance(y, Tracer) else -1, result),
+        {name: ndarray.array(x := arrays.pop(name), ctx, x.dtype) for name in list(arrays)},
+        map_leaves(lambda y: 0 if isinstance(y, Tracer) else -1, traced.result),
         map_leaves(lambda x: _Input if isinstance(x, Array) else x, call),
+        unread_weights(block, traced.tracing),
     )
 
 
@@ -106,13 +109,13 @@ def unmet(assumed: Iterable[str], feed: Mapping[str, Any]) -> ShapeError | None:
 
 @dataclass(frozen=True)
 class _Recipe:
-    original: HybridBlock
+    original: Skeleton
     call: Call
     convert: Callable[[Source, Context], Converted]
 
 
 class ConvertedBlock(SymbolBlock):
-    """For sizes that its graph does not serve, it traces the original again and keeps its own weights."""
+    """For sizes that its graph does not serve, it traces the original's skeleton, with its own weights."""
 
     _recipe: _Recipe | None = None
     _cache_attributes = ("_others",)  # Its files leave them out.
@@ -148,7 +151,7 @@ class ConvertedBlock(SymbolBlock):
         """One that is hybridized as `original` is. `convert_again` must give the graph, not the numbers."""
         block = cls(source, converted, ctx)
         if block._assumed and source.call is not None:
-            block._recipe = _Recipe(original, source.call, convert_again)
+            block._recipe = _Recipe(Skeleton(original, source.unread), source.call, convert_again)
         static_alloc, static_shape = original._flags
         block.hybridize(
             static_alloc=static_alloc, static_shape=static_shape, recompute=original._recompute_mode
@@ -164,18 +167,18 @@ class ConvertedBlock(SymbolBlock):
         return super().forward(*args)
 
     def _retraced(self, recipe: _Recipe, inputs: Sequence[Any]) -> ConvertedBlock | None:
-        """None if the original has other layers at these sizes, for which this block has no weights."""
-        original, ctx = recipe.original, inputs[0].context
+        """None if at these sizes the original has other layers, or Python reads a weight that is gone."""
+        ctx = inputs[0].context
         kinds = [(FLAVOURS[x._numpy][0], tuple(map(int, x.shape)), x._dtype.numpy) for x in inputs]
         with untraced():
-            home = home_of(original)
+            home = home_of(original := recipe.original.with_zeros())
             zeros = (from_numpy(kind, numpy.zeros(shape, dtype), home) for kind, shape, dtype in kinds)
             call = map_leaves(lambda x: next(zeros) if x is _Input else x, recipe.call)
             source = read(original, lambda: call, ctx)
             converted = recipe.convert(source, ctx)
             tables = source.weights.keys() - original.collect_params().keys()
             weights = converted.arrays.keys() - tables
-            if not weights <= self._reg_params.keys():
+            if not weights <= self._reg_params.keys() or recipe.original.dropped.keys() - source.unread:
                 return None
             other = ConvertedBlock(source, converted, ctx, {name: self._reg_params[name] for name in weights})
         self._others.append(other)
