@@ -20,7 +20,7 @@ ACTIVATIONS = {
 
 
 def with_epilogue(draw, case, axis):
-    """The case of one input and one parameter, with some of an epilogue. Its channels run along `axis`."""
+    """The case of one input and its parameters, with some of an epilogue. Its channels run along `axis`."""
     y = case.outputs[0].values
     shape = (y.shape[axis], *[1] * (y.ndim - 1 - axis % y.ndim))
     vectors = {name: draw.normal(shape) for name in ("shift", "scale", "bias") if draw.chance(0.4)}
@@ -36,8 +36,8 @@ def with_epilogue(draw, case, axis):
         return activations[activation](y + residuals[0] * sign if residuals else y)
 
     def body(x, *rest):
-        w, *values = rest[len(residuals) :]
-        return finish(case.body(x, w), rest[: len(residuals)], values, ACTIVATIONS)
+        weights, values = rest[len(residuals) : len(rest) - len(vectors)], rest[len(rest) - len(vectors) :]
+        return finish(case.body(x, *weights), rest[: len(residuals)], values, ACTIVATIONS)
 
     size = (abs(y).max(initial=0) + 4) * max(abs(vectors.get("scale", y[:0])).max(initial=0), 1)
     # A narrow type is rounded between the steps.

@@ -20,6 +20,7 @@ def test_kernels_match_numpy_on_random_geometries(part):
     assert not failures, "\n".join(failures)
     used = {name.split()[0] for name in kernels}
     assert used >= {"conv", "conv_grad_data", "conv_grad_weight", "matmul", "pool_grad", "quantized_conv"}
+    assert "narrow_matmul" in used
 
 
 @pytest.mark.parametrize("error", [1e-4, np.nan])

@@ -6,7 +6,7 @@ import warnings
 
 import numpy as np
 
-from tests.kernels import convolutions, layers, products
+from tests.kernels import convolutions, layers, narrow_weights, products
 from tests.kernels.case import Draw, run
 
 # With how often each is drawn.
@@ -18,6 +18,7 @@ FAMILIES = {
     convolutions.chain: 1,
     products.matmul: 30,
     products.integer_matmul: 1,
+    narrow_weights.narrow_matmul: 10,
     products.attention: 6,
     products.recurrence: 4,
     layers.pooling: 16,

@@ -1,13 +1,14 @@
 """Weights of (units, depth) that are stored in fewer than 32 bits.
 
-| codes | their shape | an element | scales, in float32 |
+| codes | their shape | an element | scales, in bfloat16 |
 |---|---|---|---|
 | bfloat16 | (units, depth) | `code` | none |
 | int8 | (units, depth) | `code * scale` | (units, ceil(depth / 32)) |
 | uint8 | (units, ceil(depth / 2)) | `(nibble - 8) * scale`, low nibble first | (units, ceil(depth / 32)) |
 
 A model reads such a weight through `unpack_weight`, which gives it its meaning on every device. A back end
-that has a kernel for `narrow_matmul` never computes the float32 weight.
+that has a kernel for `narrow_matmul` never computes the float32 weight. `unpack_weight` also takes float32
+scales, but `narrow_matmul` does not.
 """
 
 from __future__ import annotations
@@ -41,8 +42,8 @@ def unpack_weight(codes: Value, *scales: Value, depth: int) -> Type:
     expected = [(*codes.shape[:-1], size) for size in packed_sizes(codes.dtype, depth)]
     if (given := [x.shape for x in (codes, *scales)]) != expected:
         raise ShapeError(f"{codes.dtype} rows of {depth} need codes and scales {expected}, but got {given}")
-    if scales and scales[0].dtype is not float32:
-        raise DTypeError(f"expected float32 scales, but got {scales[0].dtype}")
+    if scales and scales[0].dtype not in (float32, bfloat16):
+        raise DTypeError(f"expected float32 or bfloat16 scales, but got {scales[0].dtype}")
     return Type((*codes.shape[:-1], depth), float32)
 
 
@@ -57,7 +58,9 @@ def _(codes: Value, *scales: Value, depth: int) -> Value:
         whole = reshape(concat([pairs - high * 16 - 8, high - 8], -1), (*rows, 2 * codes.shape[-1]))
     groups, none = scales[0].shape[-1], [0] * len(rows)
     whole = pad(whole, [*none, 0], [*none, groups * WEIGHT_GROUP - whole.shape[-1]])
-    scaled = reshape(whole, (*rows, groups, WEIGHT_GROUP)) * reshape(scales[0], (*rows, groups, 1))
+    scaled = reshape(whole, (*rows, groups, WEIGHT_GROUP)) * reshape(
+        cast(scales[0], float32), (*rows, groups, 1)
+    )
     return narrow(reshape(scaled, (*rows, groups * WEIGHT_GROUP)), -1, 0, depth)
 
 
@@ -66,6 +69,7 @@ def narrow_matmul(x: Value, codes: Value, *others: Value, depth: int, **attrs: A
     """`x @ unpack_weight(codes, *scales).T`, with the epilogue of a fused `matmul`.
 
     `others` are the scales, if the codes have any, and then the parts that the attribute `epilogue` names.
+    A kernel may round `x`: to bfloat16 for such codes, and for integers to int8 with a scale for each group.
     """
     return Type((*x.shape[:-1], codes.shape[0]), float32)
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from .. import primitives as p
 from ..graph import Graph, Node, Value, rewrite, same
+from ..graph.dtype import bfloat16
 
 
 def _unpacked_matrix(x: Value) -> Node | None:
@@ -27,7 +28,8 @@ def _rows(node: Node, part: Value, *indices: Value) -> Value:
 def _visit(node: Node, new: dict[Value, Value]) -> Any:
     inputs = [new[x] for x in node.inputs]
     if node.op is p.matmul and (turn := inputs[1].made_by(p.transpose_p)):
-        if (weight := _unpacked_matrix(turn.inputs[0])) and node.outputs[0].dtype is inputs[0].dtype:
+        weight = _unpacked_matrix(turn.inputs[0])
+        if weight and weight.inputs[-1].dtype is bfloat16 and node.outputs[0].dtype is inputs[0].dtype:
             attrs = {"epilogue": (), "activation": "", **node.attrs, **weight.attrs}
             return p.narrow_matmul(inputs[0], *weight.inputs, *inputs[2:], **attrs)
     weights = [_unpacked_matrix(x) for x in inputs]

@@ -71,6 +71,10 @@ def _depth(node: Node) -> Size:
     return _DEPTHS[node.op](*node.inputs[:2], node.attrs) if node.op in _DEPTHS else _LEAST_DEPTH
 
 
+def _viewed(x: Value) -> Value:
+    return _viewed(x.node.inputs[0]) if x.node is not None and x.node.op in _VIEWS else x
+
+
 def _selected_dtype(node: Node, default: Precision | None) -> DType | None:
     precision = node.origin.precision or default
     if precision is None or node.origin.op not in precision.operators:
@@ -78,7 +82,9 @@ def _selected_dtype(node: Node, default: Precision | None) -> DType | None:
     multiplies = node.op in _DEPTHS or node.op is p.recurrence
     if not multiplies or node.inputs[0].dtype is not float32:
         return None
-    # A quantized layer has narrower kernels of its own, which casts would hide from the back end.
+    # Quantized layers and narrow weights have kernels of their own, which casts would hide from the back end.
+    if node.op in (p.matmul, p.linear) and _viewed(node.inputs[1]).made_by(p.unpack_weight):
+        return None
     return None if all(x.made_by(p.dequantize) for x in node.inputs[:2]) else precision.dtype
 
 
@@ -106,7 +112,7 @@ def _changes(node: Node, default: Precision | None) -> bool:
 
 
 def _is_argument(x: Value) -> bool:
-    return x.node is None or (x.node.op in _VIEWS and _is_argument(x.node.inputs[0]))
+    return _viewed(x).node is None
 
 
 def mix_precision(graph: Graph, default: Precision | None, guards: bool = True) -> Graph:

@@ -30,7 +30,7 @@ _TRIED_EXTREMES = -8.0, -7.0, -7.5, -8.5, -9.0, 7.0
 
 
 def _in_16_bits(scales: Any) -> Any:
-    """The nearest numbers that bfloat16 has, so that a kernel may keep them so and read less."""
+    """The nearest numbers that bfloat16, the type of stored scales, has."""
     bits = numpy.asarray(scales, "float32").view("uint32")
     return ((bits + 0x8000) & 0xFFFF0000).view("float32")
 
@@ -82,7 +82,7 @@ def _pack(name: str, matrix: Any, dtype: DType, by_columns: bool) -> list[Any]:
     rows = rows.T if by_columns else rows
     units, depth = rows.shape
     sizes = p.packed_sizes(dtype, depth)
-    parts = [numpy.empty((units, size), kind.numpy) for size, kind in zip(sizes, (dtype, float32))]
+    parts = [numpy.empty((units, size), kind.numpy) for size, kind in zip(sizes, (dtype, bfloat16))]
     step = max(_AT_ONCE // depth, 1)
     for start in range(0, units, step):
         some = numpy.asarray(rows[start : start + step], "float32")
@@ -131,7 +131,10 @@ class NarrowParameter(Parameter):
         self._dtype, self._differentiable, self._var = dtype.numpy, False, None
         units, depth = self._stored_order(self._full_shape)
         self._shape, *others = ((units, size) for size in p.packed_sizes(dtype, depth))
-        self.scales = _Scales(f"{self.name}_scale", shape=others[0], differentiable=False) if others else None
+        name = f"{self.name}_scale"
+        self.scales = (
+            _Scales(name, "null", others[0], bfloat16.numpy, differentiable=False) if others else None
+        )
 
     def _stored_order(self, shape: Sequence[int]) -> Sequence[int]:
         return shape[::-1] if self._by_columns else shape

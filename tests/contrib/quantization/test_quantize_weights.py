@@ -80,7 +80,8 @@ def test_files_hold_codes_and_scales_in_the_stated_formats(tmp_path):
             )
             if dtype == "int4":
                 codes = numpy.stack([codes & 15, codes >> 4], -1).reshape(64, 46)[:, :45].astype(int) - 8
-            weights = codes * saved["first.weight_scale"].repeat(32, 1)[:, :45]
+            assert saved["first.weight_scale"].dtype == ml_dtypes.bfloat16
+            weights = codes * saved["first.weight_scale"].astype("float32").repeat(32, 1)[:, :45]
         numpy.testing.assert_array_equal(net.first.weight.data().asnumpy(), weights)
 
 

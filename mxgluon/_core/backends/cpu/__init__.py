@@ -19,6 +19,7 @@ from .convolution_chains import CHAIN_RULES, chain_convolutions
 from .fuse_norms import fuse_norms
 from .kernels import KernelLowering
 from .linear import LINEAR_RULES
+from .narrow_weights import NARROW_RULES
 from .network import NETWORK_RULES, has_kernel
 from .quantized import QUANTIZED_RULES, fuse_quantized
 from .recurrent import RECURRENT_RULES, has_time_loop
@@ -30,6 +31,10 @@ _WIDE_ONLY = {*_OF_SEQUENCES, *LINEAR_RULES, *NETWORK_RULES, p.cumsum_p}
 def _until_epilogues(node: Node) -> bool:
     is_awaited = node.op in EPILOGUE_OPS or node.op in ATTENTION_RULES or node.op is p.unpack_weight
     return is_awaited or has_kernel(node) or has_time_loop(node)
+
+
+def _to_the_end(node: Node) -> bool:
+    return has_kernel(node) or node.op in _OF_SEQUENCES or node.op in NARROW_RULES
 
 
 def early_passes(sources: Collection[Value]) -> list[t.Pass]:
@@ -48,6 +53,7 @@ class Backend(KernelLowering):
         **ATTENTION_RULES,
         **CHAIN_RULES,
         **LINEAR_RULES,
+        **NARROW_RULES,
         **NETWORK_RULES,
         **QUANTIZED_RULES,
         **RECURRENT_RULES,
@@ -69,7 +75,7 @@ class Backend(KernelLowering):
             partial(t.merge_products, parameters=parameters),
             t.keep_weights_narrow,
             partial(chain_convolutions, parameters=parameters),
-            partial(t.decompose, keep=lambda node: has_kernel(node) or node.op in _OF_SEQUENCES),
+            partial(t.decompose, keep=_to_the_end),
             partial(t.hoist_constants, parameters=parameters),
             draw_dropout,
             t.fuse_elementwise,

@@ -29,7 +29,7 @@ def _matrix(weight: Node, arrays: Mapping[Value, Any], transposed: bool) -> Valu
     codes, *scales = (numpy.ascontiguousarray(x.T) if transposed else x for x in (codes, *scales))
     if not scales:
         return p.cast(p.constant(codes), float32)
-    stored = _int4_constant(codes) if is_int4 else p.constant(codes), p.constant(scales[0])
+    stored = _int4_constant(codes) if is_int4 else p.constant(codes), p.constant(scales[0].astype("float32"))
     like = Type(codes.shape, float32)
     return onnx("DequantizeLinear", like, *stored, axis=0 if transposed else 1, block_size=p.WEIGHT_GROUP)
 
