@@ -152,8 +152,9 @@ KernelPtr join(const std::vector<Convolution>& parts, MakeConvolution make, int6
 
 KernelPtr make_phased_data_gradient(const Convolution& forward, MakeConvolution make) {
   const bool has_gaps = has_wide_gaps(forward);
-  const int64_t bytes =
-      forward.batch * forward.image_pixels() * forward.input_pixel_stride() * size_of(forward.dtype);
+  const bool widens = forward.dtype == DType::bf16 && forward.epilogue.storage == Storage::plain;
+  const int64_t bytes = forward.batch * forward.image_pixels() * forward.input_pixel_stride() *
+                        size_of(widens ? DType::f32 : forward.dtype);
   return join(data_gradient_phases(forward, has_gaps), make, has_gaps ? bytes : 0);
 }
 

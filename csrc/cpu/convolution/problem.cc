@@ -34,6 +34,7 @@ Convolution read_geometry(const KernelSpec& spec, const TensorDesc& x, const Ten
   if (spec[kIsPart]) whole.shape[1] = std::max(y.shape[1], pixel_stride(y));
   require_dense(spec, whole, true);
   Convolution problem = read_windows(spec, x, y, std::span(w.shape).subspan(2), spec[kGroups]);
+  problem.dtype = spec.inputs[0].dtype;
   problem.constant_weights = w.constant;
   int64_t weight_stride = 1, output_stride = pixel_stride(y);
   for (int i = 2; i >= 3 - rank; --i) {
@@ -99,10 +100,25 @@ KernelPtr make_narrow_in_parts(const Convolution& problem) {
 
 KernelPtr make_bfloat16_convolution(const KernelSpec& spec) {
   const Convolution problem = read_convolution(spec, convolution);
+  if (winograd_beats_bfloat16(problem)) return widened(spec, make_convolution);
   return suits_narrow_tiles(problem) ? make_narrow_in_parts(problem) : nullptr;
 }
 
-KernelPtr make_none(const KernelSpec&) { return nullptr; }
+KernelPtr make_bfloat16_data_gradient(const KernelSpec& spec) {
+  Convolution forward = read_convolution(spec, data_gradient), backward = forward;
+  if (winograd_beats_bfloat16(forward)) return widened(spec, make_data_gradient);
+  backward.out_channels = forward.in_channels;
+  forward.epilogue.storage = storage_of(spec.outputs[0].dtype);
+  return suits_narrow_tiles(backward) ? make_phased_data_gradient(forward, make_narrow_in_parts) : nullptr;
+}
+
+KernelPtr make_bfloat16_weight_gradient(const KernelSpec& spec) {
+  Convolution forward = read_convolution(spec, weight_gradient);
+  if (winograd_beats_bfloat16(forward)) return widened(spec, make_weight_gradient);
+  if (!suits_narrow_tiles(forward) || forward.batch < 2 || spec.inputs[0].size() == 0) return nullptr;
+  forward.batch = divide_up(forward.batch, 2);
+  return on_paired_images(spec, make_gemm_weight_gradient(forward));
+}
 
 // Only ours write into a part, and they run wide float32 convolutions with constant weights anyway.
 bool takes(const KernelSpec& spec) {
@@ -131,12 +147,12 @@ const Registration kRows{
      .takes = takes},
     {.name = "conv_grad_data",
      .attributes = {kStrides, kPadsBegin, kDilations, kGroups},
-     .make = or_bfloat16<data_gradient, make_data_gradient, make_none>,
+     .make = or_bfloat16<data_gradient, make_data_gradient, make_bfloat16_data_gradient>,
      .check = check<data_gradient>,
      .flops = [](const KernelSpec& spec) { return flops_of(spec.inputs[0], spec.inputs[1]); }},
     {.name = "conv_grad_weight",
      .attributes = {kStrides, kPadsBegin, kDilations, kGroups},
-     .make = or_bfloat16<weight_gradient, make_weight_gradient, make_none>,
+     .make = or_bfloat16<weight_gradient, make_weight_gradient, make_bfloat16_weight_gradient>,
      .check = check<weight_gradient>,
      .flops = [](const KernelSpec& spec) { return flops_of(spec.inputs[1], spec.outputs[0]); }}};
 

@@ -73,7 +73,7 @@ inline bool suits_narrow_tiles(const Convolution& problem) {
 KernelPtr make_own_convolution(const Convolution&);
 // Ours, for every type and shape.
 KernelPtr make_gemm_convolution(const Convolution&);
-KernelPtr make_gemm_weight_gradient(const Convolution&);
+KernelPtr make_gemm_weight_gradient(const Convolution&);  // In bfloat16, see `on_paired_images`.
 // Only where `is_depthwise`.
 KernelPtr make_depthwise_convolution(const Convolution&);
 KernelPtr make_depthwise_weight_gradient(const Convolution&);
@@ -87,6 +87,9 @@ KernelPtr make_thin_convolution(const Convolution&);
 // Null where Winograd's algorithm does not apply, would not be faster, or is off.
 KernelPtr make_winograd_convolution(const Convolution&);
 KernelPtr make_winograd_weight_gradient(const Convolution&);
+KernelPtr make_integer_winograd(const Convolution&);
+// Whether it is faster in float32 than the direct algorithm is in bfloat16.
+bool winograd_beats_bfloat16(const Convolution&);
 
 // These run several smaller convolutions, each made by `make`: see `phases.cc`.
 using MakeConvolution = KernelPtr (*)(const Convolution&);

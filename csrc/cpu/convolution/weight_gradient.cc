@@ -35,7 +35,7 @@ class GemmWeightGradient final : public Kernel {
     } else {
       gemm_.emplace(product(problem.out_channels, problem.patch()));
     }
-    implementation = "gemm " + std::string(instruction_set());
+    implementation = gemm_->name();
     const int64_t size = problem.groups * problem.out_channels * problem.patch();
     scratch_bytes = gemm_->scratch_bytes() + (writes_directly() ? 0 : parts_ * size * sizeof(T));
   }
@@ -155,7 +155,11 @@ class GemmWeightGradient final : public Kernel {
   };
 
   Gemm<T> product(int64_t rows, int64_t columns) const {
-    return {{parts_ * problem_.groups, rows, columns, part_, true, true}, num_threads()};
+    const GemmShape shape = {parts_ * problem_.groups, rows, columns, part_, true, true};
+    if constexpr (std::is_same_v<T, float>) {
+      if (problem_.dtype == DType::bf16) return {shape, num_threads(), choose_for_bfloat16()};
+    }
+    return {shape, num_threads()};
   }
 
   // By the estimated cycles of each way, for one pixel.
@@ -185,7 +189,8 @@ class GemmWeightGradient final : public Kernel {
 }  // namespace
 
 KernelPtr make_gemm_weight_gradient(const Convolution& problem) {
-  return make_floating<GemmWeightGradient>(problem.dtype, problem);
+  return make_floating<GemmWeightGradient>(problem.dtype == DType::bf16 ? DType::f32 : problem.dtype,
+                                           problem);
 }
 
 }  // namespace mxgluon::cpu

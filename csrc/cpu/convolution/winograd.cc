@@ -5,6 +5,9 @@
 // product with the transformed weights, and the products are transformed back into the tile. Tiles are taken
 // in blocks so that all of this stays in the cache. With many tiles each thread takes whole blocks. With few,
 // the threads share every step of a block, so that the weights, which then dominate, are read once.
+//
+// Codes take tiles of two on processors that multiply shorts about as fast as bytes. Those transforms only
+// add and subtract, so their results are shorts, and no tile is spoilt.
 #include "cpu/convolution/convolution.h"
 #include "cpu/convolution/winograd_outliers.h"
 #include "cpu/kernels.h"
@@ -60,6 +63,7 @@ struct Tiling {
   bool transform_input(const Convolution& problem, const float* input, int64_t tile, float* to,
                        const Square& cells) const {
     const SquareTransform job = {input, input_of(problem, tile), to, cells, problem.in_channels};
+    if (problem.dtype == DType::u8) return winograd_loops().input_of_codes(job), true;
     transforms.input(job);
     return transforms.is_even(job);
   }
@@ -102,21 +106,27 @@ struct Blocking {
   int outer_workers, inner_workers;
 };
 
+// Blocks of a thread's own keep their tiles in its second cache, but each reads all the weights again. In a
+// shared block the threads hand one another the tiles instead.
 Blocking choose_blocking(const Convolution& problem, const Tiling& tiling) {
-  // Enough tiles to hide the reading of the weights, and otherwise what the second-level cache holds.
-  constexpr int64_t kLeastTiles = 24;
+  constexpr int64_t kLeastTiles = 24;  // that hide the reading of the weights
   const int64_t own_bytes = machine().second_cache * 25 / 32, shared_bytes = machine().last_cache / 2;
   const int workers = workers_of(problem, tiling);
   const int64_t channels = problem.in_channels + problem.out_channels;
   const int64_t tile_bytes = tiling.positions * channels * sizeof(float);
   const int64_t own = std::max(own_bytes / tile_bytes / kTileRows * kTileRows, kLeastTiles);
-  if (workers == 1) return {divide_up(tiling.count, own), 1, 1};
+  // A few tiles too many are better than one more round of blocks.
+  const int64_t own_blocks = round_up(divide_up(tiling.count, own + own / 4), workers);
+  if (workers == 1) return {own_blocks, 1, 1};
+  const int64_t shared_blocks =
+      divide_up(tiling.count, std::max(shared_bytes / tile_bytes, 2 * kLeastTiles + 1));
   // The scratch of all threads stays within that of a shared block, or a part of the activations.
   const int64_t budget = std::max<int64_t>(shared_bytes, problem.pixels() * channels * sizeof(float));
-  if (tiling.count >= workers * own && workers * own * tile_bytes <= budget) {
-    return {round_up(divide_up(tiling.count, own), workers), workers, 1};
-  }
-  return {divide_up(tiling.count, std::max(shared_bytes / tile_bytes, 2 * kLeastTiles + 1)), 1, workers};
+  const bool fits = tiling.count >= workers * kLeastTiles &&
+                    workers * divide_up(tiling.count, own_blocks) * tile_bytes <= budget;
+  const int64_t weights_again = (own_blocks - shared_blocks) * problem.in_channels * problem.out_channels;
+  return fits && weights_again < 3 * tiling.count * channels ? Blocking{own_blocks, workers, 1}
+                                                             : Blocking{shared_blocks, 1, workers};
 }
 
 // Weights that change on every run, and outweigh the tiles, are not worth a trip to main memory: each thread
@@ -141,19 +151,21 @@ class WinogradConvolution final : public PreparedConvolution<float> {
         slab_(choose_slab(problem, tiling_)),
         blocking_(slab_ ? Blocking{1, 1, workers_of(problem, tiling_)} : choose_blocking(problem, tiling_)),
         block_(divide_up(tiling_.count, blocking_.blocks)),
-        inputs_(tiling_, block_, problem.in_channels),
+        inputs_(tiling_, block_, problem.in_channels / (has_codes() ? 2 : 1)),
         products_(tiling_, block_, problem.out_channels),
-        gemm_({tiling_.positions, block_, slab_ ? slab_ : problem.out_channels, problem.in_channels, false,
-               false},
+        gemm_({tiling_.positions, block_, filters(), inputs_.columns, false, false},
               slab_ ? 1 : blocking_.inner_workers,
-              choose_for_float32({block_, slab_ ? slab_ : problem.out_channels, problem.in_channels,
-                                  problem.constant_weights, true})),
-        weights_(tiling_, 1, gemm_.packed_size()) {
+              has_codes() ? narrow_microkernels().shorts
+                          : choose_for_float32(
+                                {block_, filters(), problem.in_channels, problem.constant_weights, true})),
+        weights_(tiling_, 1, gemm_.packed_size()),
+        quarters_(has_codes() ? problem.out_channels : 0, 0.25f) {
     const std::string format = "winograd " + std::to_string(size) + "x" + std::to_string(size);
     implementation = format + " " + gemm_.name();
     const int64_t planes = blocking_.outer_workers * worker_size();
     const int64_t slabs = slab_ ? blocking_.inner_workers * (weights_.size() + gemm_size()) : 0;
     reserve(format + " " + gemm_.format(), slab_ ? 0 : weights_.size(), (planes + slabs) * sizeof(float));
+    if (has_codes()) packed_inputs = {{1, PackedInput::instead}};
   }
 
  private:
@@ -178,12 +190,39 @@ class WinogradConvolution final : public PreparedConvolution<float> {
     const float* inputs;
   };
 
+  bool has_codes() const { return problem_.dtype == DType::u8; }
+  int64_t filters() const { return slab_ ? slab_ : problem_.out_channels; }  // in one product
   int64_t gemm_size() const { return gemm_.scratch_bytes() / sizeof(float); }
   int64_t worker_size() const {
     return flags_size(block_) + inputs_.size() + products_.size() + (slab_ ? 0 : gemm_size());
   }
 
-  void prepare(const KernelArgs& args, float* weights) const override { transform_weights(args, 0, weights); }
+  void prepare(const KernelArgs& args, float* weights) const override {
+    has_codes() ? transform_codes(args, weights) : transform_weights(args, 0, weights);
+  }
+
+  // Four times the transform of integers is whole, and fits a short.
+  void transform_codes(const KernelArgs& args, float* weights) const {
+    parallel_for(gemm_.panels(), workers_for(weights_.size()), [&](int64_t panel, int) {
+      const int8_t* from = args.input<int8_t>(1) + gemm_.columns_of(panel).begin * problem_.weight_out_stride;
+      gemm_.for_each_stretch(
+          weights, panel, {0, inputs_.columns}, [&](Range words, float* to, int64_t width) {
+            alignas(64) float taps[9 * kWidestPanel], cells[16 * kWidestPanel];
+            for (int64_t channel = 2 * words.begin; channel < 2 * words.end; ++channel) {
+              for (int64_t i = 0; i < 9 * width; ++i)
+                taps[i] = 4 * from[i % width * problem_.weight_out_stride + channel * 9 + i / width];
+              tiling_.transforms.weights({taps, {0, 3 * width, width}, cells, {0, 4 * width, width}, width});
+              for (int64_t i = 0; i < 16 * width; ++i) {
+                const auto weight = static_cast<int16_t>(cells[i]);
+                float* const word =
+                    to + i / width * weights_.stride + (channel / 2 - words.begin) * width + i % width;
+                std::memcpy(reinterpret_cast<char*>(word) + channel % 2 * sizeof weight, &weight,
+                            sizeof weight);
+              }
+            }
+          });
+    });
+  }
 
   void transform_weights(const KernelArgs& args, int64_t first_filter, float* weights) const {
     // A data gradient walks the same nine weights backwards.
@@ -221,6 +260,7 @@ class WinogradConvolution final : public PreparedConvolution<float> {
         Operands operands(*this, inputs);
         operands.out = products + first_filter;
         operands.packed = transformed;
+        if (has_codes()) operands.channelwise.scale = quarters_.data();
         operands.packed_stride = weights_.stride;
         gemm_.run(operands, room, tiles.size());
       };
@@ -234,18 +274,39 @@ class WinogradConvolution final : public PreparedConvolution<float> {
         });
       }
 
-      const Epilogue& epilogue = problem_.epilogue;
       for_each_in_parallel(tiles.size(), blocking_.inner_workers, [&](int64_t i) {
-        const WinogradTransforms& transforms = tiling_.transforms;
-        const bool is_summed = !is_even[i] && tiling_.uneven(problem_, args.input<float>(0), tiles.begin + i)
-                                                  .replace_products(transforms, args.input<float>(1),
-                                                                    products, products_.row(i));
-        (is_summed ? transforms.finish : transforms.output)(
-            {products, products_.row(i), args.output<float>(0), tiling_.output_of(problem_, tiles.begin + i),
-             problem_.out_channels, channelwise_of<float>(args, epilogue),
-             optional_input<float>(args, epilogue.residual), epilogue.activation});
+        finish_tile(args, tiles.begin + i, is_even[i], products, products_.row(i));
       });
     });
+  }
+
+  // The sums take the place of the products, one cell for each output that is inside the image.
+  void finish_tile(const KernelArgs& args, int64_t tile, bool is_even, float* products,
+                   const Square& cells) const {
+    const Square out = tiling_.output_of(problem_, tile);
+    const int rows = std::min(out.bottom, tiling_.size), columns = std::min(out.right, tiling_.size);
+    const Square sums = {cells.offset, columns * products_.stride, products_.stride, 0, rows, 0, columns};
+    const SquareTransform job = {products, cells, products, sums, problem_.out_channels};
+    is_even ? tiling_.transforms.output(job)
+            : tiling_.uneven(problem_, args.input<float>(0), tile)
+                  .transform(tiling_.transforms, args.input<float>(1), job);
+    int64_t offsets[16];
+    for (int row = 0, cell = 0; row < rows; ++row) {
+      for (int column = 0; column < columns; ++column)
+        offsets[cell++] = out.offset + row * out.row_stride + column * out.column_stride;
+    }
+    const Epilogue& epilogue = problem_.epilogue;
+    linear_loops().finish({.rows = rows * columns,
+                           .columns = problem_.out_channels,
+                           .out = args.outputs[0],
+                           .row_offsets = offsets,
+                           .channelwise = channelwise_of<float>(args, epilogue),
+                           .addend = optional_input<void>(args, epilogue.residual),
+                           .activation = epilogue.activation,
+                           .storage = epilogue.storage,
+                           .addend_storage = epilogue.residual_storage,
+                           .coding = coding_of(args, epilogue)},
+                          products + cells.offset, products_.stride);
   }
 
   Tiling tiling_;
@@ -255,6 +316,7 @@ class WinogradConvolution final : public PreparedConvolution<float> {
   Planes inputs_, products_;
   Gemm<float> gemm_;
   Planes weights_;
+  std::vector<float> quarters_;
 };
 
 // The same factors, differentiated: each position sums [filters, tiles] x [tiles, channels] over the blocks,
@@ -377,16 +439,15 @@ bool is_eligible(const Convolution& problem) {
     return channels >= 16 && channels <= kMostChannels && channels % machine().lanes == 0;
   };
   // The nine weights must be adjacent, which those of a strided gradient's phase are not.
-  return problem.dtype == DType::f32 && problem.groups == 1 && problem.pixels() > 0 && problem.is_flat() &&
-         has_three_taps(high) && has_three_taps(wide) &&
-         std::min(problem.weight_in_stride, problem.weight_out_stride) == 9 && suits(problem.in_channels) &&
-         suits(problem.out_channels);
+  return problem.groups == 1 && problem.pixels() > 0 && problem.is_flat() && has_three_taps(high) &&
+         has_three_taps(wide) && std::min(problem.weight_in_stride, problem.weight_out_stride) == 9 &&
+         suits(problem.in_channels) && suits(problem.out_channels);
 }
 
 // The size of tile with the fewest estimated cycles, or zero if the direct algorithm has nearly as few.
 // `cycles_per_weight` is for making the transformed weights, or their gradient, on each run.
 int choose_tile(const Convolution& problem, double cycles_per_weight) {
-  if (!is_eligible(problem)) return 0;
+  if (problem.dtype != DType::f32 || !is_eligible(problem)) return 0;
 
   // Weights from main memory arrive at about one a cycle, while the products are computed.
   const double pairs = problem.in_channels * problem.out_channels;
@@ -409,6 +470,23 @@ int choose_tile(const Convolution& problem, double cycles_per_weight) {
 KernelPtr make_winograd_convolution(const Convolution& problem) {
   const int size = choose_tile(problem, problem.constant_weights ? 0 : 1);
   return size ? std::make_unique<WinogradConvolution>(problem, size) : nullptr;
+}
+
+// With fewer channels or tiles, the transforms, or weights of over three times the size, cost what is saved.
+KernelPtr make_integer_winograd(const Convolution& problem) {
+  const bool pays = std::min(problem.in_channels, problem.out_channels) >= 32 && problem.pixels() >= 128;
+  return pays && problem.constant_weights && is_eligible(problem)
+             ? std::make_unique<WinogradConvolution>(problem, 2)
+             : nullptr;
+}
+
+// Tiles of four take a quarter of the products, and bfloat16 halves their time. That leaves a gain where the
+// tiles are nearly full, and enough to repay their larger weights.
+bool winograd_beats_bfloat16(const Convolution& problem) {
+  if (!is_eligible(problem)) return false;
+  const int64_t tiles = Tiling(problem, 4).count;
+  return std::min(problem.in_channels, problem.out_channels) >= 64 && tiles >= 40 &&
+         3 * problem.pixels() >= 2 * 16 * tiles;
 }
 
 KernelPtr make_winograd_weight_gradient(const Convolution& problem) {

@@ -18,10 +18,6 @@ struct SquareTransform {
   float* to;
   Square to_cells;
   int64_t channels;  // whole vectors
-  // For outputs only. The residual is laid out like `to`, and may be the same memory.
-  Channelwise<float> channelwise = {};
-  const float* residual = nullptr;
-  Activation activation = Activation::none;
 };
 
 // The transforms round every output of a tile in proportion to its largest pixel, be that in the output's
@@ -38,7 +34,6 @@ struct WinogradTransforms {
   Function output;           // A'
   Function output_gradient;  // A
   Function weight_gradient;  // G'
-  Function finish;           // the identity, for outputs that were computed directly
   // After `input`, with the same job: false if a window of the tile may be far smaller than its largest
   // pixel, or if a pixel may not be finite. It reads only eight cells.
   bool (*is_even)(const SquareTransform&);
@@ -46,6 +41,9 @@ struct WinogradTransforms {
 
 struct WinogradLoops {
   WinogradTransforms two, four;
+  // `two.input`, from codes to words of two shorts. The cells count codes on one side, and words on the
+  // other.
+  WinogradTransforms::Function input_of_codes;
   // The largest magnitude among whole vectors, or NaN if there is one.
   float (*peak)(const float* from, int64_t count);
 };

@@ -83,24 +83,20 @@ void UnevenTile::convolve(const float* weights, float* sums, const Square& cells
   }
 }
 
-bool UnevenTile::replace_products(const WinogradTransforms& transforms, const float* weights, float* products,
-                                  const Square& cells) const {
+void UnevenTile::transform(const WinogradTransforms& transforms, const float* weights,
+                           const SquareTransform& job) const {
   const Peaks peaks = find_peaks();
-  bool has_zeros = false, is_spoilt = peaks.tile >= kLargestPixel;
+  bool is_spoilt = peaks.tile >= kLargestPixel;
   for_each_output([&](int cell, int, int) {
-    has_zeros |= peaks.windows[cell] == 0;
     is_spoilt |= peaks.windows[cell] > 0 && peaks.windows[cell] * kMostUnevenness < peaks.tile;
   });
-  if (is_spoilt) {
-    convolve(weights, products, cells);
-  } else if (has_zeros) {  // These are common, at the edges of masks, and need no product.
-    transforms.output({products, cells, products, cells, problem_.out_channels});
-    for_each_output([&](int cell, int row, int column) {
-      if (peaks.windows[cell] == 0)
-        std::fill_n(products + offset_in(cells, row, column), problem_.out_channels, 0.0f);
-    });
-  }
-  return is_spoilt || has_zeros;
+  if (is_spoilt) return convolve(weights, job.to, job.to_cells);
+  transforms.output(job);
+  // Windows of zeros are common, at the edges of masks, and need no product.
+  for_each_output([&](int cell, int row, int column) {
+    if (peaks.windows[cell] == 0)
+      std::fill_n(job.to + offset_in(job.to_cells, row, column), job.channels, 0.0f);
+  });
 }
 
 // A huge pixel may rightly add nothing, because a mask has zeroed the gradients of the outputs around it.

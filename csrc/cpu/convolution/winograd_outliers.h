@@ -17,10 +17,9 @@ class UnevenTile {
              const Square& output_cells)
       : problem_(problem), size_(size), input_(input), in_(input_cells), out_(output_cells) {}
 
-  // Given the products of the tile, turns them into its sums in place, as a square of `size` by `size`.
-  // False, with nothing done, if the usual transform will do after all.
-  bool replace_products(const WinogradTransforms& transforms, const float* weights, float* products,
-                        const Square& cells) const;
+  // Does the job of `transforms.output`, or where that would be spoilt computes its results directly.
+  void transform(const WinogradTransforms& transforms, const float* weights,
+                 const SquareTransform& job) const;
 
   // Whether the transforms would spoil its part of the weight gradient, given the gradient of the output.
   bool spoils_weight_gradient(const float* gradient) const;

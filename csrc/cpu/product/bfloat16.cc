@@ -1,6 +1,6 @@
-// Chooses the kernel of a bfloat16 product. Its plain twin widens the operands, gaps and all so that their
-// strides hold, and calls the float32 kernel. Products of bfloat16 numbers are exact in float32, so the two
-// differ only in the order of their sums.
+// Chooses the kernel of a bfloat16 product. Where no narrow kernel suits, and for the plain twin, the
+// operands are widened, gaps and all so that their strides hold, for the float32 kernel. Products of bfloat16
+// numbers are exact in float32, so the two differ only in the order of their sums.
 #include "cpu/product/bfloat16.h"
 
 #include <algorithm>
@@ -8,19 +8,11 @@
 
 #include "cpu/extent.h"
 #include "cpu/work_split.h"
-#include "runtime/half.h"
 
 namespace mxgluon::cpu {
 namespace {
 
 constexpr size_t kMostInputs = 6;  // two operands and a whole epilogue
-
-template <auto Convert, class From, class To>
-void convert(const WorkSplit& split, const From* from, To* to) {
-  split.run([&](int64_t begin, int64_t end, int) {
-    for (int64_t i = begin; i < end; ++i) to[i] = Convert(from[i]);
-  });
-}
 
 KernelSpec in_float32(KernelSpec spec) {
   for (TensorDesc& input : spec.inputs) input.dtype = DType::f32;
@@ -28,16 +20,17 @@ KernelSpec in_float32(KernelSpec spec) {
   return spec;
 }
 
-// Runs `wide`, a kernel made for `in_float32(spec)`, on copies.
+// Runs `wide`, a kernel made for `in_float32(spec)`, on copies. If it `pairs_images`, the copies are instead
+// words, which each hold one element of two images.
 class Widened final : public Kernel {
  public:
-  Widened(const KernelSpec& spec, KernelPtr wide) : wide_(std::move(wide)) {
-    implementation = "bfloat16 widened for " + wide_->implementation;
+  Widened(const KernelSpec& spec, KernelPtr wide, bool pairs_images = false) : wide_(std::move(wide)) {
+    implementation = (pairs_images ? "" : "bfloat16 widened for ") + wide_->implementation;
     opens_threads = wide_->opens_threads;
     scratch_bytes = aligned(wide_->scratch_bytes);
     packed_bytes = aligned(wide_->packed_bytes);
     for (size_t i = 0; i < spec.inputs.size(); ++i) {
-      if (spec.inputs[i].dtype == DType::bf16) inputs_.push_back(place(i, spec.inputs[i]));
+      if (spec.inputs[i].dtype == DType::bf16) inputs_.push_back(place(i, spec.inputs[i], pairs_images));
     }
     if (spec.outputs[0].dtype == DType::bf16) outputs_.push_back(place(0, spec.outputs[0]));
     if (packed_bytes > 0) {
@@ -57,7 +50,9 @@ class Widened final : public Kernel {
     void* const result[] = {outputs_[0].address(args)};
     wide.outputs = result;
     wide_->run(wide);
-    convert<float_to_bfloat16>(outputs_[0].split, outputs_[0].address(args), args.output<uint16_t>(0));
+    outputs_[0].split.run([&](int64_t begin, int64_t end, int) {
+      linear_loops().narrow(outputs_[0].address(args) + begin, end - begin, args.output<uint16_t>(0) + begin);
+    });
   }
 
  private:
@@ -66,6 +61,8 @@ class Widened final : public Kernel {
     bool packed;
     int64_t offset;
     WorkSplit split;
+    int64_t numbers;  // of the original, which for pairs are more than the copy's elements
+    bool pairs;
 
     float* address(const KernelArgs& args) const {
       return reinterpret_cast<float*>(static_cast<char*>(packed ? args.packed : args.scratch) + offset);
@@ -74,13 +71,25 @@ class Widened final : public Kernel {
 
   static int64_t aligned(int64_t bytes) { return (bytes + 63) / 64 * 64; }
 
-  Copy place(size_t index, const TensorDesc& tensor) {
-    const int64_t extent = Extent(tensor, false).end;  // The lowering gives products no negative strides.
+  Copy place(size_t index, const TensorDesc& tensor, bool pairs = false) {
+    const int64_t numbers = Extent(tensor, false).end;  // The lowering gives products no negative strides.
+    const int64_t extent = pairs ? numbers / tensor.shape[0] * divide_up(tensor.shape[0], 2) : numbers;
     const bool packed = index == 1 && tensor.constant;
     int64_t& used = packed ? packed_bytes : scratch_bytes;
-    const Copy copy{index, packed, used, WorkSplit(extent, extent)};
+    const Copy copy{index, packed, used, WorkSplit(extent, extent), numbers, pairs};
     used += aligned(extent * sizeof(float));
     return copy;
+  }
+
+  // The first half of the images pairs with the second, which may be one short.
+  static void fill(const Copy& copy, const uint16_t* from, float* to) {
+    const int64_t half = copy.split.items;
+    copy.split.run([&](int64_t begin, int64_t end, int) {
+      if (!copy.pairs) return linear_loops().widen(from + begin, end - begin, to + begin);
+      const int64_t middle = std::clamp(copy.numbers - half, begin, end);
+      linear_loops().pair_rows(from + begin, half, 2, middle - begin, to + begin, 0);
+      linear_loops().pair_rows(from + middle, 0, 1, end - middle, to + middle, 0);
+    });
   }
 
   KernelArgs widen(KernelArgs args, std::span<void*> inputs, bool packing) const {
@@ -88,9 +97,7 @@ class Widened final : public Kernel {
     for (const Copy& copy : inputs_) {
       if (packing && !copy.packed) continue;
       inputs[copy.index] = copy.address(args);
-      if (copy.packed == packing) {
-        convert<bfloat16_to_float>(copy.split, args.input<uint16_t>(copy.index), copy.address(args));
-      }
+      if (copy.packed == packing) fill(copy, args.input<uint16_t>(copy.index), copy.address(args));
     }
     args.inputs = inputs.first(args.inputs.size());
     return args;
@@ -108,6 +115,14 @@ bool rehearses() {
 
 }  // namespace
 
+KernelPtr widened(const KernelSpec& spec, Factory make_float32) {
+  return std::make_unique<Widened>(spec, make_float32(in_float32(spec)));
+}
+
+KernelPtr on_paired_images(const KernelSpec& spec, KernelPtr kernel) {
+  return std::make_unique<Widened>(spec, std::move(kernel), true);
+}
+
 bool has_bfloat16() { return machine().sums_bfloat16; }
 
 KernelPtr make_bfloat16_product(const KernelSpec& spec, ProductKind kind, Factory make_float32,
@@ -124,8 +139,7 @@ KernelPtr make_bfloat16_product(const KernelSpec& spec, ProductKind kind, Factor
     if (KernelPtr kernel = onednn::make_product(spec, kind, DType::bf16)) return kernel;
   }
   if (KernelPtr kernel = wide || plain_only() ? nullptr : make_own(spec)) return kernel;
-  if (!wide) wide = make_float32(in_float32(spec));
-  return std::make_unique<Widened>(spec, std::move(wide));
+  return wide ? std::make_unique<Widened>(spec, std::move(wide)) : widened(spec, make_float32);
 }
 
 }  // namespace mxgluon::cpu

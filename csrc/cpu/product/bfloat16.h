@@ -12,6 +12,12 @@ namespace mxgluon::cpu {
 KernelPtr make_bfloat16_product(const KernelSpec& spec, ProductKind kind, Factory make_float32,
                                 Factory make_own);
 
+// The float32 kernel, on widened copies of the operands.
+KernelPtr widened(const KernelSpec& spec, Factory make_float32);
+// Runs a weight gradient's `kernel` on half as many images, whose elements are words of two. Its depth runs
+// over the pixels, so that is all that it needs for bfloat16 tiles.
+KernelPtr on_paired_images(const KernelSpec& spec, KernelPtr kernel);
+
 // Extends a product's factory to bfloat16.
 template <ProductKind kind, Factory make, Factory make_own>
 KernelPtr or_bfloat16(const KernelSpec& spec) {

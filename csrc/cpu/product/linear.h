@@ -36,6 +36,11 @@ Channelwise<T> channelwise_of(const KernelArgs& args, const Epilogue& epilogue) 
           optional_input<T>(args, epilogue.bias)};
 }
 
+inline Coding coding_of(const KernelArgs& args, const Epilogue& epilogue) {
+  const float* numbers = optional_input<float>(args, epilogue.coding);
+  return numbers ? Coding{numbers[0], numbers[1], numbers[2]} : Coding{};
+}
+
 // Gives a product its output, and all of its epilogue.
 template <class T>
 void set_results(GemmOperands<T>& operands, const KernelArgs& args, const Epilogue& epilogue) {
@@ -44,8 +49,7 @@ void set_results(GemmOperands<T>& operands, const KernelArgs& args, const Epilog
   operands.residual = optional_input<void>(args, epilogue.residual);
   operands.residual_storage = epilogue.residual_storage;
   operands.activation = epilogue.activation;
-  if (const float* coding = optional_input<float>(args, epilogue.coding))
-    operands.coding = {coding[0], coding[1], coding[2]};
+  operands.coding = coding_of(args, epilogue);
 }
 
 // The output is dense and row-major.

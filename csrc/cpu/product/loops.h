@@ -157,6 +157,8 @@ struct LinearLoops {
   GemmLoops<int64_t> i64;
   // A clamp on the bits of bfloat16 numbers.
   void (*clamp_bfloat16)(int16_t* data, int64_t count, Activation);
+  void (*widen)(const uint16_t* from, int64_t count, float* to);
+  void (*narrow)(const float* from, int64_t count, uint16_t* to);
   // The epilogue alone, for rows of float32 sums that it may overwrite, readable up to whole vectors.
   void (*finish)(const Product<float>&, float* sums, int64_t stride);
   // Copies a matrix of bfloat16 numbers to row-major words, each of which holds two rows of one column.

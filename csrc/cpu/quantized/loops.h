@@ -22,24 +22,7 @@ struct Taps {
   int64_t count, channels;
 };
 
-// In one call of `multiply`, and of `multiply_tiles`.
-inline constexpr int kMostRows = 96, kMostTiles = 30;
-
 struct QuantizedLoops {
-  int64_t panel;  // filters that `multiply` takes at once
-
-  void (*widen)(const uint8_t* codes, int64_t count, int16_t* out);
-  // `a` is [rows][2 * pairs], and `weights` is [pairs][panel][2], of which `columns` count.
-  void (*multiply)(const int16_t* a, int64_t rows, int64_t pairs, const int8_t* weights, int64_t columns,
-                   const Rescaled& result, int64_t out_stride);
-  // Winograd's transform of 4×4 pixels, written to 16 positions and padded with zeros to whole panels.
-  void (*transform_tile)(const uint8_t* const* pixels, int64_t channels, int16_t* out,
-                         int64_t position_stride);
-  // `multiply` at each position, and the transform back. A tile's four pixels go to `places`, unless
-  // negative.
-  void (*multiply_tiles)(const int16_t* a, int64_t position_stride, int64_t tiles, int64_t pairs,
-                         const int16_t* weights, int64_t columns, const Rescaled& result,
-                         const int64_t (*places)[4]);
   // `weights` is [tap][channel].
   void (*depthwise)(const Taps& taps, const int8_t* weights, const Rescaled& result);
   // out = (largest or sum) * factor + offset

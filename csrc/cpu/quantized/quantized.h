@@ -22,9 +22,6 @@ inline Rescaled rescaled(const Convolution& problem, const KernelArgs& args, int
           args.output<char>(0) + at * (as_codes ? 1 : sizeof(float)), as_codes};
 }
 
-// Null where it does not apply, or would not be faster than products of 16 bits.
-KernelPtr make_integer_winograd(const Convolution& problem);
-
 namespace onednn {
 // Null for what oneDNN cannot do or does slowly. `saturates` is set if the kernel adds pairs of products in
 // 16 bits. Like every quantized convolution, it reads its weights only in `pack`.

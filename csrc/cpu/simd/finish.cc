@@ -144,10 +144,9 @@ struct FinishLoops<float> {
     return finish<SumsIntegers, Out, Addend, Vectors, false>;
   }
 
-  // Integer sums go with codes, and float sums with bfloat16.
-  template <bool SumsIntegers>
+  // Codes and bfloat16 never meet.
+  template <bool SumsIntegers, class Narrow>
   static Loop of_storage(const Product<float>& product, int64_t columns) {
-    using Narrow = std::conditional_t<SumsIntegers, uint8_t, uint16_t>;
     const auto of_addend = [&]<class Out>() {
       if (!product.addend) return of_width<SumsIntegers, Out, void>(columns);
       return product.addend_storage == Storage::plain ? of_width<SumsIntegers, Out, float>(columns)
@@ -158,7 +157,10 @@ struct FinishLoops<float> {
   }
 
   static Loop find(const Product<float>& product, int64_t columns, bool sums_integers) {
-    return sums_integers ? of_storage<true>(product, columns) : of_storage<false>(product, columns);
+    if (sums_integers) return of_storage<true, uint8_t>(product, columns);
+    const bool has_codes = product.storage == Storage::codes || product.addend_storage == Storage::codes;
+    return has_codes ? of_storage<false, uint8_t>(product, columns)
+                     : of_storage<false, uint16_t>(product, columns);
   }
 };
 

@@ -1,5 +1,6 @@
 // The direct microkernel of each type, and the loops that copy operands into panels.
 #include "cpu/simd/activation.h"
+#include "cpu/simd/storage.h"
 #include "cpu/simd/tiles.h"
 
 namespace mxgluon::cpu::MXGLUON_ISA {
@@ -114,6 +115,13 @@ void clamp_bfloat16(int16_t* data, int64_t count, Activation activation) {
   }
 }
 
+template <class From, class To>
+void convert(const From* from, int64_t count, To* to) {
+  int64_t i = 0;
+  for (; i + kLanes <= count; i += kLanes) store_as(to + i, load_as(from + i));
+  if (i < count) store_as(to + i, load_as(from + i, count - i), count - i);
+}
+
 void finish(const Product<float>& product, float* sums, int64_t stride) {
   Finisher<float> finisher(product, false);
   finisher.take_rows(0, product.rows);
@@ -138,6 +146,8 @@ constexpr GemmLoops<T> kLoops = {describe<PlainStep<T>>("gemm", "panels", 0.5), 
 }  // namespace
 
 extern constinit const LinearLoops linear_loops = {
-    kLoops<float>, kLoops<double>, kLoops<int32_t>, kLoops<int64_t>, clamp_bfloat16, finish, pair_rows};
+    kLoops<float>,  kLoops<double>,           kLoops<int32_t>,          kLoops<int64_t>,
+    clamp_bfloat16, convert<uint16_t, float>, convert<float, uint16_t>, finish,
+    pair_rows};
 
 }  // namespace mxgluon::cpu::MXGLUON_ISA

@@ -203,7 +203,8 @@ template <int Rows, int Vectors>
 #pragma GCC unroll 1
     for (const float* a = block; a < end; a += 3, b += 3 * width, stream += stream_step) {
 #pragma GCC unroll 3
-      for (int i = 0; i < 3; ++i) __builtin_prefetch(reinterpret_cast<const void*>(stream + i * kCacheLine), 0, 2);
+      for (int i = 0; i < 3; ++i)
+        __builtin_prefetch(reinterpret_cast<const void*>(stream + i * kCacheLine), 0, 2);
       Vec weights[3][Vectors];
 #pragma GCC unroll 6
       for (int i = 0; i < 3 * Vectors; ++i) {

@@ -1,7 +1,7 @@
 // The transforms of Winograd's F(2x2, 3x3) and F(4x4, 3x3). Vectors run along the channels, so nothing is
 // shuffled: a transform is one short formula, applied down the columns of a square and then along its rows.
 #include "cpu/convolution/winograd_loops.h"
-#include "cpu/simd/activation.h"
+#include "cpu/simd/storage.h"
 
 namespace mxgluon::cpu::MXGLUON_ISA {
 namespace {
@@ -76,14 +76,13 @@ struct Lengths<Line<Out> (*)(const Vec (&)[In])> {
 // Which side is an image, and so has edges.
 enum class Edges { none, from, to };
 
-template <auto Formula, Edges Bounded>
+template <auto Formula, Edges Bounded, bool OfCodes = false>
 void transform(const SquareTransform& job) {
   constexpr int kIn = Lengths<decltype(Formula)>::in, kOut = Lengths<decltype(Formula)>::out;
   const Square in = job.from_cells, out = job.to_cells;
   const int rows = out.bottom < kOut ? out.bottom : kOut, columns = out.right < kOut ? out.right : kOut;
-  const float *const from = job.from, *const residual = job.residual;
+  const auto* const from = reinterpret_cast<const std::conditional_t<OfCodes, uint8_t, float>*>(job.from);
   float* const to = job.to;
-  const Activation activation = job.activation;
   const bool reads_all = in.top == 0 && in.left == 0 && in.bottom >= kIn && in.right >= kIn;
 
   for (int64_t channel = 0; channel < job.channels; channel += kLanes) {
@@ -95,7 +94,7 @@ void transform(const SquareTransform& job) {
         Vec line[kIn];
 #pragma GCC unroll 6
         for (int row = 0; row < kIn; ++row) {
-          line[row] = is_inside(row, column) ? load(from + (top + row * in.row_stride)) : Vec{};
+          line[row] = is_inside(row, column) ? load_as(from + (top + row * in.row_stride)) : Vec{};
         }
         const Line<kOut> result = Formula(line);
 #pragma GCC unroll 6
@@ -110,37 +109,21 @@ void transform(const SquareTransform& job) {
       });
     }
 
-    const auto of_channels = [&](const float* from, float absent) {
-      return Bounded == Edges::to && from ? load(from + channel) : splat(absent);
-    };
-    const Vec shift = of_channels(job.channelwise.shift, 0), scale = of_channels(job.channelwise.scale, 1),
-              bias = of_channels(job.channelwise.bias, 0);
 #pragma GCC unroll 1
     for (int row = 0; row < rows; ++row) {
       const Line<kOut> result = Formula(halfway[row]);
 #pragma GCC unroll 6
       for (int column = 0; column < kOut; ++column) {
-        const int64_t at = out.offset + row * out.row_stride + column * out.column_stride + channel;
-        if constexpr (Bounded != Edges::to) {
-          store(to + at, result.at[column]);
-        } else if (column < columns) {
-          const Vec sum = (result.at[column] + shift) * scale + bias;
-          store(to + at, clamp(residual ? sum + load(residual + at) : sum, activation));
+        float* const cell = to + (out.offset + row * out.row_stride + column * out.column_stride);
+        if constexpr (OfCodes) {
+          store_narrowed(reinterpret_cast<uint16_t*>(cell) + channel,
+                         bits_of(result.at[column] + detail::kRounder));
+        } else if (Bounded != Edges::to || column < columns) {
+          store(cell + channel, result.at[column]);
         }
       }
     }
   }
-  for (int cell = 0; is_smooth(activation) && cell < rows * columns; ++cell) {
-    activate(to + out.offset + cell / columns * out.row_stride + cell % columns * out.column_stride,
-             job.channels, activation);
-  }
-}
-
-template <int Size>
-Line<Size> identity(const Vec (&x)[Size]) {
-  Line<Size> line;
-  for (int i = 0; i < Size; ++i) line.at[i] = x[i];
-  return line;
 }
 
 // Magnitudes are compared as integers, among which NaN is the largest.
@@ -191,12 +174,11 @@ constexpr WinogradTransforms kTransforms = {transform<Tile::input, Edges::from>,
                                             transform<Tile::output, Edges::to>,
                                             transform<Tile::output_gradient, Edges::from>,
                                             transform<Tile::weight_gradient, Edges::none>,
-                                            transform<identity<Size>, Edges::to>,
                                             is_even<Size + 2>};
 
 }  // namespace
 
 extern constinit const WinogradLoops winograd_loops = {kTransforms<TileOfTwo, 2>, kTransforms<TileOfFour, 4>,
-                                                       peak};
+                                                       transform<TileOfTwo::input, Edges::from, true>, peak};
 
 }  // namespace mxgluon::cpu::MXGLUON_ISA
