@@ -15,6 +15,7 @@ from ..graph import DType, Graph, Node, Size, Value, example, extract, product, 
 from ..graph.dtype import float32
 from ..primitives.reverse import decompose
 
+_TIME_LOOPS = (p.time_loop, p.time_loop_grad)
 # How many terms each product sums, given its operands.
 _DEPTHS: dict[p.Primitive, Callable[..., Size]] = {
     p.matmul: lambda a, b, attrs: a.shape[-1],
@@ -22,6 +23,7 @@ _DEPTHS: dict[p.Primitive, Callable[..., Size]] = {
     p.conv: lambda x, weight, attrs: product(weight.shape[1:]),
     p.conv_grad_data: lambda g, weight, attrs: weight.shape[0] // attrs["groups"] * product(weight.shape[2:]),
     p.conv_grad_weight: lambda x, g, attrs: product((g.shape[0], *g.shape[2:])),
+    **dict.fromkeys(_TIME_LOOPS, lambda steps, weight, attrs: weight.shape[1]),
 }
 # A shallower product spends its time writing the result, so narrow operands gain nothing. And its operands
 # are often positions or coordinates, as in rotary angles, which 16 bits cannot hold.
@@ -43,6 +45,7 @@ NARROW_OPERATORS = frozenset(
         ),
         *(f"_contrib_interleaved_matmul_{x}_{y}" for x in ("encdec", "selfatt") for y in ("qk", "valatt")),
         *("_contrib_DeformableConvolution", "_contrib_ModulatedDeformableConvolution"),
+        "attention",
         "onnx",  # the whole of an imported model
     }
 )
@@ -121,7 +124,7 @@ def mix_precision(graph: Graph, default: Precision | None, guards: bool = True) 
     With `guards`, the trace serves only calls whose products are as deep or as shallow as these. A program
     that must serve all the calls of another has none.
     """
-    if narrow_dtypes(graph, default):  # A recurrent layer's state stays float32 from step to step.
+    if narrow_dtypes(graph, default):
         graph = decompose(graph, keep=lambda node: node.op is not p.recurrence or not _changes(node, default))
     if guards:
         _guard_depths(graph, default)
@@ -160,7 +163,10 @@ def mix_precision(graph: Graph, default: Precision | None, guards: bool = True) 
         if not _changes(node, default):
             return None
         inputs = [new[x] for x in node.inputs]
-        if dtype := _dtype_for(node, default):
+        dtype = _dtype_for(node, default)
+        if dtype and node.op in _TIME_LOOPS:  # The state stays float32 from step to step.
+            return node.op(inputs[0], narrow(inputs[1], dtype, node), *inputs[2:], **node.attrs)
+        if dtype:
             y = p.cast(node.op(*[narrow(x, dtype, node) for x in inputs[:2]], **node.attrs), float32)
             return y + inputs[2] if inputs[2:] else y  # A bias keeps its bits.
         if node.op is p.scan_p:
