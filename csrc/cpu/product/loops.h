@@ -41,6 +41,20 @@ enum class Storage : uint8_t { plain, bfloat16, codes };
 // An addend of codes counts as `code * addend_scale`, and a result is stored as `y * scale + zero`.
 struct Coding {
   float addend_scale = 1, scale = 1, zero = 0;
+  // Unless this scale is zero, what `Channelwise` makes of an integer sum is first rounded to a code, and
+  // counts as `code * inner_scale + inner_offset`. The depth must then be one block.
+  float inner_scale = 0, inner_offset = 0;
+};
+
+// For codes with a scale and a zero point in each row of A, and a result of float32. An integer sum then
+// becomes `(sum + zero * shift) * scale` before the channel's scale, where `shift` is the channel's.
+struct Rowwise {
+  const float* scale = nullptr;
+  const uint8_t* zero = nullptr;  // or null
+
+  [[gnu::always_inline]] Rowwise from(int64_t row) const {
+    return {scale ? scale + row : nullptr, zero ? zero + row : nullptr};
+  }
 };
 
 // out = activation(channelwise(a * b) + addend), for operands that fit the cache. Strides are in elements.
@@ -70,6 +84,7 @@ struct Product {
   Storage storage = Storage::plain, addend_storage = Storage::plain;
   Coding coding = {};
   const T* prepared_a = nullptr;  // as `Microkernel::prepare` left it
+  Rowwise rowwise = {};
 };
 
 // How the tiles of a product are computed. `product/choice.h` picks one.

@@ -61,10 +61,16 @@ struct FinishLoops<float> {
     of_channels(product.channelwise.scale, 1, scale);
     of_channels(product.channelwise.bias, 0, bias);
     float low = is_clamp(activation) ? 0 : -kInfinity, high = has_ceiling(activation) ? kCeiling : kInfinity;
+    const bool rounds = SumsIntegers && product.coding.inner_scale != 0;
+    const Vec inner_scale = splat(product.coding.inner_scale * coding.scale),
+              inner_offset = splat(product.coding.inner_offset * coding.scale + coding.zero);
+    const Rowwise rowwise = SumsIntegers && !kGivesCodes ? product.rowwise.from(finisher.first_) : Rowwise{};
+    Vec row_scale = {}, row_zero = {};
     if constexpr (kGivesCodes) {
 #pragma GCC unroll 4
-      for (int v = 0; v < Vectors; ++v)
-        scale[v] *= coding.scale, bias[v] = bias[v] * coding.scale + coding.zero;
+      for (int v = 0; v < Vectors; ++v) {
+        if (!rounds) scale[v] *= coding.scale, bias[v] = bias[v] * coding.scale + coding.zero;
+      }
       low = is_clamp(activation) ? coding.zero : 0, high = high * coding.scale + coding.zero;
       high = high < 255 ? high : 255;
     }
@@ -87,14 +93,21 @@ struct FinishLoops<float> {
         float* const line = sums + row * stride;
         Out* const to = out + offsets[row];
         const Added* const added = addend + addend_offsets[row];
+        if (rowwise.scale) row_scale = splat(rowwise.scale[row]);
+        if (rowwise.zero) row_zero = splat(rowwise.zero[row]);
 #pragma GCC unroll 4
         for (int v = 0; v < Vectors; ++v) body(line + v * kLanes, added + v * kLanes, to + v * kLanes, v);
       }
     };
     const auto linear = [&](const float* from, const Added* added, int v) __attribute__((always_inline)) {
       if (v * kLanes * sizeof(Added) % kCacheLine == 0) __builtin_prefetch(added + ahead);
-      const Vec sum = SumsIntegers ? to_float(read<VecInt>(from)) : load(from) + shift[v];
-      const Vec y = sum * scale[v] + bias[v];
+      Vec sum = SumsIntegers ? to_float(read<VecInt>(from)) : load(from) + shift[v];
+      if (rowwise.scale) sum = (sum + row_zero * shift[v]) * row_scale;
+      Vec y = sum * scale[v] + bias[v];
+      if (rounds) {
+        const Vec code = (at_most(y > 0.0f ? y : Vec{}, splat(255.0f)) + detail::kRounder) - detail::kRounder;
+        y = code * inner_scale + inner_offset;
+      }
       if constexpr (!kAdds) return y;
       if constexpr (kGivesCodes || std::is_same_v<Addend, uint8_t>)
         return y + load_as(added, count(v)) * of_addend;
