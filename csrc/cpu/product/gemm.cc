@@ -188,29 +188,31 @@ void Gemm<T>::run_chunk(const GemmOperands<T>& operands, const Chunk& chunk, con
       // The residual joins the first block, before it is overwritten if it is the output itself.
       const Place &addend = first ? residual : so_far, &out = last ? result : so_far;
       const Channelwise<T> of_block = first ? channelwise : Channelwise<T>{.scale = channelwise.scale};
-      loops_.multiply(
-          {.rows = chunk.rows.size(),
-           .columns = piece.size(),
-           .depth = depth.size(),
-           .a = a.data,
-           .a_stride = a.stride,
-           .a_rows = a.rows,
-           .a_columns = a.columns,
-           .a_is_far = a_is_far && index == 0,
-           .b = b.data,
-           .b_stride = b.stride,
-           .panel_stride = b.panel_stride,
-           .out = out.from<T>(piece.begin),
-           .row_offsets = out.offsets,
-           .channelwise = of_block.from(piece.begin),
-           .addend = addend.from<T>(piece.begin),
-           .activation = last ? operands.activation : Activation::none,
-           .upcoming = {next_b, rows_of(next_a, share(next_a.rows, pieces, index))},
-           .addend_offsets = addend.offsets,
-           .storage = out.storage,
-           .addend_storage = addend.storage,
-           .coding = {first ? operands.coding.addend_scale : 1, operands.coding.scale, operands.coding.zero},
-           .prepared_a = prepared});
+      Coding coding = operands.coding;
+      if (!first) coding.addend_scale = 1;
+      loops_.multiply({.rows = chunk.rows.size(),
+                       .columns = piece.size(),
+                       .depth = depth.size(),
+                       .a = a.data,
+                       .a_stride = a.stride,
+                       .a_rows = a.rows,
+                       .a_columns = a.columns,
+                       .a_is_far = a_is_far && index == 0,
+                       .b = b.data,
+                       .b_stride = b.stride,
+                       .panel_stride = b.panel_stride,
+                       .out = out.from<T>(piece.begin),
+                       .row_offsets = out.offsets,
+                       .channelwise = of_block.from(piece.begin),
+                       .addend = addend.from<T>(piece.begin),
+                       .activation = last ? operands.activation : Activation::none,
+                       .upcoming = {next_b, rows_of(next_a, share(next_a.rows, pieces, index))},
+                       .addend_offsets = addend.offsets,
+                       .storage = out.storage,
+                       .addend_storage = addend.storage,
+                       .coding = coding,
+                       .prepared_a = prepared,
+                       .rowwise = operands.rowwise.from(chunk.rows.begin)});
     }
   }
 }

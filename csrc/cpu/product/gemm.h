@@ -53,6 +53,7 @@ struct GemmOperands {
   Storage residual_storage = Storage::plain;
   Coding coding;
   Channelwise<T> channelwise;
+  Rowwise rowwise;  // the same for all batches
   const T* packed = nullptr;
   int64_t channel_stride = 0, packed_stride = 0;  // from one batch to the next
   Activation activation = Activation::none;

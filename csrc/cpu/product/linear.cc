@@ -51,8 +51,8 @@ Epilogue read_epilogue(const KernelSpec& spec, bool channels_last) {
   const auto place_of = [&](std::string_view part) {
     return std::ranges::count(spec[kEpilogue], part) ? next++ : -1;
   };
-  Epilogue epilogue{place_of("shift"), place_of("scale"), place_of("bias"), place_of("residual"),
-                    place_of("coding")};
+  Epilogue epilogue{place_of("shift"),  place_of("scale"),     place_of("bias"),    place_of("residual"),
+                    place_of("coding"), place_of("row_scale"), place_of("row_zero")};
   if (next != std::ssize(spec.inputs)) {
     throw Error(spec.name + " expects " + std::to_string(next) + " inputs, but received " +
                 std::to_string(spec.inputs.size()));

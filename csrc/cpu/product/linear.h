@@ -9,7 +9,8 @@ namespace mxgluon::cpu {
 enum class ProductKind { matmul, convolution, data_gradient, weight_gradient };
 
 // The names of the inputs that follow the two factors: any of "shift", "scale", "bias", "residual" and, for
-// codes, "coding", which holds the three numbers of a `Coding`.
+// codes, "coding", which holds the five numbers of a `Coding`, and the "row_scale" and "row_zero" of
+// `Rowwise`.
 inline constexpr Key<Names> kEpilogue{"epilogue", kOptional};
 inline constexpr Key<std::string> kActivation{"activation", kOptional};
 // The product belongs to a layer, and so need not be exact on exact inputs.
@@ -18,7 +19,7 @@ inline constexpr Key<bool> kOfLayer{"of_layer", kOptional};
 // out = activation((product + shift) * scale + bias + residual), by the operands' places among a kernel's
 // inputs.
 struct Epilogue {
-  int shift = -1, scale = -1, bias = -1, residual = -1, coding = -1;
+  int shift = -1, scale = -1, bias = -1, residual = -1, coding = -1, row_scale = -1, row_zero = -1;
   Activation activation = Activation::none;
   Storage storage = Storage::plain, residual_storage = Storage::plain;
 
@@ -38,7 +39,7 @@ Channelwise<T> channelwise_of(const KernelArgs& args, const Epilogue& epilogue) 
 
 inline Coding coding_of(const KernelArgs& args, const Epilogue& epilogue) {
   const float* numbers = optional_input<float>(args, epilogue.coding);
-  return numbers ? Coding{numbers[0], numbers[1], numbers[2]} : Coding{};
+  return numbers ? Coding{numbers[0], numbers[1], numbers[2], numbers[3], numbers[4]} : Coding{};
 }
 
 // Gives a product its output, and all of its epilogue.
@@ -50,6 +51,8 @@ void set_results(GemmOperands<T>& operands, const KernelArgs& args, const Epilog
   operands.residual_storage = epilogue.residual_storage;
   operands.activation = epilogue.activation;
   operands.coding = coding_of(args, epilogue);
+  operands.rowwise = {optional_input<float>(args, epilogue.row_scale),
+                      optional_input<uint8_t>(args, epilogue.row_zero)};
 }
 
 // The output is dense and row-major.
