@@ -6,6 +6,41 @@
 
 namespace mxgluon::cpu::MXGLUON_ISA {
 
+namespace {
+
+// NaN fails the comparison, and so becomes zero.
+[[gnu::always_inline]] inline Vec nearest_code(Vec x) {
+  const Vec clamped = at_most(x > 0.0f ? x : Vec{}, splat(255.0f));
+#if defined(__AVX512F__)
+  return _mm512_maskz_roundscale_ps(0xffff, clamped, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
+#elif defined(__AVX2__)
+  return _mm256_round_ps(clamped, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
+#else
+  return (clamped + detail::kRounder) - detail::kRounder;
+#endif
+}
+
+// Stores numbers of at most 255 as codes of at least `lowest`, which NaN becomes too. x86 packs whole vectors
+// with saturation, within each 16 bytes.
+[[gnu::always_inline]] inline void store_panel(uint8_t* to, const Vec (&x)[kMostVectors<float>],
+                                               float lowest) {
+#if defined(__AVX512F__)
+  const auto whole = [&](int v) { return _mm512_maskz_cvtps_epi32(0xffff, x[v]); };
+  const __m512i bytes =
+      _mm512_packus_epi16(_mm512_packs_epi32(whole(0), whole(1)), _mm512_packs_epi32(whole(2), whole(3)));
+  const auto words = VecInt(_mm512_max_epu8(bytes, _mm512_set1_epi8(static_cast<int>(lowest))));
+  write(to, __builtin_shufflevector(words, words, 0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15));
+#elif defined(__AVX2__)
+  const __m256i shorts = _mm256_packs_epi32(_mm256_cvtps_epi32(x[0]), _mm256_cvtps_epi32(x[1]));
+  const __m128i bytes = _mm_packus_epi16(_mm256_castsi256_si128(shorts), _mm256_extracti128_si256(shorts, 1));
+  write(to, _mm_shuffle_epi32(_mm_max_epu8(bytes, _mm_set1_epi8(static_cast<int>(lowest))), 0xd8));
+#else
+  for (const Vec y : x) store_clamped(to, y > lowest ? y : splat(lowest)), to += kLanes;
+#endif
+}
+
+}  // namespace
+
 // Only float32 is tuned.
 template <class T>
 struct FinishLoops {
@@ -61,7 +96,7 @@ struct FinishLoops<float> {
     of_channels(product.channelwise.scale, 1, scale);
     of_channels(product.channelwise.bias, 0, bias);
     float low = is_clamp(activation) ? 0 : -kInfinity, high = has_ceiling(activation) ? kCeiling : kInfinity;
-    const bool rounds = SumsIntegers && product.coding.inner_scale != 0;
+    const bool rounds = (SumsIntegers || kGivesCodes) && product.coding.inner_scale != 0;
     const Vec inner_scale = splat(product.coding.inner_scale * coding.scale),
               inner_offset = splat(product.coding.inner_offset * coding.scale + coding.zero);
     const Rowwise rowwise = SumsIntegers && !kGivesCodes ? product.rowwise.from(finisher.first_) : Rowwise{};
@@ -87,17 +122,19 @@ struct FinishLoops<float> {
     const int64_t ahead =
         finisher.first_ + rows < product.rows ? addend_offsets[rows] - addend_offsets[0] : 0;
 
-    const auto each_vector = [&](auto body) __attribute__((always_inline)) {
+    const auto each_row = [&](auto body) __attribute__((always_inline)) {
 #pragma GCC unroll 1
       for (int64_t row = 0; row < rows; ++row) {
-        float* const line = sums + row * stride;
-        Out* const to = out + offsets[row];
-        const Added* const added = addend + addend_offsets[row];
         if (rowwise.scale) row_scale = splat(rowwise.scale[row]);
         if (rowwise.zero) row_zero = splat(rowwise.zero[row]);
+        body(sums + row * stride, addend + addend_offsets[row], out + offsets[row]);
+      }
+    };
+    const auto each_vector = [&](auto body) __attribute__((always_inline)) {
+      each_row([&](float* line, const Added* added, Out* to) __attribute__((always_inline)) {
 #pragma GCC unroll 4
         for (int v = 0; v < Vectors; ++v) body(line + v * kLanes, added + v * kLanes, to + v * kLanes, v);
-      }
+      });
     };
     const auto linear = [&](const float* from, const Added* added, int v) __attribute__((always_inline)) {
       if (v * kLanes * sizeof(Added) % kCacheLine == 0) __builtin_prefetch(added + ahead);
@@ -105,15 +142,24 @@ struct FinishLoops<float> {
       if (rowwise.scale) sum = (sum + row_zero * shift[v]) * row_scale;
       Vec y = sum * scale[v] + bias[v];
       if (rounds) {
-        const Vec code = (at_most(y > 0.0f ? y : Vec{}, splat(255.0f)) + detail::kRounder) - detail::kRounder;
-        y = code * inner_scale + inner_offset;
+        y = nearest_code(y) * inner_scale + inner_offset;
       }
       if constexpr (!kAdds) return y;
       if constexpr (kGivesCodes || std::is_same_v<Addend, uint8_t>)
         return y + load_as(added, count(v)) * of_addend;
       return y + load_as(added, count(v));
     };
-    if (!is_later) {
+    if constexpr (kGivesCodes && IsWhole) {
+      if (!is_later) {
+        return each_row([&](float* line, const Added* added, Out* to) __attribute__((always_inline)) {
+          Vec ys[Vectors];
+#pragma GCC unroll 4
+          for (int v = 0; v < Vectors; ++v)
+            ys[v] = at_most(linear(line + v * kLanes, added + v * kLanes, v), highest);
+          store_panel(to, ys, low);
+        });
+      }
+    } else if (!is_later) {
       return each_vector([&](float* from, const Added* added, Out* to, int v) __attribute__((always_inline)) {
         const Vec y = linear(from, added, v);
         if constexpr (kGivesCodes) {
@@ -141,6 +187,15 @@ struct FinishLoops<float> {
         return std::is_same_v<Out, uint8_t> ? load(sums + i) * coding.scale + coding.zero : load(sums + i);
       };
       int64_t i = 0;
+      if constexpr (std::is_same_v<Out, uint8_t>) {
+        if (count == kPanel<float>) {
+          Vec ys[kMost];
+#pragma GCC unroll 4
+          for (int v = 0; v < kMost; ++v) ys[v] = at_most(at(v * kLanes), splat(255.0f));
+          store_panel(out, ys, 0);
+          continue;
+        }
+      }
       for (; i + kLanes <= count; i += kLanes) store_as(out + i, at(i));
       if (i < count) store_as(out + i, at(i), count - i);
     }
