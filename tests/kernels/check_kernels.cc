@@ -3,6 +3,7 @@
 // plain float64 twins. All run between guard pages.
 //
 //   check_kernels [CASES [SEED]]
+#include <algorithm>
 #include <cmath>
 #include <cstdio>
 #include <cstdlib>
@@ -113,12 +114,28 @@ void check_convolution() {
       }
     }
   }
-  const Attributes attrs = {
+  Attributes attrs = {
       {"strides", strides}, {"dilations", dilations}, {"pads_begin", pads}, {"groups", groups}};
   run("conv", {x, w}, {y}, attrs), expect("conv", y, want_y);
   run("conv_grad_data", {dy, w}, {dx}, attrs), expect("conv_grad_data", dx, want_dx);
   run("conv_grad_weight", {x, dy}, {dw}, attrs), expect("conv_grad_weight", dw, want_dw);
+  attrs.emplace_back("epilogue", Names{"scale", "bias"});
   run("quantized_conv", {codes, weights, scale, bias}, {y}, attrs), expect("quantized_conv", y, want_real);
+
+  // The result as codes, plus a residual of codes, as codes again.
+  Tensor<uint8_t> residual(DType::u8, out, true), sums = residual;
+  auto coding = floats({5});
+  coding.values = {3, 0.5, 4, 2, -40};
+  attrs.back().second = Names{"scale", "bias", "residual", "coding"};
+  if (kernel[2] * kernel[3] * members > 400) return;
+  attrs.emplace_back("rounds", 1);
+  run("quantized_conv", {codes, weights, scale, bias, residual, coding}, {sums}, attrs);
+  const auto code = [](double value) { return std::clamp(std::nearbyint(value), 0.0, 255.0); };
+  for (size_t i = 0; i < want_real.size(); ++i) {
+    want_real[i] = code((code(want_real[i]) * 2 - 40 + residual.values[i] * 3) * 0.5 + 4);
+    y.values[i] = sums.values[i];
+  }
+  expect("quantized_conv with a residual", y, want_real);
 }
 
 void check_matmul() {
@@ -163,6 +180,27 @@ void check_layers() {
       of_pool);
 }
 
+void check_encoding() {
+  const int64_t samples = between(1, 3), planes = between(1, 4), width = channels();
+  auto image = floats({samples, planes, width}), flat = floats({samples * planes * width}),
+       scale = floats({samples});
+  Tensor<uint8_t> codes(DType::u8, flat.desc.shape, false), zero(DType::u8, {samples}, false),
+      words(DType::u8, {samples, 4, width + 3}, true);
+  run("quantized_fit", {flat}, {codes, scale, zero}, {{"symmetric", 0}, {"adds_zero", 1}});
+  auto offset = scale;
+  std::ranges::copy(zero.values, offset.values.begin());
+  image.values = flat.values;
+  run("quantized_pad", {image, offset, scale}, {words}, {{"pads_begin", Ints{1}}});
+  for (int64_t i = 0; i < flat.desc.size(); ++i) {
+    const int64_t n = i / (planes * width);
+    const float error = (codes.values[i] - offset.values[n]) * scale.values[n] - flat.values[i];
+    if (std::abs(error) > 0.501 * scale.values[n]) throw Error("quantized_fit is off by over half a step");
+    if (words.values[words.at({n, i / width % planes, i % width + 1})] != codes.values[i] ||
+        words.values[words.at({n})] != zero.values[n])
+      throw Error("quantized_pad differs from quantized_fit");
+  }
+}
+
 }  // namespace
 }  // namespace mxgluon
 
@@ -178,6 +216,7 @@ int main(int count, char** arguments) {
       unsetenv("MXNET_ONEDNN_DEBUG");
       check_convolution();
       check_matmul();
+      check_encoding();
       setenv("MXNET_ONEDNN_DEBUG", "1", true);
       check_layers();
     } catch (const Error& error) {

@@ -6,7 +6,7 @@ import numpy as np
 
 from mxgluon._core import primitives as p
 from tests.kernels.case import SUMMING, Case, Expected
-from tests.kernels.epilogue import with_epilogue
+from tests.kernels.epilogue import ACTIVATIONS, with_epilogue
 from tests.support import references
 
 
@@ -182,30 +182,64 @@ def chain(draw):
     return Case(f"{x.shape} through {links}, {geometries}", body, [x], parameters, [Expected(y)])
 
 
+def _step_for(values):
+    return 2.0 ** np.ceil(np.log2(abs(values).max() / 200 + 1e-3))
+
+
 def int8(draw):
-    """The scales are powers of two, so the result is exact wherever float32 holds the sums."""
+    """A layer on codes, with any of: a grid by sample, rounding, a residual, an activation, requantization.
+
+    The scales are powers of two, so the product is exact wherever float32 holds the sums.
+    """
     draw.trains = False
     layer, attrs = _geometry(draw, is_usual=draw.chance(0.5))
     limit, zero = draw.pick(64, 127), draw.pick(0, 0, 37, 128)
+    by_sample, from_floats, rounds, requantizes = map(draw.chance, (0.25, 0.4, 0.4, 0.5))
+    addend, activation = draw.pick("", "", "codes", "codes", "floats"), draw.pick(*[""] * 6, *ACTIVATIONS)
+    samples = layer.data[:1] if by_sample else ()
+    x_scale = np.array(2.0 ** draw.random.integers(-2, 1, samples), "float32")
+    x_zero = np.array(draw.random.integers(zero // 2, zero + 1, samples), "uint8")
     x = draw.random.integers(0, 256, layer.data, "uint8")
+    data = ((x.T - x_zero.astype(float)) * x_scale).T.copy()
     w = draw.random.integers(-limit, limit + 1, layer.weight, "int8")
     scales = np.float32(2.0 ** draw.random.integers(-9, -6, len(w)))
     bias = np.float32(draw.random.integers(-50, 50, (len(w), *[1] * (w.ndim - 2))))
-    real = layer.forward(x.astype(float) - zero, w) * scales.reshape(bias.shape) + bias
-    step = 2.0 ** np.ceil(np.log2(abs(real).max() / 200 + 1e-3)) if draw.chance(0.5) else None
-
-    def body(x, w, scales, bias, one, zero_point, *target):
-        x = p.dequantize(x, one, *[zero_point] * bool(zero), axis=0)
-        y = p.conv(x, p.dequantize(w, scales, axis=0), **attrs) + bias
-        return p.quantize(y, *target, axis=0) if target else y
-
-    parameters = [w, scales, bias, np.array(1, "float32"), np.array(zero, "uint8")]
+    real = layer.forward(data, w) * scales.reshape(bias.shape) + bias
     # The products of the zero point cancel those of the codes.
-    y = Expected(real, 0.01 * 255 * limit * math.prod(w.shape[1:]) * scales.max())
-    if step:  # A code may be either of those around a half.
-        parameters += [np.array(step, "float32"), np.array(100, "uint8")]
-        y = Expected(np.clip(real / step + 100, 0, 255), np.full(real.shape, 0.501 / SUMMING["float32"]))
+    size = max(0.01 * 255 * limit * math.prod(w.shape[1:]) * scales.max(), abs(real).max())
+    error = np.full(real.shape, SUMMING["float32"] * size)
+
+    inner = _step_for(real)
+    if rounds:  # Near a half, a code may be either of those around it.
+        error = np.where(abs(real / inner % 1 - 0.5) * inner <= error, inner, 0) + SUMMING["float32"] * inner
+        real = (np.clip(np.rint(real / inner) + 90, 0, 255) - 90) * inner
+    residual = draw.random.integers(0, 256, real.shape, "uint8")
+    added = (residual - 70.0) * inner / 2
+    real = references.ACTIVATIONS[activation](real + added if addend else real)
+    error = 1.5 * error + SUMMING["float32"] * inner * bool(addend)  # No activation is steeper.
+    step = _step_for(real)
+    if requantizes:
+        real, error = np.clip(real / step + 100, 0, 255), 0.501 + error / step * bool(rounds or activation)
+
+    def body(x, residual, w, scales, bias, x_scale, x_zero, *numbers):
+        grid, (middle, of_residual, last) = [x_scale, x_zero][: 1 + bool(zero)], zip(numbers[:3], numbers[3:])
+        x = p.dequantize(p.quantize(x, *grid, axis=0) if from_floats else x, *grid, axis=0)
+        y = p.conv(x, p.dequantize(w, scales, axis=0), **attrs) + bias
+        y = p.dequantize(p.quantize(y, *middle, axis=0), *middle, axis=0) if rounds else y
+        y = (
+            y + (p.dequantize(residual, *of_residual, axis=0) if addend == "codes" else residual)
+            if addend
+            else y
+        )
+        y = ACTIVATIONS[activation](y)
+        return p.quantize(y, *last, axis=0) if requantizes else y
+
+    numbers = [np.array(x, "float32") for x in (inner, inner / 2, step)]
+    numbers += [np.array(x, "uint8") for x in (90, 70, 100)]
     description = (
-        f"{layer.data} * {layer.weight}, {attrs}, weights to {limit}, zero {zero}, output step {step}"
+        f"{layer.data} * {layer.weight}, {attrs}, weights to {limit}, {zero=}, {by_sample=}, {from_floats=}, "
+        f"{rounds=}, {addend=}, {activation=}, {requantizes=}"
     )
-    return Case(description, body, [x], parameters, [y])
+    inputs = [data if from_floats else x, residual if addend == "codes" else added]
+    parameters = [w, scales, bias, x_scale, x_zero, *numbers]
+    return Case(description, body, inputs, parameters, [Expected(real, error / SUMMING["float32"])])

@@ -12,14 +12,19 @@
 namespace mxgluon::cpu::onednn {
 namespace {
 
+Primitive reorder(const Layout& from, const Layout& to) {
+  return {dnnl::reorder::primitive_desc(engine(), from, engine(), to, attributes()),
+          {DNNL_ARG_FROM, DNNL_ARG_TO}};
+}
+
 class QuantizedConvolution final : public Kernel {
  public:
   QuantizedConvolution(const dnnl::primitive_desc_base& descriptor, const Layout& weights, int64_t filters)
       : primitive_(generate(descriptor)),
-        layouts_{descriptor.src_desc(0), descriptor.weights_desc(0), Layout({filters}, Type::f32, Tag::a),
-                 descriptor.dst_desc(0), descriptor.scratchpad_desc()},
-        reorder_(dnnl::reorder::primitive_desc(engine(), weights, engine(), layouts_.weights, attributes()),
-                 {DNNL_ARG_FROM, DNNL_ARG_TO}),
+        layouts_{descriptor.src_desc(0),     weights,
+                 descriptor.weights_desc(0), Layout({filters}, Type::f32, Tag::a),
+                 descriptor.dst_desc(0),     descriptor.scratchpad_desc()},
+        reorder_(reorder(weights, layouts_.weights)),
         weight_bytes_(round_up(layouts_.weights.get_size(), 64)) {
     implementation = std::string("onednn ") + descriptor.impl_info_str();
     opens_threads = true;
@@ -27,10 +32,19 @@ class QuantizedConvolution final : public Kernel {
     // `pack` gets no scratch, so what the reorder needs lies behind the weights.
     packed_bytes = weight_bytes_ + reorder_.scratch_bytes();
     packed_format = name_of(layouts_.weights);
+    packed_inputs = {{1, PackedInput::lossless}};
   }
 
   void pack(const KernelArgs& args) const override {
     reorder_.run({args.inputs[1], args.packed}, static_cast<char*>(args.packed) + weight_bytes_);
+  }
+
+  void unpack(const void* packed, size_t, void* to) const override {
+    const Primitive back = reorder(layouts_.weights, layouts_.plain_weights);
+    struct alignas(64) Line {
+      char bytes[64];
+    };
+    back.run({packed, to}, std::vector<Line>(back.scratch_bytes() / sizeof(Line)).data());
   }
 
   void run(const KernelArgs& args) const override {
@@ -51,7 +65,7 @@ class QuantizedConvolution final : public Kernel {
   // Not a `Primitive`, which asks oneDNN for each argument's layout: it does not tell that of the scales.
   dnnl::primitive primitive_;
   struct {
-    Layout x, weights, vector, y, scratch;
+    Layout x, plain_weights, weights, vector, y, scratch;
   } layouts_;
   Primitive reorder_;
   int64_t weight_bytes_;

@@ -5,12 +5,12 @@
 #include <numeric>
 
 #include "cpu/convolution/convolution.h"
-#include "cpu/work_split.h"
 
 namespace mxgluon::cpu {
 namespace {
 
-const QuantizedLoops& chosen_loops() { return plain_only() ? baseline::quantized_loops : quantized_loops(); }
+// The input "coding" has an inner scale.
+constexpr Key<bool> kRounds{"rounds", kOptional};
 
 // Works pixel by pixel, across all channels.
 class ChannelwiseKernel : public Kernel {
@@ -19,7 +19,7 @@ class ChannelwiseKernel : public Kernel {
       : problem_(problem),
         split_(problem.pixels(), problem.pixels() * problem.taps() * problem.groups),
         list_length_(round_up(problem.taps(), 8)) {
-    implementation = plain_only() ? "plain" : "8-bit loops";
+    implementation = name_of_quantized_loops();
     scratch_bytes = split_.workers * 2 * list_length_ * sizeof(int64_t);
   }
 
@@ -38,7 +38,7 @@ class ChannelwiseKernel : public Kernel {
     });
   }
 
-  const QuantizedLoops& loops_ = chosen_loops();
+  const QuantizedLoops& loops_ = chosen_quantized_loops();
   const Convolution problem_;
 
  private:
@@ -51,12 +51,17 @@ class DepthwiseConvolution final : public ChannelwiseKernel {
   explicit DepthwiseConvolution(const Convolution& problem) : ChannelwiseKernel(problem) {
     packed_bytes = problem.taps() * problem.groups;
     packed_format = "by tap";
+    packed_inputs = {{1, PackedInput::lossless}};
   }
 
   void pack(const KernelArgs& args) const override {
-    for (int64_t i = 0, taps = problem_.taps(); i < packed_bytes; ++i) {
-      static_cast<int8_t*>(args.packed)[i % taps * problem_.groups + i / taps] = args.input<int8_t>(1)[i];
-    }
+    for (int64_t i = 0; i < packed_bytes; ++i)
+      static_cast<int8_t*>(args.packed)[place_of(i)] = args.input<int8_t>(1)[i];
+  }
+
+  void unpack(const void* packed, size_t, void* to) const override {
+    for (int64_t i = 0; i < packed_bytes; ++i)
+      static_cast<int8_t*>(to)[i] = static_cast<const int8_t*>(packed)[place_of(i)];
   }
 
   void run(const KernelArgs& args) const override {
@@ -64,6 +69,9 @@ class DepthwiseConvolution final : public ChannelwiseKernel {
       loops_.depthwise(taps, static_cast<const int8_t*>(args.packed), rescaled(problem_, args, pixel, 0));
     });
   }
+
+ private:
+  int64_t place_of(int64_t i) const { return i % problem_.taps() * problem_.groups + i / problem_.taps(); }
 };
 
 class Pool final : public ChannelwiseKernel {
@@ -102,28 +110,6 @@ class Pool final : public ChannelwiseKernel {
   std::array<int64_t, 3> pads_end_{};
 };
 
-// Works element by element on flat operands, by `body(loops, args, range)`.
-template <class Body>
-KernelPtr make_flat(const KernelSpec& spec, Body body) {
-  const WorkSplit split(spec.outputs[0].size(), 2 * spec.outputs[0].size());
-  KernelPtr kernel = make_kernel([split, body, loops = &chosen_loops()](const KernelArgs& args) {
-    split.run([&](int64_t begin, int64_t end, int) { body(*loops, args, Range{begin, end}); });
-  });
-  if (!plain_only()) kernel->implementation = "8-bit loops";
-  return kernel;
-}
-
-KernelPtr make_encode(const KernelSpec& spec) {
-  const int64_t run = spec.inputs[0].size() / spec.inputs[1].size();
-  return make_flat(spec, [run](const QuantizedLoops& loops, const KernelArgs& args, Range range) {
-    for (int64_t index = range.begin / run; index * run < range.end; ++index) {
-      const Range part = within({index * run, (index + 1) * run}, range);
-      loops.encode(args.input<float>(0) + part.begin, args.input<float>(1)[index],
-                   args.input<float>(2)[index], part.size(), args.output<uint8_t>(0) + part.begin);
-    }
-  });
-}
-
 KernelPtr make_sum(const KernelSpec& spec) {
   return make_flat(spec, [](const QuantizedLoops& loops, const KernelArgs& args, Range part) {
     loops.sum(args.input<uint8_t>(0) + part.begin, *args.input<float>(1), args.input<uint8_t>(2) + part.begin,
@@ -140,10 +126,12 @@ class ExactConvolution final : public Kernel {
   ExactConvolution(KernelPtr narrow, KernelPtr wide, int64_t weights)
       : narrow_(std::move(narrow)), wide_(std::move(wide)), weights_(weights) {
     implementation = narrow_->implementation + ", or for weights beyond 64 " + wide_->implementation;
-    opens_threads = true;
+    opens_threads = narrow_->opens_threads;
     scratch_bytes = std::max(narrow_->scratch_bytes, wide_->scratch_bytes);
     packed_bytes = kHeader + std::max(narrow_->packed_bytes, wide_->packed_bytes);
     packed_format = narrow_->packed_format + " or " + wide_->packed_format;
+    packed_inputs = {{1, PackedInput::lossless}};
+    held_bytes = narrow_->held_bytes + wide_->held_bytes;
   }
 
   void pack(const KernelArgs& args) const override {
@@ -151,16 +139,20 @@ class ExactConvolution final : public Kernel {
     for (int8_t weight : std::span(args.input<int8_t>(1), weights_))
       span = std::max<uint8_t>(span, weight + 64);
     *static_cast<bool*>(args.packed) = span <= 128;
-    chosen(args).pack(past_header(args));
+    chosen(args.packed).pack(past_header(args));
   }
 
-  void run(const KernelArgs& args) const override { chosen(args).run(past_header(args)); }
+  void run(const KernelArgs& args) const override { chosen(args.packed).run(past_header(args)); }
+
+  void unpack(const void* packed, size_t input, void* to) const override {
+    chosen(packed).unpack(static_cast<const char*>(packed) + kHeader, input, to);
+  }
 
  private:
   static constexpr int64_t kHeader = 64;
 
-  const Kernel& chosen(const KernelArgs& args) const {
-    return *static_cast<bool*>(args.packed) ? *narrow_ : *wide_;
+  const Kernel& chosen(const void* packed) const {
+    return *static_cast<const bool*>(packed) ? *narrow_ : *wide_;
   }
 
   static KernelArgs past_header(KernelArgs args) {
@@ -183,10 +175,37 @@ KernelPtr packed_on_each_run(std::shared_ptr<Kernel> inner) {
   KernelPtr kernel = make_kernel(run, packed_at + inner->packed_bytes);
   kernel->implementation = inner->implementation;
   kernel->opens_threads = inner->opens_threads;
+  kernel->held_bytes = inner->held_bytes;
   return kernel;
 }
 
-KernelPtr choose_convolution(const Convolution& problem, const TensorDesc& weights) {
+bool prefers_onednn(const Convolution& problem) {
+  return kHasOneDnn && !(prefers(Tile::int8) && suits_narrow_tiles(problem));
+}
+
+bool tiles_saturate() { return &choose_for_bytes(true) != &choose_for_bytes(false); }
+
+// Only our tiles have an epilogue beyond a scale and a bias.
+bool needs_tiles(const KernelSpec& spec) { return spec[kEpilogue].size() > 2 || !spec[kActivation].empty(); }
+
+// Whether they, or Winograd's algorithm on them, would be chosen for the problem without one.
+bool runs_on_tiles(const Convolution& problem) {
+  return !problem.is_depthwise() && (plain_only() || !prefers_onednn(problem));
+}
+
+// Winograd's epilogue has no factors by row, and rounds twice only on the way to codes.
+bool suits_winograd(const Epilogue& epilogue, bool rounds) {
+  return epilogue.row_scale < 0 && (!rounds || epilogue.storage == Storage::codes);
+}
+
+// `Coding` says why that matters.
+bool is_one_block_deep(const Convolution& problem) {
+  const int64_t words = problem.taps() * words_in<uint8_t>(problem.in_channels);
+  return Gemm<float>({0, 0, 0, words, false, false}, 1).block_depth() == words;
+}
+
+KernelPtr choose_convolution(const KernelSpec& spec, const Convolution& problem) {
+  const TensorDesc& weights = spec.inputs[1];
   const auto make_own = [&](bool small_weights) -> KernelPtr {
     if (problem.is_depthwise()) return std::make_unique<DepthwiseConvolution>(problem);
     Convolution own = problem;
@@ -197,15 +216,17 @@ KernelPtr choose_convolution(const Convolution& problem, const TensorDesc& weigh
   KernelPtr narrow;
   bool saturates = false;
   if constexpr (kHasOneDnn) {
-    if (!prefers(Tile::int8) || !suits_narrow_tiles(problem))
+    if (!needs_tiles(spec) && prefers_onednn(problem))
       narrow = onednn::make_quantized_convolution(problem, weights.rank() - 2, saturates);
   }
   if (!narrow) {
     narrow = make_own(true);
-    saturates = !problem.is_depthwise() && &choose_for_bytes(true) != &choose_for_bytes(false);
+    saturates = !problem.is_depthwise() && tiles_saturate();
   }
   if (!saturates) return narrow;
-  if (KernelPtr winograd = make_integer_winograd(problem)) return winograd;
+  if (suits_winograd(problem.epilogue, spec[kRounds])) {
+    if (KernelPtr winograd = make_integer_winograd(problem)) return winograd;
+  }
   return std::make_unique<ExactConvolution>(std::move(narrow), make_own(false), weights.size());
 }
 
@@ -216,15 +237,44 @@ bool sums_fit(const KernelSpec& spec) {
          INT32_MAX / (255 * 128);
 }
 
+// The problem that a pass asks about, which has no output yet. A dense layer's has weights of two axes.
+Convolution sketch_of(const KernelSpec& spec) {
+  const TensorDesc &x = spec.inputs.at(0), &weights = spec.inputs.at(1);
+  Convolution problem{};
+  if (weights.rank() == 2) {
+    problem.groups = 1, problem.in_channels = weights.shape[1];
+  } else {
+    problem = read_windows(spec, x, x, std::span(weights.shape).subspan(2), spec[kGroups]);
+  }
+  problem.out_channels = weights.shape[0] / problem.groups;
+  problem.dtype = x.dtype, problem.constant_weights = true;
+  problem.weight_in_stride = problem.taps(), problem.weight_out_stride = problem.patch();
+  return problem;
+}
+
+bool takes(const KernelSpec& spec) {
+  if (!needs_tiles(spec)) return sums_fit(spec);
+  const Convolution problem = sketch_of(spec);
+  return sums_fit(spec) && runs_on_tiles(problem) && (!spec[kRounds] || is_one_block_deep(problem));
+}
+
+// Only then do factors by row, or channels that fill whole words, gain anything.
+bool has_direct_tiles(const KernelSpec& spec) {
+  const Convolution problem = sketch_of(spec);
+  return runs_on_tiles(problem) && !(tiles_saturate() && make_integer_winograd(problem));
+}
+
 KernelPtr make_convolution(const KernelSpec& spec) {
   const TensorDesc& weights = spec.inputs.at(1);
   const Convolution problem = read_convolution(spec, ProductKind::convolution);
-  KernelPtr kernel = choose_convolution(problem, weights);
+  if (needs_tiles(spec) && problem.is_depthwise())
+    throw Error("a depthwise quantized_conv has only a scale and a bias");
+  if (spec[kRounds] && !is_one_block_deep(problem))
+    throw Error("quantized_conv cannot round sums of " + std::to_string(problem.patch()) + " products twice");
+  KernelPtr kernel = choose_convolution(spec, problem);
   if (weights.constant) return kernel;
   return packed_on_each_run(std::move(kernel));
 }
-
-CheckPolicy requantizes(const KernelSpec&) { return {.requantizes = true}; }
 
 CheckPolicy check_convolution(const KernelSpec& spec) {
   return {.terms = spec.inputs[1].size() / spec.inputs[1].shape[0], .requantizes = true};
@@ -232,14 +282,20 @@ CheckPolicy check_convolution(const KernelSpec& spec) {
 
 const Registration kRows{
     {.name = "quantized_conv",
-     .attributes = {kStrides, kPadsBegin, kDilations, kGroups, kEpilogue, kActivation},
+     .attributes = {kStrides, kPadsBegin, kDilations, kGroups, kEpilogue, kActivation, kRounds},
      .make = make_convolution,
      .check = check_convolution,
      .flops = convolution_flops,
-     .takes = sums_fit},
+     .takes = takes,
+     .gains = has_direct_tiles},
     {.name = "quantized_pool", .attributes = kPoolingKeys, .make = make_only<Pool>, .check = requantizes},
-    {.name = "quantized_encode", .make = make_encode, .check = requantizes},
     {.name = "quantized_sum", .make = make_sum, .check = requantizes}};
 
 }  // namespace
+
+const QuantizedLoops& chosen_quantized_loops() {
+  return plain_only() ? baseline::quantized_loops : quantized_loops();
+}
+const char* name_of_quantized_loops() { return plain_only() ? "plain" : "8-bit loops"; }
+
 }  // namespace mxgluon::cpu

@@ -48,8 +48,8 @@ def unpack_weight(codes: Value, scales: Value | None = None, *, depth: int) -> V
     return p.unpack_weight(codes, *([] if scales is None else [scales]), depth=int(depth))
 
 
-def _extremes(x: Value, first_axis: int = 0) -> tuple[Value, Value]:
-    return p.reduce(x, "min", range(first_axis, x.ndim)), p.reduce(x, "max", range(first_axis, x.ndim))
+def _extremes(x: Value) -> tuple[Value, Value]:
+    return p.reduce(x, "min"), p.reduce(x, "max")
 
 
 def _magnitude(low: Value, high: Value) -> Value:
@@ -62,13 +62,8 @@ def quantization_grid(data: Value, symmetric: bool = False, per_sample: bool = F
 
     With `per_sample`, each entry on the first axis has its own. The scale of data that holds NaN is NaN.
     """
-    low, high = _extremes(_real(data), first_axis=int(per_sample))
-    low, high = p.minimum(low, 0), p.maximum(high, 0)
-    scale = _magnitude(low, high) / 127 if symmetric else (high - low) / 255
-    scale = p.where(p.eq(scale, 0), 1, scale)
-    if symmetric:
-        return scale, p.full(scale.shape, 128, uint8)
-    return scale, p.saturate(p.round_even(-low / scale), uint8)
+    scale, zero = p.fit_grid(_real(data), symmetric=bool(symmetric), per_sample=bool(per_sample))
+    return scale, zero
 
 
 def _real(data: Value) -> Value:

@@ -12,10 +12,11 @@ from ..errors import DTypeError, ShapeError
 from ..graph import DType, Type, Value
 from ..graph.dtype import float32, int8, int32, uint8
 from .base import primitive
-from .elementwise import cast, minimum, round_even, where
-from .layout import along
+from .elementwise import cast, eq, maximum, minimum, round_even, where
+from .layout import along, full
+from .reduction import reduce, reduce_p
 
-__all__ = ["dequantize", "quantize", "saturate"]
+__all__ = ["dequantize", "fit_grid", "quantize", "saturate"]
 
 
 def _check_grid(x: Value, codes: DType, scale: Value, zero: tuple[Value, ...], axis: int) -> None:
@@ -72,3 +73,19 @@ def dequantize(codes: Value, scale: Value, *zero: Value, axis: int) -> Type:
 def _(codes: Value, scale: Value, *zero: Value, axis: int) -> Value:
     whole = cast(codes, float32)
     return (whole - _spread(zero[0], codes, axis) if zero else whole) * _spread(scale, codes, axis)
+
+
+@primitive
+def fit_grid(x: Value, *, symmetric: bool, per_sample: bool) -> list[Type]:
+    """The scale and the uint8 zero point that cover float32 `x` and zero, or each entry on its first axis."""
+    reduce_p.infer(x, kind="max", axes=tuple(range(per_sample, x.ndim)))  # An empty sample has no range.
+    return [Type(x.shape[:per_sample], dtype) for dtype in (float32, uint8)]
+
+
+@fit_grid.define
+def _(x: Value, *, symmetric: bool, per_sample: bool) -> tuple[Value, Value]:
+    axes = range(per_sample, x.ndim)
+    low, high = minimum(reduce(x, "min", axes), 0), maximum(reduce(x, "max", axes), 0)
+    scale = maximum(-low, high) / 127 if symmetric else (high - low) / 255
+    scale = where(eq(scale, 0), 1, scale)
+    return scale, full(scale.shape, 128, uint8) if symmetric else saturate(round_even(-low / scale), uint8)

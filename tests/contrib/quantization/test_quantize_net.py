@@ -148,8 +148,9 @@ def test_activations_stay_8_bit_from_the_first_layer_to_the_last():
     graph = quantized(mx.sym.var("data"))
     assert not graph.list_auxiliary_states()
     ran = kernels(quantized, x)
-    assert set(ran) == {"fused", "quantized_encode", "quantized_conv", "quantized_pool", "quantized_sum"}
-    assert ran.count("quantized_encode") == 1
+    # Which kernel encodes the image, and whether a sum joins its layer, depend on the processor.
+    assert ran[0] in ("quantized_encode", "quantized_pad")
+    assert set(ran[1:]) - {"quantized_pad", "quantized_sum"} == {"fused", "quantized_conv", "quantized_pool"}
     steps = quantized._trace_cache._steps((x,), {})
     assert not [origin for _, _, origin in steps if origin.startswith(("Activation", "relu", "BatchNorm"))]
 

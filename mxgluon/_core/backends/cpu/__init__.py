@@ -17,11 +17,12 @@ from .attention import ATTENTION_RULES, draw_dropout, fuse_attention, raise_atte
 from .bfloat16 import narrow_results, widen_sums
 from .convolution_chains import CHAIN_RULES, chain_convolutions
 from .fuse_norms import fuse_norms
+from .fuse_quantized import fuse_quantized
 from .kernels import KernelLowering
 from .linear import LINEAR_RULES
 from .narrow_weights import NARROW_RULES
 from .network import NETWORK_RULES, has_kernel
-from .quantized import QUANTIZED_RULES, fuse_quantized
+from .quantized import QUANTIZED_RULES
 from .recurrent import RECURRENT_RULES, has_time_loop
 
 _OF_SEQUENCES = {*ATTENTION_RULES, *RECURRENT_RULES}
@@ -62,7 +63,7 @@ class Backend(KernelLowering):
     def optimize(self, graph: Graph, parameters: Collection[Value]) -> Graph:
         passes: list[t.Pass] = [
             t.recognize,
-            fuse_quantized,
+            partial(fuse_quantized, parameters=parameters),
             partial(t.decompose, keep=_until_epilogues),
             t.prune_scans,
             widen_sums,

@@ -161,6 +161,17 @@ def test_pooling_works_on_codes(shape, kind, count_pad, convention):
     assert "quantized_pool" in ran
 
 
+def test_max_pooling_on_one_grid_keeps_the_codes():
+    def pooled(x):
+        return nd.Pooling(x, pool_type="max", kernel=3, stride=2, pad=1)
+
+    x, same = codes(2, 83, 7, 8), grid(0.3, 100)
+    net = hybridized(
+        lambda x: nd.contrib.quantize_linear(pooled(nd.contrib.dequantize_linear(x, *same)), *same)
+    )
+    np.testing.assert_array_equal(net(array(x)).asnumpy(), pooled(array(x, "float32")).asnumpy())
+
+
 def test_sums_and_concatenation_work_on_codes():
     a, b = codes(2, 2, 5, 7, 3)
     assert between_grids(lambda a, b: a + b, a, b) == ["quantized_sum"]
@@ -171,6 +182,120 @@ def test_a_sum_that_broadcasts_is_left_to_the_definitions():
     assert "quantized_sum" not in between_grids(nd.broadcast_add, codes(2, 5, 7), codes(2, 5, 1))
 
 
+@pytest.fixture(params=["int8", "none"])
+def tiles(request, monkeypatch, plain):
+    """Whether our tiles run dense layers."""
+    monkeypatch.setenv("MXGLUON_TILES", request.param)
+    return plain or request.param == "int8" or not mx._native.onednn_version()
+
+
+def dense_layer(seed, filters, depth):
+    """A layer on real values, and its twin in NumPy."""
+    rng = np.random.default_rng(seed)
+    weight, bias = rng.integers(-64, 65, (filters, depth)), rng.integers(-9, 9, filters)
+    stored = array(weight, "int8"), array(2.0**-10, "float32"), array(bias, "float32")
+
+    def apply(x):
+        return nd.FullyConnected(x, nd.contrib.dequantize_linear(*stored[:2]), stored[2], flatten=False)
+
+    return apply, lambda x: x @ weight.T * 2.0**-10 + bias
+
+
+@pytest.mark.parametrize("width", [70, 4200])
+def test_a_layer_is_rounded_before_its_own_input_is_added(width, tiles):
+    layer, twin = dense_layer(0, width, width)
+    first, middle, last = grid(0.5, 100), grid(0.25, 120), grid(1, 10)
+
+    def forward(x):
+        real = nd.contrib.dequantize_linear(255 - x, *first)
+        y = nd.contrib.dequantize_linear(nd.contrib.quantize_linear(layer(real), *middle), *middle)
+        return nd.contrib.quantize_linear(y + real, *last) / 1
+
+    x, net = codes(9, width), hybridized(forward)
+    real = (155.0 - x) * 0.5
+    expected = encoded((encoded(twin(real), 0.25, 120) - 120.0) * 0.25 + real, 1, 10)
+    np.testing.assert_array_equal(net(array(x)).asnumpy(), expected)
+    assert ("quantized_sum" not in kernels(net, array(x))) == (tiles and width == 70)
+
+
+def on_its_own_grid(x, **settings):
+    own = nd.contrib.quantization_grid(x, **settings)
+    return nd.contrib.dequantize_linear(nd.contrib.quantize_linear(x, *own, axis=0), *own, axis=0)
+
+
+@pytest.mark.parametrize("depth", [50, 4200])
+@pytest.mark.parametrize("rows", [1, 40])
+def test_grids_by_row_an_activation_and_a_residual_join_the_layer(rows, depth, tiles):
+    layer, _ = dense_layer(0, 70, depth)
+
+    def forward(x, residual):
+        y = layer(on_its_own_grid(x, per_sample=True))
+        return nd.tanh(nd.reshape_like(y, residual, lhs_end=1, rhs_end=-1) + residual)
+
+    rng = np.random.default_rng(0)
+    x = array(rng.normal(0.3, 1, (rows, depth)) * rng.uniform(0.1, 1, (rows, 1)), "float32")
+    residual, net = array(rng.normal(size=(1, rows, 70)), "float32"), hybridized(forward)
+    np.testing.assert_allclose(net(x, residual).asnumpy(), forward(x, residual).asnumpy(), atol=1e-4)
+    assert (kernels(net, x, residual) == ["quantized_fit", "quantized_conv"]) == tiles
+
+
+def test_layers_on_the_same_codes_are_one_product():
+    layers, twins = zip(*(dense_layer(seed, 24 + seed, 40) for seed in range(3)))
+    source = grid(0.5, 100)
+
+    def forward(x):
+        return [-layer(nd.contrib.dequantize_linear(x, *source)) for layer in layers]
+
+    x, net = codes(2, 5, 40), hybridized(forward)
+    for got, twin in zip(net(array(x)), twins, strict=True):
+        np.testing.assert_array_equal(got.asnumpy(), -twin((x - 100.0) * 0.5))
+    assert kernels(net, array(x)).count("quantized_conv") == 1
+
+
+@pytest.mark.parametrize("symmetric", [False, True])
+@pytest.mark.parametrize("per_sample", [False, True])
+@pytest.mark.parametrize("length", [1, 37, 40_000])
+@pytest.mark.parametrize("odd", [0, 1e-40, np.inf, -np.inf, np.nan, -np.nan])
+def test_one_kernel_finds_a_grid_and_encodes_as_defined(symmetric, per_sample, length, odd):
+    def forward(x):
+        own = nd.contrib.quantization_grid(x, symmetric=symmetric, per_sample=per_sample)
+        return nd.contrib.quantize_linear(x, *own, axis=0), *own
+
+    x = np.float32(np.random.default_rng(0).normal(size=(5, length)))
+    x[1], x[2], x[3] = abs(x[1]), -abs(x[2]), 0
+    x[3, -1], net = odd, hybridized(forward)
+    with threads(2):
+        for got, expected in zip(net(array(x)), forward(array(x)), strict=True):
+            np.testing.assert_array_equal(got.asnumpy(), expected.asnumpy())
+    assert kernels(net, array(x)) == ["quantized_fit"]
+
+
+@pytest.mark.parametrize("shape", [(2, 3, 9, 37), (1, 1, 20), (2, 2, 3, 4, 5), (0, 3, 5, 5)])
+def test_an_image_is_encoded_and_padded_in_one_pass(shape, monkeypatch):
+    monkeypatch.setenv("MXGLUON_TILES", "int8")
+    rng, source, one = np.random.default_rng(0), grid(0.5, 77), grid(1, None)
+    weight = array(rng.integers(-64, 65, (16, shape[1], *[3] * len(shape[2:]))), "int8")
+
+    def forward(x):
+        x = nd.contrib.dequantize_linear(nd.contrib.quantize_linear(x, *source), *source)
+        return nd.Convolution(x, nd.contrib.dequantize_linear(weight, *one), pad=2, stride=2)
+
+    with mx.np_shape():
+        x, net = array(rng.integers(-200, 400, shape) / 4, "float32"), hybridized(forward)
+        np.testing.assert_array_equal(net(x).asnumpy(), forward(x).asnumpy())
+        assert not x.size or kernels(net, x)[:2] == ["quantized_pad", "quantized_conv"]
+
+
+@pytest.mark.parametrize(("groups", "limit"), [(1, 64), (1, 127), (512, 127)])
+def test_weights_come_back_from_their_packed_form(groups, limit, tiles):
+    values = np.random.default_rng(0).integers(-limit, limit + 1, (512, 1 if groups > 1 else 6, 3, 3))
+    net, weight = layer(nd.Convolution, values, 1, np.zeros(512), (1, 9), None, num_group=groups)
+    x = array(codes(1, groups * values.shape[1], 6, 6))
+    first = net(x).asnumpy()
+    np.testing.assert_array_equal(weight.asnumpy(), values)
+    np.testing.assert_array_equal(net(x).asnumpy(), first)
+
+
 def test_the_baseline_instruction_set_is_exact_too(plain):
-    chosen = f"{'plain' if plain else 'fast'} and (saturate or winograd or dense_layers or pooling)"
+    chosen = f"{'plain' if plain else 'fast'} and (saturate or winograd or dense_layers or pool or image)"
     run_tests(__file__, "-k", chosen, MXGLUON_MAX_ISA="baseline")
