@@ -1,4 +1,4 @@
-// Debugging modes that the environment turns on. They are read as a plan is made.
+// Modes that the environment turns on. They are read as a plan is made.
 #pragma once
 
 #include <cstdlib>

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "cpu/convolution/convolution.h"
+#include "runtime/programs/packing_limit.h"
 
 namespace mxgluon::cpu {
 namespace {
@@ -69,12 +70,28 @@ class Phases final : public Kernel {
   // If the phases leave gaps, `cleared_bytes` is the size of the output.
   explicit Phases(int64_t cleared_bytes) : cleared_bytes_(cleared_bytes) {}
 
-  void add(KernelPtr phase) {
+  void add(KernelPtr phase, bool has_taps) {
+    if (has_taps)
+      use_ = std::min(use_,
+                      phase->packed_inputs.size() == 1 ? phase->packed_inputs[0].use : PackedInput::beside);
     implementation = phase->implementation;
     scratch_bytes = std::max(scratch_bytes, phase->scratch_bytes);
     if (phase->packed_bytes > 0) packed_format += phase->packed_format + ";";
     packed_bytes += phase->packed_bytes;
     phases_.push_back(std::move(phase));
+  }
+
+  // Once all are added. `has_all_taps` is whether each tap of the weights is in some phase.
+  void declare_packing(bool has_all_taps) {
+    if (!has_all_taps) use_ = std::min(use_, PackedInput::instead);
+    if (packed_bytes > 0 && use_ != PackedInput::beside) packed_inputs = {{1, use_}};
+  }
+
+  void unpack(const void* packed, size_t input, void* to) const override {
+    for (const KernelPtr& phase : phases_) {
+      if (phase->packed_bytes > 0) phase->unpack(packed, input, to);
+      packed = static_cast<const char*>(packed) + phase->packed_bytes;
+    }
   }
 
   void pack(const KernelArgs& args) const override { each(&Kernel::pack, args); }
@@ -92,6 +109,7 @@ class Phases final : public Kernel {
   }
 
   int64_t cleared_bytes_;
+  PackedInput::Use use_ = PackedInput::lossless;
   std::vector<KernelPtr> phases_;
 };
 
@@ -141,10 +159,19 @@ double total(const std::vector<Convolution>& parts, auto measure) {
   return std::transform_reduce(parts.begin(), parts.end(), 0.0, std::plus(), measure);
 }
 
-KernelPtr join(const std::vector<Convolution>& parts, MakeConvolution make, int64_t cleared_bytes = 0) {
-  if (parts.size() == 1 && cleared_bytes == 0) return make(parts[0]);
+KernelPtr join(const Convolution& whole, const std::vector<Convolution>& parts, MakeConvolution make,
+               int64_t cleared_bytes = 0) {
+  std::set<int64_t> taps;
+  for (const Convolution& part : parts) {
+    for (int64_t tap = 0; whole.constant_weights && tap < part.taps(); ++tap)
+      taps.insert(part.weight_offset_of(tap));
+  }
+  // Taps that never meet the data are not packed, and so cannot be unpacked.
+  const bool has_all_taps = !whole.constant_weights || std::ssize(taps) == whole.taps();
+  if (parts.size() == 1 && cleared_bytes == 0 && has_all_taps) return make(parts[0]);
   auto kernel = std::make_unique<Phases>(cleared_bytes);
-  for (const Convolution& part : parts) kernel->add(make(part));
+  for (const Convolution& part : parts) kernel->add(make(part), part.taps() > 0);
+  kernel->declare_packing(has_all_taps);
   return kernel;
 }
 
@@ -155,12 +182,14 @@ KernelPtr make_phased_data_gradient(const Convolution& forward, MakeConvolution 
   const bool widens = forward.dtype == DType::bf16 && forward.epilogue.storage == Storage::plain;
   const int64_t bytes = forward.batch * forward.image_pixels() * forward.input_pixel_stride() *
                         size_of(widens ? DType::f32 : forward.dtype);
-  return join(data_gradient_phases(forward, has_gaps), make, has_gaps ? bytes : 0);
+  return join(forward, data_gradient_phases(forward, has_gaps), make, has_gaps ? bytes : 0);
 }
 
 KernelPtr make_without_padding(const Convolution& problem, MakeConvolution make) {
   // Parts that share a tap each keep their own packed copy of its weights.
-  constexpr double kMostCopies = 3;
+  const double bytes =
+      static_cast<double>(problem.groups) * problem.out_channels * problem.patch() * size_of(problem.dtype);
+  const double most_copies = std::clamp(PackingLimit::bytes() / std::max(bytes, 1.0), 1.0, 3.0);
   constexpr int64_t kMostTapsOnAxis = 64;
   std::vector<Convolution> parts = {problem};
   for (int axis = 0; axis < 3 && problem.pixels() > 0; ++axis) {
@@ -168,10 +197,10 @@ KernelPtr make_without_padding(const Convolution& problem, MakeConvolution make)
     const std::vector<Convolution> finer = split_along(parts, axis);
     const double taps = total(finer, [](const Convolution& part) { return part.taps(); });
     if (total(finer, cost_of) < 0.85 * total(parts, cost_of) &&
-        (!problem.constant_weights || taps <= kMostCopies * problem.taps()))
+        (!problem.constant_weights || taps <= most_copies * problem.taps()))
       parts = finer;
   }
-  return total(parts, cost_of) < cost_of(problem) ? join(parts, make) : nullptr;
+  return total(parts, cost_of) < cost_of(problem) ? join(problem, parts, make) : nullptr;
 }
 
 }  // namespace mxgluon::cpu

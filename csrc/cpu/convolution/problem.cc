@@ -66,9 +66,11 @@ KernelPtr make_in_parts(const Convolution& problem) {
 }
 
 // Ours gains by prefetching packed weights, by fusing every epilogue, and wherever it has a special kernel.
+// At inference it also spares a new shape the millisecond or more in which oneDNN generates its code.
 bool onednn_is_faster(const Convolution& problem) {
   const bool has_epilogue = problem.epilogue.residual >= 0 || problem.epilogue.activation != Activation::none;
   const bool is_wide = problem.in_channels >= 16 && problem.out_channels >= 16;
+  if (problem.constant_weights && problem.out_channels > 16) return false;
   return !(is_wide && (problem.constant_weights || has_epilogue)) && !make_special(problem);
 }
 

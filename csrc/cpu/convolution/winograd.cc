@@ -11,6 +11,7 @@
 #include "cpu/convolution/convolution.h"
 #include "cpu/convolution/winograd_outliers.h"
 #include "cpu/kernels.h"
+#include "runtime/programs/packing_limit.h"
 
 namespace mxgluon::cpu {
 namespace {
@@ -459,7 +460,9 @@ int choose_tile(const Convolution& problem, double cycles_per_weight) {
         static_cast<double>(tiling.count) * (problem.in_channels + problem.out_channels) / machine().lanes;
     const double cycles = tiling.positions * (std::max(product_cycles(problem, tiling.count), pairs) +
                                               kTransformCycles * vectors + cycles_per_weight * pairs);
-    const bool fits = tiling.positions * pairs * sizeof(float) <= kMostWeightBytes;
+    const double bytes = tiling.positions * pairs * sizeof(float);
+    const bool fits =
+        bytes <= kMostWeightBytes && !(problem.constant_weights && bytes > PackingLimit::bytes());
     if (fits && cycles < best) best = cycles, chosen = size;
   }
   return chosen;

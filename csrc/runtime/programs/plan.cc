@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <map>
+#include <numeric>
 #include <optional>
 #include <set>
 
 #include "runtime/memory/sanitizer.h"
+#include "runtime/programs/packing_limit.h"
 #include "runtime/programs/profile.h"
 #include "runtime/programs/spare_weights.h"
 #include "runtime/switches.h"
@@ -200,6 +202,7 @@ Plan::Plan(std::shared_ptr<const Program> source, Ints values, bool preparing)
     int64_t& touched = touched_bytes[static_cast<size_t>(step.phase)];
     touched += std::min(steps[i].touched_bytes, INT64_MAX / 2 - touched);
   }
+  fit_budget();
   // Outer loops end later, and so come first.
   for (int last = static_cast<int>(steps.size()); !straight && last-- > 0;) {
     if (steps[last].target < 0 || steps[last].target > last) continue;
@@ -254,7 +257,7 @@ void Plan::make_kernel(size_t index) {
     straight = false;
     return;
   }
-  int64_t& touched = step.touched_bytes;
+  int64_t& touched = step.touched_bytes = 0;
   for (const auto* operands : {&spec.inputs, &spec.outputs}) {
     for (const TensorDesc& x : *operands)
       touched += std::min(ArrayType(x.shape, x.dtype).bytes, INT64_MAX / 2 - touched);
@@ -263,6 +266,47 @@ void Plan::make_kernel(size_t index) {
   step.kernel =
       source.callback ? source.callback(spec, *program->device) : program->device->make_kernel(spec);
   if (source.callback) calls_back = true, straight = false;
+}
+
+// Weights, plain and packed together, may take twice their own size and some more. Otherwise the largest
+// forms give way first, such as Winograd's, which take up to four times the size beside the plain weights.
+void Plan::fit_budget() {
+  constexpr int64_t kFirstLimit = 32 << 20, kLastLimit = 1 << 20;
+  for (int64_t limit = kFirstLimit; limit >= kLastLimit && is_over_budget(); limit /= 2) {
+    const PackingLimit scope(limit);
+    for (size_t i = 0; i < steps.size(); ++i) {
+      if (steps[i].kernel && steps[i].kernel->packed_bytes > limit) make_kernel(i);
+    }
+  }
+}
+
+bool Plan::is_over_budget() const {
+  constexpr int64_t kFreeBytes = 40 << 20;
+  const auto add_packed = [](int64_t sum, const Step& step) {
+    return sum + (step.kernel ? step.kernel->packed_bytes : 0);
+  };
+  if (std::accumulate(steps.begin(), steps.end(), int64_t{0}, add_packed) <= kFreeBytes) return false;
+  if (is_switched_on("MXGLUON_SPEND_MEMORY")) return false;
+  int64_t room = kFreeBytes;
+  for (int i = 0; i < std::ssize(program->buffers); ++i) {
+    if (program->buffers[i].constant && program->buffers[i].space == Program::Space::external)
+      room += bytes_of(i);
+  }
+  std::set<std::tuple<int, int64_t, std::string_view>> counted;
+  for (const Step& step : steps) {
+    if (!step.keeps_packed()) continue;
+    const auto& inputs = step.source->inputs;
+    const Program::Operand& weight = inputs[std::min<size_t>(1, inputs.size() - 1)];
+    if (!counted.emplace(weight.buffer, registers[weight.offset], step.kernel->packed_format).second)
+      continue;
+    room -= step.kernel->packed_bytes;
+    for (const auto& [index, use] : step.kernel->packed_inputs) {
+      const TensorDesc input = describe(inputs[index]);
+      if (use == PackedInput::lossless)
+        room += std::min(input.size() * size_of(input.dtype), bytes_of(inputs[index].buffer));
+    }
+  }
+  return room < 0;
 }
 
 // What a loop reads and never writes is constant while it runs, as a recurrent layer's weight is in training.

@@ -93,6 +93,8 @@ class Plan {
 
  private:
   void make_kernel(size_t index);
+  void fit_budget();
+  bool is_over_budget() const;
   void pack_in_loop(int first, int last);
   void assign_addresses(bool preparing);
   template <class Resolve>

@@ -3,14 +3,18 @@
 import copy
 import gc
 import os
+import subprocess
+import sys
 import threading
 
 import numpy as np
 import pytest
 
 import mxgluon as mx
+from mxgluon._core.engine import empty
+from mxgluon._core.graph.dtype import uint8
 from mxgluon.gluon import nn
-from tests.support.engine import assert_close, counted, every_flag, hybridized, pool, sample
+from tests.support.engine import assert_close, convnet, counted, every_flag, hybridized, pool, sample
 
 UNITS, INPUTS = 200, 300
 BYTES = 4 * UNITS * INPUTS
@@ -44,6 +48,7 @@ def test_traces_plans_and_blocks_share_one_packed_copy(flags):
         x = sample(*shape, INPUTS)
         assert_close(block(x), x.asnumpy() @ weight.T)
     assert counted(net, "packings") + counted(other, "packings") == 1 < counted(net, "traces")
+    mx.cpu().empty_cache()  # for the arenas
     assert not is_plain(net.weight) and live() - before < 0.3 * BYTES
 
 
@@ -253,3 +258,93 @@ def test_a_gradient_takes_no_memory_until_it_is_needed():
         net(x).backward()
     trainer.step(1)
     assert_close(net.weight.grad(), np.ones((UNITS, 3)) @ x.asnumpy())
+
+
+def weight_alone(layer, shape):
+    """Calls the layer hybridized, and gives the values of its weight."""
+    layer.initialize()
+    x = sample(*shape)
+    expected, weight = layer(x), layer.weight.data().asnumpy()
+    layer.hybridize()
+    assert_close(layer(x), expected)
+    return weight
+
+
+@pytest.mark.parametrize(
+    ("layer", "shape", "is_dropped"),
+    [
+        (lambda: nn.Conv2D(70, (1, 3), strides=2), (2, 37, 9, 9), True),
+        (lambda: nn.Conv1D(64, 5, groups=2), (2, 80, 9), True),
+        (lambda: nn.Conv1DTranspose(64, 16, 8, 4), (1, 48, 20), True),
+        (lambda: nn.Conv2DTranspose(40, (2, 5), 3), (1, 33, 4, 4), True),
+        (lambda: nn.Conv2D(256, 3, padding=6, dilation=6), (1, 256, 14, 14), True),
+        # Taps that never meet the data are not packed.
+        (lambda: nn.Conv2D(256, 3, padding=12, dilation=12), (1, 256, 8, 8), False),
+        (lambda: nn.Conv1DTranspose(64, 8, 8, 3), (1, 64, 1), False),
+    ],
+)
+def test_a_convolution_keeps_its_plain_weight_only_if_packing_loses_some(layer, shape, is_dropped):
+    layer = layer()
+    weight = weight_alone(layer, shape)
+    assert is_plain(layer.weight) != is_dropped
+    np.testing.assert_array_equal(layer.weight.data().asnumpy(), weight)
+
+
+def test_winograd_keeps_to_a_budget_unless_told_to_spend(monkeypatch):
+    net, x = nn.HybridSequential(), sample(1, 512, 24, 24)
+    net.add(*(nn.Conv2D(512, 3, padding=1, in_channels=512) for _ in range(3)))
+    net.initialize(mx.init.Zero())
+    weights = 3 * 512 * 512 * 9 * 4
+    held = net.memory_plan(x).held
+    assert weights < held.to_make <= weights + (40 << 20)
+    monkeypatch.setenv("MXGLUON_SPEND_MEMORY", "1")
+    assert net.memory_plan(x).held.to_make >= 4 * weights
+
+
+def test_the_report_follows_the_weights_and_adds_up_to_the_pool():
+    (net, _), x = dense(256, 512, static_alloc=True), sample(3, 512)
+    size, before = 4 * 256 * 512, net.memory_plan(x).held
+    assert (before.weights, before.packed, before.to_drop) == (size, 0, size)
+    assert size <= before.to_make < 1.05 * size and "will pack or prepare" in repr(before)
+    net(x)
+    gc.collect()
+    held = net.memory_plan(x).held
+    assert (held.weights, held.packed, held.dropped, held.to_make) == (0, before.to_make, size, 0)
+    assert repr(held).splitlines()[-1] in net.explain(x) and repr(held) in repr(net.memory_plan(x))
+    mx.cpu().empty_cache()
+    held = net.memory_plan(x).held
+    assert held.other_forms == held.idle_arenas == 0
+    assert held.total == pool("live_bytes") + pool("cached_bytes") + held.plans
+
+
+def test_empty_cache_frees_plans_arenas_and_forms():
+    net, x = convnet(32, static_alloc=True), sample(2, 3, 16, 16)
+    mx.cpu().empty_cache()
+    before, expected = live(), net(x).asnumpy()
+    assert live() > before + 50_000
+    mx.cpu().empty_cache()
+    assert live() < before + 10_000 and counted(net, "plans") == counted(net, "arenas") == 0
+    np.testing.assert_array_equal(net(x).asnumpy(), expected)
+
+
+@pytest.mark.parametrize("size", [2**21 + 1, 2**25 + 2**20 + 1, 2**30 + 1])
+def test_a_large_array_wastes_little(size):
+    mx.cpu().empty_cache()
+    before = live()
+    array = empty(mx.nd.NDArray, (size,), uint8)
+    assert array.size <= live() - before <= 1.032 * size
+    del array
+    mx.cpu().empty_cache()
+
+
+@pytest.mark.unsanitized("limits the address space")
+def test_the_exact_size_is_tried_before_memory_runs_out():
+    code = """
+import resource, mxgluon as mx
+from mxgluon._core.engine import empty
+from mxgluon._core.graph.dtype import uint8
+size, used = 2**30 + 2**20, int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+resource.setrlimit(resource.RLIMIT_AS, (used + size + 2**23,) * 2)
+empty(mx.nd.NDArray, (size,), uint8)
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
