@@ -11,7 +11,7 @@ namespace {
 
 // The paired product needs its patches gathered, which short lines of a window and few filters do not repay.
 bool suits_pairs(const Convolution& problem) {
-  return problem.taps() == 1 || (problem.in_channels >= 32 && problem.out_channels >= 128);
+  return problem.taps() == 1 || (problem.in_channels >= 32 && problem.out_channels >= 256);
 }
 
 // The convolution of the words that hold its channels. Each group's last word may be filled up with zeros.

@@ -8,99 +8,10 @@
 //
 // Codes take tiles of two on processors that multiply shorts about as fast as bytes. Those transforms only
 // add and subtract, so their results are shorts, and no tile is spoilt.
-#include "cpu/convolution/convolution.h"
-#include "cpu/convolution/winograd_outliers.h"
-#include "cpu/kernels.h"
-#include "runtime/programs/packing_limit.h"
+#include "cpu/convolution/winograd_tiling.h"
 
 namespace mxgluon::cpu {
 namespace {
-
-// Rounding errors grow with the number of channels summed.
-constexpr int64_t kMostChannels = 2048;
-// Transformed weights are up to four times the size of the originals.
-constexpr double kMostWeightBytes = 64 << 20;
-// Of one vector through either transform, for each position.
-constexpr double kTransformCycles = 5;
-
-// How the output is cut into tiles of `size` by `size`.
-struct Tiling {
-  Tiling(const Convolution& problem, int size)
-      : size(size),
-        side(size + 2),
-        positions(side * side),
-        down(divide_up(problem.axes[1].output, size)),
-        across(divide_up(problem.axes[2].output, size)),
-        count(problem.batch * down * across),
-        transforms(size == 2 ? winograd_loops().two : winograd_loops().four) {}
-
-  Square input_of(const Convolution& problem, int64_t tile) const {
-    const WindowAxis &high = problem.axes[1], &wide = problem.axes[2];
-    const int64_t top = tile / across % down * size - high.pad, left = tile % across * size - wide.pad;
-    const int64_t pixel = problem.in_channels, row = wide.input * pixel;
-    return {(tile / (across * down) * high.input + top) * row + left * pixel,
-            row,
-            pixel,
-            bound(-top),
-            bound(high.input - top),
-            bound(-left),
-            bound(wide.input - left)};
-  }
-
-  Square output_of(const Convolution& problem, int64_t tile) const {
-    const WindowAxis &high = problem.axes[1], &wide = problem.axes[2];
-    const int64_t top = tile / across % down * size, left = tile % across * size;
-    return {problem.output_offset + tile / (across * down) * problem.output_image_stride +
-                top * high.output_stride + left * wide.output_stride,
-            high.output_stride,
-            wide.output_stride,
-            0,
-            bound(high.output - top),
-            0,
-            bound(wide.output - left)};
-  }
-
-  // Gives false for a tile that `UnevenTile` must look at.
-  bool transform_input(const Convolution& problem, const float* input, int64_t tile, float* to,
-                       const Square& cells) const {
-    const SquareTransform job = {input, input_of(problem, tile), to, cells, problem.in_channels};
-    if (problem.dtype == DType::u8) return winograd_loops().input_of_codes(job), true;
-    transforms.input(job);
-    return transforms.is_even(job);
-  }
-
-  UnevenTile uneven(const Convolution& problem, const float* input, int64_t tile) const {
-    return {problem, size, input, input_of(problem, tile), output_of(problem, tile)};
-  }
-
-  int bound(int64_t value) const { return static_cast<int>(std::clamp<int64_t>(value, 0, side)); }
-
-  int size, side, positions;
-  int64_t down, across, count;
-  const WinogradTransforms& transforms;
-};
-
-// One matrix for each position.
-struct Planes {
-  Planes(const Tiling& tiling, int64_t rows, int64_t columns)
-      : side(tiling.side), columns(columns), stride(Gemm<float>::buffer_stride(rows * columns)) {}
-  Square cells(int64_t offset) const { return {offset, side * stride, stride}; }
-  Square row(int64_t index) const { return cells(index * columns); }
-  int64_t size() const { return side * side * stride; }
-
-  int64_t side, columns, stride;
-};
-
-// The floats that hold a bool for each tile.
-int64_t flags_size(int64_t tiles) { return round_up(tiles, kCacheLine) / sizeof(float); }
-
-double product_cycles(const Convolution& problem, double rows) {
-  return rows * problem.in_channels * problem.out_channels / (2 * machine().lanes);
-}
-
-int workers_of(const Convolution& problem, const Tiling& tiling) {
-  return workers_for(product_cycles(problem, tiling.positions * tiling.count));
-}
 
 struct Blocking {
   int64_t blocks;
@@ -130,8 +41,9 @@ Blocking choose_blocking(const Convolution& problem, const Tiling& tiling) {
                                                              : Blocking{shared_blocks, 1, workers};
 }
 
-// Weights that change on every run, and outweigh the tiles, are not worth a trip to main memory: each thread
-// transforms a slab of filters and uses it up at once. Gives the filters in a slab, or zero for no slabs.
+// Weights that are transformed on every run, and outweigh the tiles, are not worth a trip to main memory:
+// each thread transforms a slab of filters and uses it up at once. Gives the filters in a slab, or zero for
+// no slabs.
 int64_t choose_slab(const Convolution& problem, const Tiling& tiling) {
   const int64_t pairs = problem.in_channels * problem.out_channels;
   if (problem.constant_weights ||
@@ -139,9 +51,16 @@ int64_t choose_slab(const Convolution& problem, const Tiling& tiling) {
       tiling.count * (problem.in_channels + problem.out_channels) > pairs) {
     return 0;
   }
-  int64_t slab = std::max<int64_t>(gemm_loops<float>().panel, 32);
-  while (problem.out_channels % slab != 0) slab -= machine().lanes;
-  return slab;
+  const int64_t most = gemm_loops<float>().panel;
+  return std::clamp(problem.out_channels / workers_of(problem, tiling) / machine().lanes * machine().lanes,
+                    most / 2, most);
+}
+
+// The channels of a slab that are transformed at once, which then still fit the second cache.
+int64_t choose_slab_depth(const Convolution& problem, const Tiling& tiling, int64_t slab) {
+  const int64_t most =
+      std::max<int64_t>(machine().second_cache * 5 / 8 / (tiling.positions * slab * sizeof(float)), 32);
+  return divide_up(problem.in_channels, divide_up(problem.in_channels, most));
 }
 
 class WinogradConvolution final : public PreparedConvolution<float> {
@@ -150,22 +69,24 @@ class WinogradConvolution final : public PreparedConvolution<float> {
       : PreparedConvolution(problem),
         tiling_(problem, size),
         slab_(choose_slab(problem, tiling_)),
+        slab_depth_(slab_ ? choose_slab_depth(problem, tiling_, slab_) : 0),
         blocking_(slab_ ? Blocking{1, 1, workers_of(problem, tiling_)} : choose_blocking(problem, tiling_)),
         block_(divide_up(tiling_.count, blocking_.blocks)),
         inputs_(tiling_, block_, problem.in_channels / (has_codes() ? 2 : 1)),
         products_(tiling_, block_, problem.out_channels),
-        gemm_({tiling_.positions, block_, filters(), inputs_.columns, false, false},
-              slab_ ? 1 : blocking_.inner_workers,
+        gemm_({tiling_.positions, block_, problem.out_channels, inputs_.columns, false, false},
+              blocking_.inner_workers,
               has_codes() ? narrow_microkernels().shorts
-                          : choose_for_float32(
-                                {block_, filters(), problem.in_channels, problem.constant_weights, true})),
-        weights_(tiling_, 1, gemm_.packed_size()),
+                          : choose_for_float32({block_, problem.out_channels, problem.in_channels,
+                                                problem.constant_weights, slab_ == 0})),
+        weights_(tiling_, 1, slab_ ? slab_ * slab_depth_ : gemm_.packed_size()),
         quarters_(has_codes() ? problem.out_channels : 0, 0.25f) {
     const std::string format = "winograd " + std::to_string(size) + "x" + std::to_string(size);
     implementation = format + " " + gemm_.name();
     const int64_t planes = blocking_.outer_workers * worker_size();
-    const int64_t slabs = slab_ ? blocking_.inner_workers * (weights_.size() + gemm_size()) : 0;
+    const int64_t slabs = slab_ ? blocking_.inner_workers * weights_.size() : 0;
     reserve(format + " " + gemm_.format(), slab_ ? 0 : weights_.size(), (planes + slabs) * sizeof(float));
+    for (int64_t tile = 0; slab_ > 0 && tile < block_; ++tile) slab_rows_.push_back(tile * products_.columns);
     if (has_codes()) packed_inputs = {{1, PackedInput::instead}};
   }
 
@@ -192,14 +113,12 @@ class WinogradConvolution final : public PreparedConvolution<float> {
   };
 
   bool has_codes() const { return problem_.dtype == DType::u8; }
-  int64_t filters() const { return slab_ ? slab_ : problem_.out_channels; }  // in one product
-  int64_t gemm_size() const { return gemm_.scratch_bytes() / sizeof(float); }
   int64_t worker_size() const {
-    return flags_size(block_) + inputs_.size() + products_.size() + (slab_ ? 0 : gemm_size());
+    return flags_size(block_) + inputs_.size() + products_.size() + gemm_.scratch_bytes() / sizeof(float);
   }
 
   void prepare(const KernelArgs& args, float* weights) const override {
-    has_codes() ? transform_codes(args, weights) : transform_weights(args, 0, weights);
+    has_codes() ? transform_codes(args, weights) : transform_weights(args, weights);
   }
 
   // Four times the transform of integers is whole, and fits a short.
@@ -225,25 +144,78 @@ class WinogradConvolution final : public PreparedConvolution<float> {
     });
   }
 
-  void transform_weights(const KernelArgs& args, int64_t first_filter, float* weights) const {
-    // A data gradient walks the same nine weights backwards.
-    const int64_t step = problem_.axes[2].weight_stride, first = step > 0 ? 0 : 8;
-    parallel_for(gemm_.panels(), slab_ ? 1 : workers_for(weights_.size()), [&](int64_t panel, int) {
-      const int64_t filter = first_filter + gemm_.columns_of(panel).begin;
-      const float* from = args.input<float>(1) + filter * problem_.weight_out_stride;
-      gemm_.for_each_stretch(
-          weights, panel, {0, problem_.in_channels}, [&](Range rows, float* to, int64_t width) {
-            alignas(64) float taps[9 * kWidestPanel];
-            for (int64_t channel = rows.begin; channel < rows.end; ++channel, to += width) {
-              copy_panel(from + channel * problem_.weight_in_stride, 1, problem_.weight_out_stride, 9, width,
-                         taps, width);
-              tiling_.transforms.weights(
-                  {taps, {first * width, 3 * step * width, step * width}, to, weights_.cells(0), width});
-            }
-          });
+  // Some channels of the filters of one panel.
+  void transform_panel(const KernelArgs& args, Range filters, Range channels, float* to) const {
+    constexpr int64_t kAtOnce = 16;
+    alignas(64) float taps[kAtOnce * 9 * kWidestPanel];
+    // A data gradient walks the same nine weights backwards, and its filters are neighbours, not its
+    // channels.
+    const int64_t step = problem_.axes[2].weight_stride, first = step > 0 ? 0 : 8, width = filters.size();
+    const int64_t at_once = problem_.weight_in_stride == 9 ? kAtOnce : 1;
+    for (int64_t channel = channels.begin; channel < channels.end; channel += at_once) {
+      const int64_t count = std::min(at_once, channels.end - channel);
+      copy_panel(weights_at(args, filters.begin, channel), 1, problem_.weight_out_stride, 9 * count, width,
+                 taps, width);
+      for (int64_t i = 0; i < count; ++i, to += width) {
+        tiling_.transforms.weights(
+            {taps, {(9 * i + first) * width, 3 * step * width, step * width}, to, weights_.cells(0), width});
+      }
+    }
+  }
+
+  const float* weights_at(const KernelArgs& args, int64_t filter, int64_t channel) const {
+    return args.input<float>(1) + filter * problem_.weight_out_stride + channel * problem_.weight_in_stride;
+  }
+
+  void transform_weights(const KernelArgs& args, float* weights) const {
+    parallel_for(gemm_.panels(), workers_for(weights_.size()), [&](int64_t panel, int) {
+      gemm_.for_each_stretch(weights, panel, {0, problem_.in_channels},
+                             [&](Range channels, float* to, int64_t) {
+                               transform_panel(args, gemm_.columns_of(panel), channels, to);
+                             });
       for (int position = 0; position < tiling_.positions; ++position)
         gemm_.seal(weights + position * weights_.stride, panel, false);
     });
+  }
+
+  // While one part of a slab is multiplied, the weights of the next are fetched.
+  void multiply_slab(const KernelArgs& args, int64_t slab, const float* inputs, float* products,
+                     float* weights) const {
+    const auto part_at = [&](int64_t index, int64_t channel) {
+      return std::pair(within({index * slab_, (index + 1) * slab_}, {0, problem_.out_channels}),
+                       within({channel, channel + slab_depth_}, {0, problem_.in_channels}));
+    };
+    for (int64_t channel = 0; channel < problem_.in_channels; channel += slab_depth_) {
+      const auto [filters, channels] = part_at(slab, channel);
+      const bool is_last = channels.end == problem_.in_channels;
+      const auto [next_filters, next_channels] = part_at(slab + is_last, is_last ? 0 : channels.end);
+      const bool by_filter = problem_.weight_in_stride == 9;
+      const Range lines = by_filter ? next_filters : next_channels,
+                  run = by_filter ? next_channels : next_filters;
+      const int64_t line_stride = std::max(problem_.weight_in_stride, problem_.weight_out_stride);
+      transform_panel(args, filters, channels, weights);
+      for (int position = 0; position < tiling_.positions; ++position) {
+        const Range some = share(lines.size(), tiling_.positions, position);
+        const bool wraps = position + 1 == tiling_.positions;
+        float* const out = products + position * products_.stride + filters.begin;
+        gemm_loops<float>().multiply(
+            {.rows = block_,
+             .columns = filters.size(),
+             .depth = channels.size(),
+             .a = inputs + position * inputs_.stride + channel,
+             .a_stride = inputs_.columns,
+             .b = weights + position * weights_.stride,
+             .out = out,
+             .row_offsets = slab_rows_.data(),
+             .addend = channel > 0 ? out : nullptr,
+             .upcoming = {
+                 region_of(inputs + (wraps ? next_channels.begin : (position + 1) * inputs_.stride + channel),
+                           inputs_.columns, 1, block_, channels.size()),
+                 region_of(
+                     weights_at(args, next_filters.begin, next_channels.begin) + some.begin * line_stride,
+                     line_stride, 1, some.size(), 9 * run.size())}});
+      }
+    }
   }
 
   void convolve(const KernelArgs& args, const float* weights, void* scratch) const override {
@@ -257,22 +229,18 @@ class WinogradConvolution final : public PreparedConvolution<float> {
             tiling_.transform_input(problem_, args.input<float>(0), tiles.begin + i, inputs, inputs_.row(i));
       });
 
-      const auto multiply = [&](int64_t first_filter, const float* transformed, float* room) {
-        Operands operands(*this, inputs);
-        operands.out = products + first_filter;
-        operands.packed = transformed;
-        if (has_codes()) operands.channelwise.scale = quarters_.data();
-        operands.packed_stride = weights_.stride;
-        gemm_.run(operands, room, tiles.size());
-      };
       if (slab_ == 0) {
-        multiply(0, weights, products + products_.size());
+        Operands operands(*this, inputs);
+        operands.out = products;
+        operands.packed = weights;
+        operands.packed_stride = weights_.stride;
+        if (has_codes()) operands.channelwise.scale = quarters_.data();
+        gemm_.run(operands, products + products_.size(), tiles.size());
       } else {
-        parallel_for(problem_.out_channels / slab_, blocking_.inner_workers, [&](int64_t slab, int owner) {
-          float* const filters = products + products_.size() + owner * (weights_.size() + gemm_size());
-          transform_weights(args, slab * slab_, filters);
-          multiply(slab * slab_, filters, filters + weights_.size());
-        });
+        parallel_for(
+            divide_up(problem_.out_channels, slab_), blocking_.inner_workers, [&](int64_t slab, int owner) {
+              multiply_slab(args, slab, inputs, products, own + worker_size() + owner * weights_.size());
+            });
       }
 
       for_each_in_parallel(tiles.size(), blocking_.inner_workers, [&](int64_t i) {
@@ -311,190 +279,31 @@ class WinogradConvolution final : public PreparedConvolution<float> {
   }
 
   Tiling tiling_;
-  int64_t slab_;
+  int64_t slab_, slab_depth_;
   Blocking blocking_;
   int64_t block_;
   Planes inputs_, products_;
   Gemm<float> gemm_;
   Planes weights_;
   std::vector<float> quarters_;
+  Ints slab_rows_;
 };
-
-// The same factors, differentiated: each position sums [filters, tiles] x [tiles, channels] over the blocks,
-// and the sums are transformed into 3x3 filters at the end.
-class WinogradWeightGradient final : public Kernel {
- public:
-  WinogradWeightGradient(const Convolution& problem, int size)
-      : problem_(problem),
-        tiling_(problem, size),
-        workers_(workers_of(problem, tiling_)),
-        // Every block passes over all the sums, so blocks grow with them.
-        blocks_(divide_up(tiling_.count, std::max<int64_t>(64, problem.in_channels / 2))),
-        block_(divide_up(tiling_.count, blocks_)),
-        inputs_(tiling_, block_, problem.in_channels),
-        gradients_(tiling_, block_, problem.out_channels),
-        sums_(tiling_, problem.out_channels, problem.in_channels),
-        gemm_({tiling_.positions, problem.out_channels, problem.in_channels, block_, true, true}, workers_,
-              choose_for_float32({problem.out_channels, problem.in_channels, block_, false, true})) {
-    implementation = "winograd " + std::to_string(size) + "x" + std::to_string(size) + " " + gemm_.name();
-    scratch_bytes =
-        (flags_size(tiling_.count) + inputs_.size() + gradients_.size() + sums_.size()) * sizeof(float) +
-        gemm_.scratch_bytes();
-  }
-
-  void run(const KernelArgs& args) const override {
-    const float *x = args.input<float>(0), *dy = args.input<float>(1);
-    bool* const is_left_out = static_cast<bool*>(args.scratch);
-    float* inputs = static_cast<float*>(args.scratch) + flags_size(tiling_.count);
-    float *gradients = inputs + inputs_.size(), *sums = gradients + gradients_.size();
-    Operands operands(*this, inputs, gradients);
-    operands.out = sums;
-    for (int64_t block = 0; block < blocks_; ++block) {
-      const Range tiles = share(tiling_.count, blocks_, block);
-      for_each_in_parallel(block_, workers_, [&](int64_t i) {
-        const int64_t tile = tiles.begin + i;
-        if (tile < tiles.end) {
-          is_left_out[tile] = !tiling_.transform_input(problem_, x, tile, inputs, inputs_.row(i)) &&
-                              tiling_.uneven(problem_, x, tile).spoils_weight_gradient(dy);
-        }
-        // A tile with no cells fills a short block, and stands in for one that is left out.
-        constexpr Square kNothing = {0, 0, 0, 0, 0, 0, 0};
-        const bool counts = tile < tiles.end && !is_left_out[tile];
-        if (!counts) tiling_.transforms.input({x, kNothing, inputs, inputs_.row(i), problem_.in_channels});
-        tiling_.transforms.output_gradient({dy, counts ? tiling_.output_of(problem_, tile) : kNothing,
-                                            gradients, gradients_.row(i), problem_.out_channels});
-      });
-      gemm_.run(operands, sums + sums_.size());
-      operands.residual = sums;
-    }
-
-    const int64_t channels = problem_.in_channels;
-    for_each_in_parallel(problem_.out_channels, workers_, [&](int64_t filter) {
-      alignas(64) float taps[9 * kWidestPanel];
-      for (int64_t channel = 0; channel < channels; channel += kWidestPanel) {
-        const int64_t count = std::min<int64_t>(kWidestPanel, channels - channel),
-                      at = filter * channels + channel;
-        tiling_.transforms.weight_gradient({sums, sums_.cells(at), taps, {0, 3 * count, count}, count});
-        gemm_loops<float>().copy_matrix(taps, 1, count, count, 9, args.output<float>(0) + 9 * at, 9);
-      }
-    });
-
-    if (std::find(is_left_out, is_left_out + tiling_.count, true) == is_left_out + tiling_.count) return;
-    parallel_for(divide_up(channels, UnevenTile::kChannels), workers_, [&](int64_t part, int) {
-      const int64_t first = part * UnevenTile::kChannels;
-      for (int64_t tile = 0; tile < tiling_.count; ++tile) {
-        if (!is_left_out[tile]) continue;
-        tiling_.uneven(problem_, x, tile)
-            .add_weight_gradient(dy, first, std::min(UnevenTile::kChannels, channels - first),
-                                 args.output<float>(0));
-      }
-    });
-  }
-
- private:
-  struct Operands final : GemmOperands<float> {
-    Operands(const WinogradWeightGradient& kernel, const float* inputs, const float* gradients)
-        : kernel(kernel), inputs(inputs), gradients(gradients) {}
-
-    Block a(int64_t position, Range filters, Range tiles, float* buffer) const override {
-      const Planes& planes = kernel.gradients_;
-      const int64_t stride = Gemm<float>::buffer_stride(tiles.size());
-      gemm_loops<float>().copy_matrix(
-          gradients + position * planes.stride + tiles.begin * planes.columns + filters.begin, 1,
-          planes.columns, filters.size(), tiles.size(), buffer, stride);
-      return {buffer, stride};
-    }
-    Block b(int64_t position, Range tiles, Range channels, float* buffer) const override {
-      const Planes& planes = kernel.inputs_;
-      return copy_panels(inputs + position * planes.stride + tiles.begin * planes.columns + channels.begin,
-                         planes.columns, 1, tiles.size(), channels.size(), buffer,
-                         kernel.gemm_.microkernel());
-    }
-    void place(int64_t position, Range filters, int64_t* offsets) const override {
-      for (int64_t filter = filters.begin; filter < filters.end; ++filter) {
-        *offsets++ = position * kernel.sums_.stride + filter * kernel.sums_.columns;
-      }
-    }
-
-    const WinogradWeightGradient& kernel;
-    const float *inputs, *gradients;
-  };
-
-  Convolution problem_;
-  Tiling tiling_;
-  int workers_;
-  int64_t blocks_, block_;
-  Planes inputs_, gradients_, sums_;
-  Gemm<float> gemm_;
-};
-
-bool is_eligible(const Convolution& problem) {
-  if (!allows_winograd()) return false;
-  const WindowAxis &high = problem.axes[1], &wide = problem.axes[2];
-  const auto has_three_taps = [](const WindowAxis& axis) {
-    // `is_even` counts on every window holding a pixel.
-    const bool meets_data = axis.pad < 3 && axis.output - axis.pad <= axis.input;
-    return axis.taps == 3 && axis.stride == 1 && axis.dilation == 1 && meets_data;
-  };
-  const auto suits = [](int64_t channels) {
-    return channels >= 16 && channels <= kMostChannels && channels % machine().lanes == 0;
-  };
-  // The nine weights must be adjacent, which those of a strided gradient's phase are not.
-  return problem.groups == 1 && problem.pixels() > 0 && problem.is_flat() && has_three_taps(high) &&
-         has_three_taps(wide) && std::min(problem.weight_in_stride, problem.weight_out_stride) == 9 &&
-         suits(problem.in_channels) && suits(problem.out_channels);
-}
-
-// The size of tile with the fewest estimated cycles, or zero if the direct algorithm has nearly as few.
-// `cycles_per_weight` is for making the transformed weights, or their gradient, on each run.
-int choose_tile(const Convolution& problem, double cycles_per_weight) {
-  if (problem.dtype != DType::f32 || !is_eligible(problem)) return 0;
-
-  // Weights from main memory arrive at about one a cycle, while the products are computed.
-  const double pairs = problem.in_channels * problem.out_channels;
-  double best = 0.85 * 9 * std::max(product_cycles(problem, problem.pixels()), pairs);
-  int chosen = 0;
-  for (int size : {2, 4}) {
-    const Tiling tiling(problem, size);
-    const double vectors =
-        static_cast<double>(tiling.count) * (problem.in_channels + problem.out_channels) / machine().lanes;
-    const double cycles = tiling.positions * (std::max(product_cycles(problem, tiling.count), pairs) +
-                                              kTransformCycles * vectors + cycles_per_weight * pairs);
-    const double bytes = tiling.positions * pairs * sizeof(float);
-    const bool fits =
-        bytes <= kMostWeightBytes && !(problem.constant_weights && bytes > PackingLimit::bytes());
-    if (fits && cycles < best) best = cycles, chosen = size;
-  }
-  return chosen;
-}
 
 }  // namespace
 
 KernelPtr make_winograd_convolution(const Convolution& problem) {
-  const int size = choose_tile(problem, problem.constant_weights ? 0 : 1);
-  return size ? std::make_unique<WinogradConvolution>(problem, size) : nullptr;
+  const TileChoice tile = choose_tile(problem, problem.constant_weights);
+  Convolution chosen = problem;
+  chosen.constant_weights = tile.is_packed;
+  return tile.size ? std::make_unique<WinogradConvolution>(chosen, tile.size) : nullptr;
 }
 
 // With fewer channels or tiles, the transforms, or weights of over three times the size, cost what is saved.
 KernelPtr make_integer_winograd(const Convolution& problem) {
   const bool pays = std::min(problem.in_channels, problem.out_channels) >= 32 && problem.pixels() >= 128;
-  return pays && problem.constant_weights && is_eligible(problem)
+  return pays && problem.constant_weights && suits_winograd(problem)
              ? std::make_unique<WinogradConvolution>(problem, 2)
              : nullptr;
-}
-
-// Tiles of four take a quarter of the products, and bfloat16 halves their time. That leaves a gain where the
-// tiles are nearly full, and enough to repay their larger weights.
-bool winograd_beats_bfloat16(const Convolution& problem) {
-  if (!is_eligible(problem)) return false;
-  const int64_t tiles = Tiling(problem, 4).count;
-  return std::min(problem.in_channels, problem.out_channels) >= 64 && tiles >= 40 &&
-         3 * problem.pixels() >= 2 * 16 * tiles;
-}
-
-KernelPtr make_winograd_weight_gradient(const Convolution& problem) {
-  const int size = choose_tile(problem, 1);
-  return size ? std::make_unique<WinogradWeightGradient>(problem, size) : nullptr;
 }
 
 }  // namespace mxgluon::cpu

@@ -354,6 +354,17 @@ void move(void* to_tile, TileStrides to_step, const void* from_tile, TileStrides
       return transpose_squares(to_floats, to_step.column, from_floats, from_step.row, columns, rows);
     }
   }
+  // The three planes of an image, to channels-last. With a constant count the compiler uses shuffles.
+  const auto interleave = [](auto* __restrict pixels, const auto* __restrict planes, int64_t pitch,
+                             int64_t count) {
+    for (int64_t i = 0; i < count; ++i)
+      pixels[3 * i] = planes[i], pixels[3 * i + 1] = planes[pitch + i],
+                 pixels[3 * i + 2] = planes[2 * pitch + i];
+  };
+  if (columns == 3 && to_step.column == 1 && to_step.row == 3 && from_step.row == 1)
+    return interleave(to, from, from_step.column, rows);
+  if (rows == 3 && to_step.row == 1 && to_step.column == 3 && from_step.column == 1)
+    return interleave(to, from, from_step.row, columns);
   const auto one_by_one = [to, from](TileStrides write, TileStrides read, int64_t lines, int64_t length) {
     for (int64_t line = 0; line < lines; ++line) {
 #pragma GCC unroll 4

@@ -94,6 +94,9 @@ void transform(const SquareTransform& job) {
         Vec line[kIn];
 #pragma GCC unroll 6
         for (int row = 0; row < kIn; ++row) {
+          // Of the next tile along the row.
+          if (Bounded == Edges::from && column >= 2 * (kIn == kOut))
+            __builtin_prefetch(from + (top + row * in.row_stride + (kOut - 2) * in.column_stride));
           line[row] = is_inside(row, column) ? load_as(from + (top + row * in.row_stride)) : Vec{};
         }
         const Line<kOut> result = Formula(line);
