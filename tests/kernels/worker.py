@@ -6,7 +6,7 @@ import warnings
 
 import numpy as np
 
-from tests.kernels import convolutions, layers, narrow_weights, products
+from tests.kernels import convolutions, layers, narrow_weights, products, thin
 from tests.kernels.case import Draw, run
 
 # With how often each is drawn.
@@ -26,6 +26,7 @@ FAMILIES = {
     layers.rms_norm: 4,
     layers.stored_norm: 3,
     layers.softmax: 4,
+    **thin.FAMILIES,
 }
 
 

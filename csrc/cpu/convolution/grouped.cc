@@ -86,9 +86,10 @@ class GroupedConvolution final : public PreparedConvolution<float> {
                                       .weights = weights + index * size_,
                                       .weights_per_tap = bundle.members * lanes_,
                                       .threes = threes};
-        convolve_runs(
-            problem_, args, operands, {rows.begin * width, rows.end * width},
-            [&](const DepthwiseRun& run) { depthwise_loops().convolve_bundle(run, bundle, threes); });
+        convolve_runs(problem_, args, operands, {rows.begin * width, rows.end * width},
+                      [&](const DepthwiseRun& run, const Results& results) {
+                        depthwise_loops().convolve_bundle(run, results, bundle, threes);
+                      });
       }
     });
   }

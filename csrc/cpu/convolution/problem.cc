@@ -103,6 +103,7 @@ KernelPtr make_narrow_in_parts(const Convolution& problem) {
 KernelPtr make_bfloat16_convolution(const KernelSpec& spec) {
   const Convolution problem = read_convolution(spec, convolution);
   if (winograd_beats_bfloat16(problem)) return widened(spec, make_convolution);
+  if (problem.is_depthwise()) return make_depthwise_convolution(problem);
   return suits_narrow_tiles(problem) ? make_narrow_in_parts(problem) : nullptr;
 }
 

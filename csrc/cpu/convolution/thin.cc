@@ -82,9 +82,9 @@ class ThinConvolution final : public PreparedConvolution<float> {
       const int workers = workers_for(static_cast<double>(windows.pixels()) * windows.taps());
       const int64_t chunks = std::min<int64_t>(windows.pixels(), 4 * workers);
       parallel_for(chunks, workers, [&](int64_t chunk, int) {
-        convolve_runs(windows, args,
-                      {{0, windows.out_channels}, products, ones_.data(), 0, windows.out_channels},
-                      share(windows.pixels(), chunks, chunk), depthwise_loops().convolve);
+        convolve_runs(
+            windows, args, {{0, windows.out_channels}, products, ones_.data(), 0, windows.out_channels},
+            share(windows.pixels(), chunks, chunk), depthwise_loops().convolve[place_of(DType::f32)]);
       });
     }
   }

@@ -3,8 +3,29 @@
 #pragma once
 
 #include "cpu/convolution/convolution.h"
+#include "cpu/convolution/direct_loops.h"
+#include "runtime/half.h"
 
 namespace mxgluon::cpu {
+
+inline Results results_of(const KernelArgs& args, const Epilogue& epilogue) {
+  return {.out = args.outputs[0],
+          .addend = optional_input<void>(args, epilogue.residual),
+          .channelwise = channelwise_of<float>(args, epilogue),
+          .activation = epilogue.activation,
+          .storage = epilogue.storage,
+          .addend_storage = epilogue.residual_storage};
+}
+
+// The place in a table of loops of the one for this type of input.
+inline int place_of(DType dtype) { return static_cast<int>(storage_of(dtype)); }
+
+// A weight that goes with this type of input: float32, bfloat16, or for codes int8.
+inline float weight_at(const void* weights, int64_t index, DType input) {
+  if (input == DType::u8) return static_cast<const int8_t*>(weights)[index];
+  if (input == DType::bf16) return bfloat16_to_float(static_cast<const uint16_t*>(weights)[index]);
+  return static_cast<const float*>(weights)[index];
+}
 
 // Of the last start, for a window of three to end inside the row.
 inline int64_t reach_of(const WindowAxis& wide) { return wide.input + wide.pad - 3; }
@@ -19,7 +40,7 @@ inline bool has_rows_of_three(const Convolution& problem) {
 // Some of the filters, and where their operands are.
 struct RunOperands {
   Range channels;
-  const float* input;  // at their first channel
+  const void* input;  // at their first channel
   const float* weights;
   int64_t weights_per_tap;
   int64_t channels_per_tap = 0;  // if each tap reads channels of its own
@@ -32,9 +53,8 @@ void convolve_runs(const Convolution& problem, const KernelArgs& args, const Run
                    Loop loop) {
   const auto& [deep, high, wide] = problem.axes;
   const int64_t step = problem.input_pixel_stride();
-  const Channelwise<float> channelwise =
-      channelwise_of<float>(args, problem.epilogue).from(of.channels.begin);
-  const float* residual = optional_input<float>(args, problem.epilogue.residual);
+  Results results = results_of(args, problem.epilogue);
+  results.channelwise = results.channelwise.from(of.channels.begin);
   const Range interior = interior_outputs(wide);
   const auto axis = [&](Range taps, int64_t input_stride, int64_t taps_apart) {
     return DepthwiseRun::Axis{taps.size(), input_stride + taps_apart * of.channels_per_tap,
@@ -48,23 +68,22 @@ void convolve_runs(const Convolution& problem, const KernelArgs& args, const Run
                              ? std::min(interior.end, wide.output) - pixel.column()
                              : 1;
     const int64_t count = std::clamp<int64_t>(room, 1, pixels.size());
-    const int64_t at = pixel.output_offset() + of.channels.begin;
     const int64_t tap = (planes.begin * high.taps + rows.begin) * wide.taps + columns.begin;
     loop({.axes = {axis(planes, pixel.line_offset(1, 0), high.taps * wide.taps),
                    axis(rows, pixel.line_offset(0, 1), wide.taps), axis(columns, wide.dilation * step, 1)},
           .pixels = count,
           .channels = of.channels.size(),
-          .input = of.input + (pixel.input_offset() + pixel.line_offset(planes.begin, rows.begin) +
-                               columns.begin * wide.dilation * step + tap * of.channels_per_tap),
+          .input =
+              static_cast<const char*>(of.input) +
+              size_of(problem.dtype) * (pixel.input_offset() + pixel.line_offset(planes.begin, rows.begin) +
+                                        columns.begin * wide.dilation * step + tap * of.channels_per_tap),
           .weights = of.weights + tap * of.weights_per_tap,
-          .out = args.output<float>(0) + at,
+          .output_offset = pixel.output_offset() + of.channels.begin,
           .input_step = wide.stride * step,
           .output_step = wide.output_stride,
-          .channelwise = channelwise,
-          .addend = residual ? residual + at : nullptr,
-          .activation = problem.epilogue.activation,
           .overhangs_left = pixel.column() < wide.pad,
-          .overhangs_right = (pixel.column() + count - 1) * wide.stride > reach_of(wide)});
+          .overhangs_right = (pixel.column() + count - 1) * wide.stride > reach_of(wide)},
+         results);
     pixel.advance(count);
     pixels.begin += count;
   }

@@ -47,7 +47,7 @@ KernelPtr make_convolution(const KernelSpec& spec, ProductKind kind, DType liste
 
 KernelPtr make_matmul(const KernelSpec& spec, DType listed) {
   const Matmul problem = read_matmul(spec);
-  if (!is_allowed(listed, problem)) return nullptr;
+  if (problem.epilogue.scale >= 0 || !is_allowed(listed, problem)) return nullptr;
   const Type given = type_of(spec.inputs[0]);
   const Layout a = describe_operand(problem, problem.a, problem.rows, problem.depth, given);
   const Layout b = describe_operand(problem, problem.b, problem.depth, problem.columns, given);

@@ -129,42 +129,6 @@ struct GemmLoops : Microkernel<T> {
   void (*activate)(T* data, int64_t count, Activation);
 };
 
-// Consecutive outputs of a depthwise convolution whose windows have the same taps inside the input.
-struct DepthwiseRun {
-  struct Axis {
-    int64_t taps, input_stride, weight_stride;
-  };
-  Axis axes[3];
-  int64_t pixels, channels;
-  const float* input;  // at the first of those taps, as are the weights
-  const float* weights;
-  float* out;
-  int64_t input_step, output_step;  // from one pixel to the next
-  Channelwise<float> channelwise;
-  const float* addend;  // or null, or `out` itself
-  Activation activation;
-  // For `convolve_threes` only: whether the first pixel's first tap along the row, and the last pixel's last,
-  // fall in the padding. `input` and `weights` are at that first tap even so.
-  bool overhangs_left = false, overhangs_right = false;
-};
-
-// The filters of a grouped convolution that share a vector: a part of one group, or several whole groups.
-struct Bundle {
-  int64_t first_filter, filters;
-  int64_t members;  // the input channels of a group
-  // For several groups: a vector of input channels starts here, and each filter's first member is in the lane
-  // `sources` of it. For one group, its members start here.
-  int64_t first_input;
-  bool has_several_groups;
-  int32_t sources[16];
-};
-
-// Consecutive outputs of a grouped convolution, and the inputs that one tap of their windows reads.
-struct TapRun {
-  const float *input, *gradient;
-  int64_t pixels, input_step, gradient_step;
-};
-
 struct LinearLoops {
   GemmLoops<float> f32;
   GemmLoops<double> f64;
@@ -198,17 +162,5 @@ struct NarrowMicrokernels {
 };
 
 MXGLUON_PER_ISA(NarrowMicrokernels, narrow_microkernels)
-
-struct DepthwiseLoops {
-  void (*convolve)(const DepthwiseRun&);
-  // For one plane, and three adjacent taps along a row whose stride is one or two.
-  void (*convolve_threes)(const DepthwiseRun&);
-  // The same two for a bundle, with a vector of weights for each member.
-  void (*convolve_bundle)(const DepthwiseRun&, const Bundle&, bool threes);
-  // Adds to a tap's weight gradient, [bundle][member][lane], for bundles of several groups.
-  void (*add_tap_gradient)(const TapRun&, const Bundle* bundles, int64_t count, float* sums);
-};
-
-MXGLUON_PER_ISA(DepthwiseLoops, depthwise_loops)
 
 }  // namespace mxgluon::cpu

@@ -8,17 +8,10 @@
 
 namespace mxgluon::cpu {
 
-// Where the sums of some channels go: out = sum * scale + bias.
-struct Rescaled {
-  const float *scale, *bias;
-  void* out;
-  bool as_codes;  // or else float32
-};
-
 // The taps of one window that fall inside the data.
 struct Taps {
   const uint8_t* data;
-  const int64_t *offsets, *numbers;
+  const int64_t* offsets;
   int64_t count, channels;
 };
 
@@ -28,8 +21,6 @@ struct Extremes {
 };
 
 struct QuantizedLoops {
-  // `weights` is [tap][channel].
-  void (*depthwise)(const Taps& taps, const int8_t* weights, const Rescaled& result);
   // out = (largest or sum) * factor + offset
   void (*pool)(const Taps& taps, bool largest, float factor, float offset, uint8_t* out);
   // out = round(x / scale) + zero

@@ -20,20 +20,18 @@ class ChannelwiseKernel : public Kernel {
         split_(problem.pixels(), problem.pixels() * problem.taps() * problem.groups),
         list_length_(round_up(problem.taps(), 8)) {
     implementation = name_of_quantized_loops();
-    scratch_bytes = split_.workers * 2 * list_length_ * sizeof(int64_t);
+    scratch_bytes = split_.workers * list_length_ * sizeof(int64_t);
   }
 
   template <class Body>
   void each_pixel(const KernelArgs& args, Body body) const {
     split_.run([&](int64_t begin, int64_t end, int worker) {
-      int64_t* offsets = static_cast<int64_t*>(args.scratch) + worker * 2 * list_length_;
-      int64_t* numbers = offsets + list_length_;
+      int64_t* offsets = static_cast<int64_t*>(args.scratch) + worker * list_length_;
       PixelCursor cursor(problem_, begin);
       for (int64_t pixel = begin; pixel < end; ++pixel, cursor.advance()) {
         int64_t count = 0;
-        cursor.for_each_tap(
-            [&](int64_t tap, int64_t offset) { numbers[count] = tap, offsets[count++] = offset; });
-        body(pixel, Taps{args.input<uint8_t>(0), offsets, numbers, count, problem_.groups});
+        cursor.for_each_tap([&](int64_t, int64_t offset) { offsets[count++] = offset; });
+        body(pixel, Taps{args.input<uint8_t>(0), offsets, count, problem_.groups});
       }
     });
   }
@@ -44,34 +42,6 @@ class ChannelwiseKernel : public Kernel {
  private:
   const WorkSplit split_;
   const int64_t list_length_;
-};
-
-class DepthwiseConvolution final : public ChannelwiseKernel {
- public:
-  explicit DepthwiseConvolution(const Convolution& problem) : ChannelwiseKernel(problem) {
-    packed_bytes = problem.taps() * problem.groups;
-    packed_format = "by tap";
-    packed_inputs = {{1, PackedInput::lossless}};
-  }
-
-  void pack(const KernelArgs& args) const override {
-    for (int64_t i = 0; i < packed_bytes; ++i)
-      static_cast<int8_t*>(args.packed)[place_of(i)] = args.input<int8_t>(1)[i];
-  }
-
-  void unpack(const void* packed, size_t, void* to) const override {
-    for (int64_t i = 0; i < packed_bytes; ++i)
-      static_cast<int8_t*>(to)[i] = static_cast<const int8_t*>(packed)[place_of(i)];
-  }
-
-  void run(const KernelArgs& args) const override {
-    each_pixel(args, [&](int64_t pixel, const Taps& taps) {
-      loops_.depthwise(taps, static_cast<const int8_t*>(args.packed), rescaled(problem_, args, pixel, 0));
-    });
-  }
-
- private:
-  int64_t place_of(int64_t i) const { return i % problem_.taps() * problem_.groups + i / problem_.taps(); }
 };
 
 class Pool final : public ChannelwiseKernel {
@@ -180,7 +150,7 @@ KernelPtr packed_on_each_run(std::shared_ptr<Kernel> inner) {
 }
 
 bool prefers_onednn(const Convolution& problem) {
-  return kHasOneDnn && !(prefers(Tile::int8) && suits_narrow_tiles(problem));
+  return kHasOneDnn && !(prefers(Tile::int8) && (suits_narrow_tiles(problem) || problem.is_depthwise()));
 }
 
 bool tiles_saturate() { return &choose_for_bytes(true) != &choose_for_bytes(false); }
@@ -207,10 +177,9 @@ bool is_one_block_deep(const Convolution& problem) {
 KernelPtr choose_convolution(const KernelSpec& spec, const Convolution& problem) {
   const TensorDesc& weights = spec.inputs[1];
   const auto make_own = [&](bool small_weights) -> KernelPtr {
-    if (problem.is_depthwise()) return std::make_unique<DepthwiseConvolution>(problem);
     Convolution own = problem;
     own.small_weights = small_weights, own.constant_weights = true;
-    return make_gemm_convolution(own);
+    return problem.is_depthwise() ? make_depthwise_convolution(own) : make_gemm_convolution(own);
   };
   if (plain_only()) return make_own(false);
   KernelPtr narrow;

@@ -36,14 +36,6 @@ KernelPtr make_flat(const KernelSpec& spec, Body body) {
   return kernel;
 }
 
-// The results from one pixel and filter on.
-inline Rescaled rescaled(const Convolution& problem, const KernelArgs& args, int64_t pixel, int64_t filter) {
-  const int64_t at = pixel * problem.groups * problem.out_channels + filter;
-  const bool as_codes = problem.epilogue.storage == Storage::codes;
-  return {args.input<float>(2) + filter, args.input<float>(3) + filter,
-          args.output<char>(0) + at * (as_codes ? 1 : sizeof(float)), as_codes};
-}
-
 namespace onednn {
 // Null for what oneDNN cannot do or does slowly. `saturates` is set if the kernel adds pairs of products in
 // 16 bits. Like every quantized convolution, it reads its weights only in `pack`, and can unpack them.

@@ -7,44 +7,12 @@ namespace {
 
 using VecByte = uint8_t __attribute__((vector_size(4 * kLanes)));
 
-inline VecInt multiply_pairs(VecInt a, VecInt b) {
-#if defined(__AVX512F__)
-  return VecInt(_mm512_madd_epi16(__m512i(a), __m512i(b)));
-#elif defined(__AVX2__)
-  return VecInt(_mm256_madd_epi16(__m256i(a), __m256i(b)));
-#elif defined(__SSE2__)
-  return VecInt(_mm_madd_epi16(__m128i(a), __m128i(b)));
-#else
-  return ((a << 16) >> 16) * ((b << 16) >> 16) + (a >> 16) * (b >> 16);
-#endif
-}
-
 // Calls `body(first, count)` for each vector of channels. Only for the last is `count` not a constant.
 template <class Body>
 [[gnu::always_inline]] inline void each_vector(int64_t channels, Body body) {
   int64_t first = 0;
   for (; first + kLanes <= channels; first += kLanes) body(first, std::integral_constant<int64_t, kLanes>{});
   if (first < channels) body(first, channels - first);
-}
-
-[[gnu::always_inline]] inline void finish(VecInt sums, const Rescaled& result, int64_t row, int64_t first,
-                                          int64_t count) {
-  const Vec y = to_float(sums) * load_as(result.scale + first, count) + load_as(result.bias + first, count);
-  if (result.as_codes) return store_as(static_cast<uint8_t*>(result.out) + row + first, y, count);
-  store_as(static_cast<float*>(result.out) + row + first, y, count);
-}
-
-void depthwise(const Taps& taps, const int8_t* weights, const Rescaled& result) {
-  each_vector(taps.channels, [taps, weights, result](int64_t first, auto count) {
-    VecInt sums = {};
-    for (int64_t i = 0; i < taps.count; ++i) {
-      const auto* bytes = reinterpret_cast<const uint8_t*>(weights) + taps.numbers[i] * taps.channels + first;
-      // The upper half of each code's lane is zero, so a pair is one product.
-      sums += multiply_pairs(VecInt(load_widened(taps.data + taps.offsets[i] + first, count)),
-                             VecInt(load_widened(bytes, count) << 24) >> 24);
-    }
-    finish(sums, result, 0, first, count);
-  });
 }
 
 void pool(const Taps& given, bool largest, float factor, float offset, uint8_t* out) {
@@ -115,6 +83,6 @@ void sum(const uint8_t* a, float a_factor, const uint8_t* b, float b_factor, flo
 
 }  // namespace
 
-constinit const QuantizedLoops quantized_loops = {depthwise, pool, encode, encode_planes, extremes, sum};
+constinit const QuantizedLoops quantized_loops = {pool, encode, encode_planes, extremes, sum};
 
 }  // namespace mxgluon::cpu::MXGLUON_ISA

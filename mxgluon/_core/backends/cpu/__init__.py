@@ -15,6 +15,8 @@ from ..lowering import Rule
 from ..rules import COMMON_RULES
 from .attention import ATTENTION_RULES, draw_dropout, fuse_attention, raise_attention
 from .bfloat16 import narrow_results, widen_sums
+from .channel_moves import CHANNEL_RULES, move_channels
+from .channelwise_layers import fuse_layer_scales, norm_along_rows
 from .convolution_chains import CHAIN_RULES, chain_convolutions
 from .fuse_norms import fuse_norms
 from .fuse_quantized import fuse_quantized
@@ -24,6 +26,7 @@ from .narrow_weights import NARROW_RULES
 from .network import NETWORK_RULES, has_kernel
 from .quantized import QUANTIZED_RULES
 from .recurrent import RECURRENT_RULES, has_time_loop
+from .thin_layers import THIN_RULES, fuse_thin_layers
 
 _OF_SEQUENCES = {*ATTENTION_RULES, *RECURRENT_RULES}
 _WIDE_ONLY = {*_OF_SEQUENCES, *LINEAR_RULES, *NETWORK_RULES, p.cumsum_p}
@@ -53,17 +56,20 @@ class Backend(KernelLowering):
         **COMMON_RULES,
         **ATTENTION_RULES,
         **CHAIN_RULES,
+        **CHANNEL_RULES,
         **LINEAR_RULES,
         **NARROW_RULES,
         **NETWORK_RULES,
         **QUANTIZED_RULES,
         **RECURRENT_RULES,
+        **THIN_RULES,
     }
 
     def optimize(self, graph: Graph, parameters: Collection[Value]) -> Graph:
         passes: list[t.Pass] = [
             t.recognize,
             partial(fuse_quantized, parameters=parameters),
+            norm_along_rows,
             partial(t.decompose, keep=_until_epilogues),
             t.prune_scans,
             widen_sums,
@@ -75,6 +81,9 @@ class Backend(KernelLowering):
             fuse_norms,
             partial(t.merge_products, parameters=parameters),
             t.keep_weights_narrow,
+            partial(fuse_layer_scales, parameters=parameters),
+            move_channels,
+            partial(fuse_thin_layers, parameters=parameters),
             partial(chain_convolutions, parameters=parameters),
             partial(t.decompose, keep=_to_the_end),
             partial(t.hoist_constants, parameters=parameters),
