@@ -7,7 +7,9 @@ it applies to; the casts come from one pass of the compiler. See docs/mixed-prec
 from __future__ import annotations
 
 import contextlib
+import copy
 import functools
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -23,7 +25,7 @@ from ._core.ops import loss_scale
 from ._core.ops.namespaces import find
 from ._core.transforms import NARROW_OPERATORS, Precision
 from .gluon import HybridBlock, SymbolBlock, Trainer
-from .gluon._hybridizing.converted import Call, Converted, ConvertedBlock, Source, home_of, read
+from .gluon._hybridizing.converted import Converted, ConvertedBlock, Source, home_of, read
 
 __all__ = [
     "LossScaler",
@@ -86,6 +88,13 @@ def _precision(dtype: Any, narrow: Names, wide: Names) -> Precision:
     return Precision(_half(dtype), frozenset(operators - _operators(wide)))
 
 
+def _precision_without(dtype: Any, narrow: Names, wide: Names, conditions: Conditions) -> Precision:
+    """A trace lacks its operators' settings, so one with a condition stays float32 for all of them."""
+    precision = _precision(dtype, narrow, wide)
+    conditional = {name for ops, _, _ in _conditions(conditions) for name in ops}
+    return Precision(precision.dtype, precision.operators - conditional)
+
+
 def list_lp16_ops(target_dtype: Any) -> list[str]:
     """The operators whose products run in `target_dtype` by default."""
     _half(target_dtype)
@@ -141,9 +150,8 @@ def init(
     in `conditional_fp32_ops`, whatever their settings. Layouts are always optimized.
     """
     global _amp_initialized
-    precision = _precision(target_dtype, target_precision_ops, fp32_ops)
-    conditional = {name for ops, _, _ in _conditions(conditional_fp32_ops) for name in ops}
-    Precision.default = Precision(precision.dtype, precision.operators - conditional)
+    precision = _precision_without(target_dtype, target_precision_ops, fp32_ops, conditional_fp32_ops)
+    Precision.default = precision
     CachedFunction.invalidate_all("mixed precision was switched")
     if precision.dtype is not bfloat16:  # A loss may be recorded before `init_trainer` is called.
         loss_scale.start_using()
@@ -254,17 +262,20 @@ def convert_model(
     return sym, arguments, dict(aux_params)
 
 
-def convert_hybrid_block(block: HybridBlock, *args: Any, **kwargs: Any) -> SymbolBlock:
-    """A copy of a block, as a `SymbolBlock` whose products run in 16 bits. It takes either of MXNet's forms:
+def convert_hybrid_block(block: HybridBlock, *args: Any, **kwargs: Any) -> HybridBlock:
+    """A copy of a block, whose products run in 16 bits. It takes either of MXNet's forms:
 
         convert_hybrid_block(block, target_dtype="float16", target_dtype_ops=None, fp32_ops=None,
             conditional_fp32_ops=None, excluded_sym_names=None, ctx=None, cast_optional_params=False)
         convert_hybrid_block(block, data_example, target_dtype, target_dtype_ops=None, fp32_ops=None,
             conditional_fp32_ops=None, excluded_sym_names=None, device=None, cast_params_offline=False)
 
-    The first needs a block that has been hybridized and called. The second traces it on `data_example`, an
-    array or a list of them. The copy is on the block's device, unless one is given. The other arguments
-    are those of `convert_symbol`.
+    The first needs a hybridized block. The second traces it on `data_example`, an array or a list of its
+    arguments. The copy is on the block's device, unless one is given. The other arguments are those of
+    `convert_symbol`.
+
+    The copy is a `SymbolBlock` if a graph can stand for the block. It has the block's own class if that has
+    never been called, writes to its arguments or its state, or computes what named operators cannot.
     """
     if not isinstance(block, HybridBlock):
         raise TypeError(f"expected a HybridBlock, but got {type(block).__name__}")
@@ -287,20 +298,22 @@ def _convert_block(
     excluded_sym_names: Names = None,
     ctx: Context | Sequence[Context] | None = None,
     cast_optional_params: bool = False,
-) -> SymbolBlock:
-    def call() -> Call:
-        if example is not None:
-            return (tuple(example) if isinstance(example, (list, tuple)) else (example,)), {}
-        if block._trace_cache is None or block._trace_cache.last_traced is None:
-            raise MXNetError(
-                "convert_hybrid_block needs to know the inputs: give it a data_example, or call hybridize(), "
-                "and then the block, first"
-            )
-        return block._trace_cache.last_traced
-
+) -> HybridBlock:
+    call: Any = block._trace_cache and block._trace_cache.last_traced
+    if example is not None:
+        call = (tuple(example) if isinstance(example, (list, tuple)) else (example,)), {}
+    is_graph = isinstance(block, SymbolBlock) and all(x._data for x in block._reg_params.values())
+    if not (call or is_graph or block._active):
+        raise MXNetError(
+            "convert_hybrid_block needs to know the inputs: give it a data_example, or call hybridize(), "
+            "and then the block, first"
+        )
     devices: list[Any] = list(ctx) if isinstance(ctx, (list, tuple)) else [ctx or home_of(block)]
-    source = read(block, call, devices[0])
     options = target_dtype, target_dtype_ops, fp32_ops, conditional_fp32_ops, excluded_sym_names
+    if not (call or is_graph) or (source := read(block, lambda: call, devices[0])) is None:
+        if cast_optional_params:
+            warnings.warn(f"the copy of {block.name} keeps its parameters in float32", stacklevel=3)
+        return _marked_copy(block, ctx, *options)
     narrowed = functools.partial(_narrowed, (*options, cast_optional_params))
     originals = block.collect_params()
     paths = {id(x): path for path, x in block._collect_params_with_prefix().items()}
@@ -313,6 +326,33 @@ def _convert_block(
         parameter.grad_req = originals[name].grad_req if name in originals else "null"
     if len(devices) > 1:
         converted.reset_ctx(devices)
+    return converted
+
+
+def _marked_copy(
+    block: HybridBlock,
+    ctx: Any,
+    dtype: Any,
+    narrow: Names,
+    wide: Names,
+    conditions: Conditions,
+    excluded: Names,
+) -> HybridBlock:
+    """A copy that marks its own traces. It has no nodes, so an exclusion is of a block."""
+    global _has_converted
+    precision, converted = _precision_without(dtype, narrow, wide, conditions), copy.deepcopy(block)
+    layers = {key: x for path, x in converted._walk_blocks() for key in (path[:-1], x.name, f"{x.prefix}fwd")}
+    if unknown := sorted(set(excluded or ()) - layers.keys()):
+        raise ValueError(
+            f"expected names or paths of blocks to exclude, but there is no {', '.join(unknown)}"
+        )
+    converted.apply(lambda x: setattr(x, "_precision", precision))
+    for name in excluded or ():
+        layers[name].apply(lambda x: setattr(x, "_precision", Precision(precision.dtype, frozenset())))
+    if ctx is not None:
+        converted.reset_ctx(ctx)
+    converted.hybridize(static_alloc=block._flags[0], static_shape=block._flags[1])
+    _has_converted = True
     return converted
 
 

@@ -23,6 +23,7 @@ REFUSALS = {
     "_contrib_quantize_linear": ("float16", "float64"),
     "_contrib_dequantize_linear": ("float16", "float64"),
     "_contrib_unpack_weight": ("float16", "float64"),
+    "_int8_weight": ("float16", "float64"),
     "_contrib_quantization_grid": ("float64",),
     "_contrib_quantize": ("float64",),
     "_contrib_quantize_v2": ("float64",),

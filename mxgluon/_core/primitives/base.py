@@ -33,9 +33,13 @@ class Primitive:
         self.is_linear_in_head = True  # False where `gradient` runs users' rules, which may ignore `g`
         # If so, `gradient` takes a `Flagged` for each output and which inputs vary, in place of `g` and `y`.
         self.has_bodies = False
+        # Is offered each call first, and may give a value to use in its place.
+        self.respelled: Callable[..., Value | None] | None = None
         PRIMITIVES[name] = self
 
     def __call__(self, *inputs: Value, **attrs: Any) -> Any:
+        if self.respelled is not None and (y := self.respelled(*inputs, **attrs)) is not None:
+            return y
         types = self.infer(*inputs, **attrs)
         if isinstance(types, list):
             return Node(self, inputs, attrs, types).outputs

@@ -12,13 +12,23 @@ from ..._core.engine import Context, current_context
 from ..._core.named import arguments_and_states, walk
 from ..._core.named.replay import optional_labels
 from ..._core.ops.arguments import choice
-from ...gluon import HybridBlock, SymbolBlock
-from ...gluon._hybridizing.converted import Converted, ConvertedBlock, Source, home_of, read
+from ...gluon import HybridBlock
+from ...gluon._hybridizing.converted import Call, Converted, ConvertedBlock, Source, home_of, read
 from ...symbol._compose import from_outputs
 from ._calibration import OBSERVERS
 from ._convert import convert
-from ._inputs import Signature, batches, excluded_names, fitting_feeds, listed
+from ._inputs import (
+    Signature,
+    batches,
+    excluded_names,
+    excluded_parameters,
+    first_arrays,
+    fitting_feeds,
+    listed,
+    operators_named,
+)
 from ._rewrite import Scheme
+from ._traced import quantized_copy
 from ._weights import quantize_weights
 
 __all__ = ["quantize_model", "quantize_model_mkldnn", "quantize_net", "quantize_net_v2", "quantize_weights"]
@@ -44,7 +54,7 @@ def _scheme(calib_data: Any, reduce_range: bool, **chosen: str) -> Scheme:
 def _quantized(
     source: Source,
     ctx: Context,
-    data: Iterable[list[Any]] = (),
+    data: Iterable[Call] = (),
     logger: Any = None,
     *,
     excluded: Collection[str],
@@ -80,8 +90,11 @@ def quantize_net(
     device: Context | None = None,
     LayerOutputCollector: None = None,
     reduce_range: bool = True,
-) -> SymbolBlock:
+) -> HybridBlock:
     """A new block that computes what `network` does at inference, with int8 convolutions and dense layers.
+
+    It is a `SymbolBlock` if a graph can stand for the network. One that writes to its arguments or its state,
+    or computes what named operators cannot, gives a copy of its own class.
 
     `calib_data` is a `DataLoader`, a `DataIter`, a `Dataset`, any iterable of batches, or one batch. With
     the `calib_mode` "naive" each activation covers all that these data reach, and "entropy" may clip its rare
@@ -111,13 +124,23 @@ def quantize_net(
         calib_mode=calib_mode,
     )
     home = home_of(network)
-    ctx, signature = device or ctx or home, Signature(network, data_shapes)
-    data: Iterable[list[Any]] = ()
+    target, signature = device or ctx, Signature(network, data_shapes, home)
+    data: Iterable[Call] = ()
     first = None
     if calib_data is not None:
-        data = batches(calib_data, signature.names, home, num_calib_examples, num_calib_batches)
+        data = map(
+            signature.call, batches(calib_data, signature.names, num_calib_examples, num_calib_batches)
+        )
         data = itertools.chain([first := next(data)], data)
-    source = read(network, lambda: signature.call(first or signature.zeros(home)), ctx)
+    if (source := read(network, lambda: first or signature.on_zeros(), ctx := target or home)) is None:
+        kept = excluded_parameters(network, exclude_layers, exclude_layers_match)
+        operators = {op.name for op in operators_named(exclude_operators)}
+        net = quantized_copy(
+            network, data or [signature.on_zeros()], kept, operators, calib_mode, scheme, logger
+        )
+        if target is not None:
+            net.reset_ctx(target)
+        return net
     excluded = excluded_names(
         source.outputs, source.weights, exclude_layers, exclude_layers_match, exclude_operators, network
     )
@@ -140,7 +163,7 @@ def quantize_net_v2(
     ctx: Context | None = None,
     LayerOutputCollector: None = None,
     logger: Any = None,
-) -> SymbolBlock:
+) -> HybridBlock:
     """`quantize_net`. With the granularity "tensor-wise", each dense layer's weight has a single scale."""
     return quantize_net(
         network,
@@ -202,7 +225,8 @@ def quantize_model(
         if name in sym.list_inputs() and name not in optional_labels(nodes)
     ]
     feeds = (
-        dict(zip(names, x, strict=True)) for x in batches(calib_data, names, ctx, num_calib_examples, None)
+        dict(zip(names, first_arrays(x, len(names), ctx)))
+        for x in batches(calib_data, names, num_calib_examples, None)
     )
     excluded = excluded_names(sym._outputs, weights, excluded_sym_names, None, excluded_op_names)
     outputs, arrays = convert(sym._outputs, weights, feeds, excluded, calib_mode, scheme, ctx, logger)

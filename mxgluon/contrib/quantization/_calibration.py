@@ -81,6 +81,15 @@ def _bins_to_keep(counts: numpy.ndarray, levels: int) -> int:
 OBSERVERS = {"naive": _Extremes, "entropy": _Histogram}
 
 
+def observe(observer: _Extremes, values: numpy.ndarray, name: str, batch: int) -> None:
+    low, high = float(values.min()), float(values.max())
+    if not math.isfinite(high - low):
+        raise ValueError(
+            f"expected finite numbers, but {name} has NaN or infinity on batch {batch} of calib_data"
+        )
+    observer.add(values, low, high)
+
+
 def calibrate(
     nodes: Sequence[NamedNode], measured: Collection[Output], feeds: Iterable[Mapping[str, Any]], mode: str
 ) -> dict[Output, tuple[float, float]]:
@@ -94,14 +103,7 @@ def calibrate(
             for value, array in zip(node.results(), results, strict=False):
                 values[value] = array
                 if value in observers and array.size:
-                    seen = array.asnumpy()
-                    low, high = float(seen.min()), float(seen.max())
-                    if not math.isfinite(high - low):
-                        raise ValueError(
-                            f"expected finite numbers, but {value.name} has NaN or infinity "
-                            f"on batch {number} of calib_data"
-                        )
-                    observers[value].add(seen, low, high)
+                    observe(observers[value], array.asnumpy(), value.name, number)
             for x in node.inputs:
                 if last_users[x] is node:
                     values.pop(x, None)

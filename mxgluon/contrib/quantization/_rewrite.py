@@ -29,6 +29,18 @@ class Scheme:
     reduce_range: bool
     dense_per_channel: bool
 
+    @property
+    def weight_limit(self) -> int:
+        return _REDUCED_RANGE if self.reduce_range else _FULL_RANGE
+
+    def grid(self, low: float, high: float, unsigned: bool = False) -> tuple[float, int]:
+        """The scale and the zero point with which uint8 covers a range."""
+        if high - low < 1e-30:
+            low, high = 0, _EMPTY_RANGE
+        symmetric = self.symmetric and not unsigned
+        step = float(numpy.float32(max(-low, high) / 127 if symmetric else (high - low) / 255))
+        return step, 128 if symmetric else round(-low / step)
+
 
 class _Codes(NamedTuple):
     data: Output
@@ -103,13 +115,9 @@ class Rewriter:
                 "_contrib_quantization_grid", f"{name}_grid", real, symmetric=symmetric, per_sample=True
             )
             return tuple(found[: 2 - unsigned]), None
-        low, high = self._ranges[value]
-        if high - low < 1e-30:
-            low, high = 0, _EMPTY_RANGE
-        step = float(numpy.float32(max(-low, high) / 127 if symmetric else (high - low) / 255))
+        step, zero = self._scheme.grid(*self._ranges[value], unsigned)
         grid = [self._parameter(f"{name}_scale", step, "float32")]
         if not unsigned:
-            zero = 128 if symmetric else round(-low / step)
             grid.append(self._parameter(f"{name}_zero_point", zero, "uint8"))
         return tuple(grid), step
 
@@ -188,7 +196,7 @@ class Rewriter:
         rows = weight.reshape(len(weight), -1)
         # Depthwise kernels never add products in 16 bits.
         depthwise = not is_dense and weight.shape[1] == 1 and 1 < len(weight) == settings["num_group"]
-        limit = _REDUCED_RANGE if self._scheme.reduce_range and not depthwise else _FULL_RANGE
+        limit = _FULL_RANGE if depthwise else self._scheme.weight_limit
         scales = numpy.abs(rows).max(axis=1, initial=0) / limit
         if bias is not None and codes.step is not None:
             scales = numpy.maximum(scales, numpy.abs(bias) / (codes.step * _LARGEST_BIAS))

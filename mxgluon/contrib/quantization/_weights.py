@@ -14,7 +14,7 @@ from ..._core.ops.arguments import choice
 from ...gluon import Block, Parameter, SymbolBlock, nn
 from ...gluon._parameters.narrow import FORMATS, store_narrow
 from ...onnx._import import ONNXBlock
-from ._inputs import listed
+from ._inputs import excluded_parameters
 from ._placement import kind_of, settings_of
 
 _B = TypeVar("_B", bound=Block)
@@ -69,19 +69,6 @@ def _is_float_matrix(x: Parameter) -> bool:
     return is_matrix and x._differentiable and x._stype == "default" and DType.of(x.dtype) is float32
 
 
-def _excluded(net: Block, layers: Any) -> set[Parameter]:
-    blocks = {key: x for path, x in net._walk_blocks() for key in (path[:-1], x.name, id(x))}
-    parameters, found = net.collect_params(), set[Parameter]()
-    for layer in listed(layers):
-        if (block := blocks.get(layer if isinstance(layer, str) else id(layer))) is not None:
-            found.update(block.collect_params().values())
-        elif isinstance(layer, str) and layer in parameters:
-            found.add(parameters[layer])
-        else:
-            raise ValueError(f"expected the layers to exclude to be in the model, but it has no {layer!r}")
-    return found
-
-
 def quantize_weights(net: _B, dtype: str, exclude_layers: Any = None) -> _B:
     """Stores the weights of dense layers and embeddings as "bfloat16", "int8" or "int4", and returns `net`.
 
@@ -96,7 +83,7 @@ def quantize_weights(net: _B, dtype: str, exclude_layers: Any = None) -> _B:
     """
     if not isinstance(net, Block):
         raise TypeError(f"expected a block to quantize, but got a {type(net).__name__}")
-    stored, excluded = choice("dtype", dtype, FORMATS), _excluded(net, exclude_layers)
+    stored, excluded = choice("dtype", dtype, FORMATS), excluded_parameters(net, exclude_layers)
     chosen = {
         x: uses
         for _, block in net._walk_blocks()

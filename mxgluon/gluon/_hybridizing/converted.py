@@ -15,6 +15,7 @@ from ... import name as naming
 from ..._core.engine import (
     Array,
     Context,
+    Traced,
     Tracer,
     current_context,
     from_numpy,
@@ -24,8 +25,11 @@ from ..._core.engine import (
     untraced,
 )
 from ..._core.engine.tracing.tracer import FLAVOURS
-from ..._core.errors import ShapeError
+from ..._core.errors import MXNetError, ShapeError
+from ..._core.formats.mxnet.classic.rules import Inexpressible
+from ..._core.graph import Expression
 from ..._core.named import Output, guards, walk
+from ..._core.ops.namespaces import find
 from ...symbol._compose import from_outputs
 from .._parameters.parameter import Parameter
 from .cache import Example, is_free_symbol
@@ -67,28 +71,61 @@ def home_of(block: HybridBlock) -> Context:
     return next((x.list_ctx()[0] for x in block.collect_params().values() if x._data), current_context())
 
 
-def read(block: HybridBlock, example: Callable[[], Call], ctx: Context) -> Source:
-    """The block's graph, with copies of its weights on `ctx`. `example` is called if a trace is needed."""
+def rehearsed(block: HybridBlock, call: Call) -> Traced:
+    """The trace of a call at inference, which changes nothing but completes deferred parameters."""
+    with autograd.pause(train_mode=False):
+        return trace(block, *_with_zeros(call))
+
+
+def _with_zeros(call: Call) -> Any:
+    return map_leaves(lambda x: x.zeros() if isinstance(x, Example) else x, call)
+
+
+def _is_array(x: Any) -> bool:
+    return isinstance(x, (Array, Tracer))
+
+
+def _outline(call: Call) -> Call:
+    """A call with its arrays left out, and its numbers as they are now."""
+    return map_leaves(lambda x: _Input if _is_array(x) else x.fix() if isinstance(x, Expression) else x, call)
+
+
+def _has_only_arrays(call: Call) -> bool:
+    return not call[1] and all(x is None or x is _Input for x in leaves(call))
+
+
+def read(block: HybridBlock, example: Callable[[], Call], ctx: Context) -> Source | None:
+    """The block's graph, with copies of its weights on `ctx`. `example` is called if a trace is needed.
+
+    None if no graph of named operators can stand for the block: it writes to its arguments or its state,
+    takes or gives objects, or computes what those operators cannot.
+    """
     is_graph = isinstance(block, SymbolBlock)
     if not is_graph or any(x._data is None for x in block._reg_params.values()):
-        call = map_leaves(lambda x: x.zeros() if isinstance(x, Example) else x, example())
-        with autograd.pause(train_mode=False):  # It also completes deferred parameters.
-            traced = trace(block, *call)
+        traced = rehearsed(block, call := _with_zeros(example()))
     if isinstance(block, SymbolBlock):
         with autograd.pause():
             weights = {name: x.list_data()[0].copyto(ctx) for name, x in block._reg_params.items()}
         return Source(block._graph, block._input_names, weights, block._out_format, None)
     names = input_names(sum(isinstance(x, Array) for x in leaves(call)))
+    gives_arrays = all(y is None or _is_array(y) for y in leaves(traced.result))
+    if traced.written() or traced.tracing.lost or traced.arguments != len(names) or not gives_arrays:
+        return None
     # Numbered afresh, so that another trace gives the same names.
     with warnings.catch_warnings(), naming.NameManager():
         warnings.filterwarnings("ignore", ".*only mxgluon will load")
-        outputs, arrays = named_graph(block, call, names)
+        try:
+            outputs, arrays = named_graph(block, call, names)
+        except Inexpressible:
+            return None
+    if any(node.op is not None and find(node.op_name) is None for node in walk(outputs)):
+        return None  # An imported model stands as one node, with its layers inside.
     return Source(
         outputs,
         names,
         {name: ndarray.array(x := arrays.pop(name), ctx, x.dtype) for name in list(arrays)},
         map_leaves(lambda y: 0 if isinstance(y, Tracer) else -1, traced.result),
-        map_leaves(lambda x: _Input if isinstance(x, Array) else x, call),
+        _outline(call),
         unread_weights(block, traced.tracing),
     )
 
@@ -110,12 +147,15 @@ def unmet(assumed: Iterable[str], feed: Mapping[str, Any]) -> ShapeError | None:
 @dataclass(frozen=True)
 class _Recipe:
     original: Skeleton
-    call: Call
     convert: Callable[[Source, Context], Converted]
 
 
 class ConvertedBlock(SymbolBlock):
-    """For sizes that its graph does not serve, it traces the original's skeleton, with its own weights."""
+    """It takes the original's arguments, or only the arrays among them.
+
+    For sizes or settings that its graph does not serve, it traces the original's skeleton, and keeps its own
+    weights.
+    """
 
     _recipe: _Recipe | None = None
     _cache_attributes = ("_others",)  # Its files leave them out.
@@ -133,6 +173,7 @@ class ConvertedBlock(SymbolBlock):
                 node.annotations[SAVED_NAME] = saved_names[node.name]
         super().__init__(from_outputs(outputs), [symbol.var(name) for name in source.inputs], shared)
         self._out_format, self._assumed = source.nesting, guards_of(outputs)
+        self._call = source.call
         self._others: collections.deque[ConvertedBlock] = collections.deque(maxlen=_MOST_RETRACES)
         own = {name: arrays[name] for name in self._reg_params if name not in (shared or ())}
         for name in own:
@@ -150,31 +191,41 @@ class ConvertedBlock(SymbolBlock):
     ) -> ConvertedBlock:
         """One that is hybridized as `original` is. `convert_again` must give the graph, not the numbers."""
         block = cls(source, converted, ctx)
-        if block._assumed and source.call is not None:
-            block._recipe = _Recipe(Skeleton(original, source.unread), source.call, convert_again)
+        if source.call is not None and (block._assumed or not _has_only_arrays(source.call)):
+            block._recipe = _Recipe(Skeleton(original, source.unread), convert_again)
         static_alloc, static_shape = original._flags
         block.hybridize(
             static_alloc=static_alloc, static_shape=static_shape, recompute=original._recompute_mode
         )
         return block
 
-    def forward(self, *args: Any) -> Any:
-        feed = self._named_inputs(args)
-        if self._recipe and not any(map(is_free_symbol, feed.values())) and unmet(self._assumed, feed):
-            other = next((x for x in list(self._others) if not unmet(x._assumed, feed)), None)
-            if other := other or self._retraced(self._recipe, list(feed.values())):
-                return other.forward(*args)
-        return super().forward(*args)
+    def _serves(self, call: Any, inputs: Sequence[Any]) -> bool:
+        is_alike = self._call is not None and call == self._call and list(call[1]) == list(self._call[1])
+        return is_alike and not unmet(self._assumed, self._named_inputs(inputs))
 
-    def _retraced(self, recipe: _Recipe, inputs: Sequence[Any]) -> ConvertedBlock | None:
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        inputs = [x for x in leaves((args, kwargs)) if _is_array(x)]
+        if self._recipe is None or any(map(is_free_symbol, inputs)):
+            return super().forward(*args, **kwargs)
+        call: Any = _outline((args, kwargs))
+        if _has_only_arrays(call):
+            call = self._named_inputs(inputs) and self._call
+        block = next((x for x in [self, *self._others] if x._serves(call, inputs)), None)
+        block = block or self._retraced(self._recipe, call, inputs)
+        if block is None and call != self._call:
+            raise MXNetError("with these arguments the block has other layers than those that were converted")
+        return SymbolBlock.forward(block or self, *inputs)
+
+    def _retraced(self, recipe: _Recipe, outline: Call, inputs: Sequence[Any]) -> ConvertedBlock | None:
         """None if at these sizes the original has other layers, or Python reads a weight that is gone."""
         ctx = inputs[0].context
         kinds = [(FLAVOURS[x._numpy][0], tuple(map(int, x.shape)), x._dtype.numpy) for x in inputs]
         with untraced():
             home = home_of(original := recipe.original.with_zeros())
             zeros = (from_numpy(kind, numpy.zeros(shape, dtype), home) for kind, shape, dtype in kinds)
-            call = map_leaves(lambda x: next(zeros) if x is _Input else x, recipe.call)
-            source = read(original, lambda: call, ctx)
+            call = map_leaves(lambda x: next(zeros) if x is _Input else x, outline)
+            if (source := read(original, lambda: call, ctx)) is None:
+                return None
             converted = recipe.convert(source, ctx)
             tables = source.weights.keys() - original.collect_params().keys()
             weights = converted.arrays.keys() - tables

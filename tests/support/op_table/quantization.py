@@ -47,6 +47,7 @@ CASES = [
         {"depth": 35},
         _unpacked,
     ),
+    Case("_int8_weight", [SIGNED, SCALES], {}, lambda q, s: q * s[:, None], wrt=[]),
     _case("quantize_linear", [X, _f(0.015)], {}, lambda x, s: _codes(x / s, "uint8")),
     _case(
         "quantize_linear",
