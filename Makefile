@@ -13,6 +13,7 @@
 #   make onnx-models   export whole models, and run them in ONNX Runtime and OpenVINO; downloads one
 #   make bench   race against the peers; ARGS goes to `python -m benchmarks`
 #   make bench-threads   race PyTorch from one thread to all; offline; ARGS goes to `python -m benchmarks.threads`
+#   make bench-generation   race llama.cpp, which it builds; ARGS goes to `python -m benchmarks.generation`
 #   make bench-overheads   time eager calls beside PyTorch, a new input length and the import
 #   make bench-distributed   race PyTorch's DDP on two ranks; ARGS goes to `python -m benchmarks.distributed`
 #
@@ -34,7 +35,7 @@ SETTINGS := onednn=$(MXGLUON_ONEDNN) werror=$(MXGLUON_WERROR)
 # ONNX Runtime would otherwise report its use to its makers.
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: test-native test-kernels sanitize api test-install onnx-models ecosystem demo test lint docs bench test-emulated test-gpu bench-threads bench-overheads bench-distributed bench-gpu build-gpu build clean always
+.PHONY: test-native test-kernels sanitize api test-install onnx-models ecosystem demo test lint docs bench test-emulated test-gpu bench-threads bench-generation bench-overheads bench-distributed bench-gpu build-gpu build clean always
 .NOTPARALLEL:
 
 demo: $(VENV)/demo.extra
@@ -70,6 +71,9 @@ bench: $(VENV)/bench.extra .venv-peers/ready
 bench-threads: $(VENV)/built
 	"$(BIN)/python" -m benchmarks.threads \
 	  --peers-python "$(if $(wildcard .venv-peers/ready),.venv-peers/bin/python,$$(command -v $(PYTHON)))" $(ARGS)
+
+bench-generation: $(VENV)/transformers.extra .venv-llama/ready
+	"$(BIN)/python" -m benchmarks.generation $(ARGS)
 
 bench-overheads: $(VENV)/built .venv-peers/ready
 	"$(BIN)/python" -m benchmarks.overheads
@@ -175,6 +179,12 @@ $(VENV)/%.extra: pyproject.toml | $(VENV)/built
 .venv-peers/ready: benchmarks/requirements-peers.txt
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/python $(PIP) -r $<
+	touch $@
+
+# llama.cpp is built for this processor, since generic builds lack AVX-512.
+.venv-llama/ready: benchmarks/requirements-llama.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python $(PIP) --no-binary llama-cpp-python -r $<
 	touch $@
 
 .venv-mxnet/ready: benchmarks/requirements-mxnet.txt

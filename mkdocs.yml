@@ -34,6 +34,7 @@ nav:
       - migration.md
   - Train:
       - hybridize.md
+      - transformers.md
       - data.md
       - files.md
       - mixed-precision.md

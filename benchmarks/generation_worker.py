@@ -42,6 +42,8 @@ def _by_hand(checkpoint: Path, weights: str) -> Any:
         {name: x.data() for name, x in published._collect_params_with_prefix().items()}, ignore_extra=True
     )
     net.hybridize(static_alloc=True)
+    if weights == "int4":  # Only `forward` shows that the table is tied.
+        quantize_weights(net.tokens, "int8")
     return net if weights == "float32" else quantize_weights(net, weights)
 
 

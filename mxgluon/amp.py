@@ -26,6 +26,7 @@ from ._core.ops.namespaces import find
 from ._core.transforms import NARROW_OPERATORS, Precision
 from .gluon import HybridBlock, SymbolBlock, Trainer
 from .gluon._hybridizing.converted import Converted, ConvertedBlock, Source, home_of, read
+from .onnx._import import ONNXBlock
 
 __all__ = [
     "LossScaler",
@@ -270,12 +271,12 @@ def convert_hybrid_block(block: HybridBlock, *args: Any, **kwargs: Any) -> Hybri
         convert_hybrid_block(block, data_example, target_dtype, target_dtype_ops=None, fp32_ops=None,
             conditional_fp32_ops=None, excluded_sym_names=None, device=None, cast_params_offline=False)
 
-    The first needs a hybridized block. The second traces it on `data_example`, an array or a list of its
-    arguments. The copy is on the block's device, unless one is given. The other arguments are those of
-    `convert_symbol`.
+    The first needs an import, or a block that has been hybridized and called. The second traces it on
+    `data_example`, an array or a list of its arguments. The copy is on the block's device, unless one is
+    given. The other arguments are those of `convert_symbol`.
 
-    The copy is a `SymbolBlock` if a graph can stand for the block. It has the block's own class if that has
-    never been called, writes to its arguments or its state, or computes what named operators cannot.
+    The copy is a `SymbolBlock` if a graph can stand for the block. It has the block's own class if that
+    writes to its arguments or its state, computes what named operators cannot, or is an uncalled ONNX import.
     """
     if not isinstance(block, HybridBlock):
         raise TypeError(f"expected a HybridBlock, but got {type(block).__name__}")
@@ -303,7 +304,7 @@ def _convert_block(
     if example is not None:
         call = (tuple(example) if isinstance(example, (list, tuple)) else (example,)), {}
     is_graph = isinstance(block, SymbolBlock) and all(x._data for x in block._reg_params.values())
-    if not (call or is_graph or block._active):
+    if not (call or is_graph or isinstance(block, ONNXBlock)):
         raise MXNetError(
             "convert_hybrid_block needs to know the inputs: give it a data_example, or call hybridize(), "
             "and then the block, first"

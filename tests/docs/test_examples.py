@@ -74,6 +74,15 @@ def test_the_transformer_predicts_unseen_text_better_than_bigrams():
     assert len(printed.rpartition(" bits\n")[2]) > 100
 
 
+def test_a_published_decoder_answers_a_question():
+    assert "Paris" in run("generate_text.py", "--max-new-tokens", "12")
+
+
+def test_a_published_encoder_learns_topics_and_exports(tmp_path):
+    printed = run("classify_text.py", "--output", tmp_path)
+    assert figure("Held-out accuracy", printed) > 80 and figure("differs by", printed) < 1e-4
+
+
 def test_the_script_makes_both_pictures():
     matplotlib.use("Agg")
     script = runpy.run_path(str(EXAMPLES / "pictures.py"))

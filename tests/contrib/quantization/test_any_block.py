@@ -91,7 +91,7 @@ BLOCKS = {
     Nested: lambda step, cache: (X, {"a": [X, X]}),
     Starred: lambda step, cache: (X, X, X),
     Scaled: lambda step, cache: (X, 2.0 + step),
-    Scattering: lambda step, cache: (X, places(0)[:1] + step),
+    Scattering: lambda step, cache: (np.tile(X[:1], (2, 1)), places(0)[:1] + step),
     Cached: lambda step, cache: (X, [cache], places(step)),
     Sliced: lambda step, cache: (X, cache, 2 * step),
     Remembering: lambda step, cache: (X,),

@@ -133,25 +133,27 @@ class Decoder(Model):
 
     def _decode(self, ids: Any, lengths: Any, count: int, sampler: Sampler, stop: list[int]) -> Iterator[Any]:
         batch, longest = ids.shape
-        positions, last = numpy.tile(numpy.arange(longest), (batch, 1)), self._array(lengths - 1)
-        cache, ended = None, numpy.zeros(batch, bool)
+        positions = numpy.tile(numpy.arange(longest), (batch, 1))
+        tokens, places, last = (self._array(x) for x in (ids, positions, lengths - 1))
+        cache, capacity, ended = None, 0, numpy.zeros(batch, bool)
         pad = next((x for x in (self.pad_id, *stop) if x is not None and x >= 0), 0)
         for step in range(count):
+            if longest + step > capacity:  # It doubles, so memory follows the text, and few plans serve.
+                capacity = max(1 << (longest + step).bit_length(), _LEAST_CAPACITY)
+                cache = self._larger(cache, batch, capacity)
             with autograd.pause(train_mode=False):
-                if cache is None or longest + step > cache[0][0].shape[2]:
-                    cache = self._larger(cache, batch, longest + step)
-                logits = self(self._array(ids), None, self._array(positions), cache, last)
-                chosen = sampler(logits.asnumpy()[:, 0].astype("float32", copy=False))
+                logits = self(tokens, None, places, cache, last)
+            chosen = sampler(logits.asnumpy()[:, 0].astype("float32", copy=False))
             yield numpy.where(ended, pad, chosen)
             if stop and (ended := ended | (chosen[:, None] == stop).any(axis=1)).all():
                 return
             if step == 0:
-                last = self._array(0 * lengths)
-            ids, positions = chosen[:, None], lengths[:, None] + step
+                tokens, places, last = (self._array(numpy.zeros(x)) for x in ((batch, 1), (batch, 1), batch))
+            for array, values in (tokens, chosen), (places, lengths + step):
+                array._upload(values.astype("int64").view("uint8"))
 
-    def _larger(self, old: Any, batch: int, needed: int) -> Any:
-        """Capacities double, so memory follows the text, and few plans serve all calls."""
-        cache = self.new_cache(batch, max(1 << needed.bit_length(), _LEAST_CAPACITY))
+    def _larger(self, old: Any, batch: int, capacity: int) -> Any:
+        cache = self.new_cache(batch, capacity)
         for pair, old_pair in zip(cache, old or ()):
             for array, filled in zip(pair, old_pair):
                 array[:, :, : filled.shape[2]] = filled
