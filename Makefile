@@ -151,7 +151,7 @@ sanitize:
 build: $(VENV)/built
 
 clean:
-	rm -rf build $(VENV) .venv-peers .venv-mxnet .venv-ecosystem .venv-sanitize
+	rm -rf build $(VENV) .venv-peers .venv-llama .venv-mxnet .venv-ecosystem .venv-sanitize
 
 # The build requirements live in the environment: an isolated build moves them, and so recompiles everything.
 $(VENV)/tools: pyproject.toml

@@ -249,7 +249,7 @@ def store_narrow(
     Those that are both a table and a product's weight are `tied`; shared ones are found here. On an error
     none has changed.
     """
-    tables, others = set(), set()
+    tables, others = set[Parameter](), set[Parameter]()
     for _, block in net._walk_blocks():
         (tables if getattr(block, "_is_table", False) else others).update(block._reg_params.values())
     wider = _needing_8_bits(weights, {*tied, *(tables & others)}) if dtype is uint8 else ()
