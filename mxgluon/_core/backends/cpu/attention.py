@@ -17,6 +17,7 @@ from .kernels import takes
 from .quantized import QUANTIZED_RULES
 
 _FIRST_OTHER = 4  # among the inputs, after the queries, keys, values and scale
+_PASSING_ON = (p.reshape_p, p.transpose_p, p.slice_p, t.fused)
 
 
 def _records(steps: p.AttentionSteps) -> list[dict[str, Any]]:
@@ -102,10 +103,8 @@ def _may_narrow(node: Node) -> bool:
     precision = node.origin.precision or t.Precision.default
     if precision and precision.dtype is bfloat16 and node.origin.op in precision.operators:
         return True
-    maker = node.inputs[2].node
-    while maker and maker.op in (p.reshape_p, p.transpose_p, p.slice_p):
-        maker = maker.inputs[0].node
-    return maker is not None and maker.op in QUANTIZED_RULES
+    sources = Graph.search(node.inputs[2:3], lambda x: x.node is None or x.node.op not in _PASSING_ON)[1]
+    return any(x.node and x.node.op in QUANTIZED_RULES for x in sources)
 
 
 def _emit(lowering: Lowering, node: Node, outputs: list[Operand], last: list[Operand]) -> None:
