@@ -84,9 +84,7 @@ class RecurrentGradient final : public TimeLoop<T> {
     }
     int64_t multiplied = 0;
     const auto add_product = [&](int64_t place, int64_t sample) {
-      if (place >= multiplied) return;
-      T* const g = g_states + sample * units_;
-      std::transform(g, g + units_, group.result(place), g, std::plus{});
+      if (place < multiplied) group.add_result(multiplied, place, g_states + sample * units_);
     };
 
     for (int64_t step = 0; step < steps_; ++step) {

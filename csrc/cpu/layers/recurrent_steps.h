@@ -4,11 +4,14 @@
 // Threads share each step's product and samples. But where the weight fits a core's cache, or the batch is
 // large, each takes a *group* of samples through all the steps, and never waits for another.
 //
+// Going back, the product is deep and has few columns to share out. So threads take *slices* of its depth.
+//
 // A group's samples are ordered by falling length, so those that are alive at a step are its first. Their
 // product then leaves out most of the others' rows.
 #pragma once
 
 #include <cmath>
+#include <numeric>
 #include <ranges>
 
 #include "cpu/fused/tile_loops.h"
@@ -72,21 +75,27 @@ class TimeLoop : public Kernel {
     if (type != spec.inputs[0].dtype) narrow_ = find_cast(spec.inputs[0].dtype, type);
     operand_stride_ = Gemm<char>::buffer_stride(depth_ * size_of(type));
 
+    if (goes_back && groups_ == 1 && group_size_ <= kFewSamples) {
+      slices_ = std::gcd(depth_, int64_t{workers_for(step_cycles)});
+      while (slices_ > 1 && (depth_ % slices_ != 0 || depth_ / slices_ < kLeastSlice)) --slices_;
+    }
+    const int64_t slice = depth_ / slices_;
+
     const PlanningForOneThread alone(groups_ > 1);
     const int64_t sizes = has_lengths_ ? std::clamp<int64_t>(group_size_ / kTileRows, 1, 4) : 1;
     int64_t product_bytes = 0;
     for (int64_t i = 1; i <= sizes; ++i) {
-      products_.push_back(
-          make_gemm_matmul({.dtype = type,
-                            .batch = {},
-                            .rows = divide_up(group_size_ * i, sizes),
-                            .columns = columns_,
-                            .depth = depth_,
-                            .a = {{}, operand_stride_ / size_of(type), 1},
-                            .b = {{}, goes_back ? units_ : 1, goes_back ? 1 : units_},
-                            .constant_b = constant_ || steps_ * groups_ >= kFewestRoundsToPack,
-                            .epilogue = {.bias = goes_back ? -1 : 2},
-                            .of_layer = true}));
+      products_.push_back(make_gemm_matmul(
+          {.dtype = type,
+           .batch = {slices_},
+           .rows = divide_up(group_size_ * i, sizes),
+           .columns = columns_,
+           .depth = slice,
+           .a = {{slice}, operand_stride_ / size_of(type), 1},
+           .b = {{goes_back ? slice * units_ : 0}, goes_back ? units_ : 1, goes_back ? 1 : units_},
+           .constant_b = constant_ || steps_ * groups_ >= kFewestRoundsToPack,
+           .epilogue = {.bias = goes_back ? -1 : 2},
+           .of_layer = true}));
       product_bytes = std::max(product_bytes, products_.back()->scratch_bytes);
     }
     samples_ = WorkSplit(group_size_, group_size_ * units_ * kWorkOfUnit);
@@ -95,7 +104,7 @@ class TimeLoop : public Kernel {
     const Kernel& product = *products_.back();
     product_scratch_ = own_.take<char>(product_bytes);
     operands_ = own_.take<char>(group_size_ * operand_stride_);
-    results_ = own_.take<T>(group_size_ * columns_);
+    results_ = own_.take<T>(slices_ * group_size_ * columns_);
     order_ = shared_.take<Sample>(batch_);
     packed_ = shared_.take<char>(constant_ ? 0 : product.packed_bytes);
     implementation = product.implementation;
@@ -149,10 +158,18 @@ class TimeLoop : public Kernel {
       if (rows == 0) return;
       void* const inputs[] = {operand(0), args.inputs[1], args.inputs[2]};
       void* const outputs[] = {result(0)};
-      const Kernel& product = *loop_.products_[(rows - 1) * loop_.products_.size() / loop_.group_size_];
-      product.run({inputs, outputs, loop_.product_scratch_.in(scratch_), args.packed});
+      loop_.products_[loop_.size_for(rows)]->run(
+          {inputs, outputs, loop_.product_scratch_.in(scratch_), args.packed});
     }
     T* result(int64_t place) const { return loop_.results_.in(scratch_) + place * loop_.columns_; }
+
+    // Adds to `sum` one row of the product of so many `rows`, which is in a part for each slice.
+    void add_result(int64_t rows, int64_t place, T* sum) const {
+      const int64_t height =
+          divide_up(loop_.group_size_ * (loop_.size_for(rows) + 1), std::ssize(loop_.products_));
+      for (int64_t slice = 0; slice < loop_.slices_; ++slice)
+        std::transform(sum, sum + loop_.columns_, result(slice * height + place), sum, std::plus{});
+    }
 
     const KernelArgs& args;
     const int64_t size;
@@ -171,7 +188,7 @@ class TimeLoop : public Kernel {
   const CellLoops<T> loops_;
 
  private:
-  static constexpr int64_t kWorkOfUnit = 60, kCyclesOfUnit = 6;
+  static constexpr int64_t kWorkOfUnit = 60, kCyclesOfUnit = 6, kFewSamples = 64, kLeastSlice = 256;
 
   struct Scalars {
     static T get(const T* from) { return *from; }
@@ -204,6 +221,8 @@ class TimeLoop : public Kernel {
     return static_cast<Cell>(found - kModes);
   }
 
+  int64_t size_for(int64_t rows) const { return (rows - 1) * std::ssize(products_) / group_size_; }
+
   void choose_groups(double step_cycles, int64_t weight_bytes) {
     // Each group reads the whole weight at each step. From a farther cache that takes many rows to hide.
     const int64_t fewest_rows = weight_bytes <= machine().second_cache / 2 ? 1 : 5 * kTileRows;
@@ -223,7 +242,7 @@ class TimeLoop : public Kernel {
   const int64_t depth_, columns_;
   bool is_shared_;
   int groups_ = 1;
-  int64_t group_size_, operand_stride_;  // the second in bytes
+  int64_t slices_ = 1, group_size_, operand_stride_;  // the second in bytes
   MapLoop narrow_ = nullptr;
   std::vector<KernelPtr> products_;  // for rising numbers of rows
   WorkSplit samples_{0, 0};

@@ -181,3 +181,23 @@ def test_an_empty_axis_gives_what_the_products_would(sizes):
 def test_shapes_that_do_not_fit_are_named(shapes, message):
     with pytest.raises(mx.MXNetError, match=message):
         npx.attention(*operands(shapes))
+
+
+@pytest.mark.parametrize("way", ["recompute", "loop"])
+def test_dropout_is_drawn_alike_wherever_backward_repeats_forward(way):
+    attend = by_hand(WEIGHINGS["dropped"])
+
+    class Twice(mx.gluon.HybridBlock):
+        def forward(self, q, k, v, mask):
+            def step(_, states):
+                y = npx.attention(states[0], k, v, mask, scale=1 / 3, dropout=0.3)
+                return y, [y]
+
+            if way == "loop":
+                return npx.foreach(step, mx.np.zeros(2), [q])[1][0]
+            return step(None, step(None, [q])[1])[0]
+
+    net, mask, shapes = Twice(), padded_causal_mask(20, 90), [(2, 4, 20, 8), *[(2, 2, 90, 8)] * 2]
+    net.hybridize(recompute=way == "recompute")
+    expected = train(lambda q, *rest: attend(attend(q, *rest), *rest), operands(shapes, "float64"), mask)
+    assert_all_close(train(net, operands(shapes), mask), expected)

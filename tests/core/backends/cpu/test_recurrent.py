@@ -47,3 +47,19 @@ def test_a_bidirectional_layer_with_lengths_trains_on_one_kernel_for_each_loop(k
     with mx.autograd.record():
         kernels = [kernel for kernel, _, _ in function._steps((mx.nd.ones((6, 3, 4)), mx.nd.ones(3)), {})]
     assert kernels.count("recurrent") == kernels.count("recurrent_grad") == 2 and "jump" not in kernels
+
+
+@pytest.mark.parametrize("mode", ["lstm", "gru"])
+def test_threads_that_share_the_depth_of_backward_get_the_same_gradients(mode):
+    net = getattr(mx.gluon.rnn, mode.upper())(300, input_size=2, use_sequence_length=True)
+    net.initialize(mx.init.Xavier())
+    x, lengths = mx.nd.random.normal(shape=(4, 13, 2)), mx.nd.arange(13) % 5
+    x.attach_grad()
+    gradients = []
+    for workers in 1, 6:
+        with threads(workers):
+            with mx.autograd.record():
+                y = net(x, sequence_length=lengths)
+            y.backward()
+        gradients.append(x.grad.asnumpy())
+    np.testing.assert_allclose(*gradients, atol=2e-5 * abs(gradients[0]).max())
