@@ -15,5 +15,6 @@ from .pipeline import Pass, run_passes
 from .recognize import SMOOTH, recognize
 from .recompute import recompute
 from .simplify import simplify
+from .skip_unread_pixels import skip_unread_pixels
 from .split_row_gradients import split_row_gradients
 from .widen import widen

@@ -68,6 +68,7 @@ class Backend(KernelLowering):
     def optimize(self, graph: Graph, parameters: Collection[Value]) -> Graph:
         passes: list[t.Pass] = [
             t.recognize,
+            t.skip_unread_pixels,
             partial(fuse_quantized, parameters=parameters),
             norm_along_rows,
             partial(t.decompose, keep=_until_epilogues),
