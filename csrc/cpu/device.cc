@@ -31,7 +31,8 @@ class HostPool final : public Pool {
     if (bytes >= kLeastMapped) {
       void* data = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
       if (data == MAP_FAILED) return nullptr;
-      if (bytes >= kHugePage) madvise(data, bytes, MADV_HUGEPAGE);
+      // Neighbouring mappings merge, so blocks smaller than a huge page can share one.
+      madvise(data, bytes, MADV_HUGEPAGE);
       return static_cast<std::byte*>(data);
     }
 #endif
