@@ -94,7 +94,9 @@ void Gemm<T>::divide_work(int most_workers, int64_t most_rows, int64_t most_pane
   // larger. An A that is copied beside it is being transposed.
   const bool is_coarse = shape_.copies_b && shape_.rows > kFewRows;
   const double per_a = (!shape_.copies_a ? 0.1 : is_coarse ? 0.9 : 0.4) + (loops_.prepare ? 0.5 : 0);
-  const double per_b = !shape_.copies_b ? 0.2 : (is_coarse ? 0.8 : 0.6) + (loops_.seal ? 0.15 : 0);
+  // Narrow weights for many rows arrive behind the arithmetic, so each thread had better keep its own rows.
+  const double per_packed = loops_.group > 1 && shape_.rows > kFewRows ? 0.03 : 0.2;
+  const double per_b = !shape_.copies_b ? per_packed : (is_coarse ? 0.8 : 0.6) + (loops_.seal ? 0.15 : 0);
   // Threads never run quite evenly, so a part of one more chunk is counted.
   const double lag = loops_.prepare ? 0.04 : is_coarse ? 0.1 : 0.2;
   const double per_chunk = 1000.0 / static_cast<double>(std::max<int64_t>(shape_.depth, 1));

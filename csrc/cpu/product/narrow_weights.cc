@@ -13,7 +13,7 @@ namespace {
 
 constexpr size_t kCodes = 1;
 // Up to so many rows, reading bfloat16 weights takes longer than multiplying them in float32.
-constexpr int64_t kMostWidenedRows = 8;
+constexpr int64_t kMostWidenedRows = 4;
 
 // The plain microkernels round activations as the others do, so that the debug check can compare them.
 const Microkernel<float>& choose(DType codes, int64_t rows) {

@@ -11,10 +11,12 @@
 namespace mxgluon::cpu::MXGLUON_ISA {
 namespace {
 
-constexpr int kRows = kVectorRegisters == 32 ? 8 : 4, kVectors = 2, kColumns = kVectors * kLanes;
+constexpr int kVectors = 2, kColumns = kVectors * kLanes;
+// So few rows make one tile even if it is short of registers, since they wait on memory.
+constexpr int kMostRows = kVectorRegisters == 32 ? 8 : 6;
 constexpr int kGroupVectors = kWeightGroup / kLanes;
 // How many bytes ahead of a single tile its weights are prefetched.
-constexpr int64_t kLead = 4096;
+constexpr int64_t kLead = 8192;
 
 // The weights to prefetch. An integer, since it may run past their end.
 struct Stream {
@@ -37,13 +39,14 @@ float* place_of(int sum, float* out) {
   return out + sum / kVectors * kPanel<float> + sum % kVectors * kLanes;
 }
 
-// A format gives `kBytes` of a column and `kItem` words of a row for each group, `encode` to make up to
-// `kLanes` items, and `sum` for a tile.
+// A format has, for each group, `kBytes` in a column and `kItem` words in a row. `encode` makes up to
+// `kLanes` items. `sum` computes a tile, which is best with `kRows`.
 
 // A word of weights takes one step with a word of rounded activations or, widened, two with float32 ones.
 template <class Step, bool Rounds>
 struct Halves {
   static constexpr int kWords = kWeightGroup / 2, kBytes = 4 * kWords, kItem = kWords * Step::kPhases;
+  static constexpr int kRows = kMostRows;
 
   static void encode(const float* const* groups, int count, float* to) {
     for (int i = 0; i < count; ++i, to += kItem) {
@@ -141,6 +144,7 @@ struct Codes {
   static constexpr int kInWord = 4 / sizeof(Number), kPhases = 8 * sizeof(Number) / Bits;
   static constexpr int kWords = kWeightGroup * Bits / 32, kBytes = 4 * kWords + 2;
   static constexpr int kScale = kWords * kPhases, kOffset = kScale + 1, kItem = kScale + 2;
+  static constexpr int kRows = kVectorRegisters == 32 ? 6 : 4;  // Each sum is both an integer and a float.
 
   static void store_in_order(const VecBits (&codes)[kGroupVectors], float* to) {
     std::make_unsigned_t<Number> numbers[kWeightGroup];
@@ -192,11 +196,12 @@ struct Codes {
     return Step::of_a(read<VecBits>(words) >> (phase * Bits) & kMask, 0);
   }
 
-  // The registers hold a group's integer sums, and so the float ones stay in `out`.
   template <int Rows>
   static void sum(const float* a, const float* b, int64_t groups, Stream& shared, float* out) {
     Stream stream = shared;
-    for (int i = 0; i < Rows * kVectors; ++i) store(place_of(i, out), Vec{});
+    Vec totals[Rows * kVectors];
+#pragma GCC unroll 16
+    for (int i = 0; i < Rows * kVectors; ++i) totals[i] = Vec{};
     for (; groups > 0; --groups, a += Rows * kItem, b += kBytes * kColumns / 4) {
       VecBits sums[Rows * kVectors];
 #pragma GCC unroll 16
@@ -216,21 +221,23 @@ struct Codes {
       stream.advance<kVectors / 2>();
       const auto* const halves = reinterpret_cast<const uint16_t*>(b + kWords * kColumns);
       const Vec scales[] = {load_as(halves), load_as(halves + kLanes)};
-      asm("" : "+r"(out));  // Otherwise GCC keeps the float sums, and spills the integer ones.
 #pragma GCC unroll 16
       for (int i = 0; i < Rows * kVectors; ++i) {
         const float* const item = a + i / kVectors * kItem;
         const Vec sum = to_float(VecInt(Step::end(sums[i], broadcast(item + kOffset))));
-        store(place_of(i, out), load(place_of(i, out)) + sum * (scales[i % kVectors] * item[kScale]));
+        totals[i] += sum * (scales[i % kVectors] * item[kScale]);
       }
     }
+#pragma GCC unroll 16
+    for (int i = 0; i < Rows * kVectors; ++i) store(place_of(i, out), totals[i]);
     shared = stream;
   }
 };
 
 // Rows are shared evenly among the tiles, because a tile of one or two waits on the latency of its few sums.
 struct RowTiles {
-  explicit RowTiles(int64_t rows) : count(pieces(rows, kRows)), fewest(rows / count), taller(rows % count) {}
+  RowTiles(int64_t rows, int64_t best)
+      : count(rows <= kMostRows ? 1 : pieces(rows, best)), fewest(rows / count), taller(rows % count) {}
   int64_t rows_of(int64_t tile) const { return fewest + (tile < taller); }
 
   int64_t count, fewest, taller;
@@ -241,7 +248,7 @@ void prepare(const float* a, int64_t stride, int64_t rows, int64_t depth, float*
   const float* groups[kLanes];
   float padded[kLanes][kWeightGroup];
   int count = 0;
-  const RowTiles tiles(rows);
+  const RowTiles tiles(rows, Format::kRows);
   for (int64_t tile = 0; tile < tiles.count; a += tiles.rows_of(tile++) * stride) {
     for (int64_t k = 0; k < depth; k += kWeightGroup) {
       for (int64_t row = 0; row < tiles.rows_of(tile); ++row) {
@@ -265,7 +272,7 @@ int64_t prepared_size(int64_t rows, int64_t depth) {
   return rows * pieces(depth, kWeightGroup) * Format::kItem;
 }
 
-template <class Format, int Rows = kRows>
+template <class Format, int Rows = kMostRows>
 auto find_sum(int64_t rows) {
   if constexpr (Rows > 1) {
     if (rows < Rows) return find_sum<Format, Rows - 1>(rows);
@@ -278,11 +285,11 @@ template <class Format>
 void multiply(const Product<float>& product) {
   constexpr int kPanels = kPanel<float> / kColumns;  // that are finished together
   const int64_t groups = pieces(product.depth, kWeightGroup);
-  const RowTiles tiles(product.rows);
+  const RowTiles tiles(product.rows, Format::kRows);
   const decltype(find_sum<Format>(0)) sum[] = {find_sum<Format>(tiles.fewest),
                                                find_sum<Format>(tiles.fewest + 1)};
   Finisher<float> finisher(product, false);
-  alignas(64) float sums[kRows * kPanel<float>];
+  alignas(64) float sums[kMostRows * kPanel<float>];
   Stream stream{0, static_cast<uintptr_t>(pieces(sizeof(Vec), tiles.count))};
   const float* b = product.b;
   for (int64_t column = 0; column < product.columns;
@@ -310,7 +317,7 @@ constexpr Microkernel<float> describe(const char* name, const char* format, doub
           .format = format,
           .lanes = kColumns,
           .panel = kColumns,
-          .rows = kRows,
+          .rows = Format::kRows,
           .cycles = kVectors * cycles,
           .multiply = multiply<Format>,
           .prepare = prepare<Format>,
