@@ -19,6 +19,7 @@ struct CheckPolicy {
   bool requantizes = false;   // its 8-bit results may fall either side of a half
   bool keeps_kind = false;    // it never gives NaN for an infinity, or the reverse
   Ints padded_factors = {};   // the inputs that it may multiply by padding, or may not
+  bool shakes_halves = true;  // off if 16-bit inputs are exact weights, whose last bit would excuse too much
 };
 inline CheckPolicy in_float64(const KernelSpec&) { return {.in_float64 = true}; }
 

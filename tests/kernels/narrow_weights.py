@@ -21,14 +21,14 @@ def exact_activations(random, rows, depth):
 def narrow_weight(random, dtype, units, depth):
     """The codes and any scales, with every code in use, and the matrix that they stand for."""
     if dtype == "bfloat16":
-        codes = (random.standard_normal((units, depth)) * depth**-0.5).astype(ml_dtypes.bfloat16)
+        codes = (random.standard_normal((units, depth)) * max(depth, 1) ** -0.5).astype(ml_dtypes.bfloat16)
         return [codes], codes.astype(float)
     if dtype == "int8":
         whole = codes = random.integers(-128, 128, (units, depth), "int8")
     else:
         codes = random.integers(0, 256, (units, -(-depth // 2)), "uint8")
-        whole = np.stack([codes & 15, codes >> 4], -1).reshape(units, -1)[:, :depth] - 8.0
-    spread = depth**-0.5 / (74 if dtype == "int8" else 5)
+        whole = np.stack([codes & 15, codes >> 4], -1).reshape(units, 2 * codes.shape[1])[:, :depth] - 8.0
+    spread = max(depth, 1) ** -0.5 / (74 if dtype == "int8" else 5)
     scales = (random.standard_normal((units, -(-depth // 32))) * spread).astype(ml_dtypes.bfloat16)
     return [codes, scales], whole * scales.astype(float).repeat(32, 1)[:, :depth]
 

@@ -245,7 +245,7 @@ class Checked final : public Kernel {
       const Elements x =
           shaken.emplace_back(extents_[i], operands[i].elements, operands[i].elements.dtype).elements;
       const DType dtype = operands_[i].dtype;
-      if (i >= inputs_ || !is_floating(dtype)) continue;
+      if (i >= inputs_ || !is_floating(dtype) || (size_of(dtype) == 2 && !policy_.shakes_halves)) continue;
       const double size = (round % 2 ? -1 : 1) * (rounding(dtype) + epsilon_of(dtype));
       extents_[i].each([&](int64_t at) { x.set(at, x[at] * (1 + size * (bits() * 0x1p-31 - 1))); });
     }

@@ -191,7 +191,10 @@ const Registration kRow{
     {.name = "narrow_matmul",
      .attributes = {kEpilogue, kActivation},
      .make = make_only<NarrowMatmul>,
-     .check = [](const KernelSpec& spec) { return CheckPolicy{.terms = spec.inputs[0].shape.back()}; },
+     .check =
+         [](const KernelSpec& spec) {
+           return CheckPolicy{.terms = spec.inputs[0].shape.back(), .shakes_halves = false};
+         },
      .flops =
          [](const KernelSpec& spec) { return 2 * spec.outputs[0].size() * spec.inputs[0].shape.back(); }}};
 
