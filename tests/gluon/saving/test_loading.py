@@ -1,6 +1,7 @@
 """Loading holds one copy of the weights, and changes all of them or none."""
 
 import json
+import os
 import re
 import sys
 from pathlib import Path
@@ -10,8 +11,8 @@ import pytest
 import safetensors.numpy
 
 import mxgluon as mx
-from mxgluon._core.formats.files.stored import Source, Stored
-from mxgluon.gluon import SymbolBlock, nn
+from mxgluon._core.formats.files.stored import Stored
+from mxgluon.gluon import Parameter, SymbolBlock, nn
 from tests.support.isolation import run_alone
 
 
@@ -69,18 +70,17 @@ def test_peak_memory_of_loading_and_export(tmp_path):
 
 
 @pytest.mark.parametrize("seed", [None, 1])
-def test_a_read_that_fails_at_the_last_array_changes_nothing(seed, tmp_path, monkeypatch):
-    network(seed=0).save_parameters(tmp_path / "a.params")
-    net, read_into = network(seed=seed), Source.read_into
+def test_a_file_that_is_cut_after_it_was_opened_changes_nothing(seed, tmp_path, monkeypatch):
+    network(256, seed=0).save_parameters(tmp_path / "a.params")
+    net, check = network(256, seed=seed), Parameter._check_load
     before = seed and values(net)
 
-    def failing(self, target, offset):
-        if target.size == 2:
-            raise OSError("Input/output error")
-        read_into(self, target, offset)
+    def cutting(*args):
+        os.truncate(tmp_path / "a.params", 4 * 256 * 256 + 200)  # within the second array
+        check(*args)
 
-    monkeypatch.setattr(Source, "read_into", failing)
-    with pytest.raises(OSError, match="Input/output"):
+    monkeypatch.setattr(Parameter, "_check_load", cutting)
+    with pytest.raises(mx.MXNetError, match="a.params: it shrank"):
         net.load_parameters(tmp_path / "a.params")
     assert values(net) == before if seed else all(x._data is None for x in net.collect_params().values())
 
