@@ -82,6 +82,9 @@ constexpr Row kRows[] = {
 }  // namespace
 
 bool is_allowed(Operation operation, DType operands, const Convolution& problem) {
+  // Its tables for each new length take some 200 bytes and a few microseconds for every position in a row.
+  constexpr int64_t kLongestRow = 1024;
+  if (problem.axes[2].output > kLongestRow && !problem.is_depthwise()) return false;
   return std::ranges::all_of(problem.axes, is_regular) && std::ranges::any_of(kRows, [&](const Row& row) {
            return row.operation == operation && row.operands == operands && row.has(problem) &&
                   (row.may_dilate || !is_dilated(problem));

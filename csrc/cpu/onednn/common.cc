@@ -18,15 +18,13 @@ std::string onednn_version() {
 namespace onednn {
 namespace {
 
-// Plans hold on to their own primitives; the cache only spares generating the same code twice.
-constexpr int kCachedPrimitives = 128;
-
 dnnl::engine make_engine() {
   // oneDNN refuses a cap once it has run, as it may have for another library in the process. That costs
   // nothing but the cap, so the status is dropped.
   if (instruction_set() == "baseline") dnnl_set_max_cpu_isa(dnnl_cpu_isa_sse41);
   if (instruction_set() == "avx2") dnnl_set_max_cpu_isa(dnnl_cpu_isa_avx2);
-  dnnl::set_primitive_cache_capacity(kCachedPrimitives);
+  // Plans hold their primitives, and are bounded in bytes. Its own cache would keep them beyond that.
+  dnnl::set_primitive_cache_capacity(0);
   return dnnl::engine(dnnl::engine::kind::cpu, 0);
 }
 

@@ -33,6 +33,9 @@ bool is_optimized(const dnnl::primitive_desc_base& descriptor);
 // assembler has failed to map memory, it fails for good in that thread.
 dnnl::primitive generate(const dnnl::primitive_desc_base& descriptor);
 
+// Roughly what a primitive and its generated code take, for `Kernel::held_bytes`.
+inline constexpr int64_t kPrimitiveBytes = 256 << 10;
+
 // A primitive with a fixed list of arguments. Several threads may run it at once.
 class Primitive {
  public:

@@ -24,6 +24,7 @@ KernelPtr direct(const dnnl::primitive_desc_base& descriptor, std::vector<int> a
   KernelPtr kernel = make_kernel(run, primitive->scratch_bytes());
   kernel->implementation = primitive->implementation();
   kernel->opens_threads = true;
+  kernel->held_bytes = kPrimitiveBytes;
   return kernel;
 }
 

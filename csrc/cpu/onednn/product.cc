@@ -163,6 +163,7 @@ Product::Product(const dnnl::primitive_desc_base& descriptor, const Layout& weig
       results_(split_of(descriptor.dst_desc(0))) {
   implementation = primitive_.implementation();
   opens_threads = true;
+  held_bytes = kPrimitiveBytes;
   scratch_bytes = primitive_.scratch_bytes();
   const Layout blocked = gives_weights_ ? descriptor.diff_weights_desc(0) : descriptor.weights_desc(0);
   if (blocked == weights) return;

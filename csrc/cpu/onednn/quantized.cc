@@ -28,6 +28,7 @@ class QuantizedConvolution final : public Kernel {
         weight_bytes_(round_up(layouts_.weights.get_size(), 64)) {
     implementation = std::string("onednn ") + descriptor.impl_info_str();
     opens_threads = true;
+    held_bytes = kPrimitiveBytes;
     scratch_bytes = round_up(layouts_.scratch.get_size(), 64);
     // `pack` gets no scratch, so what the reorder needs lies behind the weights.
     packed_bytes = weight_bytes_ + reorder_.scratch_bytes();
