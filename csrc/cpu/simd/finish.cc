@@ -120,7 +120,7 @@ struct FinishLoops<float> {
     const Added* const addend = static_cast<const Added*>(kAdds ? product.addend : product.out) + column;
     // From a row to the one that the next row of tiles will touch in its place.
     const int64_t ahead =
-        finisher.first_ + rows < product.rows ? addend_offsets[rows] - addend_offsets[0] : 0;
+        finisher.looks_ahead_ ? addend_offsets[rows] - addend_offsets[0] : 0;
 
     const auto each_row = [&](auto body) __attribute__((always_inline)) {
 #pragma GCC unroll 1

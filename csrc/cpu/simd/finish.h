@@ -48,7 +48,10 @@ class Finisher {
   // With `sums_integers`, float32 results come from sums that are int32.
   Finisher(const Product<T>& product, bool sums_integers);
 
-  void take_rows(int64_t first, int64_t count) { first_ = first, rows_ = count; }
+  // If it `looks_ahead`, each tile prefetches the one that lies below it.
+  void take_rows(int64_t first, int64_t count, bool looks_ahead = true) {
+    first_ = first, rows_ = count, looks_ahead_ = looks_ahead && first + count < product_.rows;
+  }
   // The sums are readable up to whole vectors, and may be overwritten.
   void finish(T* sums, int64_t column, int64_t stride = kPanel<T>) const {
     (column + kPanel<T> <= product_.columns ? whole_ : last_)(*this, sums, stride, column);
@@ -62,6 +65,7 @@ class Finisher {
   const Product<T>& product_;
   Loop whole_, last_;
   int64_t first_ = 0, rows_ = 0;
+  bool looks_ahead_ = false;
 };
 
 }  // namespace mxgluon::cpu::MXGLUON_ISA

@@ -181,10 +181,16 @@ Columns examine(const float* b, int64_t depth, int64_t width, int64_t vectors) {
           0.5f * (kUnit / kTolerance) + per_correction * max_lanes(correction)};
 }
 
+// Where the epilogue will first touch a tile's rows. Each step of the depth fetches one of them.
+struct Results {
+  const float* const* rows;
+  int64_t column;
+};
+
 // Gives a bit for each row that failed.
 template <int Rows, int Vectors>
 [[gnu::noinline]] unsigned sum_pairs(Tiles<float>& tiles, const float* header, const float* b,
-                                     const Columns& columns, float* out) {
+                                     const Columns& columns, const Results results, float* out) {
   const int64_t width = tiles.b_stride;
   const float* const extra = b + tiles.depth * width;
   Vec sums[Rows][Vectors];
@@ -196,7 +202,7 @@ template <int Rows, int Vectors>
   const uintptr_t* line = tiles.prefetch;
   uintptr_t stream = tiles.stream;
   const uintptr_t stream_step = tiles.stream_step;
-  const float* block = header + kHeader;
+  const float *block = header + kHeader, *const *result = results.rows;
   for (int64_t rest = tiles.depth; rest > 0; rest -= kBlock, block += kRows * kBlock) {
     tiles.prefetch_lines(line);
     const float* const end = block + (rest < kBlock ? rest : kBlock);
@@ -205,6 +211,8 @@ template <int Rows, int Vectors>
 #pragma GCC unroll 3
       for (int i = 0; i < 3; ++i)
         __builtin_prefetch(reinterpret_cast<const void*>(stream + i * kCacheLine), 0, 2);
+      for (int v = 0; v < Vectors; ++v) __builtin_prefetch(*result + results.column + v * kLanes);
+      result += result != results.rows + Rows - 1;
       Vec weights[3][Vectors];
 #pragma GCC unroll 6
       for (int i = 0; i < 3 * Vectors; ++i) {
@@ -290,7 +298,11 @@ void multiply_some(const Product<float>& product, int64_t begin, int64_t end) {
   const auto multiply_row = [&](Tiles<float>& tiles, int64_t index, int64_t first, int64_t rows) {
     const float* const a = product.prepared_a + index * prepared_size(1, product.depth);
     tiles.has_scales = true;
-    finisher.take_rows(first, rows);
+    finisher.take_rows(first, rows, false);
+    const float* results[kRows];
+    const int64_t* const offsets = product.addend && product.addend_offsets ? product.addend_offsets : product.row_offsets;
+    for (int64_t i = 0; i < rows; ++i)
+      results[i] = static_cast<const float*>(product.addend ? product.addend : product.out) + offsets[first + i];
     for (int64_t column = begin; column < end; column += kPanel<float>) {
       tiles.b_stride = width_at(column);
       for (int64_t part = 0; part < tiles.b_stride; part += kTileWidth) {
@@ -298,7 +310,7 @@ void multiply_some(const Product<float>& product, int64_t begin, int64_t end) {
         const int64_t vectors = vectors_at(column + part);
         Columns& of_tile = columns[(column + part - begin) / kTileWidth];
         if (index == 0) of_tile = examine(b, product.depth, tiles.b_stride, vectors);
-        const unsigned failed = find_pairs(rows, vectors)(tiles, a, b, of_tile, sums + part);
+        const unsigned failed = find_pairs(rows, vectors)(tiles, a, b, of_tile, {results, column + part}, sums + part);
         if (failed) redo(product, tiles, b, vectors, first, failed, sums + part);
       }
       finisher.finish(sums, column);
