@@ -5,6 +5,7 @@
 #include <bit>
 
 #include "cpu/convolution/patches.h"
+#include "cpu/convolution/window_weights.h"
 
 namespace mxgluon::cpu {
 namespace {
@@ -125,7 +126,10 @@ class GemmConvolution final : public PreparedConvolution<WordOf<Number>> {
 
   void prepare(const KernelArgs& args, T* weights) const override {
     // Taps are interleaved in the source, so all of them are taken from a few channels before moving on.
-    const int64_t step = problem_.taps() == 1 ? channels_ : 32, panels = gemm_.panels();
+    using Window = WindowWeights<Number>;
+    const bool transposes = Window::suit(problem_);
+    const int64_t step = transposes ? Window::most_channels(problem_) : problem_.taps() == 1 ? channels_ : 32;
+    const int64_t panels = gemm_.panels();
     const int workers = workers_for(problem_.groups * gemm_.packed_size());
     parallel_for(problem_.groups * panels, workers, [&](int64_t chunk, int) {
       const int64_t group = chunk / panels, panel = chunk % panels;
@@ -133,10 +137,22 @@ class GemmConvolution final : public PreparedConvolution<WordOf<Number>> {
                               gemm_.columns_of(panel).begin * problem_.weight_out_stride;
       T* const packed = weights + group * gemm_.packed_size();
       for (int64_t channel = 0; channel < channels_; channel += step) {
+        const Number* const from = filters + channel * problem_.weight_in_stride;
+        const int64_t count = std::min(step, channels_ - channel);
+        const auto first_word = [&](int64_t tap) {
+          return tap * problem_.in_channels + channel / kInWord<Number>;
+        };
+        if (transposes) {
+          const Window window(problem_, from, gemm_.columns_of(panel).size(), count);
+          for (int64_t tap = 0; tap < problem_.taps(); ++tap) {
+            gemm_.pack(packed, panel, {first_word(tap), first_word(tap) + words_in<Number>(count)},
+                       window.words_of(problem_.weight_offset_of(tap)), window.word_stride(), 1);
+          }
+          continue;
+        }
         for (int64_t tap = 0; tap < problem_.taps(); ++tap) {
-          const int64_t first = tap * problem_.in_channels * kInWord<Number>;
-          gemm_.pack(packed, panel, {first + channel, first + std::min(channel + step, channels_)},
-                     filters + problem_.weight_offset_of(tap) + channel * problem_.weight_in_stride,
+          const int64_t first = first_word(tap) * kInWord<Number>;
+          gemm_.pack(packed, panel, {first, first + count}, from + problem_.weight_offset_of(tap),
                      problem_.weight_in_stride, problem_.weight_out_stride);
         }
       }

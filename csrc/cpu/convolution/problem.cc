@@ -70,7 +70,7 @@ KernelPtr make_in_parts(const Convolution& problem) {
 bool onednn_is_faster(const Convolution& problem) {
   const bool has_epilogue = problem.epilogue.residual >= 0 || problem.epilogue.activation != Activation::none;
   const bool is_wide = problem.in_channels >= 16 && problem.out_channels >= 16;
-  if (problem.constant_weights && problem.out_channels > 16) return false;
+  if ((problem.constant_weights || prefers(Tile::paired)) && problem.out_channels > 16) return false;
   return !(is_wide && (problem.constant_weights || has_epilogue)) && !make_special(problem);
 }
 
@@ -109,7 +109,6 @@ KernelPtr make_bfloat16_convolution(const KernelSpec& spec) {
 
 KernelPtr make_bfloat16_data_gradient(const KernelSpec& spec) {
   Convolution forward = read_convolution(spec, data_gradient), backward = forward;
-  if (winograd_beats_bfloat16(forward)) return widened(spec, make_data_gradient);
   backward.out_channels = forward.in_channels;
   forward.epilogue.storage = storage_of(spec.outputs[0].dtype);
   return suits_narrow_tiles(backward) ? make_phased_data_gradient(forward, make_narrow_in_parts) : nullptr;
@@ -117,7 +116,6 @@ KernelPtr make_bfloat16_data_gradient(const KernelSpec& spec) {
 
 KernelPtr make_bfloat16_weight_gradient(const KernelSpec& spec) {
   Convolution forward = read_convolution(spec, weight_gradient);
-  if (winograd_beats_bfloat16(forward)) return widened(spec, make_weight_gradient);
   if (!suits_narrow_tiles(forward) || forward.batch < 2 || spec.inputs[0].size() == 0) return nullptr;
   forward.batch = divide_up(forward.batch, 2);
   return on_paired_images(spec, make_gemm_weight_gradient(forward));
