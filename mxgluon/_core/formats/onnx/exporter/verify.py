@@ -36,6 +36,8 @@ _TOLERANCES = {"float16": 2e-2, "bfloat16": 1e-1, "float32": 1e-4, "float64": 1e
 # A last bit can move a quantized value by a whole step, and later layers spread that. So the whole model is
 # compared loosely, and then each layer strictly.
 _QUANTIZED_TOLERANCE = 0.1
+# Between int8 layers our attention may multiply in bfloat16, which the ONNX model does not.
+_ATTENTION_TOLERANCE = 0.03
 
 
 class _Session:
@@ -238,6 +240,13 @@ def _roundings(graph: Graph) -> list[Node]:
     return nodes + list(dict.fromkeys(filter(None, zero_points)))
 
 
+def _layer_tolerance(y: Value, least: float) -> float:
+    """That of `y`, given the codes before it."""
+    ops = {node.op for node in Graph.search([y], lambda x: bool(x is not y and x.made_by(p.quantize)))[0]}
+    attends = p.attention in ops or {p.softmax_p, p.matmul} <= ops
+    return max(least, _ATTENTION_TOLERANCE * attends)
+
+
 def _verify_between_roundings(captured: Capture, opset: int, args: Sequence[Any], random: set[Value]) -> None:
     """From the same codes, a layer's codes differ by one at most, and its floats only by rounding."""
     nodes = _roundings(captured.graph)
@@ -251,10 +260,11 @@ def _verify_between_roundings(captured: Capture, opset: int, args: Sequence[Any]
     results = _run_given(captured, opset, args, dict(zip(nodes, ours, strict=True)))
     least = _narrow_tolerance(captured.graph)
     for node, want, got in zip(nodes, ours, results):
-        if (error := numpy.abs(got.astype(int) - want).max(initial=0)) > 1 + 255 * least:
+        error = numpy.abs(got.astype(int) - want).max(initial=0)
+        if error > 1 and error > 1 + 255 * _layer_tolerance(node.outputs[0], least):
             raise ExportError(f"in ONNX Runtime, the codes of {node.origin} are off by {error} steps")
     for i, (got, want) in enumerate(zip(results[len(nodes) :], wanted, strict=True)):
-        if difference := _difference(got, want, least=least):
+        if difference := _difference(got, want, least=_layer_tolerance(captured.graph.outputs[i], least)):
             raise ExportError(f"in ONNX Runtime, from the same codes, output {i} {difference}")
 
 
