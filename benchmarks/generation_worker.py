@@ -47,7 +47,7 @@ def _by_hand(checkpoint: Path, weights: str) -> Any:
     return net if weights == "float32" else quantize_weights(net, weights)
 
 
-def _engine(job: dict[str, Any]) -> Any:
+def engine_for(job: dict[str, Any]) -> Any:
     if job["engine"] == "llama.cpp":
         from benchmarks.llama_cpp_peer import Engine
 
@@ -81,7 +81,7 @@ def _perplexity(engine: Any, text: Any) -> float:
 
 def main() -> None:
     job = json.load(sys.stdin)
-    engine, text = _engine(job), numpy.array(job["text"])
+    engine, text = engine_for(job), numpy.array(job["text"])
     found: dict[str, Any] = {x: _rates(engine, text, x, job["repeats"]) for x in job["cases"] if x in CASES}
     if "perplexity" in job["cases"] and hasattr(engine, "logits"):
         found["perplexity"] = _perplexity(engine, text)

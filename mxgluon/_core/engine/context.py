@@ -57,7 +57,7 @@ class Context(metaclass=_WithDefault):
         return self.devtype2str[self.device_typeid]
 
     def empty_cache(self) -> None:
-        """Gives the memory that the device's pool holds, but no array uses, back to the system."""
+        """Frees the device's plans, idle arenas and pooled memory. Later calls make again what they need."""
         native_device(self).empty_cache()
 
     def __eq__(self, other: object) -> bool:
