@@ -19,11 +19,6 @@ ArrayType::ArrayType(Ints extents, DType dtype) : shape(std::move(extents)), dty
   bytes = checked_product(size, size_of(dtype));
 }
 
-uint64_t Storage::new_stamp() {
-  static uint64_t clock = 1;
-  return ++clock;
-}
-
 bool Storage::may_drop() const {
   // One reading, as for a save, says nothing about the future.
   const int patience = (1 << rebuilds_) / 4;

@@ -3,7 +3,6 @@
 
 #include <functional>
 #include <memory>
-#include <memory_resource>
 
 #include "runtime/device.h"
 
@@ -44,7 +43,8 @@ class Storage {
     if (shared || version != stamped_version_) stamp_ = new_stamp(), stamped_version_ = version;
     return stamp_;
   }
-  static uint64_t new_stamp();
+  static uint64_t new_stamp() { return ++last_stamp_; }
+  static uint64_t last_stamp() { return last_stamp_; }
 
   // A weight whose packed form has all its bits can do without its own memory. It waits for a number of calls
   // that need only that form, with no `data` in between. The number doubles each time that it is rebuilt.
@@ -64,6 +64,7 @@ class Storage {
 
  private:
   static constexpr int kMostPatience = 256;
+  static inline uint64_t last_stamp_ = 1;
 
   void wake() const;
 
@@ -78,7 +79,7 @@ class Storage {
 // Keeps the addresses of storages valid, for a run during which other programs may run.
 class Pins {
  public:
-  explicit Pins(std::pmr::memory_resource* memory = std::pmr::get_default_resource()) : pinned_(memory) {}
+  Pins() = default;
   Pins(const Pins&) = delete;
   ~Pins() {
     for (Storage* storage : pinned_) --storage->pins;
@@ -93,7 +94,7 @@ class Pins {
   }
 
  private:
-  std::pmr::vector<Storage*> pinned_;
+  std::vector<Storage*> pinned_;
 };
 
 class TapeNode;

@@ -16,8 +16,11 @@
 namespace mxgluon {
 namespace {
 
-// Below this, handing over the host's lock costs more than the kernels.
-constexpr int64_t kUnlockBytes = 256 << 10;
+// Whether the phase keeps the host's lock throughout, since handing it over would cost more than the kernels.
+bool is_brief(const Plan& plan, Phase phase) {
+  constexpr int64_t kUnlockBytes = 256 << 10;
+  return plan.straight && plan.touched_bytes[static_cast<size_t>(phase)] < kUnlockBytes;
+}
 
 template <class T>
 uint64_t entry(T value) {
@@ -225,18 +228,21 @@ void Executable::run(Call& call, Host& host) {
     call.arrays.push_back(make_array(*p.device, plan.externals[p.inputs + i]));
   for (const Program::Scalar& scalar : p.scalars) call.scalars.push_back(encode(scalar, call));
 
+  // It may drop weights, so it comes before any address is taken.
+  if (has_constants_) preparation_->refresh(plan, call.arrays, call.scalars);
   std::pmr::vector<std::byte*> bases(plan.base_count, call.arrays.get_allocator());
   const std::span externals = std::span(bases).subspan(Frame::kExternals);
-  Pins pins(call.arrays.get_allocator().resource());
-  pins.reserve(p.inputs);
+  Pins pins;
+  const bool is_alone = is_brief(plan, Phase::forward);
+  if (!is_alone) pins.reserve(p.inputs);
   for (int i = 0; i < p.inputs; ++i) {
-    if (!plan.skips[i]) externals[i] = pins.add(*call.arrays[i]->storage) + call.arrays[i]->offset;
+    const Array& array = *call.arrays[i];
+    if (!plan.skips[i]) externals[i] = is_alone ? array.data() : pins.add(*array.storage) + array.offset;
   }
   for (size_t i = p.inputs; i < call.arrays.size(); ++i) externals[i] = call.arrays[i]->data();
   std::vector<ArrayPtr> copies;
   if (writes_overlap(call)) copies = separate_overlaps(p, call, externals);
   const Frame frame{bases, call.scalars};
-  if (has_constants_) preparation_->refresh(plan, call.arrays, call.scalars);
 
   Lease lease(call.shelf, *p.device, plan.arena_bytes, call.recording ? Pool::Fit::loose : Pool::Fit::any);
   const auto count_writes = [&] {
@@ -260,8 +266,7 @@ void Executable::run_phase(const std::shared_ptr<const Plan>& plan, Phase phase,
   const bool stepwise = (plan->poisons || Profiler::is_on()) && !program->device->is_host();
   Binding* binding = stepwise ? nullptr : lease.binding(plan);
   const auto work = [&] { binding ? binding->run(phase, frame) : program->device->run(*plan, phase, frame); };
-  const bool brief = plan->straight && plan->touched_bytes[static_cast<size_t>(phase)] < kUnlockBytes;
-  if (brief) return work();
+  if (is_brief(*plan, phase)) return work();
   // Another call may make the forms anew meanwhile.
   std::vector<std::shared_ptr<Storage>> held;
   held.reserve(plan->kept.size());

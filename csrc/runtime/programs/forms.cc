@@ -59,6 +59,7 @@ std::byte* Form::rewrite() {
   if (memory_.use_count() > 1 && memory_->device.is_host())
     memory_ = std::make_shared<Storage>(memory_->device, memory_->bytes(), Pool::Fit::exact);
   stamp = 0;
+  Storage::new_stamp();  // so that other plans look again, should the writing fail
   return memory_->data();
 }
 

@@ -86,6 +86,7 @@ class Plan {
   // Set by `Preparation::attach`.
   std::vector<Kept> kept;
   std::vector<SpareWeight> spares;
+  mutable uint64_t checked_at = 0;  // the last stamp, when all of `kept` was last found up to date
 
   std::array<int64_t, 3> touched_bytes = {};  // by phase; a rough measure of work
   bool straight = true;                       // no jump and no callback, so a device may record and replay it

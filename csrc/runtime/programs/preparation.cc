@@ -345,10 +345,13 @@ uint64_t Preparation::stamp_of(const Plan::Kept& kept) const {
 
 void Preparation::refresh(const Plan& plan, std::span<const ArrayPtr> inputs,
                           std::span<const uint64_t> scalars) {
-  if (std::ranges::any_of(plan.kept,
-                          [&](const Plan::Kept& kept) { return kept.form->stamp != stamp_of(kept); })) {
-    Refill(*this, plan, inputs, scalars).run();
-    has_refilled_ = true;
+  if (plan.checked_at != Storage::last_stamp()) {
+    const auto is_stale = [&](const Plan::Kept& kept) { return kept.form->stamp != stamp_of(kept); };
+    if (std::ranges::any_of(plan.kept, is_stale)) {
+      Refill(*this, plan, inputs, scalars).run();
+      has_refilled_ = true;
+    }
+    plan.checked_at = Storage::last_stamp();
   }
   for (const SpareWeight& spare : plan.spares) {
     Storage& storage = *inputs[spare.input]->storage;
