@@ -109,6 +109,7 @@ KernelPtr make_bfloat16_convolution(const KernelSpec& spec) {
 
 KernelPtr make_bfloat16_data_gradient(const KernelSpec& spec) {
   Convolution forward = read_convolution(spec, data_gradient), backward = forward;
+  if (winograd_beats_bfloat16(forward)) return widened(spec, make_data_gradient);
   backward.out_channels = forward.in_channels;
   forward.epilogue.storage = storage_of(spec.outputs[0].dtype);
   return suits_narrow_tiles(backward) ? make_phased_data_gradient(forward, make_narrow_in_parts) : nullptr;
@@ -116,6 +117,7 @@ KernelPtr make_bfloat16_data_gradient(const KernelSpec& spec) {
 
 KernelPtr make_bfloat16_weight_gradient(const KernelSpec& spec) {
   Convolution forward = read_convolution(spec, weight_gradient);
+  if (winograd_beats_bfloat16(forward)) return widened(spec, make_weight_gradient);
   if (!suits_narrow_tiles(forward) || forward.batch < 2 || spec.inputs[0].size() == 0) return nullptr;
   forward.batch = divide_up(forward.batch, 2);
   return on_paired_images(spec, make_gemm_weight_gradient(forward));

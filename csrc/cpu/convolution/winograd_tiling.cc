@@ -57,9 +57,9 @@ TileChoice choose_tile(const Convolution& problem, bool may_pack) {
 // Tiles of four take a quarter of the products, and bfloat16 halves their time. That leaves a gain where the
 // tiles are nearly full, and enough to repay their larger weights.
 bool winograd_beats_bfloat16(const Convolution& problem) {
-  if (!problem.constant_weights || !suits_winograd(problem)) return false;
+  if (!suits_winograd(problem)) return false;
   const int64_t tiles = Tiling(problem, 4).count;
-  return std::min(problem.in_channels, problem.out_channels) >= 128 && tiles >= 128 &&
+  return std::min(problem.in_channels, problem.out_channels) >= 128 && tiles >= 64 &&
          36 * problem.in_channels * problem.out_channels * int64_t{sizeof(float)} <= PackingLimit::bytes() &&
          3 * problem.pixels() >= 2 * 16 * tiles;
 }
