@@ -82,6 +82,8 @@ def narrow_results(graph: Graph) -> Graph:
     def reads_narrow(user: Node | None, y: Value) -> bool:
         if user in narrow:  # A residual has the type of the result that it joins.
             return "residual" in user.attrs.get("epilogue", ()) and y not in user.inputs[:-1]
+        if user is not None and user.op is p.slice_p:
+            return all(reads_narrow(reader, user.outputs[0]) for reader in graph.users[user.outputs[0]])
         return user is not None and user.op is p.cast_p and user.outputs[0].dtype is bfloat16
 
     for node in reversed(products):
@@ -91,6 +93,9 @@ def narrow_results(graph: Graph) -> Graph:
     def visit(node: Node, new: dict[Value, Value]) -> Any:
         if node.op is p.cast_p and node.inputs[0].node in narrow:
             return _as(new[node.inputs[0]], bfloat16)
+        if node.op is p.slice_p and node.inputs[0].node in narrow:
+            narrow.add(node)
+            return p.cast(p.slice_p(_as(new[node.inputs[0]], bfloat16), **node.attrs), float32)
         if not _multiplies(node):
             return None
         x, w, *rest = (new[value] for value in node.inputs)

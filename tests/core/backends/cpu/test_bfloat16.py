@@ -160,3 +160,17 @@ def test_a_processor_without_bfloat16_warns_once():
     assert ["no bfloat16 arithmetic" in str(x.message) for x in caught] == [True] * (
         not _native.has_bfloat16()
     )
+
+
+def test_a_result_stays_narrow_through_a_slice(monkeypatch):
+    def layers(x, first, second):
+        y = p.cast(p.matmul(x, first), F32)
+        rows = p.narrow(p.relu(y), 0, 0, 4, step=2)
+        return p.cast(p.matmul(p.cast(rows, BF16), second), F32)
+
+    operands = [values(*shape, dtype="bfloat16") for shape in ((8, 32), (32, 16), (16, 8))]
+    x, first, second = (each.astype("float32").asnumpy() for each in operands)
+    expected = numpy.maximum(x @ first, 0)[::2] @ second
+    found = Op(layers, "layers")(*operands).asnumpy()
+    numpy.testing.assert_allclose(found, expected, atol=2**-7 * abs(expected).max())
+    assert [step.kernel for step in Op(layers, "layers").explain(*operands).steps] == ["matmul"] * 2
