@@ -43,6 +43,10 @@ TINY = {
     "vit": ("ViTForImageClassification", {**_SIZES, "image_size": 8, "patch_size": 4, "num_labels": 5}),
     "vit-headless": ("ViTModel", {**_SIZES, "image_size": [8, 12], "patch_size": [4, 3], "qkv_bias": False}),
 }
+_SENTENCES = [
+    "The capital of France is Paris, and that of Spain",
+    "Water boils when it is heated to one hundred degrees",
+]
 PUBLISHED = [
     "HuggingFaceTB/SmolLM2-135M-Instruct",
     "distilbert/distilgpt2",
@@ -56,7 +60,7 @@ PUBLISHED = [
 ]
 
 
-def _recorded(model):
+def _recorded(model, text=None):
     """The inputs by position, the output, and what a decoder generates from prompts padded on the left."""
     import torch
 
@@ -66,7 +70,8 @@ def _recorded(model):
         inputs = [random.normal(size=(2, 3, *size)).astype("float32")]
     else:
         mask = (numpy.arange(9) < numpy.array([[9], [5]])).astype("int64")
-        ids = numpy.where(mask, random.integers(3, config.vocab_size, mask.shape), config.pad_token_id or 0)
+        ids = random.integers(3, config.vocab_size, mask.shape) if text is None else text
+        ids = numpy.where(mask, ids, config.pad_token_id or 0)
         inputs = [ids, mask, *([random.integers(2, size=mask.shape)] * (config.model_type == "bert"))]
     keys = (
         ["pixel_values"] if config.model_type == "vit" else ["input_ids", "attention_mask", "token_type_ids"]
@@ -98,7 +103,10 @@ def main(published):
         for name in PUBLISHED if published else ():
             kind = getattr(transformers, transformers.AutoConfig.from_pretrained(name).architectures[0])
             model = kind.from_pretrained(name, dtype=torch.float32)
-            archive.writestr(f"{name}/recorded.npz", _as_bytes(_recorded(model)))
+            text = None
+            if model.can_generate():  # On random ids, SmolLM2 in PyTorch's float32 is itself off by 3e-3.
+                text = [x[:9] for x in transformers.AutoTokenizer.from_pretrained(name)(_SENTENCES).input_ids]
+            archive.writestr(f"{name}/recorded.npz", _as_bytes(_recorded(model, text)))
         for name, (architecture, settings) in () if published else TINY.items():
             torch.manual_seed(0)
             kind = getattr(transformers, architecture)
