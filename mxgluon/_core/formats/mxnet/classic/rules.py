@@ -241,7 +241,7 @@ def _scan(write: Writer, node: Node) -> list[Output]:
 
 
 def _recurrence(write: Writer, node: Node) -> list[Output | None]:
-    """One direction of one layer. The results that only its gradient reads are left out."""
+    """One direction of one layer."""
     mode, given = node.attrs["mode"], [write.get(x) for x in node.inputs]
     count = 1 + (mode == "lstm")
     x, weights, first, lengths = given[0], given[1:5], given[5 : 5 + count], given[5 + count :]
@@ -254,8 +254,7 @@ def _recurrence(write: Writer, node: Node) -> list[Output | None]:
     states = [write("expand_dims", state, axis=0) for state in first]
     settings = {"mode": mode, "state_size": node.inputs[2].shape[1], "num_layers": 1, "state_outputs": True}
     y, *last = write.several("RNN", in_order(x), packed, *states, **settings, **limits)
-    results = [in_order(y), *(write("squeeze", state, axis=0) for state in last)]
-    return [*results, *[None] * (len(node.outputs) - len(results))]
+    return [in_order(y), *(write("squeeze", state, axis=0) for state in last)]
 
 
 def recurrent_layers(write: Writer, values: dict[str, Any], given: dict[str, Any]) -> list[Output]:

@@ -156,7 +156,7 @@ _CELLS: dict[str, tuple[str, list[int], dict[str, Any]]] = {
 def _(t: Target, ys: Any, x: Value, *operands: Value, mode: str, reverse: bool) -> list[Value] | None:
     count = 1 + (mode == "lstm")
     first, lengths, units = operands[4 : 4 + count], operands[4 + count :], fixed(operands[1].shape[1])
-    if units is None or x.dtype is float64 or any(t.users[y] for y in ys[1 + count :]):
+    if units is None or x.dtype is float64:
         return None
     op_type, gates, attrs = _CELLS[mode]
 

@@ -136,7 +136,7 @@ def _layer(
             mode, order = _MODES[(op, *names)]
             weights = [p.concat([_parts(v, len(order), 0)[gate] for gate in order], 0) for v in weights]
             rest = state if lengths is None else [*state, lengths]
-            results.append(p.recurrence(x, *weights, *rest, mode=mode, reverse=reverse)[: 1 + len(state)])
+            results.append(p.recurrence(x, *weights, *rest, mode=mode, reverse=reverse))
             continue
         advance = functools.partial(
             _advance,
