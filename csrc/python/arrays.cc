@@ -222,6 +222,10 @@ void bind_arrays(nb::module_& module) {
            [](const Handle& self, nb::handle data) {
              const Array& from = *self.array;
              const Bytes bytes(data, PyBUF_WRITABLE, from);
+             // So that saving a model does not bring all its plain weights back.
+             const Storage& storage = *from.storage;
+             if (storage.is_dropped() && from.device().is_host() && from.type->bytes == storage.bytes())
+               return storage.rebuild_into(static_cast<std::byte*>(bytes.data()));
              const std::byte* const source = from.data();
              const auto work = [&] { from.device().download(bytes.data(), source, from.type->bytes); };
              from.device().is_host() ? work() : host().unlocked(work);

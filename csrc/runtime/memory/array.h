@@ -52,6 +52,8 @@ class Storage {
   bool may_drop() const;
   void count_idle_call() { idle_calls_ += idle_calls_ < kMostPatience; }
   void drop(Rebuild rebuild);
+  // Writes all the contents of a dropped storage to other memory of its device, and stays dropped.
+  void rebuild_into(std::byte* to) const { (*rebuild_)(to); }
 
   Device& device;
   uint64_t version = 0;  // counts writes

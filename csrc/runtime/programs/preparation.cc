@@ -70,9 +70,11 @@ class Preparation::Refill {
 
   void run() {
     std::vector<const Plan::Kept*> packs;
+    int64_t made_bytes = 0;
     for (const Plan::Kept& kept : plan_.kept) {
       if (kept.form->stamp == owner_.stamp_of(kept)) continue;
       for (int buffer : kept.buffers) want(buffer);
+      made_bytes += kept.form->memory()->bytes();
       if (kept.step >= 0) packs.push_back(&kept);
     }
     choose_steps();
@@ -91,8 +93,9 @@ class Preparation::Refill {
     // An empty value may have no step that writes it.
     for (const Plan::Kept& kept : plan_.kept) kept.form->stamp = owner_.stamp_of(kept);
     owner_.preparations += std::ranges::count(runs_, true) > 0;
-    // Loading is over, so what it left in the pool will not be asked for again.
-    if (dropped_bytes_ >= 4 << 20) program_.device->pool->empty_cache();
+    // Loading and converting are over, so what they left in the pool will not be asked for again.
+    if (!owner_.has_refilled_ && made_bytes >= 1 << 20 && program_.device->is_host())
+      program_.device->pool->empty_cache();
   }
 
  private:
@@ -202,7 +205,6 @@ class Preparation::Refill {
       return;
     }
     spare.drop(plan_, storage);
-    dropped_bytes_ += storage.bytes();
   }
 
   Preparation& owner_;
@@ -214,7 +216,6 @@ class Preparation::Refill {
   std::vector<Buffer> buffers_;
   std::vector<bool> runs_;  // by step
   std::optional<Storage> scratch_;
-  int64_t dropped_bytes_ = 0;
 };
 
 Preparation::Preparation(const Plan& plan, std::span<const ArrayPtr> inputs,

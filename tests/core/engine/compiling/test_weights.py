@@ -78,6 +78,13 @@ def test_a_weight_comes_back_bit_for_bit(read, tmp_path):
     np.testing.assert_array_equal(read(net, tmp_path).view(np.uint32), bits)
 
 
+def test_saving_leaves_a_weight_dropped(tmp_path):
+    net, weight = dense()
+    net(sample(3, INPUTS))
+    np.testing.assert_array_equal(saved(net, tmp_path), weight)
+    assert not is_plain(net.weight)
+
+
 @pytest.mark.parametrize("ending", ["empty_cache", "hybridize", "the block goes"])
 def test_a_weight_outlives_the_plans_that_packed_it(ending):
     net, weight = dense()
@@ -135,7 +142,7 @@ def test_a_weight_that_is_read_between_all_calls_stays_until_that_stops():
     for _ in range(20):
         net(x)
         drops += not is_plain(net.weight)
-        net.weight.data().asnumpy()
+        net.weight.data().sum()
     assert drops == 2 and counted(net, "packings") == 1
     net(x), net(x)
     assert not is_plain(net.weight)
@@ -243,7 +250,7 @@ def test_a_forked_child_rebuilds_its_own_copy():
     net, weight = dense(1024, 1024)
     net(sample(3, 1024))
     if (child := os.fork()) == 0:
-        os._exit(int(not np.array_equal(net.weight.data().asnumpy(), weight)))
+        os._exit(int(not np.array_equal((net.weight.data() * 1).asnumpy(), weight)))
     assert os.waitpid(child, 0)[1] == 0 and not is_plain(net.weight)
 
 
