@@ -127,7 +127,8 @@ void check_convolution() {
   auto coding = floats({5});
   coding.values = {3, 0.5, 4, 2, -40};
   attrs.back().second = Names{"scale", "bias", "residual", "coding"};
-  if (kernel[2] * kernel[3] * members > 400) return;
+  const bool is_depthwise = groups > 1 && members * filters == 1;
+  if (is_depthwise || kernel[2] * kernel[3] * members > 400) return;
   attrs.emplace_back("rounds", 1);
   run("quantized_conv", {codes, weights, scale, bias, residual, coding}, {sums}, attrs);
   const auto code = [](double value) { return std::clamp(std::nearbyint(value), 0.0, 255.0); };

@@ -13,55 +13,33 @@ namespace {
 constexpr Key<bool> kRounds{"rounds", kOptional};
 
 // Works pixel by pixel, across all channels.
-class ChannelwiseKernel : public Kernel {
- protected:
-  explicit ChannelwiseKernel(const Convolution& problem)
-      : problem_(problem),
-        split_(problem.pixels(), problem.pixels() * problem.taps() * problem.groups),
-        list_length_(round_up(problem.taps(), 8)) {
+class Pool final : public Kernel {
+ public:
+  explicit Pool(const KernelSpec& spec)
+      : problem_(read_windows(spec, spec.inputs[0], spec.outputs[0], spec[kWindow], spec.inputs[0].shape[1])),
+        split_(problem_.pixels(), problem_.pixels() * problem_.taps() * problem_.groups),
+        list_length_(round_up(problem_.taps(), 8)),
+        largest_(spec[kPooling] == "max"),
+        counts_padding_(!largest_ && spec[kCountPad]) {
+    std::ranges::copy_backward(spec[kPadsEnd], pads_end_.end());
     implementation = name_of_quantized_loops();
     scratch_bytes = split_.workers * list_length_ * sizeof(int64_t);
   }
 
-  template <class Body>
-  void each_pixel(const KernelArgs& args, Body body) const {
+  void run(const KernelArgs& args) const override {
+    const float factor = *args.input<float>(1), x_zero = *args.input<float>(2),
+                y_zero = *args.input<float>(3);
     split_.run([&](int64_t begin, int64_t end, int worker) {
       int64_t* offsets = static_cast<int64_t*>(args.scratch) + worker * list_length_;
       PixelCursor cursor(problem_, begin);
       for (int64_t pixel = begin; pixel < end; ++pixel, cursor.advance()) {
         int64_t count = 0;
         cursor.for_each_tap([&](int64_t, int64_t offset) { offsets[count++] = offset; });
-        body(pixel, Taps{args.input<uint8_t>(0), offsets, count, problem_.groups});
+        const int64_t terms = largest_ ? 1 : count;
+        const float share = factor / std::max<int64_t>(counts_padding_ ? padded_size(pixel) : terms, 1);
+        loops_.pool({args.input<uint8_t>(0), offsets, count, problem_.groups}, largest_, share,
+                    y_zero - terms * x_zero * share, args.output<uint8_t>(0) + pixel * problem_.groups);
       }
-    });
-  }
-
-  const QuantizedLoops& loops_ = chosen_quantized_loops();
-  const Convolution problem_;
-
- private:
-  const WorkSplit split_;
-  const int64_t list_length_;
-};
-
-class Pool final : public ChannelwiseKernel {
- public:
-  explicit Pool(const KernelSpec& spec)
-      : ChannelwiseKernel(
-            read_windows(spec, spec.inputs[0], spec.outputs[0], spec[kWindow], spec.inputs[0].shape[1])),
-        largest_(spec[kPooling] == "max"),
-        counts_padding_(!largest_ && spec[kCountPad]) {
-    std::ranges::copy_backward(spec[kPadsEnd], pads_end_.end());
-  }
-
-  void run(const KernelArgs& args) const override {
-    const float factor = *args.input<float>(1), x_zero = *args.input<float>(2),
-                y_zero = *args.input<float>(3);
-    each_pixel(args, [&](int64_t pixel, const Taps& taps) {
-      const int64_t terms = largest_ ? 1 : taps.count;
-      const float share = factor / std::max<int64_t>(counts_padding_ ? padded_size(pixel) : terms, 1);
-      loops_.pool(taps, largest_, share, y_zero - terms * x_zero * share,
-                  args.output<uint8_t>(0) + pixel * taps.channels);
     });
   }
 
@@ -76,6 +54,10 @@ class Pool final : public ChannelwiseKernel {
     return size;
   }
 
+  const QuantizedLoops& loops_ = chosen_quantized_loops();
+  const Convolution problem_;
+  const WorkSplit split_;
+  const int64_t list_length_;
   const bool largest_, counts_padding_;
   std::array<int64_t, 3> pads_end_{};
 };

@@ -119,7 +119,15 @@ def error(got, want):
 
 def layers(block, *inputs):
     counts = collections.Counter(kernels(block, *inputs))
-    return counts["quantized_conv"], counts["conv"] + counts["matmul"] + 2 * counts["attention"]
+    with mx.profiler.profile() as profile:
+        block(*inputs)
+    for row in profile.rows("step"):
+        if row["kernel"] == "chained_convs":
+            others = row["shapes"].split(" -> ")[0].split(", ")[1:]
+            weights = [x for x in others if x.count("x") == 3 and "channels-last" not in x]
+            counts.update("quantized_conv" if "int8" in x else "conv" for x in weights)
+    floats = counts["conv"] + counts["stem_conv"] + counts["matmul"] + 2 * counts["attention"]
+    return counts["quantized_conv"], floats
 
 
 @every_model
