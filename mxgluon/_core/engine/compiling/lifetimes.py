@@ -77,7 +77,7 @@ def deliver(lowering: Lowering, deliveries: Sequence[tuple[Operand, Operand, Pha
     def forerunner(buffer: Buffer) -> Buffer | None:
         """What `buffer` starts as a copy of, if nothing needs that afterwards: an array before a write."""
         step = steps[first := lifetimes[buffer][0]]
-        if not step.copies or (source := step.inputs[0].buffer) in delivered:
+        if not (step.copies or step.kernel == "scatter") or (source := step.inputs[0].buffer) in delivered:
             return None
         return source if lifetimes[source][1] == first and _may_overwrite(step, buffer, source) else None
 

@@ -33,3 +33,16 @@ def test_a_write_by_index_arrays_copies_nothing_else(key):
         with pytest.raises(IndexError):
             net(cache, others[0], np.array([0, wrong], "int64"), others[2])
             cache.asnumpy()
+
+
+def test_several_writes_to_one_cache_copy_none_of_it():
+    def write(cache, places, x):
+        for layer in range(3):
+            cache[layer, places] = x
+            x = cache[layer].sum(axis=0)
+        return x
+
+    inputs = np.zeros((3, 4096, 4)), np.array([5, 9], "int64"), np.ones(4)
+    assert (net := hybridized(write))(*inputs).tolist() == [8] * 4
+    assert inputs[0].sum(axis=(1, 2)).tolist() == [8, 16, 32]
+    assert net.memory_plan(*inputs).arena_bytes < 4096
