@@ -257,7 +257,7 @@ void Plan::make_kernel(size_t index) {
     straight = false;
     return;
   }
-  int64_t& touched = step.touched_bytes = 0;
+  int64_t& touched = step.touched_bytes;
   for (const auto* operands : {&spec.inputs, &spec.outputs}) {
     for (const TensorDesc& x : *operands)
       touched += std::min(ArrayType(x.shape, x.dtype).bytes, INT64_MAX / 2 - touched);
@@ -272,16 +272,20 @@ void Plan::make_kernel(size_t index) {
 // forms give way first, such as Winograd's, which take up to four times the size beside the plain weights.
 void Plan::fit_budget() {
   constexpr int64_t kFirstLimit = 32 << 20, kLastLimit = 1 << 20;
-  for (int64_t limit = kFirstLimit; limit >= kLastLimit && is_over_budget(); limit /= 2) {
+  bool is_over = is_over_budget();
+  for (int64_t limit = kFirstLimit; limit >= kLastLimit; limit /= 2) {
     const PackingLimit scope(limit);
-    for (size_t i = 0; i < steps.size(); ++i) {
-      if (steps[i].kernel && steps[i].kernel->packed_bytes > limit) make_kernel(i);
+    for (size_t i = 0; i < steps.size() && is_over; ++i) {
+      Step& step = steps[i];
+      if (!step.kernel || step.kernel->packed_bytes <= limit) continue;
+      step.kernel = program->device->make_kernel(describe(*step.source));
+      is_over = is_over_budget();
     }
   }
 }
 
 bool Plan::is_over_budget() const {
-  constexpr int64_t kFreeBytes = 40 << 20;
+  constexpr int64_t kFreeBytes = 48 << 20;
   const auto add_packed = [](int64_t sum, const Step& step) {
     return sum + (step.kernel ? step.kernel->packed_bytes : 0);
   };

@@ -303,7 +303,7 @@ def test_winograd_keeps_to_a_budget_unless_told_to_spend(monkeypatch):
     net.initialize(mx.init.Zero())
     weights = 3 * 512 * 512 * 9 * 4
     held = net.memory_plan(x).held
-    assert held.weights - held.to_drop + held.to_make <= 2 * weights + (40 << 20)
+    assert held.weights - held.to_drop + held.to_make <= 2 * weights + (48 << 20)
     monkeypatch.setenv("MXGLUON_SPEND_MEMORY", "1")
     assert net.memory_plan(x).held.to_make >= 4 * weights
 
