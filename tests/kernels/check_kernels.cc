@@ -4,6 +4,7 @@
 //
 //   check_kernels [CASES [SEED]]
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <cstdio>
 #include <cstdlib>
@@ -153,6 +154,32 @@ void check_matmul() {
   run("matmul", {a, b}, {y}, {}), expect("matmul", y, wanted);
 }
 
+// Each group of activations reaches 127, so rounding them changes nothing.
+void check_narrow_matmul() {
+  const int64_t rows = channels(), depth = pick({channels(), 600}), units = channels(),
+                bits = pick({4, 8, 16});
+  auto x = floats({rows, depth}), y = floats({rows, units});
+  for (int64_t i = 0; i < rows * depth; ++i) x.values[i] = i % depth % 32 ? between(-127, 127) : 127;
+  Tensor<uint8_t> bytes(bits == 4 ? DType::u8 : DType::i8, {units, bits == 4 ? (depth + 1) / 2 : depth},
+                        false);
+  Tensor<uint16_t> halves(DType::bf16, {units, bits == 16 ? depth : (depth + 31) / 32}, false);
+  for (uint8_t& byte : bytes.values) byte = between(0, 255);
+  for (uint16_t& half : halves.values) half = between(0x3e00, 0x4000) | between(0, 1) << 15;
+  bytes.desc.constant = halves.desc.constant = generator() % 2;
+  const auto weight = [&](int64_t unit, int64_t k) -> double {
+    const auto half = std::bit_cast<float>(halves.values[halves.at({unit, bits == 16 ? k : k / 32})] << 16);
+    const uint8_t byte = bytes.values[bytes.at({unit, bits == 4 ? k / 2 : k})];
+    return half * (bits == 16 ? 1 : bits == 8 ? static_cast<int8_t>(byte) : (byte >> k % 2 * 4 & 15) - 8);
+  };
+  std::vector<double> wanted(rows * units);
+  for (int64_t i = 0; i < rows * units; ++i) {
+    for (int64_t k = 0; k < depth; ++k) wanted[i] += x.values[x.at({i / units, k})] * weight(i % units, k);
+  }
+  run("narrow_matmul", bits == 16 ? std::vector<Operand>{x, halves} : std::vector<Operand>{x, bytes, halves},
+      {y}, {});
+  expect("narrow_matmul", y, wanted);
+}
+
 void check_layers() {
   // BatchNorm's gradient over two values cancels to nothing, which leaves its twin no size to judge by. The
   // sweep in Python has such cases, and judges them by their terms.
@@ -217,6 +244,7 @@ int main(int count, char** arguments) {
       unsetenv("MXNET_ONEDNN_DEBUG");
       check_convolution();
       check_matmul();
+      check_narrow_matmul();
       check_encoding();
       setenv("MXNET_ONEDNN_DEBUG", "1", true);
       check_layers();
