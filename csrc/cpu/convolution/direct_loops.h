@@ -89,6 +89,7 @@ inline constexpr int kStemPixels = 4;
 struct StemLoops {
   // Widens `count` numbers that are `stride` apart.
   void (*gather[2])(const void* from, int64_t stride, int64_t count, float* to);
+  void (*round_to_bfloat16)(float* data, int64_t count);
   void (*convolve[2])(const StemRows&, const Results&);
 };
 

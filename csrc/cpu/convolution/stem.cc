@@ -2,7 +2,7 @@
 //
 // A thread copies the rows that a few rows of the output need, with their padding, to [row][channel][phase]
 // [column], where a phase is every `stride`th column. A tap then reads adjacent floats for adjacent pixels.
-// The result is channels-last.
+// The result is channels-last. With weights of bfloat16, a float32 image is rounded as it is copied.
 #include "cpu/convolution/links.h"
 #include "cpu/convolution/window_runs.h"
 
@@ -16,15 +16,16 @@ constexpr int64_t kMostNarrowTerms = 48;
 // Of the ordinary convolution that does the same on channels-last data.
 KernelSpec channels_last(KernelSpec spec) {
   spec.name = "conv";
-  spec.inputs[0] = dense_image(spec.inputs[0].dtype, spec.inputs[0].shape);
+  spec.inputs[0] = dense_image(spec.inputs[1].dtype, spec.inputs[0].shape);
   return spec;
 }
 
 class StemConvolution final : public PreparedConvolution<float> {
  public:
-  StemConvolution(const Convolution& problem, const Ints& strides)
+  StemConvolution(const Convolution& problem, const TensorDesc& x)
       : PreparedConvolution(problem),
-        strides_(strides),
+        dtype_(x.dtype),
+        strides_(x.strides),
         length_(wide().output + (wide().span() - 1) / wide().stride),
         row_size_(problem.in_channels * wide().stride * length_),
         rows_(problem.batch * high().output),
@@ -71,12 +72,13 @@ class StemConvolution final : public PreparedConvolution<float> {
         const int64_t at = image * strides_[0] + channel * strides_[1] + row * strides_[2] +
                            (inside.begin * wide().stride - before) * strides_[3];
         std::fill(line, line + inside.begin, 0.0f);
-        stem_loops().gather[place_of(problem_.dtype)](args.input<char>(0) + at * size_of(problem_.dtype),
-                                                      wide().stride * strides_[3], inside.size(),
-                                                      line + inside.begin);
+        stem_loops().gather[place_of(dtype_)](args.input<char>(0) + at * size_of(dtype_),
+                                              wide().stride * strides_[3], inside.size(),
+                                              line + inside.begin);
         std::fill(line + inside.end, line + length_, 0.0f);
       }
     }
+    if (dtype_ != problem_.dtype) stem_loops().round_to_bfloat16(to, row_size_);
   }
 
   void convolve(const KernelArgs& args, const float* weights, void* scratch) const override {
@@ -107,6 +109,7 @@ class StemConvolution final : public PreparedConvolution<float> {
   }
 
   const int64_t lanes_ = machine().lanes;
+  const DType dtype_;  // of the image
   const Ints strides_;
   const int64_t length_, row_size_, rows_;
   const int workers_;
@@ -117,7 +120,8 @@ class StemConvolution final : public PreparedConvolution<float> {
 // The plain twin, which also serves for an image narrower than a tile.
 class Transposing final : public Kernel {
  public:
-  Transposing(const TensorDesc& x, KernelPtr inner) : x_(x), inner_(std::move(inner)) {
+  Transposing(const TensorDesc& x, bool rounds, KernelPtr inner)
+      : x_(x), rounds_(rounds), inner_(std::move(inner)) {
     describe_as(*inner_);
     copy_at_ = round_up(scratch_bytes, kCacheLine);
     scratch_bytes = copy_at_ + x.size() * size_of(x.dtype);
@@ -132,8 +136,15 @@ class Transposing final : public Kernel {
     char* const copy = static_cast<char*>(args.scratch) + copy_at_;
     for (int64_t i = 0; i < x_.size(); i += channels) {
       const char* const from = args.input<char>(0) + offset_of(i / channels, pixels, strides) * item;
-      for (int64_t c = 0; c < channels; ++c)
-        std::memcpy(copy + (i + c) * item, from + c * x_.strides[1] * item, item);
+      for (int64_t c = 0; c < channels; ++c) {
+        const char* const number = from + c * x_.strides[1] * item;
+        if (rounds_) {
+          reinterpret_cast<uint16_t*>(copy)[i + c] =
+              float_to_bfloat16(*reinterpret_cast<const float*>(number));
+        } else {
+          std::memcpy(copy + (i + c) * item, number, item);
+        }
+      }
     }
     std::vector<void*> inputs(args.inputs.begin(), args.inputs.end());
     inputs[0] = copy;
@@ -142,6 +153,7 @@ class Transposing final : public Kernel {
 
  private:
   TensorDesc x_;
+  bool rounds_;
   KernelPtr inner_;
   int64_t copy_at_;
 };
@@ -150,25 +162,30 @@ KernelPtr make(const KernelSpec& spec) {
   const KernelSpec usual = channels_last(spec);
   const Convolution problem = read_convolution(usual, ProductKind::convolution);
   if (plain_only() || problem.axes[2].output < kStemPixels)
-    return std::make_unique<Transposing>(spec.inputs[0], make_link(usual));
-  return std::make_unique<StemConvolution>(problem, spec.inputs[0].strides);
+    return std::make_unique<Transposing>(spec.inputs[0], spec.inputs[0].dtype != problem.dtype,
+                                         make_link(usual));
+  return std::make_unique<StemConvolution>(problem, spec.inputs[0]);
 }
 
 bool takes(const KernelSpec& spec) {
   const TensorDesc &x = spec.inputs.at(0), &w = spec.inputs.at(1);
   if (x.rank() != 4 || spec[kGroups] != 1 || !w.constant || w.size() == 0) return false;
   if (std::ranges::count(spec[kEpilogue], "residual")) return false;
-  const bool is_narrow = x.dtype == DType::bf16;
+  const bool is_narrow = w.dtype == DType::bf16;
   // The buffer holds the rows and columns that a stride or a dilation skips too.
   const bool is_compact =
       spec[kStrides].at(0) <= w.shape[2] && spec[kStrides].at(1) <= w.shape[3] &&
       std::ranges::all_of(spec[kDilations], [](int64_t dilation) { return dilation <= 4; });
-  return prefers_own_tiles(x.dtype) && w.shape[1] <= kMostChannels && is_compact &&
+  return prefers_own_tiles(w.dtype) && w.shape[1] <= kMostChannels && is_compact &&
          w.size() / w.shape[0] <= (is_narrow ? kMostNarrowTerms : kMostTerms);
 }
 
-// With fewer filters a vector is mostly idle.
-bool gains(const KernelSpec& spec) { return spec.inputs[1].shape[0] >= 8; }
+// With fewer filters a vector is mostly idle. A single tap is more likely a gate on one pixel than a first
+// layer.
+bool gains(const KernelSpec& spec) {
+  const Ints& shape = spec.inputs[1].shape;
+  return shape[0] >= 8 && shape[2] * shape[3] > 1;
+}
 
 CheckPolicy check(const KernelSpec& spec) {
   const KernelSpec usual = channels_last(spec);

@@ -94,16 +94,25 @@ class Fused final : public Kernel {
   int64_t totals_per_reduction_, totals_bytes_, table_bytes_, frame_bytes_, parts_offset_;
 };
 
+// Channels-last images come from convolutions, whose threads each hold some rows in their own cache. Sharing
+// the work in the same way pays at a smaller size than usual, since it spares moving those rows.
+int64_t work_of(const KernelSpec& spec, const TileProgram& program) {
+  const auto is_image = [](const TensorDesc& x) {
+    return x.rank() == 4 && x.strides[1] == 1 && x.strides[3] > 1;
+  };
+  return spec.outputs[0].size() * (program.cost + 4 * std::ranges::any_of(spec.inputs, is_image));
+}
+
 Fused::Fused(const KernelSpec& spec, uint64_t reduced)
     : tiling_(spec, reduced, tile_size(spec.inputs.size() + spec.outputs.size() > kFewOperands ? 16 : 8)),
       program_(spec, tiling_),
       operands_(spec.inputs.size() + spec.outputs.size()),
       empty_(spec.outputs[0].size() == 0),
-      split_(tiling_.groups * tiling_.tiles_per_group, spec.outputs[0].size() * program_.cost) {
+      split_(tiling_.groups * tiling_.tiles_per_group, work_of(spec, program_)) {
   implementation = plain_only() ? "fused plain" : "fused " + std::string(instruction_set());
   if (tiling_.tiles_per_group > 1) {
     parts_per_group_ = std::clamp<int64_t>(split_.chunks / tiling_.groups, 1, tiling_.tiles_per_group);
-    split_ = WorkSplit(tiling_.groups * parts_per_group_, spec.outputs[0].size() * program_.cost);
+    split_ = WorkSplit(tiling_.groups * parts_per_group_, work_of(spec, program_));
   }
   totals_per_reduction_ =
       (tiling_.rows.reduced ? 1 : tiling_.rows.block) * (tiling_.columns.reduced ? 1 : tiling_.columns.block);

@@ -17,7 +17,12 @@ struct VectorFunctions {
   static float number(double x) { return static_cast<float>(x); }
   static Vec clip(Vec x, float high) { return at_most(relu(x), splat(high)); }
   static Vec erf(Vec x) { return MXGLUON_ISA::erf(x); }
-  static Vec sigmoid(Vec x) { return MXGLUON_ISA::sigmoid(x); }
+  // Half the work of vector.h's. It gives zero for a subnormal result, where the power of two is infinite.
+  static Vec sigmoid(Vec x) {
+    const auto [exponent, fraction] =
+        detail::split_exponential(at_most(at_least(-x, splat(-87.0f)), splat(89.0f)));
+    return 1.0f / (detail::power_of_two(exponent) * (1.0f + fraction) + 1.0f);
+  }
   static Vec tanh(Vec x) { return MXGLUON_ISA::tanh(x); }
 };
 struct DoubleFunctions {

@@ -55,7 +55,7 @@ template <class Number, int Taps, int Stride, int Pixels, bool IsPart>
       });
       line += high.input_stride, of_line += Taps * kLanes;
     }
-    int64_t at = output + row * high.output_stride;
+    const int64_t at = output + row * high.output_stride;
     sums.finish(results, [=](int pixel) { return at + pixel * output_step; });
   }
 }

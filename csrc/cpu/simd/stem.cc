@@ -31,6 +31,17 @@ void gather(const void* data, int64_t stride, int64_t count, float* to) {
   }
 }
 
+void round_to_bfloat16(float* data, int64_t count) {
+  const auto round_some = [=](int64_t first, int64_t lanes) __attribute__((always_inline)) {
+    uint16_t narrow[kLanes];
+    store_as(narrow, load_as(data + first, lanes));
+    store_as(data + first, load_as(narrow), lanes);
+  };
+  int64_t i = 0;
+  for (; i + kLanes <= count; i += kLanes) round_some(i, kLanes);
+  if (i < count) round_some(i, count - i);
+}
+
 template <class Number, int Pixels, int Vectors, bool IsPart>
 [[gnu::noinline]] void convolve_tiles(const StemRows& stem, const Results& results, int64_t row,
                                       int64_t filter, int64_t first, int64_t end) {
@@ -80,7 +91,7 @@ void convolve(const StemRows& stem, const Results& results) {
 
 }  // namespace
 
-extern constinit const StemLoops stem_loops = {{gather<float>, gather<uint16_t>},
-                                               {convolve<float>, convolve<uint16_t>}};
+extern constinit const StemLoops stem_loops = {
+    {gather<float>, gather<uint16_t>}, round_to_bfloat16, {convolve<float>, convolve<uint16_t>}};
 
 }  // namespace mxgluon::cpu::MXGLUON_ISA

@@ -27,7 +27,7 @@ def test_batch_norm_and_relu_fold_into_convolutions_that_keep_their_layout():
     net, x = convnet(), sample(2, 3, 8, 8)
     assert_close(net(x), convnet(active=False)(x))
     steps = kernels(net, x)
-    assert steps[:3] == ["fused", "conv", "conv"] and steps[-1] == "matmul" and len(steps) <= 6
+    assert steps[:2] == ["stem_conv", "conv"] and steps[-1] == "matmul" and len(steps) <= 5
 
 
 def test_a_residual_sum_and_its_relu_join_the_convolution():

@@ -7,6 +7,7 @@ from typing import Any
 
 from ... import primitives as p
 from ...graph import Graph, Node, Type, Value, same_shape
+from ...graph.dtype import float32
 from ...transforms.fusion import Fusion, fuse
 from ...transforms.hoist_constants import constant_values
 from ...transforms.patterns import op, operand
@@ -17,7 +18,7 @@ from .kernels import gains, takes
 
 @p.primitive
 def stem_conv(x: Value, weight: Value, *parts: Value, result: Type, **attrs: Any) -> Type:
-    """A fused convolution of few channels, which it reads in any layout."""
+    """A fused convolution of few channels, which it reads in any layout and rounds to the weights' dtype."""
     return result
 
 
@@ -38,7 +39,10 @@ def _stem(node: Node, constants: Collection[Value]) -> Any:
     if not gains(stem_conv.name, node.inputs, node.attrs):
         return None
     _pin(node.inputs[1])
-    return stem_conv(*node.inputs, **node.attrs, result=node.outputs[0].type)
+    x, *others = node.inputs
+    if (cast := x.made_by(p.cast_p)) and cast.inputs[0].dtype is float32:
+        x = cast.inputs[0]
+    return stem_conv(x, *others, **node.attrs, result=node.outputs[0].type)
 
 
 def _ghost(
