@@ -6,8 +6,9 @@
 //
 // Its rounding follows the sizes of the whole row and column, and not of their products. So both are first
 // scaled by a power of two to a norm near one. Then each row of a tile is checked: unless at least half of
-// its sums stand well clear of the rounding, the direct tile computes it again. So it does for a row or a
-// column that is not finite, whose correction is NaN.
+// its sums stand well clear of the rounding, and one result clear of that of all its columns together, the
+// direct tile computes it again. So it does for a row or a column that is not finite, whose correction is
+// NaN.
 #include "cpu/simd/tiles.h"
 
 namespace mxgluon::cpu::MXGLUON_ISA {
@@ -158,6 +159,7 @@ void prepare(const float* a, int64_t stride, int64_t all_rows, int64_t depth, fl
 struct Columns {
   int needed;                   // of the sums in a row that must pass: half of those whose column is not zero
   float per_correction, least;  // A sum passes above `least`, and this much more for its row's correction.
+  float joint_scale;            // Times that bound, it is what the row's largest result must pass.
 };
 
 int count_above(Vec x, Vec bound) {
@@ -171,14 +173,19 @@ int count_above(Vec x, Vec bound) {
 // The running sum is as large as the corrections, and is rounded twice in every three steps.
 Columns examine(const float* b, int64_t depth, int64_t width, int64_t vectors) {
   int alive = 0;
-  Vec correction{};
+  Vec correction{}, scales[kVectors] = {};
   for (int64_t v = 0; v < vectors; ++v) {
-    alive += count_above(load(b + (depth + kScales) * width + v * kLanes), Vec{});
+    scales[v] = load(b + (depth + kScales) * width + v * kLanes);
+    alive += count_above(scales[v], Vec{});
     correction = maximum(correction, abs(load(b + (depth + kCorrections) * width + v * kLanes)));
   }
   const float per_correction = 0.2f * __builtin_sqrtf(static_cast<float>(depth)) * (kUnit / kTolerance);
+  // Half the norm of the scales, since the bound is about twice the typical error.
+  const float largest = max_lanes(maximum(scales[0], scales[1]));
+  const Vec shares[] = {scales[0] / largest, scales[1] / largest};
   return {(alive + 1) / 2, per_correction,
-          0.5f * (kUnit / kTolerance) + per_correction * max_lanes(correction)};
+          0.5f * (kUnit / kTolerance) + per_correction * max_lanes(correction),
+          0.5f * largest * __builtin_sqrtf(sum_lanes(shares[0] * shares[0] + shares[1] * shares[1]))};
 }
 
 // Where the epilogue will first touch a tile's rows. Each step of the depth fetches one of them.
@@ -241,15 +248,16 @@ template <int Rows, int Vectors>
   for (int row = 0; row < Rows; ++row) {
     const Vec least = abs(splat(header[kHeader / 2 + row])) * columns.per_correction + columns.least;
     int passed = 0;
+    VecInt largest{};
 #pragma GCC unroll 2
     for (int v = 0; v < Vectors; ++v) {
       const Vec size = abs(sums[row][v]), scale = load(extra + kScales * width + v * kLanes);
-      passed += count_above(size, least);
-      store(out + row * kPanel<float> + v * kLanes,
-            size > least * kNoise ? sums[row][v] * scale * header[row] : Vec{});
+      const Vec result = sums[row][v] * scale;
+      passed += count_above(size, least), largest = larger(largest, result);
+      store(out + row * kPanel<float> + v * kLanes, size > least * kNoise ? result * header[row] : Vec{});
     }
     // A row of zeros is right as it is. NaN fails even where no sum is needed.
-    if (passed < columns.needed || passed == 0) [[unlikely]]
+    if (passed < columns.needed || count_above(Vec(largest), least * columns.joint_scale) == 0) [[unlikely]]
       failed |= (least[0] != least[0] || (header[row] != 0 && columns.needed > 0)) << row;
   }
   return failed;
@@ -300,9 +308,11 @@ void multiply_some(const Product<float>& product, int64_t begin, int64_t end) {
     tiles.has_scales = true;
     finisher.take_rows(first, rows, false);
     const float* results[kRows];
-    const int64_t* const offsets = product.addend && product.addend_offsets ? product.addend_offsets : product.row_offsets;
+    const int64_t* const offsets =
+        product.addend && product.addend_offsets ? product.addend_offsets : product.row_offsets;
     for (int64_t i = 0; i < rows; ++i)
-      results[i] = static_cast<const float*>(product.addend ? product.addend : product.out) + offsets[first + i];
+      results[i] =
+          static_cast<const float*>(product.addend ? product.addend : product.out) + offsets[first + i];
     for (int64_t column = begin; column < end; column += kPanel<float>) {
       tiles.b_stride = width_at(column);
       for (int64_t part = 0; part < tiles.b_stride; part += kTileWidth) {
@@ -310,7 +320,8 @@ void multiply_some(const Product<float>& product, int64_t begin, int64_t end) {
         const int64_t vectors = vectors_at(column + part);
         Columns& of_tile = columns[(column + part - begin) / kTileWidth];
         if (index == 0) of_tile = examine(b, product.depth, tiles.b_stride, vectors);
-        const unsigned failed = find_pairs(rows, vectors)(tiles, a, b, of_tile, {results, column + part}, sums + part);
+        const unsigned failed =
+            find_pairs(rows, vectors)(tiles, a, b, of_tile, {results, column + part}, sums + part);
         if (failed) redo(product, tiles, b, vectors, first, failed, sums + part);
       }
       finisher.finish(sums, column);

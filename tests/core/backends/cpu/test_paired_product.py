@@ -67,6 +67,14 @@ def test_outliers_that_the_weights_ignore_drown_nothing(x, w, features, size):
     assert errors(x, w).max() < 1e-5
 
 
+@pytest.mark.parametrize("size", [1e3, 1e4, 1e8])
+@pytest.mark.parametrize("units", [slice(3, 4), slice(None, None, 4)])
+def test_large_weights_of_a_few_units_on_a_small_feature_drown_nothing(x, w, units, size):
+    x[:, 7] /= size
+    w[units, 7] *= size
+    assert errors(x, w).max() < 1e-5
+
+
 def test_a_large_mean_that_the_weights_cancel_is_as_accurate_as_directly(x, w, monkeypatch):
     x, w = x + 30, w - w.mean(1, keepdims=True)
     w[:, :352] -= w[:, :352].mean(1, keepdims=True)
