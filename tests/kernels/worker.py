@@ -6,7 +6,7 @@ import warnings
 
 import numpy as np
 
-from tests.kernels import convolutions, layers, narrow_weights, products, thin
+from tests.kernels import convolutions, layers, narrow_weights, products, thin, winograd
 from tests.kernels.case import Draw, run
 
 # With how often each is drawn.
@@ -16,6 +16,7 @@ FAMILIES = {
     convolutions.usual_convolution: 50,
     convolutions.int8: 28,
     convolutions.chain: 1,
+    winograd.deep_layer: 2,
     products.matmul: 30,
     products.integer_matmul: 1,
     narrow_weights.narrow_matmul: 10,
