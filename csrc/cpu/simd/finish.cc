@@ -119,8 +119,7 @@ struct FinishLoops<float> {
     using Added = std::conditional_t<kAdds, Addend, Out>;
     const Added* const addend = static_cast<const Added*>(kAdds ? product.addend : product.out) + column;
     // From a row to the one that the next row of tiles will touch in its place.
-    const int64_t ahead =
-        finisher.looks_ahead_ ? addend_offsets[rows] - addend_offsets[0] : 0;
+    const int64_t ahead = finisher.looks_ahead_ ? addend_offsets[rows] - addend_offsets[0] : 0;
 
     const auto each_row = [&](auto body) __attribute__((always_inline)) {
 #pragma GCC unroll 1
@@ -149,6 +148,27 @@ struct FinishLoops<float> {
         return y + load_as(added, count(v)) * of_addend;
       return y + load_as(added, count(v));
     };
+#if defined(__AVX512F__)
+    // AVX512-BF16 rounds two vectors at once. Like its products, it gives zero for a subnormal number.
+    if constexpr (std::is_same_v<Out, uint16_t>) {
+      if (!is_later && machine().sums_bfloat16) {
+        return each_row([&](float* line, const Added* added, Out* to) __attribute__((always_inline)) {
+          const auto at = [&](int v) __attribute__((always_inline)) {
+            return at_most(at_least(linear(line + v * kLanes, added + v * kLanes, v), lowest), highest);
+          };
+#pragma GCC unroll 2
+          for (int v = 0; v < Vectors; v += 2) {
+            const bool is_pair = v + 1 < Vectors;
+            const Vec first = at(v), second = is_pair ? at(v + 1) : first;
+            __m512i both;
+            asm("vcvtne2ps2bf16 %1, %2, %0" : "=v"(both) : "v"(first), "v"(second));
+            const int64_t lanes = count(v) + (is_pair ? count(v + 1) : 0);
+            _mm512_mask_storeu_epi16(to + v * kLanes, (uint64_t{1} << lanes) - 1, both);
+          }
+        });
+      }
+    }
+#endif
     if constexpr (kGivesCodes && IsWhole) {
       if (!is_later) {
         return each_row([&](float* line, const Added* added, Out* to) __attribute__((always_inline)) {
