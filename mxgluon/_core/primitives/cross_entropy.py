@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..graph import Type, Value
+from ..graph import Type, Value, product
 from .base import float_dtype, primitive
-from .elementwise import cast, eq, exp, log, where, wide
+from .elementwise import cast, exp, log, wide
 from .gradients import stop_gradient
-from .indexing import gather_along
-from .layout import along, replaced
+from .indexing import gather_along, scatter
+from .layout import along, replaced, reshape
 from .reduction import reduce
 from .resampling import total
 from .sources import iota
@@ -37,10 +37,13 @@ def _(x: Value, labels: Value, axis: int) -> list[Value]:
 @label_log_softmax.define_gradient
 def _(gs: Any, ys: Any, x: Value, labels: Value, axis: int) -> tuple[Value | None, None]:
     (g, _, of_powers), (_, peak, powers) = gs, ys
-    exponentials, parts = exp(wide(x) - stop_gradient(peak)), []
-    if g is not None:
-        is_label = eq(along(iota(x.shape[axis]), axis, x.ndim), labels)
-        parts.append(where(is_label, wide(g), 0) - exponentials * (wide(g) / powers))
-    if of_powers is not None:
-        parts.append(exponentials * of_powers)
-    return cast(total(parts), x.dtype) if parts else None, None
+    factors = [*([] if g is None else [-wide(g) / powers]), *([] if of_powers is None else [of_powers])]
+    if not factors:
+        return None, None
+    spread = exp(wide(x) - stop_gradient(peak)) * total(factors)
+    if g is not None:  # Adding at the labels afterwards is twice as fast as comparing in the loop.
+        outer, inner = product(x.shape[:axis]), product(x.shape[axis + 1 :])
+        rows = reshape(labels, (outer, inner)) + along(iota(outer) * x.shape[axis], 0, 2)
+        added = reshape(wide(g), rows.shape)
+        spread = scatter(reshape(spread, (x.size,)), rows * inner + iota(inner), added, add=True)
+    return cast(reshape(spread, x.shape), x.dtype), None
