@@ -16,8 +16,8 @@ double saving_of_pairs(double rows, double columns, int64_t depth, bool seals) {
   const double vectors = columns / paired.lanes, steps = std::min<int64_t>(depth, 512);
   // A tile is checked, each row of A is scaled, and so is each vector of a B that is not constant. A tile of
   // few rows also waits for B.
-  const double cycles = steps * std::max(paired.cycles, 5 / rows) + 4 + (25 + steps / 10) / vectors +
-                        seals * 6 * steps / rows;
+  const double cycles =
+      steps * std::max(paired.cycles, 5 / rows) + 4 + (25 + steps / 10) / vectors + seals * 6 * steps / rows;
   return 1 - cycles / (steps * gemm_loops<float>().cycles);
 }
 

@@ -46,7 +46,8 @@ Gemm<T>::Gemm(const GemmShape& shape, int most_workers, const Microkernel<T>& mi
   padded_columns_ = round_up(shape.columns, loops_.lanes);
   const int64_t depth = std::max<int64_t>(shape.depth, 1);
   // Deeper blocks pass over the output less often, and shallower ones let a copy serve more rows and columns.
-  const int64_t depth_bytes = std::bit_floor<uint64_t>(machine().first_cache) / (shape.copies_b && !loops_.prepare ? 32 : 16);
+  const int64_t depth_bytes =
+      std::bit_floor<uint64_t>(machine().first_cache) / (shape.copies_b && !loops_.prepare ? 32 : 16);
   const auto bytes_of_column = [&](int64_t steps) {
     return divide_up(steps, loops_.group) * loops_.group_bytes;
   };
