@@ -63,6 +63,37 @@ def test_older_settings_and_names_load(checkpoint):
     assert_as_recorded(from_pretrained(folder), folder)
 
 
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("gpt2", {"n_head": 4, "num_attention_heads": 2}),
+        ("DistilBertModel", {"n_heads": 4, "num_attention_heads": 2}),
+        ("DistilBertModel", {"layer_norm_eps": 0.1, "hidden_act": "relu"}),
+        ("llama", {"sliding_window": 24}),
+        (
+            "llama3",
+            {
+                "rope_parameters": TINY["llama3"][1]["rope_parameters"]
+                | {"original_max_position_embeddings": 6},
+                "original_max_position_embeddings": 24,
+            },
+        ),
+    ],
+)
+def test_of_two_settings_the_one_that_transformers_reads_counts(checkpoint, name, settings):
+    assert_as_recorded(from_pretrained(folder := edited(checkpoint(name), **settings)), folder)
+
+
+@pytest.mark.parametrize(("name", "head"), [("Bert", "cls.predictions"), ("Roberta", "lm_head")])
+def test_of_a_language_heads_two_biases_the_decoders_counts(checkpoint, name, head):
+    def untied(tensors):
+        bias = tensors[f"{head}.bias"]
+        return tensors | {f"{head}.decoder.bias": bias, f"{head}.bias": 0 * bias}
+
+    folder = with_tensors(checkpoint(f"{name}ForMaskedLM"), untied)
+    assert_as_recorded(from_pretrained(folder), folder)
+
+
 def test_weights_are_tied_unless_the_file_has_two(checkpoint):
     net = from_pretrained(checkpoint("gpt2"))
     assert net.output.weight is net.tokens.weight
@@ -87,6 +118,11 @@ def test_weights_are_tied_unless_the_file_has_two(checkpoint):
         ("gpt2", {"scale_attn_by_inverse_layer_idx": True}, "scale_attn_by_inverse_layer_idx"),
         ("BertModel", {"position_embedding_type": "relative_key"}, "position_embedding_type"),
         ("BertModel", {"is_decoder": True}, "is_decoder"),
+        ("BertModel", {"is_causal": True}, "is_causal"),
+        ("gpt2", {"is_causal": False}, "is_causal"),
+        ("llama", {"is_causal": False}, "is_causal"),
+        ("llama", {"sliding_window": 3}, "sliding_window"),
+        ("vit", {"head_dim": 3}, "head_dim"),
     ],
 )
 def test_what_is_not_implemented_is_named(checkpoint, name, settings, named):

@@ -37,7 +37,8 @@ def test_rows_end_at_any_of_the_configurations_ids(checkpoint):
     expected = [x + row[:n] + [30] * (max(lengths) - n) for x, row, n in zip(prompts, rows, lengths)]
     net = from_pretrained(folder)
     assert net.generate(prompts, 12).tolist() == expected
-    assert net.generate(PROMPT, 12, stop=rows[0][0]).tolist() == [*PROMPT, rows[0][0]]
+    for one in rows[0][0], {rows[0][0]}, np.array(rows[0][0]):
+        assert net.generate(PROMPT, 12, stop=one).tolist() == [*PROMPT, rows[0][0]]
     assert net.generate(prompts, 0).tolist() == prompts
 
 
@@ -61,6 +62,10 @@ def test_draws_follow_the_truncated_distribution(options, weights):
     )
 
 
+def test_a_temperature_below_float32_takes_the_likeliest():
+    assert Sampler(1e-50, None, None)(numpy.array([[0, 2, 1]], "float32")).tolist() == [1]
+
+
 def test_a_seed_repeats_a_sampled_text(checkpoint):
     net, texts = from_pretrained(checkpoint("llama")), []
     for seed in 1, 1, 2:
@@ -78,6 +83,7 @@ def test_a_seed_repeats_a_sampled_text(checkpoint):
         ({"max_new_tokens": 23}, "24 positions"),
         ({"temperature": -1}, "temperature"),
         ({"top_k": 0}, "top_k"),
+        ({"stop": "</s>"}, "ids of the tokens"),
         ({"top_p": 1.5}, "top_p"),
         ({"mask": [0, 0, 0]}, "a token in each row"),
     ],

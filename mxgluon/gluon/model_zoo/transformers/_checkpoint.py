@@ -97,6 +97,8 @@ def _open_tensors(folder: Path, name: Any) -> dict[str, Any]:
         )
     stored: Any = open_arrays(path)
     stored = {**stored, **{alias: stored[key] for alias, key in ties_of(stored).items()}}
+    # A masked language model that is not tied has two biases, and adds only this one.
+    stored |= {key.replace(".decoder.", "."): x for key, x in stored.items() if key.endswith(".decoder.bias")}
     return {
         _BODY.sub("", key).replace("Norm.gamma", "Norm.weight").replace("Norm.beta", "Norm.bias"): x
         for key, x in stored.items()

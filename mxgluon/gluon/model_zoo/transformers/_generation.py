@@ -11,6 +11,7 @@ import numpy
 from .... import autograd
 from .... import numpy as np
 from ...._core.engine import from_numpy, to_numpy
+from ._config import unsupported
 from ._parts import Model
 from ._sampling import Sampler
 
@@ -18,7 +19,13 @@ _LEAST_CAPACITY = 256
 
 
 def _id_list(given: Any) -> list[int]:
-    return [] if given is None else [int(x) for x in (given if isinstance(given, Iterable) else [given])]
+    if given is None:
+        return []
+    is_several = isinstance(given, Iterable) and not hasattr(given, "shape")
+    ids = numpy.array([to_numpy(x) for x in (given if is_several else [given])]).ravel()
+    if ids.dtype.kind not in "iuf":
+        raise ValueError(f"expected the ids of the tokens at which to stop, but got {given!r}")
+    return [int(x) for x in ids]
 
 
 class Decoder(Model):
@@ -36,6 +43,10 @@ class Decoder(Model):
     def __init__(self, config: Mapping[str, Any], head: str | None) -> None:
         super().__init__(config, head)
         settings = self._settings()
+        settings.only(is_causal=True)
+        for key in "sliding_window", "attention_chunk_size":
+            if (size := getattr(settings, key)) and size < (settings.max_position_embeddings or numpy.inf):
+                raise unsupported(key, size, [None])
         self.stop, self.pad_id = _id_list(settings.eos_token_id), settings.pad_token_id
 
     def embed(self, ids: Any, positions: Any) -> Any:

@@ -31,7 +31,7 @@ class Sampler:
         peaks = logits[numpy.arange(len(logits)), best]
         if not numpy.isfinite(peaks).all():
             raise FloatingPointError("the model's logits have NaN or infinity")
-        if self.temperature == 0:
+        if self.temperature < float(numpy.finfo("float32").tiny):
             return best
         draws = np.random.uniform(size=len(logits)).asnumpy()
         return numpy.array([self._draw(row - peak, x) for row, peak, x in zip(logits, peaks, draws)])

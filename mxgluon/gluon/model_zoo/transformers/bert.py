@@ -21,6 +21,14 @@ _DISTILBERT_SETTINGS = {
     "hidden_dropout_prob": "dropout",
     "attention_probs_dropout_prob": "attention_dropout",
 }
+# Of BERT's names for its settings, DistilBERT takes only those of the width, the layers and the heads.
+_UNREAD_BY_DISTILBERT = (
+    "intermediate_size",
+    "hidden_act",
+    "hidden_dropout_prob",
+    "attention_probs_dropout_prob",
+    "layer_norm_eps",
+)
 _ROBERTAS = "roberta", "xlm-roberta"
 
 
@@ -59,7 +67,8 @@ class BERT(Model):
         self._is_roberta = config.get("model_type") in _ROBERTAS
         self._is_distilled = config.get("model_type") == "distilbert"
         c = self._settings()
-        c.only(position_embedding_type="absolute", is_decoder=False, add_cross_attention=False)
+        c.only(position_embedding_type="absolute")
+        c.only(is_decoder=False, is_causal=False, add_cross_attention=False)
         width, dropouts = c.hidden_size, (c.hidden_dropout_prob, c.attention_probs_dropout_prob)
         self._pad = c.pad_token_id
         self.tokens, self.positions = Table(c.vocab_size, width), Table(c.max_position_embeddings, width)
@@ -115,10 +124,8 @@ class BERT(Model):
         if self._is_distilled:
             dropout = given.get("seq_classif_dropout", 0.2) if self.head == "sequence" else None
             defaults.update(num_hidden_layers=6, classifier_dropout=dropout)
-            given = {
-                **given,
-                **{key: given[own] for key, own in _DISTILBERT_SETTINGS.items() if own in given},
-            }
+            own = {key: given[name] for key, name in _DISTILBERT_SETTINGS.items() if name in given}
+            given = own | {key: x for key, x in given.items() if key not in _UNREAD_BY_DISTILBERT}
         return Config(given, defaults)
 
     def _published_names(self) -> Mapping[str, str]:

@@ -9,10 +9,18 @@ from typing import Any
 import numpy
 
 from ... import nn
+from ._config import Config
 from ._generation import Decoder
 from ._parts import Table, to_vocabulary
 
 __all__ = ["GPT2"]
+
+_SYNONYMS = {
+    "hidden_size": "n_embd",
+    "max_position_embeddings": "n_positions",
+    "num_attention_heads": "n_head",
+    "num_hidden_layers": "n_layer",
+}
 
 
 class GPT2(Decoder):
@@ -60,6 +68,10 @@ class GPT2(Decoder):
 
     def embed(self, ids: Any, positions: Any) -> Any:
         return self.dropout(self.tokens(ids) + self.positions(positions))
+
+    def _settings(self) -> Config:
+        renamed = {own: self.config[key] for key, own in _SYNONYMS.items() if key in self.config}
+        return Config(self.config | renamed, self.DEFAULTS)
 
     def _published_names(self) -> Mapping[str, str]:
         return {

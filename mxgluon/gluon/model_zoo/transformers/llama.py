@@ -25,7 +25,8 @@ def _rotary(c: Config) -> dict[str, Any]:
     if kind == "linear":
         return {"base": base, "factor": float(rope["factor"])}
     if kind == "llama3":
-        turn = 2 * math.pi / rope.get("original_max_position_embeddings", c.max_position_embeddings)
+        trained = c.original_max_position_embeddings or rope.get("original_max_position_embeddings")
+        turn = 2 * math.pi / (trained or c.max_position_embeddings)
         ramp = turn * rope["low_freq_factor"], turn * rope["high_freq_factor"]
         return {"base": base, "factor": float(rope["factor"]), "ramp": ramp}
     raise unsupported(f"{key}.rope_type", kind, ["default", "linear", "llama3"])

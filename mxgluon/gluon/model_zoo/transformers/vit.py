@@ -44,6 +44,7 @@ class ViT(Model):
     def __init__(self, config: Mapping[str, Any], head: str | None = "sequence") -> None:
         super().__init__(config, head)
         c = self._settings()
+        c.only(head_dim=c.hidden_size // c.num_attention_heads, is_causal=False)
         width, dropouts = c.hidden_size, (c.hidden_dropout_prob, c.attention_probs_dropout_prob)
         self.image_size, patch = _pair(c.image_size), _pair(c.patch_size)
         patches = math.prod(whole // part for whole, part in zip(self.image_size, patch))
