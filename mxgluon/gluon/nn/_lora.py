@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ... import initializer
-from ..._core.engine import REGISTRY, untraced
+from ..._core.engine import REGISTRY, leaves, map_leaves, untraced
 from ...autograd import pause
 from ..block import Block, HybridBlock
 from .basic_layers import Dense
@@ -27,8 +27,9 @@ def _replace_children(net: Block, replacement: Callable[[str, Block], Block | No
     for _, parent, key, child in places:
         if (new := made.get(id(child))) is not None and not isinstance(parent, LoRA):
             parent._children[key] = new
-            for name in [name for name, x in vars(parent).items() if x is child]:
-                vars(parent)[name] = new
+            for name, held in vars(parent).items():  # A layer may also be in a plain list or dict.
+                if any(x is child for x in leaves(held)):
+                    vars(parent)[name] = map_leaves(lambda x: made.get(id(x)) or x, held)
             parent._drop_traces(f"had its child {key!r} replaced")
     return [x for x in made.values() if x is not None]
 

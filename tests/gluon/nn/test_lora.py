@@ -48,3 +48,23 @@ def test_a_model_is_adapted_by_paths_and_merges_to_its_old_layout(dtype):
     close(net(x), trained, 0.1 if dtype else 1e-4)
     with pytest.raises(ValueError, match="0.attention.key"):
         nn.LoRA.adapt_all(net, "q_proj")
+
+
+def test_a_layer_that_is_called_from_a_list_is_adapted_and_merged():
+    class Listed(nn.HybridBlock):
+        def __init__(self):
+            super().__init__()
+            self.layers = [nn.Dense(4, in_units=3)]
+            self.register_child(self.layers[0])
+
+        def forward(self, x):
+            return self.layers[0](x)
+
+    net, x = ready(Listed(), {}), floats(2, 3)
+    before, (adapter,) = value(net(x)), nn.LoRA.adapt_all(net, ".", rank=2)
+    adapter.up.set_data(floats(4, 2))
+    expected = before + value(x) @ (value(adapter.up) @ value(adapter.down)).T
+    close(net(x), expected)
+    nn.LoRA.merge_all(net)
+    assert type(net.layers[0]) is nn.Dense
+    close(net(x), expected)
