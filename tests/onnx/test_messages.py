@@ -52,6 +52,21 @@ def test_tensors_in_typed_fields_are_read(dtype, tmp_path):
     assert net(mx.nd.ones((2, 3), dtype=dtype)).asnumpy().tolist() == (WEIGHT + 1).tolist()
 
 
+def field(number, data):
+    return bytes([number << 3 | 2, len(data) & 127 | 128, len(data) >> 7]) + data
+
+
+def test_a_message_may_come_in_parts_and_its_numbers_in_either_encoding(tmp_path):
+    model = onnx.load(path := saved(tmp_path / "a.onnx", numpy_helper.from_array(WEIGHT, "w")))
+    del model.graph.initializer[:]
+    first, rest = np.split(WEIGHT.ravel(), [4])
+    weight = onnx.TensorProto(name="w", dims=[2, 3], data_type=1, float_data=first).SerializeToString()
+    weight += b"".join(b"\x25" + x.tobytes() for x in rest)
+    path.write_bytes(model.SerializeToString() + field(7, field(5, weight)))
+    onnx.checker.check_model(onnx.load(path))
+    assert mx.onnx.import_to_gluon(path)(mx.nd.ones((2, 3))).asnumpy().tolist() == (WEIGHT + 1).tolist()
+
+
 def test_a_usual_model_is_imported_without_the_onnx_package(tmp_path):
     path = saved(tmp_path / "a.onnx", numpy_helper.from_array(WEIGHT, "w"))
     done = run_python(

@@ -57,8 +57,8 @@ _WIRE_TYPES = {"int": _VARINT, "float": _FIXED32}
 class Message:
     """Its `vars` are the fields that are present, and the others read as their defaults."""
 
-    __slots__ = ("__dict__", "span")
-    span: Span  # all of its bytes
+    __slots__ = ("__dict__", "spans")
+    spans: list[Span]  # all of its bytes; a single field that occurs again continues its message
     fields: ClassVar[dict[int, tuple[str, str, bool]]]  # name, type and repetition, by the starting varint
 
 
@@ -118,11 +118,14 @@ class _Parser:
             self._move(at, size)
         return self._data[at - self._start : at - self._start + size]
 
-    def message(self, kind: Any, at: int, stop: int, depth: int = 0) -> Any:
+    def message(self, kind: Any, at: int, stop: int, depth: int = 0, message: Any = None) -> Any:
         if depth > _DEEPEST:
             raise DecodeError
-        message = kind()
-        message.span, found, fields = Span(at, stop - at), vars(message), kind.fields
+        if message is None:
+            message = kind()
+            message.spans = []
+        message.spans.append(Span(at, stop - at))
+        found, fields = vars(message), kind.fields
         value: Any
         while at < stop:
             if at + _LONGEST_START > self._stop:
@@ -144,7 +147,7 @@ class _Parser:
             if base == "str":
                 value = self._bytes(start, size).decode(errors="backslashreplace")
             elif base in KINDS:
-                value = self.message(KINDS[base], start, at, depth + 1)
+                value = self.message(KINDS[base], start, at, depth + 1, None if repeats else found.get(name))
             elif base == "span":
                 value = Span(start, size)
             elif base == "float":

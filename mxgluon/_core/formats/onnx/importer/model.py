@@ -117,16 +117,18 @@ class Reader:
                 return find_external(tensor, dtype, self._file, self._open)
             return find_external(tensor, dtype, self._file, Source.at).read()
         packed = {"float32": tensor.float_data, "float64": tensor.double_data}.get(dtype.name, ())
-        if len(spans := tensor.raw_data or packed) != 1:
+        spans, size = tensor.raw_data or packed, math.prod(tensor.dims) * dtype.itemsize
+        # Further elements may follow a packed run one by one.
+        if len(spans) != 1 or (spans is packed and spans[0].size < size):
             return self._decoded(tensor, dtype)
-        if spans[0].size != math.prod(tensor.dims) * dtype.itemsize:
+        if spans[0].size != size:
             raise ValueError(f"its {spans[0].size} bytes are not {dtype} of shape {tuple(tensor.dims)}")
         return Stored(self._source, spans[0].start, tensor.dims, dtype.name)
 
     def _decoded(self, tensor: Any, dtype: DType) -> Any:
         onnx = require("onnx")
         try:
-            message = onnx.TensorProto.FromString(self._source.read(*tensor.span))
+            message = onnx.TensorProto.FromString(b"".join(self._source.read(*x) for x in tensor.spans))
         except require("google.protobuf.message").DecodeError:
             raise ValueError("it is damaged") from None
         return onnx.numpy_helper.to_array(message).astype(dtype.numpy, copy=False)
