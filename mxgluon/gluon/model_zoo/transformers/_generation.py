@@ -151,6 +151,7 @@ class Decoder(Model):
         for step in range(count):
             if longest + step > capacity:  # It doubles, so memory follows the text, and few plans serve.
                 capacity = max(1 << (longest + step).bit_length(), _LEAST_CAPACITY)
+                capacity = min(capacity, -(-(longest + count) // 32) * 32)
                 cache = self._larger(cache, batch, capacity)
             with autograd.pause(train_mode=False):
                 logits = self(tokens, None, places, cache, last)
