@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import inspect
 import warnings
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -90,8 +91,35 @@ def _outline(call: Call) -> Call:
     return map_leaves(lambda x: _Input if _is_array(x) else x.fix() if isinstance(x, Expression) else x, call)
 
 
-def _has_only_arrays(call: Call) -> bool:
-    return not call[1] and all(x is None or x is _Input for x in leaves(call))
+def _is_flat(call: Call) -> bool:
+    """Whether it is only arrays, by position."""
+    return not call[1] and all(x is _Input for x in call[0])
+
+
+def _arguments(block: HybridBlock) -> list[inspect.Parameter]:
+    """Those that a caller gives to the block's own code."""
+    if type(block).forward is not HybridBlock.forward:
+        return list(inspect.signature(block.forward).parameters.values())
+    listed = list(inspect.signature(block.hybrid_forward).parameters.values())[1:]
+    return [x for x in listed if x.name not in block._reg_params]
+
+
+def _may_vary(block: HybridBlock, call: Call) -> bool:
+    """Whether the block takes calls of another outline. Our containers only pass starred arguments on."""
+    is_ours = type(block).__module__.startswith("mxgluon.")
+    return not _is_flat(call) or any(
+        x.default is not x.empty or (x.kind is x.VAR_POSITIONAL and not is_ours) for x in _arguments(block)
+    )
+
+
+def _takes_its_arrays(block: HybridBlock, call: Call) -> bool:
+    """Whether the call's arrays alone are a call of the block too, as `(x, mask)` is for `(x, None, y)`."""
+    given = [x for x in (*call[0], *call[1].values()) if x is not None]
+    try:
+        inspect.Signature(_arguments(block)).bind(*given)
+    except TypeError:
+        return False
+    return all(x is _Input for x in given)
 
 
 def read(block: HybridBlock, example: Callable[[], Call], ctx: Context) -> Source | None:
@@ -148,6 +176,7 @@ def unmet(assumed: Iterable[str], feed: Mapping[str, Any]) -> ShapeError | None:
 class _Recipe:
     original: Skeleton
     convert: Callable[[Source, Context], Converted]
+    takes_its_arrays: bool = False  # They then mean what they mean to the original.
 
 
 class ConvertedBlock(SymbolBlock):
@@ -191,8 +220,9 @@ class ConvertedBlock(SymbolBlock):
     ) -> ConvertedBlock:
         """One that is hybridized as `original` is. `convert_again` must give the graph, not the numbers."""
         block = cls(source, converted, ctx)
-        if source.call is not None and (block._assumed or not _has_only_arrays(source.call)):
-            block._recipe = _Recipe(Skeleton(original, source.unread), convert_again)
+        if (call := source.call) is not None and (block._assumed or _may_vary(original, call)):
+            skeleton = Skeleton(original, source.unread)
+            block._recipe = _Recipe(skeleton, convert_again, _takes_its_arrays(original, call))
         static_alloc, static_shape = original._flags
         block.hybridize(
             static_alloc=static_alloc, static_shape=static_shape, recompute=original._recompute_mode
@@ -208,8 +238,8 @@ class ConvertedBlock(SymbolBlock):
         if self._recipe is None or any(map(is_free_symbol, inputs)):
             return super().forward(*args, **kwargs)
         call: Any = _outline((args, kwargs))
-        if _has_only_arrays(call):
-            call = self._named_inputs(inputs) and self._call
+        if _is_flat(call) and len(inputs) == len(self._input_names) and not self._recipe.takes_its_arrays:
+            call = self._call
         block = next((x for x in [self, *self._others] if x._serves(call, inputs)), None)
         block = block or self._retraced(self._recipe, call, inputs)
         if block is None and call != self._call:

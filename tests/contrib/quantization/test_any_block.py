@@ -119,6 +119,27 @@ def test_a_narrowed_block_takes_the_same_calls_and_makes_the_same_writes(kind, w
         assert type(narrowed) is kind
 
 
+class Optional(Layers):
+    def forward(self, x, gain=None, shift=None):
+        y = self.first(x)
+        return y * (1 if gain is None else gain) + (0 if shift is None else shift)
+
+
+@pytest.mark.parametrize("way", ["naive", "called", "amp"])
+@pytest.mark.parametrize(
+    ("kind", "first", "later"),
+    [
+        (Optional, (X, X), [(X, None, X), (X,), (X, X, X)]),
+        (Optional, (X, None, X), [(X, X)]),
+        (Starred, (X, X, X), [(X, X)]),
+    ],
+)
+def test_a_later_call_may_give_other_optional_arrays(kind, first, later, way):
+    narrowed = WAYS[way](net := kind(), first)
+    for arguments in first, *later:
+        assert_rounded(narrowed(*arguments), net(*arguments))
+
+
 @pytest.mark.parametrize("mode", ["none", "naive"])
 def test_a_block_that_writes_gets_integer_kernels_and_its_files_keep_them(tmp_path, mode):
     class Streaming(Layers):
