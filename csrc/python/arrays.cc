@@ -177,6 +177,7 @@ void bind_arrays(nb::module_& module) {
                      return reinterpret_cast<uintptr_t>(self.array->data());
                    })
       .def_prop_ro("_is_resident", [](const Handle& self) { return !self.array->storage->is_dropped(); })
+      .def("_make_resident", [](const Handle& self) { self.array->data(); })
       .def_prop_ro("_requires_grad",
                    [](const Handle& self) {
                      refresh_history(*self.array);

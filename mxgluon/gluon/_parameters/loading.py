@@ -6,13 +6,35 @@ import collections
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+from ..._core.engine import Array, Context, from_numpy, to_numpy
+from ..._core.engine.array import is_sparse
 from ..._core.engine.context import Contexts, native_device
+from ..._core.engine.tracing.tracer import FLAVOURS
 from ..._core.formats.files.stored import Stored
 from ..._core.graph import DType
 from .narrow import NarrowParameter
 
 if TYPE_CHECKING:
     from .parameter import Parameter
+
+
+def _new_arrays(parameter: Parameter, value: Any, dtype: DType, contexts: list[Context]) -> list[Any]:
+    kind = parameter._kind() if parameter._data is None else FLAVOURS[parameter._data[0]._numpy][0]
+    first, *others = contexts
+    if isinstance(value, Stored):
+        array = value.to_array(kind, first, dtype)
+    else:
+        array = from_numpy(kind, to_numpy(value).astype(dtype.numpy, copy=False), first)
+    return [array, *(array._moved(native_device(other)) for other in others)]
+
+
+def _prepare_to_overwrite(parameter: Parameter, value: Any) -> None:
+    """Reads a stored value once, and takes the memory of weights that are kept only in packed form."""
+    if isinstance(value, Stored):
+        collections.deque(value.pieces(), maxlen=0)
+    for array in *parameter._arrays(), value:
+        if isinstance(array, Array) and not is_sparse(array):
+            array._make_resident()
 
 
 def load_values(values: Mapping[Parameter, Any], ctx: Contexts, cast_dtype: bool, dtype_source: str) -> None:
@@ -25,31 +47,32 @@ def load_values(values: Mapping[Parameter, Any], ctx: Contexts, cast_dtype: bool
         parameter._check_load(value, ctx, cast_dtype, dtype_source)
     keeps_saved = cast_dtype and dtype_source == "saved"
     storage: dict[Parameter, list[Any]] = {}
+    overwritten: dict[Parameter, Any] = {}
     for parameter, value in values.items():
-        if (
-            isinstance(value, Stored)
-            and parameter._data is None
-            and not isinstance(parameter, NarrowParameter)
-        ):
-            dtype = DType.of(value.dtype if keeps_saved else parameter._dtype)
-            first, *others = parameter._placement(ctx)
-            array = value.to_array(parameter._kind(), first, dtype)
-            storage[parameter] = [array, *(array._moved(native_device(other)) for other in others)]
-        elif isinstance(value, Stored):
-            collections.deque(value.pieces(), maxlen=0)
+        contexts, own = parameter._placement(ctx), DType.of(parameter._dtype)
+        dtype = DType.of(value.dtype) if keeps_saved else own
+        if isinstance(parameter, NarrowParameter) and not parameter._are_codes(value):
+            for part, packed in zip(filter(None, (parameter, parameter.scales)), parameter._pack(value)):
+                storage[part] = _new_arrays(part, packed, DType.of(part._dtype), contexts)
+        elif parameter._data is None or dtype is not own:
+            storage[parameter] = _new_arrays(parameter, value, dtype, contexts)
+        else:
+            _prepare_to_overwrite(parameter, value)
+            overwritten[parameter] = value
 
-    pending = collections.deque(values.items())
+    pending = collections.deque([*storage, *overwritten])
 
     def commit() -> None:
         while pending:
-            parameter, value = pending[0]
-            if keeps_saved:
-                parameter.cast(DType.of(value.dtype) if isinstance(value, Stored) else value.dtype)
-            if parameter in storage:
-                parameter._bind(storage[parameter])
-                parameter._shape = value.shape
+            parameter = pending[0]
+            if parameter in overwritten:
+                parameter.set_data(overwritten[parameter])
             else:
-                parameter._load_init(value, ctx, cast_dtype)
+                arrays = storage[parameter]
+                parameter._bind(arrays)
+                parameter._shape = arrays[0]._fixed_shape
+                if keeps_saved:
+                    parameter.cast(arrays[0]._dtype)
             pending.popleft()
 
     try:

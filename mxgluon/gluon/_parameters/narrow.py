@@ -219,6 +219,9 @@ class NarrowParameter(Parameter):
         self, data: Any, ctx: Contexts = None, cast_dtype: bool = False, dtype_source: str = "current"
     ) -> None:
         self._check_load(data, ctx, cast_dtype, dtype_source)
+        if self._data is not None and self._are_codes(data):
+            super().set_data(data)
+            return
         parts = [to_numpy(data)] if self._are_codes(data) else self._pack(data)
         self._store_parts(parts, self._placement(ctx))
 

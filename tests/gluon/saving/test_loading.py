@@ -12,6 +12,7 @@ import safetensors.numpy
 
 import mxgluon as mx
 from mxgluon._core.formats.files.stored import Stored
+from mxgluon.contrib.quantization import quantize_weights
 from mxgluon.gluon import Parameter, SymbolBlock, nn
 from tests.support.isolation import run_alone
 
@@ -83,6 +84,62 @@ def test_a_file_that_is_cut_after_it_was_opened_changes_nothing(seed, tmp_path, 
     with pytest.raises(mx.MXNetError, match="a.params: it shrank"):
         net.load_parameters(tmp_path / "a.params")
     assert values(net) == before if seed else all(x._data is None for x in net.collect_params().values())
+
+
+def load_without_room(path):
+    import resource
+
+    def two_layers(seed):
+        net = nn.HybridSequential()
+        net.add(nn.Dense(3072, in_units=8), nn.Dense(3072, in_units=3072))
+        mx.random.seed(seed)
+        net.initialize()
+        return net
+
+    (saved := two_layers(0)).save_parameters(path)
+    net, x = two_layers(1), mx.nd.ones((2, 8))
+    net.hybridize()
+    before, result = values(net), net(x).asnumpy()
+    assert not net[1].weight.data()._is_resident
+    limits = resource.getrlimit(resource.RLIMIT_AS)
+    mapped = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+    for arguments in {}, {"cast_dtype": True, "dtype_source": "saved"}:
+        resource.setrlimit(resource.RLIMIT_AS, (mapped + 2**23, limits[1]))
+        with pytest.raises((MemoryError, mx.MXNetError), match="out of memory"):
+            net.load_parameters(path, **arguments)
+        resource.setrlimit(resource.RLIMIT_AS, limits)
+        assert values(net) == before and (net(x).asnumpy() == result).all()
+        saved.cast("float64")
+        saved.save_parameters(path)
+        mx.cpu().empty_cache()
+        mapped = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.unsanitized("limits the address space")
+def test_running_out_of_memory_changes_nothing(tmp_path):
+    run_alone(load_without_room, str(tmp_path / "a.params"))
+
+
+@pytest.mark.parametrize("stored", ["bfloat16", "int8", "int4"])
+def test_narrow_weights_are_loaded_all_or_none(stored, tmp_path):
+    saved, net, x = network(64, seed=0), network(64, seed=1), mx.nd.ones((1, 64))
+    saved.save_parameters(tmp_path / "good.params")
+    quantize_weights(net, stored)
+    before, result = values(net), net(x).asnumpy()
+    net.save_parameters(tmp_path / "codes.params")
+    broken = network(64, seed=0)
+    broken[1].weight.data()[1, 1] = float("nan")
+    broken.save_parameters(tmp_path / "broken.params")
+    with pytest.raises(mx.MXNetError, match="NaN"):
+        net.load_parameters(tmp_path / "broken.params")
+    assert values(net) == before
+
+    net.load_parameters(tmp_path / "good.params")
+    quantize_weights(saved, stored)
+    assert values(net) == values(saved) and (net(x) == saved(x)).asnumpy().all()
+    net.load_parameters(tmp_path / "codes.params")
+    assert values(net) == before and (net(x).asnumpy() == result).all()
 
 
 def test_an_interrupted_load_is_finished(tmp_path, monkeypatch):
