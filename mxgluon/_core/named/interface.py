@@ -17,6 +17,7 @@ Settings = Mapping[str, Any]
 # The optional inputs that a graph has, and so makes a variable for, when the settings call for them.
 _WANTED: dict[str, Callable[[Settings], Any]] = {
     "bias": lambda s: not s.get("no_bias"),
+    "trans": lambda s: not s.get("no_trans"),
     "label": lambda s: True,
     "gamma": lambda s: s.get("act_type", "prelu") == "prelu",
     "state": lambda s: True,

@@ -11,12 +11,12 @@ from collections.abc import Sequence
 from .. import primitives as p
 from ..engine import op
 from ..errors import ShapeError
-from ..graph import Trace, Value, product, smaller
+from ..graph import Value, product, smaller
 from ..graph.dtype import int64, uint8
+from ..primitives.boxes import column, greedy_matches, overlap, survivors, take_rows, widened
 from .arguments import as_value, choice, require
 from .settings import check_rank, check_shape
 
-Values = Sequence[Value]
 _FORMATS = ("corner", "center")
 
 
@@ -34,35 +34,6 @@ def converted(boxes: Value, source: str, target: str) -> Value:
     return p.concat([a - b / 2, a + b / 2] if target == "corner" else [(a + b) / 2, b - a], -1)
 
 
-def column(x: Value, index: int) -> Value:
-    return p.reshape(p.narrow(x, -1, index, 1), x.shape[:-1])
-
-
-def widened(x: Value) -> Value:
-    """`x` with a last axis of size one."""
-    return p.reshape(x, (*x.shape, 1))
-
-
-def take_rows(x: Value, order: Value) -> Value:
-    """The rows `order` (batch, count) of each sample of `x` (batch, rows, ...)."""
-    batch, rows, *rest = x.shape
-    index = p.where((order >= 0) & (order < rows), order + widened(p.iota(batch)) * rows, -1)
-    return p.gather(p.reshape(x, (batch * rows, *rest)), index)
-
-
-def overlap(a: Value, b: Value) -> Value:
-    """The intersection over union of corner boxes, which broadcast."""
-    dtype = p.float_dtype(a, b)
-    # An area in pixels overflows float16.
-    first, second = ([column(p.wide(boxes), i) for i in range(4)] for boxes in (a, b))
-    width, height = (
-        p.relu(p.minimum(first[i + 2], second[i + 2]) - p.maximum(first[i], second[i])) for i in (0, 1)
-    )
-    areas = [p.relu(right - left) * p.relu(bottom - top) for left, top, right, bottom in (first, second)]
-    shared = width * height
-    return p.cast(shared / p.where(shared > 0, areas[0] + areas[1] - shared, 1), dtype)
-
-
 def encoded(anchors: Value, boxes: Value) -> Value:
     """The shifts and logarithmic scales that take corner anchors to corner boxes."""
     (centre, size), (wanted_centre, wanted_size) = (
@@ -76,63 +47,6 @@ def decoded(codes: Value, anchors: Value, format: str, largest_scale: float = -1
     (shift, scale), (centre, size) = halves(codes), halves(converted(anchors, format, "center"))
     reach = p.exp(p.minimum(scale, largest_scale) if largest_scale > 0 else scale) * size / 2
     return p.concat([shift * size + centre - reach, shift * size + centre + reach], -1)
-
-
-def _any(flags: Value) -> Value:
-    return p.reduce(flags, "max")
-
-
-def survivors(
-    boxes: Value, classes: Value | None, entered: Value, threshold: float, inclusive: bool = False
-) -> Value:
-    """Which `entered` corner boxes (batch, count, 4) no earlier survivor of their class overlaps."""
-    if entered.size == 0:
-        return entered
-    operands = [p.stop_gradient(boxes), entered, *([] if classes is None else [classes])]
-    return _suppress(*operands, threshold=threshold, inclusive=inclusive)
-
-
-# A composite, so that it exports as ONNX's NonMaxSuppression.
-_suppress = p.Primitive("suppress", lambda boxes, entered, *classes, **attrs: entered.type)
-
-
-@_suppress.define
-def _(boxes: Value, entered: Value, *classes: Value, threshold: float, inclusive: bool) -> Value:
-    def step(state: Values) -> tuple[Values, Values]:
-        pending, kept = state
-        first = p.argreduce(p.cast(pending, uint8), 1, largest=True, keepdims=True)
-        chosen, shared = p.eq(first, p.iota(boxes.shape[1])), overlap(take_rows(boxes, first), boxes)
-        beaten = shared >= threshold if inclusive else shared > threshold
-        if classes:
-            beaten = beaten & p.eq(take_rows(classes[0], first), classes[0])
-        return [pending & ~(chosen | beaten), kept | (chosen & pending)], []
-
-    start = [entered, p.zeros_like(entered)]
-    with Trace().activated():  # Definitions expand after the trace has ended.
-        return p.while_loop(lambda state: _any(state[0]), step, start, boxes.shape[1])[0][1]
-
-
-def greedy_matches(scores: Value, allowed: Value, limit: int = -1) -> Values:
-    """Pairs the rows and columns of each matrix of `scores`, best first. Gives each one's partner, or -1."""
-    batch, rows, columns = scores.shape
-    unmatched = [p.full((batch, rows), -1, int64), p.full((batch, columns), -1, int64)]
-    if scores.size == 0:
-        return unmatched
-    scores = p.stop_gradient(scores)
-
-    def step(state: Values) -> tuple[Values, Values]:
-        free, of_rows, of_columns = state
-        best = p.argreduce(
-            p.reshape(p.where(free, scores, -math.inf), (batch, rows * columns)), 1, True, True
-        )
-        found = widened(p.reduce(free, "max", [1, 2]))
-        row, place = best / columns, best % columns
-        in_row, in_column = found & p.eq(row, p.iota(rows)), found & p.eq(place, p.iota(columns))
-        free = free & ~(widened(in_row) | p.reshape(in_column, (batch, 1, columns)))
-        return [free, p.where(in_row, place, of_rows), p.where(in_column, row, of_columns)], []
-
-    steps = limit if limit > 0 else smaller(rows, columns)
-    return p.while_loop(lambda state: _any(state[0]), step, [allowed, *unmatched], steps)[0][1:]
 
 
 def best_first(scores: Value, valid: Value) -> Value:

@@ -1,28 +1,20 @@
-"""The parts of detectors: anchors, their targets and their decoding for SSD, and the pooling of regions."""
+"""The parts of detectors: anchors, their targets and their decoding for SSD, and proposals for R-CNN."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from .. import primitives as p
 from ..engine import op
 from ..errors import ShapeError
-from ..graph import Size, Value
-from ..graph.dtype import int64
+from ..graph import Size, Value, smaller
+from ..graph.dtype import boolean, int64, uint8
+from ..primitives.boxes import column, greedy_matches, overlap, survivors, take_rows, widened
 from .arguments import as_value, require
-from .boxes import (
-    best_first,
-    column,
-    decoded,
-    encoded,
-    greedy_matches,
-    overlap,
-    survivors,
-    take_rows,
-    widened,
-)
-from .settings import check_rank, check_shape, per_axis
+from .boxes import best_first, decoded, encoded, halves
+from .settings import check_rank, check_shape
 
 Floats = Sequence[float]
 
@@ -161,46 +153,109 @@ def MultiBoxDetection(
     return p.stop_gradient(p.where(widened(valid), rows, -1))
 
 
-def _bins(data: Value, rois: Value, pooled_size: Sequence[int]) -> tuple[int, ...]:
-    check_rank("data", data, 4)
-    check_shape("regions (image, left, top, right, bottom)", rois, (*rois.shape[:1], 5))
-    p.float_dtype(rois)
-    size = per_axis("pooled_size", pooled_size, 2)
-    require(min(size) > 0, f"expected a positive pooled_size, but got {size}")
-    return size
+def _shifted_anchors(like: Value, scales: Floats, ratios: Floats, stride: int) -> tuple[Value, Value]:
+    """The centres (height, width, 1, 2) and sizes (anchors, 2) of the anchors on a map, in pixels."""
+    dtype, (height, width) = like.dtype.wide, like.shape[2:]
+    aspects, factors = (p.reshape(x, (x.size,)) for x in (as_value(ratios, dtype), as_value(scales, dtype)))
+    across = p.floor(p.sqrt(p.floor(stride * stride / aspects)) + 0.5)
+    sides = p.concat([p.along(side, 0, 3) for side in (across, p.floor(across * aspects + 0.5))], 2)
+    grid = [p.along(p.ramp(width, dtype), 1, 4), p.along(p.ramp(height, dtype), 0, 4)]
+    centres = p.concat([p.broadcast(x * stride + (stride - 1) / 2, (height, width, 1, 1)) for x in grid], 3)
+    return centres, p.reshape(sides * widened(factors), (aspects.size * factors.size, 2))
 
 
-@op(name="_contrib_ROIAlign")
-def ROIAlign(
-    data: Value,
-    rois: Value,
-    pooled_size: Sequence[int],
-    spatial_scale: float,
-    sample_ratio: int = -1,
-    position_sensitive: bool = False,
-    aligned: bool = False,
-) -> Value:
-    """Averages bilinear samples in the bins of `rois`, whose rows are (image, left, top, right, bottom).
+def _candidates(
+    cls_prob: Value,
+    bbox_pred: Value,
+    im_info: Value,
+    centres: Value,
+    sizes: Value,
+    stride: int,
+    least: int,
+    by_corners: bool,
+) -> tuple[Value, Value]:
+    """Each anchor's box (batch, count, 4), and its score: -1 if it is too small, or beyond the image."""
+    (batch, _, height, width), anchors = cls_prob.shape, sizes.shape[0]
+    codes = p.transpose(p.reshape(p.wide(bbox_pred), (batch, anchors, 4, height, width)), (0, 3, 4, 1, 2))
+    info = p.reshape(p.cast(im_info, codes.dtype), (batch, 1, 1, 1, 3))
+    first, second = halves(codes)
+    if by_corners:
+        ends = [centres - (sizes - 1) / 2 + first, centres + (sizes - 1) / 2 + second]
+    else:
+        middle, reach = first * sizes + centres, (p.exp(second) * sizes - 1) / 2
+        ends = [middle - reach, middle + reach]
+    extent = p.flip(p.narrow(info, 4, 0, 2), 4)
+    low, high = (p.relu(p.minimum(end, extent - 1)) for end in ends)
+    smallest = p.narrow(info, 4, 2, 1) * least
+    short = high - low + 1 < smallest
+    unfit = column(short, 0) | column(short, 1)
+    margin = p.where(widened(unfit), smallest / 2, 0)
+    for axis, size in enumerate((height, width)):
+        unfit = unfit | (p.along(p.iota(size), axis, 3) >= p.cast(column(info, axis) / stride, int64))
+    scores = p.where(unfit, -1, p.move_axis(p.narrow(cls_prob, 1, anchors, anchors), 1, -1))
+    count = height * width * anchors
+    boxes = p.reshape(p.concat([low - margin, high + margin], 4), (batch, count, 4))
+    return boxes, p.reshape(scores, (batch, count))
 
-    `spatial_scale` takes regions to the data's pixels, and `aligned` then shifts them by half of one. A bin
-    has `sample_ratio` samples each way, or by default one a pixel. With `position_sensitive`, it has its own
-    channels.
+
+def _proposal_results(given: Mapping[str, Any]) -> Sequence[str]:
+    return ("output", "score")[: 1 + bool(given["output_score"])]
+
+
+def _proposal_inputs(cls_prob: Any, **_: Any) -> dict[str, Any]:
+    return {"im_info": (cls_prob.shape[0], 3)}
+
+
+@op(
+    name="_contrib_MultiProposal",
+    aliases=["_contrib_Proposal"],
+    results=_proposal_results,
+    weights=_proposal_inputs,
+)
+def MultiProposal(
+    cls_prob: Value,
+    bbox_pred: Value,
+    im_info: Value,
+    rpn_pre_nms_top_n: int = 6000,
+    rpn_post_nms_top_n: int = 300,
+    threshold: float = 0.7,
+    rpn_min_size: int = 16,
+    scales: Floats = (4.0, 8.0, 16.0, 32.0),
+    ratios: Floats = (0.5, 1.0, 2.0),
+    feature_stride: int = 16,
+    output_score: bool = False,
+    iou_loss: bool = False,
+) -> Any:
+    """Regions (batch * rpn_post_nms_top_n, 5) as (image, left, top, right, bottom), each image's best first.
+
+    Each pixel of the maps has an anchor for each of `ratios` and `scales`. `cls_prob` holds their scores as
+    background and then as objects, and `bbox_pred` four codes for each; with `iou_loss`, shifts of its edges.
+    A row of `im_info` is an image's height, width and scale. The best `rpn_pre_nms_top_n` boxes go through
+    non-maximum suppression, and too few survivors are repeated. `output_score` adds a column of their scores.
     """
-    size = _bins(data, rois, pooled_size)
-    if position_sensitive:
-        (batch, channels, *plane), bins = data.shape, math.prod(size)
-        if channels % bins != 0:
-            raise ShapeError(f"expected a multiple of {bins} channels, one for each bin, but got {channels}")
-        by_bin = p.move_axis(p.reshape(data, (batch, channels // bins, bins, *plane)), 2, 1)
-        data = p.reshape(by_bin, (batch * bins, channels // bins, *plane))
-    settings = dict(ratio=int(sample_ratio), aligned=bool(aligned), by_bin=bool(position_sensitive))
-    return p.roi_align(data, rois, size=size, scale=spatial_scale, **settings)
-
-
-@op
-def ROIPooling(data: Value, rois: Value, pooled_size: Sequence[int], spatial_scale: float) -> Value:
-    """The maximum in the bins of each region: a row (image, left, top, right, bottom) of `rois`.
-
-    `spatial_scale` takes regions to the data's pixels, to which they are rounded.
-    """
-    return p.roi_pool(data, rois, size=_bins(data, rois, pooled_size), scale=spatial_scale)
+    check_rank("scores (batch, 2 * anchors, height, width)", cls_prob, 4)
+    p.float_dtype(cls_prob, bbox_pred)
+    wanted = rpn_post_nms_top_n
+    require(
+        wanted > 0 and feature_stride > 0,
+        f"expected a positive rpn_post_nms_top_n and feature_stride, but got {wanted} and {feature_stride}",
+    )
+    centres, sizes = _shifted_anchors(cls_prob, scales, ratios, feature_stride)
+    (batch, _, *plane), anchors = cls_prob.shape, sizes.shape[0]
+    check_shape(f"scores for {anchors} anchors", cls_prob, (batch, 2 * anchors, *plane))
+    check_shape("box codes", bbox_pred, (batch, 4 * anchors, *plane))
+    check_shape("im_info (height, width, scale)", im_info, (batch, 3))
+    boxes, scores = _candidates(
+        cls_prob, bbox_pred, im_info, centres, sizes, feature_stride, rpn_min_size, iou_loss
+    )
+    count = smaller(rpn_pre_nms_top_n, scores.shape[1]) if rpn_pre_nms_top_n > 0 else scores.shape[1]
+    order = p.narrow(p.argsort(scores, 1, descending=True), 1, 0, count)
+    covered = take_rows(boxes, order) + as_value((0, 0, 1, 1), boxes.dtype)  # A box has its last pixels.
+    kept = survivors(covered, None, p.full(order.shape, True, boolean), threshold, most=wanted)
+    turns = p.iota(wanted) % p.reduce(p.cast(kept, int64), "sum", [1], keepdims=True)
+    chosen = take_rows(order, take_rows(p.argsort(p.cast(~kept, uint8), 1), turns))
+    images = p.broadcast(p.along(p.ramp(batch, boxes.dtype), 0, 3), (batch, wanted, 1))
+    regions = p.reshape(p.concat([images, take_rows(boxes, chosen)], 2), (batch * wanted, 5))
+    regions = p.stop_gradient(p.cast(regions, cls_prob.dtype))
+    best = p.stop_gradient(p.reshape(take_rows(scores, chosen), (batch * wanted, 1)))
+    return [regions, best] if output_score else regions

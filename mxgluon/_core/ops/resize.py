@@ -162,10 +162,7 @@ def Crop(
 def _sample(data: Value, y: Value, x: Value, weight: Value | float = 1) -> Value:
     """Bilinear samples (batch, *points, channels) at coordinates (batch, *points). Outside is zero."""
     rows, image = p.pixel_rows(data), p.along(p.iota(data.shape[0]), 0, y.ndim)
-    return p.total(
-        p.gather(rows, index) * p.reshape(p.cast(share * weight, data.dtype), (*share.shape, 1))
-        for index, share in p.corners(data.shape, image, y, x)
-    )
+    return p.mix_rows(rows, [(at, share * weight) for at, share in p.corners(data.shape, image, y, x)])
 
 
 def _entry(x: Value, axis: int, index: int) -> Value:

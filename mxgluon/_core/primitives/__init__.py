@@ -3,6 +3,7 @@
 from .activation import *
 from .attention import *
 from .base import *
+from .boxes import *
 from .coded_weight import *
 from .control import *
 from .cross_entropy import *

@@ -10,7 +10,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ..graph import Shape, Trace, Type, Value
+from ..graph import Shape, Trace, Type, Value, product
 from ..graph.dtype import int64
 from .base import float_dtype, primitive
 from .control import while_loop
@@ -22,13 +22,19 @@ from .reduction import reduce
 from .resampling import clamp, corners, pixel_rows, ramp, total
 from .sources import scalar
 
-__all__ = ["roi_align", "roi_pool"]
+__all__ = ["roi_align", "roi_align_grad", "roi_peaks", "roi_pool"]
 
 Values = Sequence[Value]
 _NO_LIMIT = 2**31
 
 
-def _fields(regions: Value) -> list[Value]:
+def rounded(x: Value) -> Value:
+    """To the nearest integer, with halves away from zero."""
+    return sign(x) * floor(abs(x) + 0.5)
+
+
+def region_fields(regions: Value) -> list[Value]:
+    """The five columns, each as (regions, 1, 1)."""
     wide = cast(stop_gradient(regions), regions.dtype.wide)
     return [reshape(narrow(wide, 1, i, 1), (regions.shape[0], 1, 1)) for i in range(5)]
 
@@ -49,7 +55,7 @@ def _samples(
     shape: Shape, regions: Value, size: Shape, scale: float, ratio: int, aligned: bool, by_bin: bool
 ) -> tuple[Value, Callable[[Value], list[tuple[Value, Value]]]]:
     """How many samples each region's bins have, and the `corners` of sample `i`, as shares of their mean."""
-    image, *edges = _fields(regions)
+    image, *edges = region_fields(regions)
     left, top, right, bottom = (edge * scale - 0.5 * aligned for edge in edges)
     extents = [x if aligned else maximum(x, 1) for x in (bottom - top, right - left)]
     bins = [extent / n for extent, n in zip(extents, size)]
@@ -130,10 +136,16 @@ def roi_pool(x: Value, regions: Value, *, size: Shape, scale: float) -> Type:
     return Type((regions.shape[0], x.shape[1], *size), float_dtype(x))
 
 
-@roi_pool.define
+@primitive
+def roi_peaks(x: Value, regions: Value, *, size: Shape, scale: float) -> Type:
+    """Which of the `pixel_rows` has each maximum of `roi_pool`, as (regions, *size, C); or -1."""
+    return Type((regions.shape[0], *size, x.shape[1]), int64)
+
+
+@roi_peaks.define
 def _(x: Value, regions: Value, size: Shape, scale: float) -> Value:
-    image, *edges = _fields(regions)
-    left, top, right, bottom = (sign(edge) * floor(abs(edge * scale) + 0.5) for edge in edges)
+    image, *edges = region_fields(regions)
+    left, top, right, bottom = (rounded(edge * scale) for edge in edges)
     starts, spans = [], []
     for axis, (first, last) in enumerate([(top, bottom), (left, right)]):
         step, n = maximum(last - first + 1, 1) / size[axis], along(ramp(size[axis], first.dtype), axis, 2)
@@ -149,11 +161,19 @@ def _(x: Value, regions: Value, size: Shape, scale: float) -> Value:
 
     def visit(i: Value, state: Values) -> Values:
         index = where(i < counts, origin + i / spans[1] * x.shape[3] + i % maximum(spans[1], 1), 0)
-        value = gather(stop_gradient(rows), index)
+        value = gather(rows, index)
         wins = reshape(i < counts, (*counts.shape, 1)) & (value > state[0])
         return where(wins, value, state[0]), where(wins, reshape(index, (*counts.shape, 1)), state[1])
 
-    # The loop only finds the maxima. Reading them afterwards is what carries the gradient.
-    winners = _for_points(counts, visit, [full(shape, -math.inf, x.dtype), full(shape, 0, int64)])[1]
-    peaks = reshape(gather_along(rows, reshape(winners, (counts.size, x.shape[1])), 0), shape)
-    return move_axis(where(broadcast(reshape(counts > 0, (*counts.shape, 1)), shape), peaks, 0), -1, 1)
+    first = broadcast(reshape(where(counts > 0, origin, -1), (*counts.shape, 1)), shape)
+    return _for_points(counts, visit, [full(shape, -math.inf, x.dtype), first])[1]
+
+
+@roi_pool.define
+def _(x: Value, regions: Value, size: Shape, scale: float) -> Value:
+    # Reading the maxima after they are found is what carries the gradient.
+    peaks = roi_peaks(stop_gradient(x), regions, size=size, scale=scale)
+    rows = pixel_rows(x)
+    places = reshape(peaks, (product(peaks.shape[:3]), x.shape[1]))
+    found = gather_along(rows, clamp(places, 0, rows.shape[0] - 1), 0)
+    return move_axis(where(peaks >= 0, reshape(found, peaks.shape), 0), -1, 1)

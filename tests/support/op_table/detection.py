@@ -16,6 +16,12 @@ LABELS = numpy.concatenate([integers(3, 2, 1, high=2, dtype="float32"), boxes(3,
 LABELS[1, 1:] = LABELS[2] = -1
 REGIONS = numpy.float32([[0, 1.2, 0.6, 7.7, 5.1], [1, -3.3, 2.1, 2.4, 11.9], [1, 4.2, 4.3, 4.6, 4.4]])
 SCORES = numpy.float32([[0.5, 0.6, 0.1], [0.1, 0.2, 0.7]])
+RPN = dict(scales=(2, 3.5), ratios=(0.5, 1, 2), feature_stride=8, rpn_min_size=6, output_score=True)
+
+
+def proposal_inputs(*images):
+    return [floats(len(images), 12, 3, 4, low=0), floats(len(images), 24, 3, 4), numpy.float32(images)]
+
 
 CASES = [
     recorded("_contrib_box_iou", [boxes(2, 2), boxes(3)], wrt=[]),
@@ -87,5 +93,63 @@ CASES = [
     ),
     recorded(
         "ROIPooling", [floats(2, 2, 4, 5), REGIONS], dict(pooled_size=(2, 3), spatial_scale=0.5), wrt=[0]
+    ),
+    recorded("_contrib_Proposal", proposal_inputs([24, 32, 1]), dict(RPN, rpn_post_nms_top_n=9), wrt=[]),
+    recorded(
+        "_contrib_MultiProposal",
+        proposal_inputs([24, 32, 1], [17, 26, 1.5]),
+        dict(RPN, rpn_pre_nms_top_n=50, rpn_post_nms_top_n=12, threshold=0.1),
+        wrt=[],
+    ),
+    recorded(
+        "_contrib_MultiProposal",
+        proposal_inputs([9, 17, 2]),
+        dict(RPN, rpn_pre_nms_top_n=-1, rpn_post_nms_top_n=20, iou_loss=True, output_score=False),
+        wrt=[],
+    ),
+    recorded(
+        "_contrib_PSROIPooling",
+        [floats(2, 8, 4, 5), REGIONS],
+        dict(spatial_scale=0.5, output_dim=2, pooled_size=2),
+        gradient=True,
+        wrt=[0],
+    ),
+    recorded(
+        "_contrib_PSROIPooling",
+        [floats(2, 4, 4, 5), REGIONS],
+        dict(spatial_scale=0.7, output_dim=1, pooled_size=3, group_size=2),
+        wrt=[0],
+    ),
+    recorded(
+        "_contrib_DeformablePSROIPooling",
+        [floats(2, 16, 3, 4), REGIONS, floats(3, 4, 2, 2)],
+        dict(
+            spatial_scale=0.4,
+            output_dim=4,
+            group_size=2,
+            pooled_size=3,
+            part_size=2,
+            sample_per_part=2,
+            trans_std=0.3,
+        ),
+        gradient=True,
+        wrt=[0, 2],
+    ),
+    recorded(
+        "_contrib_DeformablePSROIPooling",
+        [floats(2, 2, 4, 5), REGIONS],
+        dict(spatial_scale=0.5, output_dim=2, group_size=1, pooled_size=2, no_trans=True),
+        wrt=[0],
+    ),
+    recorded(
+        "Correlation",
+        [floats(2, 2, 4, 5), floats(2, 2, 4, 5, seed=1)],
+        dict(max_displacement=2, stride2=2, pad_size=1),
+    ),
+    recorded(
+        "Correlation",
+        [floats(1, 2, 4, 5).round(), floats(1, 2, 4, 5, seed=1).round()],
+        dict(kernel_size=3, stride1=2, pad_size=2, is_multiply=False),
+        gradient=True,
     ),
 ]

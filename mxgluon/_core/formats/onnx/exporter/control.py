@@ -10,7 +10,7 @@ import numpy
 from .... import primitives as p
 from ....graph import Graph, Node, Size, Type, Value, inline
 from ....graph.dtype import boolean, float32, int32, int64
-from .target import RULES, OnnxOp, Target, fixed, ints, onnx, rule
+from .target import OnnxOp, Target, fixed, ints, onnx, rule
 
 
 def _fresh(likes: Sequence[Value | Type]) -> list[Value]:
@@ -85,8 +85,16 @@ def _(t: Target, y: Value, flags: Value, count: Size) -> Value:
     return onnx("Squeeze", y, onnx("NonZero", Type((1, count), int64), flags), ints(0))
 
 
-def _suppress(
-    t: Target, y: Value, boxes: Value, entered: Value, *classes: Value, threshold: Any, inclusive: bool
+@rule(p.suppress)
+def _(
+    t: Target,
+    y: Value,
+    boxes: Value,
+    entered: Value,
+    *classes: Value,
+    threshold: Any,
+    inclusive: bool,
+    most: Size,
 ) -> Value | None:
     limit, (batch, count) = fixed(threshold), entered.shape
     if boxes.dtype is not float32 or limit is None or not 0 < limit <= 1:
@@ -101,12 +109,9 @@ def _suppress(
         labels = onnx("Unsqueeze", Type((1, 1), int64), labels, ints(1))
         scores = p.where(p.eq(p.reshape(classes[0], cube.shape), labels), scores, 0)
     limit = numpy.nextafter(numpy.float32(limit), numpy.float32(0)) if inclusive else limit
-    operands = t.size(count), p.constant([limit], float32), p.constant([0.5], float32)
+    operands = t.size(most), p.constant([limit], float32), p.constant([0.5], float32)
     chosen = onnx("NonMaxSuppression", vector, p.concat([low, p.maximum(low, high)], 2), scores, *operands)
     places = onnx("MatMul", vector, chosen, t.sizes([count, 0, 1]))
     ones = onnx("Expand", Type((1,), int32), p.scalar(1, int32), onnx("Shape", vector, places))
     flat = p.full((entered.size,), 0, int32)
     return p.reshape(onnx("ScatterElements", flat, flat, places, ones), y.shape) > 0
-
-
-RULES["suppress"] = _suppress

@@ -12,7 +12,8 @@ from ....errors import ShapeError
 from ....graph import Size, Value, product
 from ....graph.dtype import boolean, int64
 from ....ops.arguments import choice
-from ....ops.boxes import converted, halves, survivors, take_rows
+from ....ops.boxes import converted, halves
+from ....primitives.boxes import survivors, take_rows
 from .resize import cubic_weight, for_blending, saturated
 from .rules import rule
 from .sizes import reals
