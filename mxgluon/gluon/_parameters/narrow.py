@@ -269,6 +269,15 @@ def store_narrow(
             block.hybridize()
 
 
+def computed_scales(values: Mapping[Parameter, Any]) -> list[Parameter]:
+    """The scales that need no value of their own, since their weights are given as floats."""
+    return [
+        x.scales
+        for x, value in values.items()
+        if isinstance(x, NarrowParameter) and x.scales is not None and not x._are_codes(value)
+    ]
+
+
 def with_scales(named: Mapping[str, Parameter]) -> dict[str, Parameter]:
     """The same parameters, and after each narrow one its scales."""
     found = {}

@@ -19,6 +19,7 @@ from ..._core.formats.files.stored import same_bits
 from ..._core.formats.mxnet.arrays import open_arrays, save_arrays, ties_of
 from ..._core.graph import DType
 from .loading import load_values
+from .narrow import computed_scales
 from .parameter import Constant, Parameter
 
 Path = str | os.PathLike[str]
@@ -214,7 +215,8 @@ class ParameterDict(Mapping[str, Parameter]):
         found, extra = self._match(param_dict, restore_prefix, source)
         # Files with structural names hold the parameters that are attributes, and perhaps unregistered ones.
         expected = self._structural if self._structural.keys() & param_dict.keys() else self._params
-        if not allow_missing and (missing := [name for name, x in expected.items() if x not in found]):
+        given = {*found, *computed_scales(found)}
+        if not allow_missing and (missing := [name for name, x in expected.items() if x not in given]):
             advice = "Pass allow_missing=True to load the rest."
             if not found and any(key.startswith("arg:") for key in param_dict):
                 advice = "Read an export or a checkpoint with SymbolBlock.imports."
