@@ -347,9 +347,9 @@ def _marked_copy(
         raise ValueError(
             f"expected names or paths of blocks to exclude, but there is no {', '.join(unknown)}"
         )
-    converted.apply(lambda x: setattr(x, "_precision", precision))
+    converted.apply(lambda x: setattr(x, "_amp_precision", precision))
     for name in excluded or ():
-        layers[name].apply(lambda x: setattr(x, "_precision", Precision(precision.dtype, frozenset())))
+        layers[name].apply(lambda x: setattr(x, "_amp_precision", Precision(precision.dtype, frozenset())))
     if ctx is not None:
         converted.reset_ctx(ctx)
     converted.hybridize(static_alloc=block._flags[0], static_shape=block._flags[1])

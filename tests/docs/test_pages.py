@@ -10,7 +10,7 @@ from tests.support.mpi import launch
 from tests.support.pages import HUB_IS_UNREACHABLE, PAGES, ROOT, blocks
 
 # What a page's text says that its code prints or writes. Its other claims are assertions in the page.
-PRINTS = {"profiling.md": ["By block", "_backward_Convolution", "in net[0] (Conv2D): the kernel conv"]}
+PRINTS = {"profiling.md": ["By block", "_backward_Convolution", "in net[4] (Dense): the kernel matmul"]}
 WRITES = {
     "README.md": ["net.onnx"],
     "extensions.md": ["libshrink.so", "net.onnx"],

@@ -53,7 +53,7 @@ class HybridBlock(Block):
     _flags: tuple[bool, bool] = (False, False)
     _backend_steps: tuple[partition.Step, ...] = ()  # the back ends and passes that its traces go through
     _recompute_mode: bool | None = None  # None follows the block that calls this one
-    _precision: Any = None  # of its products, if `amp` has converted it
+    _amp_precision: Any = None  # of its products, if `amp` has converted it
     _trace_cache: BlockCache | None = None
     _direct_cache: BlockCache | None = None  # the cache, as long as a call has nothing else to do
     _op_hook: tuple[Callable[..., Any], bool] | None = None
@@ -229,9 +229,9 @@ class HybridBlock(Block):
             if tracing.place.recompute != self._recompute_mode:
                 with tracing.marking(recompute=self._recompute_mode):
                     return self._uncached_call(*args, **kwargs)
-        if self._precision is not None and (tracing := _native.current_tracing()) is not None:
-            if tracing.place.precision != self._precision:
-                with tracing.marking(precision=self._precision):
+        if self._amp_precision is not None and (tracing := _native.current_tracing()) is not None:
+            if tracing.place.precision != self._amp_precision:
+                with tracing.marking(precision=self._amp_precision):
                     return self._uncached_call(*args, **kwargs)
         parameters = self._reg_params
         if parameters and any(x._data is None and not x._shape_is_known for x in parameters.values()):
