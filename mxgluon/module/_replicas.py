@@ -7,20 +7,24 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from .. import ndarray
+from .._core import named
 from .._core.engine import REGISTRY, Context
 from .._core.errors import ShapeError
+from .._core.graph import DType
+from .._core.graph.dtype import float32
 from ..gluon import Parameter
 from ..io import DataDesc
+from ..symbol._symbol import partial_shape
 
 
 def infer(symbol: Any, inputs: Sequence[DataDesc]) -> dict[str, tuple[Any, Any]]:
-    """The shape and dtype of each argument and auxiliary state."""
-    arguments, _, states = symbol.infer_shape(**dict(inputs))
-    if arguments is None:
-        raise ShapeError(f"cannot infer the shapes of all of {symbol.list_arguments()} from {dict(inputs)}")
-    argument_types, _, state_types = symbol.infer_type(**{x.name: x.dtype for x in inputs})
-    names = symbol.list_arguments() + symbol.list_auxiliary_states()
-    return dict(zip(names, zip(arguments + states, argument_types + state_types), strict=True))
+    """The shape and dtype of each variable. One that nothing gives a dtype is float32."""
+    shapes = {x.name: partial_shape(x.shape) for x in inputs}
+    found = named.infer(symbol._outputs, shapes, {x.name: DType.of(x.dtype) for x in inputs})
+    variables = {x.name: named.Output(x) for x in named.walk(symbol._outputs) if x.op is None}
+    if unknown := [name for name, x in variables.items() if None in found.shapes.get(x, (None,))]:
+        raise ShapeError(f"cannot infer the shapes of {', '.join(unknown)} from {dict(inputs)}")
+    return {name: (found.shapes[x], found.dtypes.get(x, float32).numpy.type) for name, x in variables.items()}
 
 
 def batch_axis(described: DataDesc) -> int:
@@ -90,6 +94,11 @@ class Replicas:
         for i, executor in enumerate(self.executors):
             executor.backward([parts[i].as_in_context(executor._ctx) for parts in shares])
 
+    def release(self) -> None:
+        """Frees what the last `forward` kept for `backward`."""
+        for executor in self.executors:
+            executor._recorded = None
+
     def outputs(self, merge: bool) -> list[Any]:
         return _gathered([executor.outputs for executor in self.executors], self.output_axes, merge)
 
@@ -106,7 +115,7 @@ class Replicas:
         return cut[: -len(outputs)], cut[-len(outputs) :]
 
     def arrays(self, table: str, names: Sequence[str], merge: bool) -> list[Any]:
-        """The arrays of these names in each executor's `arg_dict` or `grad_dict`."""
+        """The arrays of these names in each executor's `arg_dict`, `grad_dict` or `aux_dict`."""
         by_device = [[getattr(executor, table)[name] for name in names] for executor in self.executors]
         return _gathered(by_device, [self.input_axes.get(name, 0) for name in names], merge)
 

@@ -1,34 +1,35 @@
 """Works out the shapes and dtypes of a named graph from some of its variables'.
 
 Shapes flow forwards by expanding each operator's body, to weights by its `weights` rule, and backwards
-through operators that keep their shape. An unknown size is None.
+through operators that keep their shape. Dtypes flow the same ways. An unknown size is None.
 """
 
 from __future__ import annotations
 
 import ast
-from collections.abc import Mapping, Sequence
+import heapq
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ... import _native
-from ..engine import Tracer, Tracing
-from ..engine.context import Context
-from ..engine.tracing.tracing import tracing_as
+from ..engine import leaves
 from ..errors import MXNetError, ShapeError
-from ..graph import Dim, DType, Value, example, known
-from ..graph.dim import solve
-from ..graph.dtype import ALL, float32, int64
+from ..graph import DType
+from ..graph.dtype import ALL, float32, float64
 from .graph import NamedNode, Output, depth_first, inline
-from .interface import call, with_defaults
+from .trials import Partial, Trials, Typed
 
-Partial = tuple[int | None, ...]
 # MXNet's numbers for the dtypes, in the order of `ALL`.
 DTYPE_FLAGS = dict(zip(ALL, (0, 1, 2, 12, 5, 3, 4, 6, 7), strict=True))
-_FAILURES = (MXNetError, ValueError, TypeError, IndexError, ZeroDivisionError)
 _BROADCASTING = ("broadcast_", "_npi_")
-_EXAMPLE = 5040  # for an unknown size: large, and with many divisors
 # These keep their statistics, scales and shifts in float32 beside half-precision data.
 _WIDE_WEIGHTS = ("BatchNorm", "_contrib_SyncBatchNorm")
+# The dtypes of these inputs say nothing of the others'.
+_SELECTORS = frozenset(
+    "condition data_lengths ind index index_vector indices label label_lengths length like mask positions "
+    "sequence_length shape_like".split()
+)
 
 
 class Inferred(NamedTuple):
@@ -61,24 +62,49 @@ def _is_whole(shape: Partial | None) -> bool:
     return shape is not None and None not in shape
 
 
-def _scratch_trace() -> Tracing:
-    tracing = Tracing()
-    tracing.use_context(Context("cpu"))
-    tracing.has_data = False
-    return tracing
+class _Queue:
+    """Numbers, each at most once, of which the smallest comes first."""
+
+    def __init__(self) -> None:
+        self._heap: list[int] = []
+        self.members: set[int] = set()
+
+    def add(self, numbers: Iterable[int]) -> None:
+        for number in numbers:
+            if number not in self.members:
+                self.members.add(number)
+                heapq.heappush(self._heap, number)
+
+    def pop(self) -> int:
+        self.members.remove(number := heapq.heappop(self._heap))
+        return number
 
 
 class _Solver:
+    """Visits a node again only when something was learnt of a value that it reads or gives."""
+
     def __init__(self, nodes: Sequence[NamedNode]) -> None:
-        self.nodes = [node for node in nodes if node.op is not None]
+        answers: dict[Any, Any] = {}
+        self.steps = [Trials(node, answers) for node in nodes if node.op is not None]
         self.shapes: dict[Output, Partial] = {}
         self.dtypes: dict[Output, DType] = {}
-        self.changed = False
         self._done: set[NamedNode] = set()
-        self._namesakes: dict[str, list[Output]] = {}
+        self._defaults = False  # whether a result counts even if an input's dtype was only taken for float32
+        self._stale = _Queue()
+        self._namesakes: dict[str, list[Output]] = defaultdict(list)
+        self._around: dict[Output, list[int]] = defaultdict(list)
         for node in nodes:
             if node.op is None:
-                self._namesakes.setdefault(node.name, []).append(Output(node))
+                self._namesakes[node.name].append(Output(node))
+        for i, step in enumerate(self.steps):
+            for x in *step.inputs, *step.node.results():
+                self._around[x].append(i)
+
+    def note(self, table: dict[Output, Any], output: Output, fact: Any) -> None:
+        if table.get(output) != fact:
+            for x in self._namesakes[output.name] if output.node.op is None else [output]:
+                table[x] = fact
+                self._stale.add(self._around[x])
 
     def learn(self, output: Output, shape: Partial) -> None:
         old = self.shapes.get(output, shape)
@@ -86,195 +112,138 @@ class _Solver:
             a != b and None not in (a, b) for a, b in zip(old, shape, strict=True)
         ):
             raise ShapeError(f"{output.name} has the shape {old}, but needs {shape}")
-        merged = tuple(a if b is None else b for a, b in zip(old, shape, strict=True))
-        self.changed |= self.shapes.get(output) != merged
-        self.shapes.update(
-            dict.fromkeys(self._namesakes[output.name] if output.node.op is None else [output], merged)
+        self.note(self.shapes, output, tuple(a if b is None else b for a, b in zip(old, shape, strict=True)))
+
+    def _given(self, step: Trials) -> Any:
+        """The inputs, with None for each of which not even the rank is known."""
+        return tuple(
+            Typed(self.shapes[x], self.dtypes.get(x, float32)) if x in self.shapes else None
+            for x in step.inputs
         )
 
-    def _stand_in(self, tracing: Tracing, output: Output, shape: Partial | None, like: Partial = ()) -> Any:
-        """An unknown size is traced as a symbol, whose example is the size of `like` there, if it has one."""
-        if shape is None:
-            return None
-        examples = like if len(like) == len(shape) else (None,) * len(shape)
-        sizes = tuple(
-            tracing.dim((len(tracing.sizes), 0), example or _EXAMPLE) if size is None else size
-            for size, example in zip(shape, examples, strict=True)
-        )
-        return Tracer._of(tracing, Value(sizes, self.dtypes.get(output, float32)))
-
-    def _expand(
-        self, node: NamedNode, shapes: Mapping[Output, Partial], like: Partial = ()
-    ) -> tuple[list[Any], list[Any]]:
-        """Tracers for the node's inputs, and for its results."""
-        assert node.op is not None
-        with tracing_as(tracing := _scratch_trace()), tracing.block(node.name, "Symbol"):
-            inputs = {x: self._stand_in(tracing, x, shapes[x], like) for x in node.inputs}
-            results = call(node.op, node.bound(inputs.__getitem__))
-        if any(
-            known(size) is not size and example(size) == _EXAMPLE == _partial([size])[0]
-            for x in inputs.values()
-            for size in x._value.shape
-        ):
-            raise ShapeError("the operator needs a size that is not known")
-        return list(inputs.values()), results
-
-    def _complete_inputs(self, node: NamedNode) -> None:
-        """Learns the unknown sizes that the node ties to another input's, or that a known size of a result
-        needs.
-        """
-        inputs = list(dict.fromkeys(node.inputs))
-        if any(x not in self.shapes for x in inputs):
-            return
-        rank = len(self.shapes[inputs[0]])
-        columns = zip(*(self.shapes[x] for x in inputs if len(self.shapes[x]) == rank), strict=True)
-        for like in tuple(max(filter(None, column), default=None) for column in columns), ():
-            try:
-                tracers, results = self._expand(node, self.shapes, like)
-            except _FAILURES:
-                continue
-            pairs = [
-                (y.shape, self.shapes[output])
-                for y, output in zip(results, node.results(), strict=False)
-                if output in self.shapes
-            ]
-            solved = dict(
-                found
-                for got, want in pairs
-                for a, b in zip(got, want, strict=True)
-                if b is not None and (found := solve(a, b))
-            )
-            for x, tracer in zip(inputs, tracers, strict=True):
-                self.learn(
-                    x,
-                    tuple(
-                        solved.get(size.serial) if isinstance(size, Dim) else size for size in tracer.shape
-                    ),
-                )
-            return
-
-    def _keeps_shape(self, node: NamedNode, rank: int) -> bool:
-        """Whether the inputs and the result must all have one shape, judged by trying some."""
-        inputs = set(node.inputs)
-
-        def result(shapes: Mapping[Output, Partial]) -> Any:
-            try:
-                return self._expand(node, shapes)[1][0].shape
-            except _FAILURES:
-                return None
-
-        first, second = tuple(range(2, rank + 2)), tuple(range(rank + 9, 9, -1))
-        if any(result(dict.fromkeys(inputs, shape)) != shape for shape in (first, second)):
-            return False
-        if len(inputs) == 1 or (node.overloaded and node.op_name.startswith(_BROADCASTING)):
-            return True
-        uneven = (
-            {**dict.fromkeys(inputs, first), x: other} for x in inputs for other in (second, (1,) * rank)
-        )
-        return all(result(shapes) is None for shapes in uneven)
-
-    def _weights(self, node: NamedNode) -> None:
-        assert node.op is not None and node.op.weights is not None
-        with tracing_as(tracing := _scratch_trace()):
-            arguments = node.bound(lambda x: self._stand_in(tracing, x, self.shapes.get(x)))
-            try:
-                shapes = node.op.weights(**with_defaults(node.op, arguments))
-            # It has not enough to go on, or expanding will say what is wrong.
-            except (*_FAILURES, AttributeError):
-                return
-        for key, shape in shapes.items():
-            given = node.arguments.get(key)
+    def _weights(self, step: Trials) -> None:
+        for key, shape in step.weights(self._given(step)).items():
+            given = step.node.arguments[key]
             # These may come in several shapes, so the rule's is only the default.
-            is_default = key == "label" or node.op.name == "GroupNorm"
-            if isinstance(given, Output) and not (is_default and _is_whole(self.shapes.get(given))):
-                self.learn(given, _partial(shape))
-            elif isinstance(given, tuple):
+            is_default = key == "label" or step.op.name == "GroupNorm"
+            if not isinstance(given, Output):
                 for x, one in zip(given, shape, strict=False):
-                    self.learn(x, _partial(one))
+                    self.learn(x, one)
+            elif not (is_default and _is_whole(self.shapes.get(given))):
+                self.learn(given, shape)
 
-    def spread_dtypes(self, node: NamedNode) -> None:
-        """A first guess, which needs no shapes: one dtype throughout, unless the node states its result's."""
-        inputs, stated = node.inputs, node.arguments.get("dtype")
-        stated = None if stated is None else DType.of(stated)
-        if node.op_name == "Embedding":  # Its indices say nothing of the table.
-            inputs, stated = inputs[1:], self.dtypes.setdefault(inputs[1], stated or float32)
-        elif node.op_name in ("shape_array", "size_array"):
-            inputs, stated = [], int64
-        elif node.op_name == "where":
-            inputs = inputs[1:]
-        first = next(
-            (self.dtypes[x] for x in (*inputs, *node.results()[: stated is None]) if x in self.dtypes), None
-        )
+    def _spread_dtypes(self, step: Trials) -> None:
+        """Gives inputs without a dtype that of the others, or else that of a result which follows them."""
+        node, inputs = step.node, step.inputs
+        if step.op.name == "Embedding":
+            inputs, stated = inputs[1:], node.arguments.get("dtype")
+            source = float32 if stated is None else DType.of(stated)
+        else:
+            inputs = [x for x in inputs if x != node.arguments.get("condition")]
+            source = next((self.dtypes[x] for x in self._carriers(step) if x in self.dtypes), None)
+        if source is None and self._carriers(step) and self._fixed_dtypes(step) is None:
+            source = self.dtypes.get(Output(node))
         for x in inputs:
-            if first and x not in self.dtypes:
-                self.dtypes[x], self.changed = (
-                    first.wide if node.op_name in _WIDE_WEIGHTS and x != inputs[0] else first,
-                    True,
-                )
-        if result := stated or first or (None if inputs else float32):
-            for y in node.results():
-                self.dtypes.setdefault(y, result)
+            if source and x not in self.dtypes:
+                is_wide = node.op_name in _WIDE_WEIGHTS and x != inputs[0]
+                self.note(self.dtypes, x, source.wide if is_wide else source)
 
-    def forwards(self, node: NamedNode) -> bool:
-        """Says whether the node is done."""
-        assert node.op is not None
-        inputs = node.inputs
-        if node.op.weights and not all(_is_whole(self.shapes.get(x)) for x in inputs):
-            self._weights(node)
-        self.spread_dtypes(node)
-        if any(x not in self.shapes for x in inputs):
-            return False
-        # Until a node is done, the dtypes of its results are guesses.
-        whole = all(_is_whole(self.shapes[x]) and (x.node.op is None or x.node in self._done) for x in inputs)
-        try:
-            results = self._expand(node, self.shapes)[1]
-        except _FAILURES:
+    @staticmethod
+    def _carriers(step: Trials) -> list[Output]:
+        """The inputs whose dtype the results have, as a rule."""
+        aside = {"data"} if step.op.name == "Embedding" else _SELECTORS
+        given = [x for key, x in step.node.arguments.items() if key not in aside]
+        return [x for x in leaves(given) if isinstance(x, Output)]
+
+    @staticmethod
+    def _fixed_dtypes(step: Trials) -> list[DType] | None:
+        """The results' dtypes, if those of the inputs have no say."""
+        narrow, wide = (step.result_dtypes((x,) * len(step.inputs)) for x in (float32, float64))
+        stated = step.node.arguments.get("dtype")
+        if narrow is None and stated is not None:
+            return [DType.of(stated)] * len(step.node.outputs)
+        return narrow if narrow == wide else None
+
+    def _dtypes_without_shapes(self, step: Trials) -> list[DType]:
+        carried = [self.dtypes.get(x) for x in self._carriers(step)]
+        tried = all(carried) and step.result_dtypes(tuple(self.dtypes.get(x, float32) for x in step.inputs))
+        first = next(filter(None, carried), None if step.inputs else float32)
+        return tried or self._fixed_dtypes(step) or [first] * len(step.node.outputs) * bool(first)  # type: ignore[list-item]
+
+    def forwards(self, step: Trials) -> None:
+        node, inputs = step.node, step.inputs
+        if step.op.weights and not all(_is_whole(self.shapes.get(x)) for x in inputs):
+            self._weights(step)
+        if not all(x in self.dtypes for x in inputs):
+            self._spread_dtypes(step)
+        given, dtypes = self._given(step), None
+        if None not in given:
+            # Until a node is done, the dtypes of its results are guesses.
+            whole = all(_is_whole(self.shapes[x]) and (not x.node.op or x.node in self._done) for x in inputs)
+            if (results := step.results(given)) is None and whole:
+                step.expand(given)  # This raises.
+            for y, result in zip(node.results(), results or (), strict=False):
+                self.learn(y, result.shape)
+                if whole and node not in self._done:
+                    self._stale.add(self._around[y])
             if whole:
-                raise
-            return False
-        for y, tracer in zip(node.results(), results, strict=False):
-            self.learn(y, _partial(tracer.shape))
-            self.dtypes[y] = tracer._dtype
-        if whole:
-            self._done.add(node)
-        return whole
+                self._done.add(node)
+            if results and (self._defaults or all(x in self.dtypes for x in self._carriers(step))):
+                dtypes = [result.dtype for result in results]
+        for y, dtype in zip(node.results(), dtypes or self._dtypes_without_shapes(step), strict=False):
+            self.note(self.dtypes, y, dtype)
 
-    def backwards(self, node: NamedNode, assume: bool) -> None:
+    def backwards(self, step: Trials, assume: bool) -> None:
         """With `assume`, also takes the operands of `a + b` to have one shape."""
-        inputs = node.inputs
-        broadcasts = len(set(inputs)) > 1 and node.op_name.startswith(_BROADCASTING)
+        node, inputs = step.node, step.inputs
+        broadcasts = len(inputs) > 1 and node.op_name.startswith(_BROADCASTING)
         if (broadcasts and not (assume and node.overloaded)) or all(
             _is_whole(self.shapes.get(x)) for x in inputs
         ):
             return
-        self._complete_inputs(node)
+        if None not in (given := self._given(step)):
+            for x, shape in zip(inputs, step.completed(given, tuple(map(self.shapes.get, node.results())))):
+                self.learn(x, shape)
         members = [*inputs, Output(node)]
         found = [self.shapes[x] for x in members if x in self.shapes]
-        if (
-            len({*map(len, found)}) == 1
-            and not (node.op and node.op.weights)
-            and self._keeps_shape(node, len(found[0]))
-        ):
-            for member in members:
-                for shape in (
-                    found[:1] if broadcasts and member not in self.shapes else () if broadcasts else found
-                ):
-                    self.learn(member, shape)
+        if len({*map(len, found)}) != 1 or step.op.weights:
+            return
+        if not step.keeps_shape([self.dtypes.get(x, float32) for x in inputs], len(found[0]), broadcasts):
+            return
+        largest = [max(filter(None, column), default=None) for column in zip(*found)]
+        for member in members:
+            # Operands that turn out to broadcast after all keep the sizes that they have.
+            own = self.shapes.get(member, found[0])
+            for shape in (
+                [tuple(b if a is None else a for a, b in zip(own, largest))] if broadcasts else found
+            ):
+                self.learn(member, shape)
+
+    def _settle(self) -> None:
+        """Goes forwards while that tells anything, then backwards, and only then assumes."""
+        unfinished: set[int] = set()
+        while self._stale.members:
+            visited = set()
+            while self._stale.members:
+                visited.add(i := self._stale.pop())
+                self.forwards(self.steps[i])
+            unfinished |= visited
+            self._go_back(visited, assume=False)
+            if not self._stale.members:
+                self._go_back(unfinished, assume=True)
+                unfinished.clear()
+
+    def _go_back(self, numbers: Iterable[int], assume: bool) -> None:
+        for i in sorted(numbers, reverse=True):
+            if self.steps[i].node not in self._done:
+                self.backwards(self.steps[i], assume)
 
     def solve(self) -> None:
-        pending, assume = self.nodes, False
-        while pending:
-            self.changed = False
-            pending = [node for node in pending if not self.forwards(node)]
-            for node in reversed(pending):
-                self.backwards(node, assume)
-            if assume and not self.changed:
-                return
-            assume = not self.changed
-
-
-def _partial(shape: Sequence[Any]) -> Partial:
-    return tuple(None if isinstance(size, Dim) else int(size) for size in map(known, shape))
+        self._stale.add(range(len(self.steps)))
+        self._settle()
+        self._defaults = True
+        self._stale.add(i for i, step in enumerate(self.steps) if Output(step.node) not in self.dtypes)
+        self._settle()
 
 
 def infer(outputs: Sequence[Output], shapes: Mapping[str, Partial], dtypes: Mapping[str, DType]) -> Inferred:
@@ -293,7 +262,7 @@ def infer(outputs: Sequence[Output], shapes: Mapping[str, Partial], dtypes: Mapp
             if (shape := shapes.get(node.name, declared_shape(node))) is not None:
                 solver.learn(Output(node), shape)
             if dtype := dtypes.get(node.name) or declared_dtype(node):
-                solver.dtypes[Output(node)] = dtype
+                solver.note(solver.dtypes, Output(node), dtype)
     with _native.Scope(False, False):
         solver.solve()
     return Inferred(solver.shapes, solver.dtypes)
