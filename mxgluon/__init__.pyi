@@ -6,7 +6,7 @@ from typing import Any as _Any
 from mxgluon import ( amp as amp, attribute as attribute, autograd as autograd, base as base, callback as callback, compat as compat, context as context, contrib as contrib, device as device,
 engine as engine, executor as executor, gluon as gluon, image as image, initializer as initializer, io as io, kvstore as kvstore, library as library, lr_scheduler as lr_scheduler, metric as metric,
 model as model, module as module, name as name, ndarray as ndarray, numpy as numpy, numpy_extension as numpy_extension, onnx as onnx, operator as operator, optimizer as optimizer,
-profiler as profiler, random as random, recordio as recordio, registry as registry, runtime as runtime, subgraph as subgraph, symbol as symbol, test_utils as test_utils, util as util,
+profiler as profiler, random as random, recordio as recordio, registry as registry, rnn as rnn, runtime as runtime, subgraph as subgraph, symbol as symbol, test_utils as test_utils, util as util,
 visualization as visualization, )
 from mxgluon._core.engine.context import ( current_context as current_context, )
 from mxgluon._core.errors import ( MXNetError as MXNetError, )

@@ -6,15 +6,27 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from . import ndarray, symbol
+from ._core.absent import missing_name
 from ._core.formats.files.atomic import check_path, together
 from ._core.formats.files.foreign import FormatError
 
-__all__ = ["BatchEndParam", "load_checkpoint", "load_params", "save_checkpoint"]
+if TYPE_CHECKING:
+    from .module._feed_forward import FeedForward
+
+__all__ = ["BatchEndParam", "FeedForward", "load_checkpoint", "load_params", "save_checkpoint"]
 
 _Prefix = str | os.PathLike[str]
+
+
+def __getattr__(name: str) -> Any:
+    if name != "FeedForward":
+        raise missing_name(__name__, name)
+    from .module._feed_forward import FeedForward  # It is built on modules, which import this file.
+
+    return FeedForward
 
 
 class BatchEndParam(NamedTuple):

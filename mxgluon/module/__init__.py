@@ -1,6 +1,9 @@
 """Training and prediction with a symbol, for scripts from before Gluon."""
 
-from ._loops import BaseModule
-from ._module import Module
+from .base_module import BaseModule
+from .bucketing_module import BucketingModule
+from .module import Module
+from .python_module import PythonLossModule, PythonModule
+from .sequential_module import SequentialModule
 
-__all__ = ["BaseModule", "Module"]
+__all__ = ["BaseModule", "BucketingModule", "Module", "PythonLossModule", "PythonModule", "SequentialModule"]

@@ -23,6 +23,7 @@ from ..symbol import Symbol
 from ..util import use_np
 from ._blocks import *
 from ._comparing import *
+from ._data import *
 from ._distributions import *
 from ._harness import *
 from ._samples import *

@@ -15,6 +15,8 @@ from mxgluon.test_utils._comparing import ( almost_equal as almost_equal, assert
 assert_almost_equal_ignore_nan as assert_almost_equal_ignore_nan, assert_almost_equal_with_err as assert_almost_equal_with_err, collapse_sum_like as collapse_sum_like,
 compare_ndarray_tuple as compare_ndarray_tuple, default_atols as default_atols, default_rtols as default_rtols, effective_dtype as effective_dtype, get_atol as get_atol, get_rtol as get_rtol,
 get_tols as get_tols, np_reduce as np_reduce, same as same, same_array as same_array, )
+from mxgluon.test_utils._data import ( DummyIter as DummyIter, get_bz2_data as get_bz2_data, get_cifar10 as get_cifar10, get_mnist as get_mnist, get_mnist_iterator as get_mnist_iterator,
+get_mnist_ubyte as get_mnist_ubyte, get_zip_data as get_zip_data, )
 from mxgluon.test_utils._distributions import ( chi_square_check as chi_square_check, gen_buckets_probs_with_ppf as gen_buckets_probs_with_ppf, mean_check as mean_check, var_check as var_check,
 verify_generator as verify_generator, )
 from mxgluon.test_utils._harness import ( assert_exception as assert_exception, default_context as default_context, default_dtype as default_dtype, discard_stderr as discard_stderr,

@@ -1,23 +1,14 @@
-"""The Elman, LSTM and GRU cells.
-
-Each makes its gates from two affine maps, "i2h" of the input and "h2h" of the first state. The equations that
-follow are classes of their own, which the convolutional cells share.
-"""
+"""The Elman, LSTM and GRU cells."""
 
 from __future__ import annotations
 
 from typing import Any
 
 from ._base import HybridRecurrentCell
+from ._equations import Elman, Equations, GatedRecurrent, LongShortTerm
 
 
-class Gated(HybridRecurrentCell):
-    _kind: str
-    _gates: int
-    _state_count = 1
-    _channel_axis = -1
-    _activation: Any = "tanh"
-    _recurrent_activation: Any = "sigmoid"
+class Gated(Equations, HybridRecurrentCell):
     i2h_weight: Any
     h2h_weight: Any
 
@@ -28,12 +19,8 @@ class Gated(HybridRecurrentCell):
     def _affine(self, F: Any, name: str, x: Any, weight: Any, bias: Any) -> Any:
         raise NotImplementedError
 
-    def _step(self, F: Any, i2h: Any, h2h: Any, states: Any) -> list[Any]:
-        """The new states, of which the first is the output."""
-        raise NotImplementedError
-
-    def _split(self, F: Any, gates: Any) -> Any:
-        return F.split(gates, num_outputs=self._gates, axis=self._channel_axis)
+    def _activate(self, F: Any, x: Any, activation: Any) -> Any:
+        return self._get_activation(F, x, activation)
 
     def _advance(
         self, F: Any, inputs: Any, states: Any, i2h_weight: Any, h2h_weight: Any, i2h_bias: Any, h2h_bias: Any
@@ -50,35 +37,6 @@ class Gated(HybridRecurrentCell):
     ) -> tuple[Any, list[Any]]:
         states = self._advance(F, inputs, states, *weights, **named)
         return self._named_as_output(F, states[0]), states
-
-
-class Elman(Gated):
-    _kind, _gates = "rnn", 1
-
-    def _step(self, F: Any, i2h: Any, h2h: Any, states: Any) -> list[Any]:
-        return [self._get_activation(F, i2h + h2h, self._activation)]
-
-
-class LongShortTerm(Gated):
-    _kind, _gates, _state_count = "lstm", 4, 2
-
-    def _step(self, F: Any, i2h: Any, h2h: Any, states: Any) -> list[Any]:
-        write, keep, candidate, read = self._split(F, i2h + h2h)
-        write, keep, read = (
-            self._get_activation(F, x, self._recurrent_activation) for x in (write, keep, read)
-        )
-        memory = keep * states[1] + write * self._get_activation(F, candidate, self._activation)
-        return [read * self._get_activation(F, memory, self._activation), memory]
-
-
-class GatedRecurrent(Gated):
-    _kind, _gates = "gru", 3
-
-    def _step(self, F: Any, i2h: Any, h2h: Any, states: Any) -> list[Any]:
-        new, old = self._split(F, i2h), self._split(F, h2h)
-        reset, keep = (self._get_activation(F, new[i] + old[i], self._recurrent_activation) for i in (0, 1))
-        candidate = self._get_activation(F, new[2] + reset * old[2], self._activation)
-        return [(1 - keep) * candidate + keep * states[0]]
 
 
 class _Dense(Gated):

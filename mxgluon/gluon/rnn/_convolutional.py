@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..nn._window import Sizes, layout_of, per_axis
-from ._cells import Elman, Gated, GatedRecurrent, LongShortTerm
+from ._cells import Gated
+from ._equations import Elman, GatedRecurrent, LongShortTerm
 
 
 class _Convolutional(Gated):

@@ -106,6 +106,13 @@ class _Remembering(ModifierCell):
         return {**super().__getstate__(), "_memory": {}}
 
 
+def zoned_out(F: Any, new: Any, old: Any, rate: float) -> Any:
+    """`new`, in training with this share of its elements from `old`, which before the first step is None."""
+    if not rate:
+        return new
+    return F.where(F.Dropout(F.ones_like(new), p=rate), new, F.zeros_like(new) if old is None else old)
+
+
 class ZoneoutCell(_Remembering):
     """In training, keeps the previous value for these shares of the outputs and of the states."""
 
@@ -121,14 +128,11 @@ class ZoneoutCell(_Remembering):
         return "zoneout"
 
     def hybrid_forward(self, F: Any, inputs: Any, states: Any) -> Any:
-        def mixed(new: Any, old: Any, rate: float) -> Any:
-            return F.where(F.Dropout(F.ones_like(new), p=rate), new, old) if rate else new
-
         output, new_states = self.base_cell(inputs, states)
         if self.zoneout_outputs:
-            previous = self._memory["output"] if self._memory else F.zeros_like(output)
-            output = self._memory["output"] = mixed(output, previous, self.zoneout_outputs)
-        return output, [mixed(new, old, self.zoneout_states) for new, old in zip(new_states, states)]
+            previous = self._memory.get("output")
+            output = self._memory["output"] = zoned_out(F, output, previous, self.zoneout_outputs)
+        return output, [zoned_out(F, new, old, self.zoneout_states) for new, old in zip(new_states, states)]
 
     def __repr__(self) -> str:
         rates = f"p_out={self.zoneout_outputs}, p_state={self.zoneout_states}"

@@ -18,6 +18,8 @@ from ..initializer import Uniform
 from ..io import DataBatch
 from ..model import BatchEndParam, _read_params, _write_params
 
+__all__ = ["BaseModule", "BatchEndParam"]
+
 DEFAULT_INITIALIZER = Uniform(0.01)
 DEFAULT_OPTIMIZER_PARAMS = (("learning_rate", 0.01),)
 
@@ -75,6 +77,30 @@ class BaseModule:
 
     def _finish_epoch(self) -> None:
         pass
+
+    def _keeps(self, state: str, force: bool, advice: str) -> bool:
+        """Whether a step was taken already, and is not to be forced."""
+        if kept := getattr(self, state) and not force:
+            self.logger.warning("%s was called already; pass %s=True to repeat it.", _STEPS[state], advice)
+        return bool(kept)
+
+    def set_params(
+        self,
+        arg_params: Any,
+        aux_params: Any,
+        allow_missing: bool = False,
+        force_init: bool = True,
+        allow_extra: bool = False,
+    ) -> None:
+        """Copies values into all parameters, or with `allow_missing` into those named."""
+        self.init_params(
+            initializer=None,
+            arg_params=arg_params,
+            aux_params=aux_params,
+            allow_missing=allow_missing,
+            force_init=force_init,
+            allow_extra=allow_extra,
+        )
 
     def save_params(self, fname: Path) -> None:
         """Writes the arguments and auxiliary states, as in a checkpoint."""
@@ -178,9 +204,21 @@ class BaseModule:
         if monitor is not None:
             raise NotImplementedError("mxgluon has no monitor for modules; see docs/migration.md")
         eval_metric = metric.create(eval_metric)
-        self.bind(train_data.provide_data, train_data.provide_label, True, force_rebind=force_rebind)
-        self.init_params(initializer, arg_params, aux_params, allow_missing, force_init)
-        self.init_optimizer(kvstore, optimizer, optimizer_params)
+        # By keyword, since subclasses often take `*args, **kwargs` or only some of these.
+        self.bind(
+            data_shapes=train_data.provide_data,
+            label_shapes=train_data.provide_label,
+            for_training=True,
+            force_rebind=force_rebind,
+        )
+        self.init_params(
+            initializer=initializer,
+            arg_params=arg_params,
+            aux_params=aux_params,
+            allow_missing=allow_missing,
+            force_init=force_init,
+        )
+        self.init_optimizer(kvstore=kvstore, optimizer=optimizer, optimizer_params=optimizer_params)
         for epoch in range(begin_epoch, num_epoch):
             start = time.perf_counter()
             eval_metric.reset()

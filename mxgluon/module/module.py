@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import warnings
 from collections.abc import Mapping, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 from .. import autograd, model
@@ -24,8 +25,10 @@ from ..gluon._parameters.ranks import SharedParameters
 from ..initializer import InitDesc
 from ..io import DataBatch, DataDesc
 from ..kvstore import _as_store
-from ._loops import DEFAULT_INITIALIZER, DEFAULT_OPTIMIZER_PARAMS, BaseModule, ModuleError
 from ._replicas import Replicas, batch_axis, infer, resized
+from .base_module import DEFAULT_INITIALIZER, DEFAULT_OPTIMIZER_PARAMS, BaseModule, ModuleError
+
+__all__ = ["Module"]
 
 _SHAPES_KEPT = 4
 _Arrays = Mapping[str, Any] | None
@@ -158,8 +161,7 @@ class Module(BaseModule):
         A second call does nothing unless `force_rebind`, and then keeps the values. With `shared_module`, the
         parameters are the very ones of that module.
         """
-        if self.binded and not force_rebind:
-            self.logger.warning("The module is bound already; pass force_rebind=True to bind it again.")
+        if self._keeps("binded", force_rebind, "force_rebind"):
             return
         if inputs_need_grad and not for_training:
             raise ModuleError("inputs_need_grad goes with for_training=True")
@@ -167,7 +169,7 @@ class Module(BaseModule):
             shared_module._require("params_initialized")
         types = infer(self._symbol, self._inputs(_described(data_shapes), _described(label_shapes)))
         trained = {*self._param_names, *(self.data_names if inputs_need_grad else ())} - {*self._fixed}
-        asked = Executor._requests(self._symbol.list_arguments(), grad_req)
+        self._grad_req, asked = grad_req, Executor._requests(self._symbol.list_arguments(), grad_req)
         self._requests = {name: asked[name] if for_training and name in trained else "null" for name in asked}
         known = shared_module._parameters if shared_module else self._parameters
         self._parameters = {
@@ -216,6 +218,20 @@ class Module(BaseModule):
         """Binds to inputs of other shapes, with the same parameters. `forward` does so by itself."""
         self._require()
         self._rebind(_described(data_shapes), _described(label_shapes))
+
+    @property
+    def _exec_group(self) -> Any:
+        """MXNet's lists, in which programs read and clip gradients: by parameter, and then by device."""
+        arrays, names = self._replicas.arrays, self._param_names
+        return SimpleNamespace(
+            execs=self._replicas.executors,
+            batch_size=self._replicas.batch_size,
+            param_names=names,
+            aux_names=self._aux_names,
+            param_arrays=arrays("arg_dict", names, False),
+            grad_arrays=arrays("grad_dict", names, False),
+            aux_arrays=arrays("aux_dict", self._aux_names, False),
+        )
 
     # Parameters
 
@@ -316,8 +332,7 @@ class Module(BaseModule):
         parameters and auxiliary states.
         """
         self._require("params_initialized")
-        if self.optimizer_initialized and not force_init:
-            self.logger.warning("The module has an optimizer already; pass force_init=True to replace it.")
+        if self._keeps("optimizer_initialized", force_init, "force_init"):
             return
         names = dict(enumerate(self._param_names))
         kvstore, batch_size = _as_store(kvstore), self._replicas.batch_size

@@ -1,0 +1,112 @@
+"""`FusedRNNCell`: layers that run in the operator `RNN`, with all their weights in one vector."""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import Any
+
+from .. import ndarray, symbol
+from .._core.errors import ShapeError
+from .._core.primitives import GATES
+from ..initializer import FusedRNN
+from ._base import Arrays, BaseRNNCell, RNNParams, in_form, time_axis
+from ._cells import GRUCell, LSTMCell, RNNCell
+from ._combined import BidirectionalCell, DropoutCell, SequentialRNNCell
+
+
+class FusedRNNCell(BaseRNNCell):
+    """Layers in the `mode` "lstm", "gru", "rnn_tanh" or "rnn_relu", with `dropout` between them.
+
+    It can only be unrolled, and gives the last states only with `get_next_state`. Its unpacked weights are
+    those of `unfuse()`, so either loads the other's checkpoints.
+    """
+
+    def __init__(
+        self,
+        num_hidden: int,
+        num_layers: int = 1,
+        mode: str = "lstm",
+        bidirectional: bool = False,
+        dropout: float = 0.0,
+        get_next_state: bool = False,
+        forget_bias: float = 1.0,
+        prefix: str | None = None,
+        params: RNNParams | None = None,
+    ) -> None:
+        super().__init__(f"{mode}_" if prefix is None else prefix, params)
+        self._num_hidden, self._num_layers, self._mode = num_hidden, num_layers, mode
+        self._sides, self._dropout, self._get_next_state = (
+            "lr" if bidirectional else "l",
+            dropout,
+            get_next_state,
+        )
+        init = FusedRNN(None, num_hidden, num_layers, mode, bidirectional, forget_bias)
+        self._parameter = self.params.get("parameters", init=init)
+
+    @property
+    def state_info(self) -> list[Any]:
+        shape = len(self._sides) * self._num_layers, 0, self._num_hidden
+        return [{"shape": shape, "__layout__": "LNC"} for _ in range(1 + (self._mode == "lstm"))]
+
+    def unfuse(self) -> SequentialRNNCell:
+        """The same network as a stack of cells, which can also take single steps."""
+        elman = functools.partial(RNNCell, activation=self._mode.removeprefix("rnn_"))
+        kind: Any = {"lstm": LSTMCell, "gru": GRUCell}.get(self._mode, elman)
+        stack = SequentialRNNCell()
+        for layer in range(self._num_layers):
+            if layer and self._dropout > 0:
+                stack.add(DropoutCell(self._dropout))
+            left, *right = (kind(self._num_hidden, prefix=f"{self._prefix}{x}{layer}_") for x in self._sides)
+            stack.add(
+                BidirectionalCell(left, right[0], None, f"{self._prefix}bi_l{layer}_") if right else left
+            )
+        return stack
+
+    def _shapes(self, input_size: int) -> dict[str, tuple[int, ...]]:
+        """The arrays of `unfuse()`, in the order of the vector."""
+        units, rows = self._num_hidden, GATES[self._mode] * self._num_hidden
+        widths = {
+            f"{self._prefix}{side}{layer}_{source}": width
+            for layer in range(self._num_layers)
+            for side in self._sides
+            for source, width in (("i2h", units * len(self._sides) if layer else input_size), ("h2h", units))
+        }
+        weights: dict[str, tuple[int, ...]] = {f"{name}_weight": (rows, n) for name, n in widths.items()}
+        return weights | {f"{name}_bias": (rows,) for name in widths}
+
+    def unpack_weights(self, args: Arrays) -> dict[str, Any]:
+        result, start = dict(args), 0
+        vector = result.pop(self._parameter.name)
+        fixed, with_one = (sum(map(math.prod, self._shapes(n).values())) for n in (0, 1))
+        input_size, remainder = divmod(vector.size - fixed, with_one - fixed)
+        if remainder or input_size < 1:
+            raise ShapeError(f"the {vector.size} elements of {self._parameter.name} do not fit these layers")
+        for name, shape in self._shapes(input_size).items():
+            result[name] = vector[start : (start := start + math.prod(shape))].reshape(shape)
+        return self.unfuse().unpack_weights(result)
+
+    def pack_weights(self, args: Arrays) -> dict[str, Any]:
+        result = self.unfuse().pack_weights(args)
+        parts = [result.pop(name).reshape(-1) for name in self._shapes(0)]
+        return result | {self._parameter.name: ndarray.concat(*parts, dim=0)}
+
+    def _unroll(self, length: int, inputs: Any, states: Any, layout: str) -> tuple[Any, list[Any]]:
+        def swapped(x: Any) -> Any:
+            return symbol.swapaxes(x, 0, 1) if time_axis(layout) else x
+
+        outputs, *last = symbol.RNN(
+            swapped(in_form(inputs, length, layout, True)),
+            self._parameter,
+            *states,
+            state_size=self._num_hidden,
+            num_layers=self._num_layers,
+            bidirectional=len(self._sides) == 2,
+            mode=self._mode,
+            p=self._dropout,
+            state_outputs=self._get_next_state,
+            name=f"{self._prefix}rnn",
+        )
+        for state in last:  # for a module that joins the outputs of several devices
+            state._set_attr(__layout__="LNC")
+        return swapped(outputs), last
