@@ -15,6 +15,7 @@
 #   make bench-threads   race PyTorch from one thread to all; offline; ARGS goes to `python -m benchmarks.threads`
 #   make bench-generation   race llama.cpp, which it builds; ARGS goes to `python -m benchmarks.generation`
 #   make bench-overheads   time eager calls beside PyTorch, a new input length and the import
+#   make bench-operators   time every operator, layer and loss, the worst first; try ARGS=--help
 #   make bench-memory   resident memory beside the peers'; ARGS goes to `python -m benchmarks.memory`
 #   make bench-distributed   race PyTorch's DDP on two ranks; ARGS goes to `python -m benchmarks.distributed`
 #
@@ -36,7 +37,7 @@ SETTINGS := onednn=$(MXGLUON_ONEDNN) werror=$(MXGLUON_WERROR)
 # ONNX Runtime would otherwise report its use to its makers.
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: test-native test-kernels sanitize api test-install onnx-models ecosystem demo test lint docs bench test-emulated test-gpu bench-threads bench-generation bench-overheads bench-memory bench-distributed bench-gpu build-gpu build clean always
+.PHONY: test-native test-kernels sanitize api test-install onnx-models ecosystem demo test lint docs bench test-emulated test-gpu bench-threads bench-generation bench-overheads bench-operators bench-memory bench-distributed bench-gpu build-gpu build clean always
 .NOTPARALLEL:
 
 demo: $(VENV)/demo.extra
@@ -78,6 +79,10 @@ bench-generation: $(VENV)/transformers.extra .venv-llama/ready
 
 bench-overheads: $(VENV)/built .venv-peers/ready
 	"$(BIN)/python" -m benchmarks.overheads
+
+bench-operators: $(VENV)/built .venv-peers/ready
+	@$(MAKE) .venv-mxnet/ready || echo "MXNet did not install, so it will not run. See MXNET_PYTHON."
+	"$(BIN)/python" -m benchmarks.operators $(ARGS)
 
 bench-memory: $(VENV)/hub.extra .venv-peers/ready .venv-llama/ready
 	"$(BIN)/python" -m benchmarks.memory $(ARGS)

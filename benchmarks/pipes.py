@@ -32,10 +32,13 @@ class Connection:
         print(log[-4000:])
         return {"status": "failed", "reason": f"exit code {code}: " + log.rpartition("\n")[2]}
 
-    def burst(self, seconds: float) -> dict:
+    def ask(self, request: object) -> dict:
         if self._process.poll() is None:
-            self._process.stdin.write(f"{seconds}\n".encode())
+            self._process.stdin.write(f"{json.dumps(request)}\n".encode())
         return self.receive()
+
+    def burst(self, seconds: float) -> dict:
+        return self.ask(seconds)
 
 
 @contextmanager
