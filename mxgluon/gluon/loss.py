@@ -48,7 +48,17 @@ def _softplus(F: Any, x: Any) -> Any:
 
 
 class Loss(HybridBlock):
-    """The base of losses."""
+    """The base class of losses. A subclass defines `forward`, as any hybrid block does.
+
+    Most losses give one value for each sample: the mean over all axes but `batch_axis`. `backward` sums those
+    values, and `Trainer.step(batch_size)` then divides by their number. The optional input `sample_weight`
+    multiplies the loss before that mean, and must broadcast to it.
+
+    Args:
+        weight: A number that scales the loss.
+        batch_axis: The axis of the samples.
+        **kwargs: `prefix` and `params`, as for `Block`.
+    """
 
     def __init__(self, weight: float | None = None, batch_axis: int = 0, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -74,7 +84,21 @@ class _Pointwise(Loss):
 
 
 class L2Loss(_Pointwise):
-    """Half the squared error."""
+    """Half the squared error: `0.5 * (pred - label)**2`.
+
+    Args:
+        weight: A number that scales the loss.
+        batch_axis: The axis of the samples.
+        **kwargs: `prefix` and `params`, as for `Block`.
+
+    Shapes:
+        Call it as `(pred, label, sample_weight=None)`. `label` has as many elements as `pred`. The result is
+        (N,), the mean of each sample.
+
+    Example:
+        >>> gluon.loss.L2Loss()(np.array([[1.0, 3.0], [0.0, 0.0]]), np.zeros((2, 2))).tolist()
+        [2.5, 0.0]
+    """
 
     def __init__(self, weight: float | None = 1.0, batch_axis: int = 0, **kwargs: Any) -> None:
         super().__init__(weight, batch_axis, **kwargs)
@@ -84,14 +108,37 @@ class L2Loss(_Pointwise):
 
 
 class L1Loss(_Pointwise):
-    """The absolute error."""
+    """The absolute error: `abs(pred - label)`.
+
+    Args:
+        weight: A number that scales the loss.
+        batch_axis: The axis of the samples.
+        **kwargs: `prefix` and `params`, as for `Block`.
+
+    Shapes:
+        Call it as `(pred, label, sample_weight=None)`. `label` has as many elements as `pred`. The result is
+        (N,), the mean of each sample.
+    """
 
     def _loss(self, F: Any, pred: Any, label: Any) -> Any:
         return F.abs(pred - label)
 
 
 class HuberLoss(_Pointwise):
-    """`error**2 / (2 * rho)` up to an error of `rho`, and `error - rho / 2` beyond."""
+    """A loss that is quadratic for small errors and linear for large ones.
+
+    With `e = abs(pred - label)`, it is `e**2 / (2 * rho)` up to `rho`, and `e - rho / 2` beyond.
+
+    Args:
+        rho: The error at which the loss becomes linear.
+        weight: A number that scales the loss.
+        batch_axis: The axis of the samples.
+        **kwargs: `prefix` and `params`, as for `Block`.
+
+    Shapes:
+        Call it as `(pred, label, sample_weight=None)`. `label` has as many elements as `pred`. The result is
+        (N,), the mean of each sample.
+    """
 
     def __init__(
         self, rho: float = 1, weight: float | None = None, batch_axis: int = 0, **kwargs: Any
@@ -105,7 +152,18 @@ class HuberLoss(_Pointwise):
 
 
 class HingeLoss(_Pointwise):
-    """`max(0, margin - pred * label)`, for labels of -1 and 1."""
+    """Computes `max(0, margin - pred * label)`, for labels of -1 and 1.
+
+    Args:
+        margin: How far on the right side of zero a prediction must be to have no loss.
+        weight: A number that scales the loss.
+        batch_axis: The axis of the samples.
+        **kwargs: `prefix` and `params`, as for `Block`.
+
+    Shapes:
+        Call it as `(pred, label, sample_weight=None)`. `label` has as many elements as `pred`. The result is
+        (N,), the mean of each sample.
+    """
 
     def __init__(
         self, margin: float = 1, weight: float | None = None, batch_axis: int = 0, **kwargs: Any
@@ -118,14 +176,36 @@ class HingeLoss(_Pointwise):
 
 
 class SquaredHingeLoss(HingeLoss):
-    """`max(0, margin - pred * label) ** 2`, for labels of -1 and 1."""
+    """Computes `max(0, margin - pred * label) ** 2`, for labels of -1 and 1.
+
+    Args:
+        margin: How far on the right side of zero a prediction must be to have no loss.
+        weight: A number that scales the loss.
+        batch_axis: The axis of the samples.
+        **kwargs: `prefix` and `params`, as for `Block`.
+
+    Shapes:
+        Call it as `(pred, label, sample_weight=None)`. `label` has as many elements as `pred`. The result is
+        (N,), the mean of each sample.
+    """
 
     def _loss(self, F: Any, pred: Any, label: Any) -> Any:
         return F.square(super()._loss(F, pred, label))
 
 
 class LogisticLoss(_Pointwise):
-    """`log(1 + exp(-pred * label))`, for labels of -1 and 1 ("signed"); "binary" takes 0 for -1."""
+    """The loss of logistic regression: `log(1 + exp(-pred * label))`.
+
+    Args:
+        weight: A number that scales the loss.
+        batch_axis: The axis of the samples.
+        label_format: "signed" for labels of -1 and 1, or "binary" for 0 and 1.
+        **kwargs: `prefix` and `params`, as for `Block`.
+
+    Shapes:
+        Call it as `(pred, label, sample_weight=None)`. `label` has as many elements as `pred`. The result is
+        (N,), the mean of each sample.
+    """
 
     def __init__(
         self, weight: float | None = None, batch_axis: int = 0, label_format: str = "signed", **kwargs: Any
@@ -138,9 +218,19 @@ class LogisticLoss(_Pointwise):
 
 
 class SigmoidBinaryCrossEntropyLoss(Loss):
-    """The cross-entropy of yes-or-no labels, from logits or with `from_sigmoid` from probabilities.
+    """The cross-entropy of yes-or-no labels: `-label * log(p) - (1 - label) * log(1 - p)`.
 
-    The input `pos_weight` scales the term of the positive class.
+    Args:
+        from_sigmoid: If False, `pred` holds logits and `p = sigmoid(pred)`, which is the more accurate way.
+            If True, `pred` is `p`.
+        weight: A number that scales the loss.
+        batch_axis: The axis of the samples.
+        **kwargs: `prefix` and `params`, as for `Block`.
+
+    Shapes:
+        Call it as `(pred, label, sample_weight=None, pos_weight=None)`. `label` has as many elements as
+        `pred`. `pos_weight` scales the first term, and broadcasts to `pred`. The result is (N,), the mean of
+        each sample.
     """
 
     def __init__(
@@ -162,13 +252,29 @@ class SigmoidBinaryCrossEntropyLoss(Loss):
 
 
 class SoftmaxCrossEntropyLoss(Loss):
-    """The cross-entropy between the softmax of the scores along `axis`, and the labels.
+    """The cross-entropy between the softmax of the scores and the labels.
 
-    A label is the index of a class or, without `sparse_label`, a distribution over them. With `from_logits`
-    the scores are log-probabilities already.
+    A label outside the classes is clipped to the first or the last class.
 
-    Where the index is `ignore_label`, such as on padding, there is no loss and no gradient. A sample's loss
-    is then the mean over its other labels, or 0 if it has none.
+    Args:
+        axis: The axis of the classes.
+        sparse_label: If True, a label is the index of a class. If False, it is a distribution over the
+            classes.
+        from_logits: Whether the scores are log-probabilities already, so that no softmax is taken.
+        weight: A number that scales the loss.
+        batch_axis: The axis of the samples.
+        ignore_label: An index that gives no loss and no gradient, such as that of padding. A sample's loss is
+            then the mean over its other labels, or 0 if it has none.
+        **kwargs: `prefix` and `params`, as for `Block`.
+
+    Shapes:
+        Call it as `(pred, label, sample_weight=None)`. `pred` is (N, ..., classes). `label` is (N, ...), or
+        has the shape of `pred` without `sparse_label`. The result is (N,), the mean of each sample.
+
+    Example:
+        >>> loss = gluon.loss.SoftmaxCrossEntropyLoss()
+        >>> [round(x, 3) for x in loss(np.array([[0.0, 0.0], [9.0, 0.0]]), np.array([1, 0])).tolist()]
+        [0.693, 0.0]
     """
 
     def __init__(
@@ -216,7 +322,20 @@ SigmoidBCELoss, SoftmaxCELoss = SigmoidBinaryCrossEntropyLoss, SoftmaxCrossEntro
 
 
 class KLDivLoss(Loss):
-    """The sum of `label * (log(label) - pred)`, for log-probabilities or, without `from_logits`, scores."""
+    """The Kullback-Leibler divergence: the sum of `label * (log(label) - pred)`.
+
+    Args:
+        from_logits: If True, `pred` holds log-probabilities. If False, it holds scores, whose `log_softmax`
+            is taken.
+        axis: The axis of that softmax.
+        weight: A number that scales the loss.
+        batch_axis: The axis of the samples.
+        **kwargs: `prefix` and `params`, as for `Block`.
+
+    Shapes:
+        Call it as `(pred, label, sample_weight=None)`. `label` holds probabilities, in the shape of `pred`.
+        The result is (N,), the sum of each sample.
+    """
 
     def __init__(
         self,
@@ -237,10 +356,22 @@ class KLDivLoss(Loss):
 
 
 class CTCLoss(Loss):
-    """Connectionist temporal classification, on scores whose last class is the blank.
+    """Connectionist temporal classification: the negative log-probability of a label sequence.
 
-    Labels are padded with -1, unless `label_lengths` is given. The layouts place the batch (N), time (T) and
-    class (C) axes.
+    The loss takes the softmax of the scores itself. The last class is the blank.
+
+    Args:
+        layout: The axes of the scores, "NTC" or "TNC": batch (N), time (T) and class (C).
+        label_layout: The axes of the labels, "NT" or "TN".
+        weight: A number that scales the loss.
+        **kwargs: `prefix` and `params`, as for `Block`.
+
+    Inputs:
+        pred: The scores, (N, T, C) by default. The result is (N,).
+        label: The indices of classes, (N, longest) by default. Pad them with -1, or give `label_lengths`.
+        pred_lengths: Optional, (N,). The number of time steps of each sample.
+        label_lengths: Optional, (N,). The number of labels of each sample.
+        sample_weight: Optional, (N,).
     """
 
     def __init__(
@@ -271,7 +402,18 @@ class CTCLoss(Loss):
 
 
 class TripletLoss(Loss):
-    """`max(0, |pred - positive|**2 - |pred - negative|**2 + margin)`."""
+    """Computes `max(0, sum((pred - positive)**2) - sum((pred - negative)**2) + margin)` for each sample.
+
+    Args:
+        margin: By how much the negative's squared distance must exceed the positive's.
+        weight: A number that scales the loss.
+        batch_axis: The axis of the samples.
+        **kwargs: `prefix` and `params`, as for `Block`.
+
+    Shapes:
+        Call it as `(pred, positive, negative, sample_weight=None)`. The three have the same number of
+        elements. The result is (N,).
+    """
 
     def __init__(
         self, margin: float = 1, weight: float | None = None, batch_axis: int = 0, **kwargs: Any
@@ -288,9 +430,19 @@ class TripletLoss(Loss):
 
 
 class PoissonNLLLoss(Loss):
-    """The negative log-likelihood of counts under Poisson rates, as one mean over the whole batch.
+    """The negative log-likelihood of counts under Poisson rates: `rate - target * log(rate)`.
 
-    With `from_logits` the prediction is the rate's logarithm. `compute_full` adds Stirling's `log(target!)`.
+    Args:
+        weight: A number that scales the loss.
+        from_logits: If True, `pred` is the logarithm of the rate. If False, it is the rate.
+        batch_axis: The axis of the samples.
+        compute_full: Whether to add Stirling's approximation of `log(target!)`, which has no gradient.
+        **kwargs: `prefix` and `params`, as for `Block`.
+
+    Shapes:
+        Call it as `(pred, target, sample_weight=None, epsilon=1e-8)`. `target` has as many elements as
+        `pred`, and `epsilon` is added to a rate before its logarithm. The result is one mean over the whole
+        batch.
     """
 
     def __init__(
@@ -317,7 +469,20 @@ class PoissonNLLLoss(Loss):
 
 
 class CosineEmbeddingLoss(Loss):
-    """`1 - cos` for a pair labelled 1, `max(0, cos - margin)` for -1, and 0 for any other, as a column."""
+    """Pulls similar pairs of vectors together and pushes others apart, by the cosine of their angle.
+
+    The loss is `1 - cos` for a label of 1, `max(0, cos - margin)` for -1, and 0 for any other label.
+
+    Args:
+        weight: A number that scales the loss.
+        batch_axis: The axis of the samples.
+        margin: The cosine below which a dissimilar pair has no loss.
+        **kwargs: `prefix` and `params`, as for `Block`.
+
+    Shapes:
+        Call it as `(input1, input2, label, sample_weight=None)`, with inputs of (N, features) and labels of
+        (N,). The result is (N, 1).
+    """
 
     def __init__(
         self, weight: float | None = None, batch_axis: int = 0, margin: float = 0, **kwargs: Any
@@ -343,8 +508,17 @@ class CosineEmbeddingLoss(Loss):
 class SDMLLoss(Loss):
     """Smoothed deep metric learning: row `i` of one input should be nearest to row `i` of the other.
 
-    It is the KL divergence of the softmax of negated squared distances from labels that give
-    `smoothing_parameter` to the other rows.
+    The loss is the Kullback-Leibler divergence between smoothed labels and the softmax of the negated squared
+    distances.
+
+    Args:
+        smoothing_parameter: The probability that the labels spread over all other rows.
+        weight: A number that scales the loss.
+        batch_axis: The axis of the samples.
+        **kwargs: `prefix` and `params`, as for `Block`.
+
+    Shapes:
+        Call it as `(x1, x2)`, both of (N, features). The result is (N,).
     """
 
     def __init__(

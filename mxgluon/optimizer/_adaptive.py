@@ -38,9 +38,22 @@ class _TwoMoments(RuleOptimizer):
 
 @register
 class Adam(_TwoMoments):
-    """Steps along the running mean of the gradient (`beta1`) over its root mean square (`beta2`).
+    """Steps along the gradient's running mean, divided by its running root mean square.
 
-    With `lazy_update`, a row_sparse gradient changes only its own rows of the weight and the means.
+        grad += wd * weight
+        m = beta1 * m + (1 - beta1) * grad
+        v = beta2 * v + (1 - beta2) * grad**2
+        weight -= lr * sqrt(1 - beta2**t) / (1 - beta1**t) * m / (sqrt(v) + epsilon)
+
+    `t` counts the updates. `epsilon` is added before the correction by `t`, whereas PyTorch adds it after.
+
+    Args:
+        learning_rate: The step size, `lr` in the formula.
+        beta1: The decay of the gradient's running mean.
+        beta2: The decay of the running mean of its square.
+        epsilon: A small number added to the root, against division by zero.
+        lazy_update: Whether a `row_sparse` gradient changes only its own rows of the weight and the state.
+        **kwargs: The arguments of `Optimizer`, such as `learning_rate`, `wd` and `clip_gradient`.
     """
 
     _is_lazy = property(lambda self: self.lazy_update)
@@ -70,7 +83,22 @@ class _OptionallyCorrected(_TwoMoments):
 
 @register
 class AdamW(_OptionallyCorrected):
-    """Adam whose weight decay shrinks the weight directly, and does not enter the moments."""
+    """Adam with a weight decay that shrinks the weight directly, and does not enter the running means.
+
+        rate = lr * sqrt(1 - beta2**t) / (1 - beta1**t)
+        weight -= rate * (m / (sqrt(v) + epsilon) + wd * weight)
+
+    `m`, `v` and `t` are as in `Adam`. Unlike in PyTorch, the decay is scaled by the corrected rate, and `wd`
+    is 0 by default.
+
+    Args:
+        learning_rate: The step size, `lr` in the formula.
+        beta1: The decay of the gradient's running mean.
+        beta2: The decay of the running mean of its square.
+        epsilon: A small number added to the root, against division by zero.
+        correct_bias: Whether to make up for the running means having started at zero.
+        **kwargs: The arguments of `Optimizer`, such as `learning_rate`, `wd` and `clip_gradient`.
+    """
 
     @staticmethod
     def _rule(s: Step, w: Value, g: Value, *state: Value) -> tuple[Value, ...]:
@@ -81,7 +109,16 @@ class AdamW(_OptionallyCorrected):
 
 @register
 class AdaBelief(_OptionallyCorrected):
-    """Adam with the gradient's variance in place of its square."""
+    """Adam with the gradient's running variance in place of its mean square.
+
+    Args:
+        learning_rate: The step size, `lr` in the formula.
+        beta1: The decay of the gradient's running mean.
+        beta2: The decay of the running variance.
+        epsilon: A small number added to the variance in each step, and to its root.
+        correct_bias: Whether to make up for the running means having started at zero.
+        **kwargs: The arguments of `Optimizer`, such as `learning_rate`, `wd` and `clip_gradient`.
+    """
 
     @staticmethod
     def _rule(s: Step, w: Value, g: Value, *state: Value) -> tuple[Value, ...]:
@@ -93,7 +130,14 @@ class AdaBelief(_OptionallyCorrected):
 
 @register
 class Adamax(_TwoMoments):
-    """Adam with a decaying maximum of the gradient's magnitude in place of the root mean square."""
+    """Adam with a decaying maximum of the gradient's magnitude in place of the root mean square.
+
+    Args:
+        learning_rate: The step size.
+        beta1: The decay of the gradient's running mean.
+        beta2: The decay of the maximum.
+        **kwargs: The arguments of `Optimizer`, such as `learning_rate`, `wd` and `clip_gradient`.
+    """
 
     def __init__(
         self, learning_rate: float = 0.002, beta1: float = 0.9, beta2: float = 0.999, **kwargs: Any
@@ -110,7 +154,16 @@ class Adamax(_TwoMoments):
 
 @register
 class Nadam(_TwoMoments):
-    """Adam with Nesterov's momentum, which warms up at the pace `schedule_decay`."""
+    """Adam with Nesterov's momentum.
+
+    Args:
+        learning_rate: The step size.
+        beta1: The decay of the gradient's running mean.
+        beta2: The decay of the running mean of its square.
+        epsilon: A small number added to the root, against division by zero.
+        schedule_decay: How fast the momentum grows from half of `beta1` to all of it.
+        **kwargs: The arguments of `Optimizer`, such as `learning_rate`, `wd` and `clip_gradient`.
+    """
 
     _settings = (*_TwoMoments._settings, "schedule_decay")
 
@@ -150,7 +203,18 @@ def _trust(s: Step, w: Value, direction: Value) -> Value:
 
 @register
 class LAMB(_TwoMoments):
-    """Adam whose step is `lr` times the weight's norm, taken within `lower_bound` and `upper_bound`."""
+    """Adam for large batches. Each layer's step is scaled to a length of `lr` times its weight's norm.
+
+    Args:
+        learning_rate: The step size.
+        beta1: The decay of the gradient's running mean.
+        beta2: The decay of the running mean of its square.
+        epsilon: A small number added to the root, against division by zero.
+        lower_bound: If given, the weight's norm counts as at least this.
+        upper_bound: If given, the weight's norm counts as at most this.
+        bias_correction: Whether to make up for the running means having started at zero.
+        **kwargs: The arguments of `Optimizer`, such as `learning_rate`, `wd` and `clip_gradient`.
+    """
 
     _settings = (*_TwoMoments._settings, "lower_bound", "upper_bound", "bias_correction")
 
@@ -179,7 +243,18 @@ class LAMB(_TwoMoments):
 
 @register
 class LANS(LAMB):
-    """LAMB on gradients of unit norm, with Nesterov's momentum."""
+    """`LAMB` on gradients that are scaled to unit norm, with Nesterov's momentum.
+
+    Args:
+        learning_rate: The step size.
+        beta1: The decay of the gradient's running mean.
+        beta2: The decay of the running mean of its square.
+        epsilon: A small number added to the root, against division by zero.
+        lower_bound: If given, the weight's norm counts as at least this.
+        upper_bound: If given, the weight's norm counts as at most this.
+        bias_correction: Whether to make up for the running means having started at zero.
+        **kwargs: The arguments of `Optimizer`, such as `learning_rate`, `wd` and `clip_gradient`.
+    """
 
     @staticmethod
     def _rule(s: Step, w: Value, g: Value, *state: Value) -> tuple[Value, ...]:
@@ -194,7 +269,14 @@ class LANS(LAMB):
 
 @register
 class FTML(_TwoMoments):
-    """Follow the moving leader: like Ftrl, but recent gradients count for more."""
+    """Follow the moving leader. It is like `Ftrl`, but recent gradients count for more.
+
+    Args:
+        beta1: The decay of the gradient's running mean.
+        beta2: The decay of the running mean of its square.
+        epsilon: A small number added to the root, against division by zero.
+        **kwargs: The arguments of `Optimizer`, such as `learning_rate`, `wd` and `clip_gradient`.
+    """
 
     _slots = 3
 
@@ -214,9 +296,16 @@ class FTML(_TwoMoments):
 
 @register
 class AdaGrad(RuleOptimizer):
-    """Divides the gradient by the root of the sum of its past squares, plus `eps`.
+    """Divides each gradient by the root of the sum of all its squares so far.
 
-    A row_sparse gradient changes only its own rows.
+        history += grad**2
+        weight -= lr * (grad / sqrt(history + eps) + wd * weight)
+
+    A `row_sparse` gradient changes only its own rows.
+
+    Args:
+        eps: A small number against division by zero. It may also be given as `epsilon`.
+        **kwargs: The arguments of `Optimizer`, such as `learning_rate`, `wd` and `clip_gradient`.
     """
 
     _is_lazy = True
@@ -236,9 +325,14 @@ class AdaGrad(RuleOptimizer):
 
 @register
 class AdaDelta(RuleOptimizer):
-    """Scales the gradient by the root mean square of past steps over that of past gradients.
+    """Scales the gradient by the root mean square of past steps, over that of past gradients.
 
-    It has no rate.
+    The learning rate has no effect.
+
+    Args:
+        rho: The decay of both running means.
+        epsilon: A small number added under both roots.
+        **kwargs: The arguments of `Optimizer`, such as `learning_rate`, `wd` and `clip_gradient`.
     """
 
     _settings = ("rho", "epsilon")
@@ -258,10 +352,16 @@ class AdaDelta(RuleOptimizer):
 
 @register
 class RMSProp(RuleOptimizer):
-    """Divides the gradient by its running root mean square, which decays by `gamma1` (also called `rho`).
+    """Divides the gradient by its running root mean square.
 
-    With `centered` it divides by the running deviation, and keeps a momentum of `gamma2` (or `momentum`).
-    `clip_weights` bounds the weights.
+    Args:
+        learning_rate: The step size.
+        gamma1: The decay of the running mean square. It may also be given as `rho`.
+        gamma2: The momentum, used only with `centered`. It may also be given as `momentum`.
+        epsilon: A small number added under the root.
+        centered: Whether to divide by the running standard deviation instead.
+        clip_weights: If given, each weight is clipped to plus or minus this.
+        **kwargs: The arguments of `Optimizer`, such as `learning_rate`, `wd` and `clip_gradient`.
     """
 
     _settings = ("gamma1", "gamma2", "epsilon", "clip_weights")
@@ -298,7 +398,16 @@ class RMSProp(RuleOptimizer):
 
 @register
 class Ftrl(RuleOptimizer):
-    """Follow the regularized leader. The L1 penalty `lamda1` makes weights exactly zero."""
+    """Follow the regularized leader, whose L1 penalty makes weights exactly zero.
+
+    A `row_sparse` gradient changes only its own rows.
+
+    Args:
+        lamda1: The strength of the L1 penalty.
+        learning_rate: The step size.
+        beta: Added to the root of the summed squares. A larger value makes the first steps smaller.
+        **kwargs: The arguments of `Optimizer`, such as `learning_rate`, `wd` and `clip_gradient`.
+    """
 
     _is_lazy = True
     _settings = ("lamda1", "beta")

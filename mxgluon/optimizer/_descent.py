@@ -32,9 +32,22 @@ def _descend(s: Step, w: Value, change: Value, velocity: Value | None) -> tuple[
 
 @register
 class SGD(_WithMomentum):
-    """`velocity = momentum * velocity - lr * (grad + wd * weight)`, and then `weight += velocity`.
+    """Stochastic gradient descent, with optional momentum.
 
-    With `lazy_update`, a row_sparse gradient changes only its own rows of the weight and the velocity.
+        velocity = momentum * velocity - lr * (grad + wd * weight)
+        weight += velocity
+
+    Args:
+        momentum: The share of the velocity that each step keeps. With 0 there is no velocity.
+        lazy_update: Whether a `row_sparse` gradient changes only its own rows of the weight and the state.
+        **kwargs: The arguments of `Optimizer`, such as `learning_rate`, `wd` and `clip_gradient`.
+
+    Example:
+        >>> weight, grad = mx.nd.ones(1), mx.nd.ones(1)
+        >>> sgd = mx.optimizer.SGD(learning_rate=0.25)
+        >>> sgd.update(0, weight, grad, sgd.create_state(0, weight))
+        >>> float(weight.asscalar())
+        0.75
     """
 
     _is_lazy = property(lambda self: self.lazy_update)
@@ -46,7 +59,17 @@ class SGD(_WithMomentum):
 
 @register
 class NAG(_WithMomentum):
-    """SGD with Nesterov's momentum, which takes the next step's share of the velocity in advance."""
+    """SGD with Nesterov's momentum, which also takes the next step's share of the velocity.
+
+        change = lr * (grad + wd * weight)
+        velocity = momentum * velocity - change
+        weight += momentum * velocity - change
+
+    Args:
+        momentum: The share of the velocity that each step keeps. With 0 there is no velocity.
+        lazy_update: Accepted and ignored. Every row is updated.
+        **kwargs: The arguments of `Optimizer`, such as `learning_rate`, `wd` and `clip_gradient`.
+    """
 
     @staticmethod
     def _rule(s: Step, w: Value, g: Value, velocity: Any = None, *_: Value) -> tuple[Value, ...]:
@@ -61,9 +84,13 @@ class NAG(_WithMomentum):
 
 @register
 class Signum(_WithMomentum):
-    """Steps of `lr` along the sign of the mean gradient.
+    """Moves each weight by `lr`, against the sign of its gradient's running mean.
 
-    `wd_lh` is a weight decay apart from the gradient.
+    Args:
+        learning_rate: The size of each step.
+        momentum: The decay of the running mean. With 0 the sign of the gradient itself is used.
+        wd_lh: A weight decay that shrinks the weight directly, and is not added to the gradient.
+        **kwargs: The arguments of `Optimizer`, such as `learning_rate`, `wd` and `clip_gradient`.
     """
 
     _settings = ("momentum", "wd_lh")
@@ -84,7 +111,15 @@ class Signum(_WithMomentum):
 
 @register
 class DCASGD(_WithMomentum):
-    """SGD for delayed gradients, which it corrects by `lamda * grad**2` times the weight's last change."""
+    """SGD that corrects for delayed gradients.
+
+    It adds `lamda * grad**2` times the weight's last change to the gradient.
+
+    Args:
+        momentum: The share of the velocity that each step keeps. With 0 there is no velocity.
+        lamda: The strength of that correction.
+        **kwargs: The arguments of `Optimizer`, such as `learning_rate`, `wd` and `clip_gradient`.
+    """
 
     _settings = ("momentum", "lamda")
 
@@ -103,7 +138,10 @@ class DCASGD(_WithMomentum):
 
 @register
 class SGLD(RuleOptimizer):
-    """Langevin dynamics: half a step of SGD, plus normal noise of variance `lr`."""
+    """Stochastic gradient Langevin dynamics: half a step of SGD, plus normal noise of variance `lr`.
+
+    It takes the arguments of `Optimizer`.
+    """
 
     @staticmethod
     def _rule(s: Step, w: Value, g: Value, *_: Value) -> tuple[Value, ...]:
@@ -112,10 +150,18 @@ class SGLD(RuleOptimizer):
 
 @register
 class LARS(_WithMomentum):
-    """SGD in which each weight's rate is scaled by `eta * |weight| / (|grad| + wd * |weight| + eps)`.
+    """SGD with a rate for each layer, for large batches.
 
-    Biases, gammas and betas named in `param_idx2name` keep the plain rate. With `momentum_correction` the
-    velocity is rescaled whenever the learning rate changes.
+    Each weight's rate is multiplied by `eta * |weight| / (|grad| + wd * |weight| + eps)`. Biases, gammas and
+    betas that `param_idx2name` names keep the plain rate.
+
+    Args:
+        momentum: The share of the velocity that each step keeps. With 0 there is no velocity.
+        lazy_update: Accepted and ignored. Every row is updated.
+        eta: The trust coefficient in that formula.
+        eps: A small number against division by zero. It may also be given as `epsilon`.
+        momentum_correction: Whether to rescale the velocity when the learning rate changes.
+        **kwargs: The arguments of `Optimizer`, such as `learning_rate`, `wd` and `clip_gradient`.
     """
 
     _settings = ("momentum", "eta", "eps", "momentum_correction")
@@ -157,11 +203,20 @@ class LARS(_WithMomentum):
 
 @register
 class LBSGD(RuleOptimizer):
-    """SGD for large batches: one step with the mean of every `batch_scale` gradients.
+    """SGD for large batches. It takes one step with the mean of every `batch_scale` gradients.
 
-    Over `warmup_epochs` the rate grows to `batch_scale` times its own, along a "linear", "power2" or "sqrt"
-    curve. The `warmup_strategy` "lars" instead scales each weight's rate by the ratio of its norm to its
-    gradient's.
+    Args:
+        momentum: The share of the velocity that each step keeps. With 0 there is no velocity.
+        multi_precision: Whether each 16-bit weight has a float32 copy, which is the one updated.
+        warmup_strategy: The curve along which the rate grows to `batch_scale` times its own: "linear",
+            "power2" or "sqrt". "lars" instead scales each weight's rate by the ratio of its norm to its
+            gradient's.
+        warmup_epochs: The length of that growth.
+        batch_scale: The number of gradients in each step.
+        updates_per_epoch: The number of updates in an epoch.
+        begin_epoch: The epoch at which a resumed run starts.
+        num_epochs: Accepted for MXNet's programs, and ignored.
+        **kwargs: The arguments of `Optimizer`, such as `learning_rate`, `wd` and `clip_gradient`.
     """
 
     _settings = ("momentum", "batch_scale", "_warmup_updates", "_exponent")

@@ -15,7 +15,12 @@ __all__ = ["GroupAdaGrad"]
 
 @register
 class GroupAdaGrad(AdaGrad):
-    """AdaGrad for matrices such as embeddings, with one sum of squares for each row."""
+    """`AdaGrad` for matrices such as embeddings, with one history for each row.
+
+    Args:
+        eps: A small number against division by zero. It may also be given as `epsilon`.
+        **kwargs: The arguments of `Optimizer`, such as `learning_rate`, `wd` and `clip_gradient`.
+    """
 
     def __init__(self, eps: float = 1e-5, **kwargs: Any) -> None:
         super().__init__(eps, **kwargs)

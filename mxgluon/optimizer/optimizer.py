@@ -12,14 +12,24 @@ __all__ = ["Optimizer", "create", "register"]
 
 
 class Optimizer:
-    """A subclass defines `create_state(index, weight)` and `update(index, weight, grad, state)`.
+    """The base class of optimizers, with the arguments that all of them take.
 
-    Gradients are multiplied by `rescale_grad` and clipped to `clip_gradient`; `wd` is the weight decay. With
-    `lr_scheduler` the rate follows the number of updates, counted from `begin_num_update`. With
-    `multi_precision` each 16-bit weight has a float32 copy, which is the one updated. The per-weight
-    multipliers come from `param_dict` (index to `Parameter`), or else from `set_lr_mult` and `set_wd_mult`,
-    where `param_idx2name` and the attributes of `sym` may name the weights. `aggregate_num` and
-    `use_fused_step` are accepted and not needed.
+    Usually a `Trainer` makes the optimizer from its name. To write your own, define `create_state(index,
+    weight)` and `update(index, weight, grad, state)`.
+
+    Args:
+        rescale_grad: A factor on each gradient. `Trainer.step` divides it by the batch size.
+        param_idx2name: The name of each weight's index, for `set_lr_mult` and `set_wd_mult`.
+        wd: The weight decay. Most optimizers add `wd * weight` to the gradient.
+        clip_gradient: If given, each element of a gradient is clipped to plus or minus this.
+        learning_rate: The step size. Most optimizers have a default of their own; otherwise it is 0.01.
+        lr_scheduler: A function from the number of updates to the learning rate. See `mx.lr_scheduler`.
+        sym: A Symbol whose attributes give multipliers of the rate and the decay.
+        begin_num_update: The number of updates that the count starts from.
+        multi_precision: Whether each 16-bit weight has a float32 copy, which is the one updated.
+        param_dict: The `Parameter` of each index. Its `lr_mult` and `wd_mult` replace all other multipliers.
+        aggregate_num: Accepted for MXNet's programs, and ignored.
+        use_fused_step: Accepted for MXNet's programs, and ignored.
     """
 
     opt_registry: ClassVar[dict[str, type]]

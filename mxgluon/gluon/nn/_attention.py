@@ -15,22 +15,44 @@ __all__ = ["MultiHeadAttention", "TransformerEncoderLayer"]
 
 
 class MultiHeadAttention(HybridBlock):
-    """Scaled dot-product attention with `num_heads` heads, whose result has `units` features.
+    """Scaled dot-product attention with several heads, and the projections around it.
 
-    Call it as `(query, key=None, value=None, mask=None, positions=None, cache=None)` with arrays of (batch,
-    length, features). `key` defaults to `query`, and `value` to `key`. `mask` is nonzero where a query may
-    see a key; its shape is (batch, keys), or broadcasts to (batch, queries, keys) or (batch, heads, queries,
-    keys). With `causal`, a query also sees no later key; the last query goes with the last key. A query that
-    sees no key attends to nothing. `dropout` applies to the attention weights.
+    A query that may see no key gets zeros from the attention.
 
-    - `num_kv_heads` is a smaller number of heads for the keys and values, each for a group of queries.
-    - `head_size` is `units / num_heads` by default, and `scale` is `1 / sqrt(head_size)`.
-    - `rotary` rotates queries and keys by their `positions`, of (length,) or (batch, length), which count
-      from 0 by default. It is True, or a dict of the settings of `npx.rotary_embedding`.
-    - `in_units` is the number of features of the inputs. It is learnt from the first call if it is left out.
+    Args:
+        units: The number of features of the result.
+        num_heads: The number of heads.
+        dropout: The dropout rate of the attention weights.
+        use_bias: Whether the four projections have biases.
+        causal: Whether to hide later keys from each query. The last query is aligned with the last key.
+        weight_initializer: The initializer of the weight, or its name. None takes the one given to
+            `initialize`.
+        bias_initializer: The initializer of the bias, or its name.
+        num_kv_heads: A smaller number of heads for the keys and values. Each then serves a group of query
+            heads.
+        head_size: The features of each head. By default it is `units / num_heads`.
+        rotary: Whether to rotate queries and keys by their positions. A dict gives settings of
+            `npx.rotary_embedding`.
+        scale: The factor on the scores. By default it is `1 / sqrt(head_size)`.
+        in_units: The number of features of the inputs. With 0 it is taken from the first call.
+        **kwargs: `prefix` and `params`, as for `Block`.
 
-    With a `cache` from `new_cache`, the keys and values are written into it at `positions`, and the queries
-    attend to what it holds up to there. The keys of a `mask` are then the cache's places.
+    Inputs:
+        query: (batch, queries, features). The result is (batch, queries, units).
+        key: (batch, keys, features). By default it is `query`.
+        value: (batch, keys, features). By default it is `key`.
+        mask: Nonzero where a query may see a key. It is (batch, keys), or broadcasts to (batch, queries,
+            keys) or (batch, heads, queries, keys).
+        positions: (length,) or (batch, length), for `rotary` and the cache. Without a cache they count from 0
+            by default.
+        cache: From `new_cache`. The keys and values are written into it at `positions`, and the queries
+            attend to what it holds up to there. The keys of a `mask` are then the cache's places.
+
+    Example:
+        >>> layer = nn.MultiHeadAttention(32, num_heads=4, causal=True)
+        >>> layer.initialize()
+        >>> layer(np.ones((2, 10, 32))).shape
+        (2, 10, 32)
     """
 
     def __init__(
@@ -77,7 +99,13 @@ class MultiHeadAttention(HybridBlock):
             self.output = dense("output", units, in_units and num_heads * width)
 
     def new_cache(self, batch_size: int, capacity: int, device: Any = None) -> list[Any]:
-        """Empty keys and values for `capacity` positions, by default on the device of the parameters."""
+        """Makes an empty cache: a list of two arrays of (batch_size, num_kv_heads, capacity, head_size).
+
+        Args:
+            batch_size: The number of sequences.
+            capacity: The number of positions that it can hold.
+            device: Where the arrays go. By default it is the parameters' device.
+        """
         weight = next(iter(self.key.collect_params().values()))
         shape, device = (
             (batch_size, self._num_kv_heads, capacity, self._head_size),
@@ -137,11 +165,33 @@ class MultiHeadAttention(HybridBlock):
 
 
 class TransformerEncoderLayer(HybridBlock):
-    """Self-attention and a feed-forward network of `hidden_size`, each with a residual and a `LayerNorm`.
+    """Self-attention and then a feed-forward network, each with a residual connection and a `LayerNorm`.
 
-    Call it as `(x, mask=None, positions=None, cache=None)`, with `x` of (batch, length, units) and the rest
-    as for `MultiHeadAttention`. With `pre_norm` the norms come before each part, and otherwise after each
-    sum. `activation` is "gelu", a name that `Activation` knows, or a block.
+    Args:
+        units: The number of features of the input and the result.
+        hidden_size: The width of the feed-forward network.
+        num_heads: The number of attention heads.
+        dropout: The dropout rate of each part's result.
+        attention_dropout: The dropout rate of the attention weights.
+        activation: "gelu", a name that `Activation` knows, or a block.
+        pre_norm: If True, each norm comes before its part. If False, it comes after the residual sum.
+        causal: Whether to hide later positions from each one, as in GPT-2.
+        epsilon: That of the norms.
+        weight_initializer: The initializer of the weight, or its name. None takes the one given to
+            `initialize`.
+        **kwargs: `prefix` and `params`, as for `Block`.
+
+    Inputs:
+        x: (batch, length, units). The result has the same shape.
+        mask: As for `MultiHeadAttention`.
+        positions: As for `MultiHeadAttention`.
+        cache: From `layer.attention.new_cache`.
+
+    Example:
+        >>> layer = nn.TransformerEncoderLayer(32, hidden_size=64, num_heads=4)
+        >>> layer.initialize()
+        >>> layer(np.ones((2, 3, 32)), np.array([[1, 1, 1], [1, 1, 0]])).shape
+        (2, 3, 32)
     """
 
     def __init__(

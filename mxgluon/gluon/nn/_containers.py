@@ -28,7 +28,11 @@ class _Sequence(Block):
         return list(self._children.values())
 
     def add(self, *blocks: Block) -> None:
-        """Appends blocks."""
+        """Appends blocks to the container.
+
+        Args:
+            *blocks: The blocks, in the order in which they run.
+        """
         for block in blocks:
             self.register_child(block)
 
@@ -57,7 +61,15 @@ class _Sequence(Block):
 
 
 class Sequential(_Sequence):
-    """Runs blocks one after another, each on the result of the one before."""
+    """Runs blocks in order, each on the result of the one before.
+
+    Use it when a block is not hybrid. Otherwise `HybridSequential` is faster. It has `add`, `len`, indexing
+    and iteration. Further arguments of a call go to the first block only.
+
+    Args:
+        prefix: The start of the parameters' names. See `Block`.
+        params: Parameters to share. See `Block`.
+    """
 
     def forward(self, x: Any, *args: Any) -> Any:
         return self._call_in_order(x, args)
@@ -72,7 +84,23 @@ class Sequential(_Sequence):
 
 
 class HybridSequential(_Sequence, HybridBlock):
-    """Runs hybrid blocks one after another, each on the result of the one before."""
+    """Runs hybrid blocks in order, each on the result of the one before.
+
+    Once hybridized, they run as one program. It has `add`, `len`, indexing and iteration. Further arguments
+    of a call go to the first block only.
+
+    Args:
+        prefix: The start of the parameters' names. See `Block`.
+        params: Parameters to share. See `Block`.
+
+    Example:
+        >>> net = nn.HybridSequential()
+        >>> net.add(nn.Dense(16, activation="relu"), nn.Dense(2))
+        >>> net.initialize()
+        >>> net.hybridize()
+        >>> net(np.ones((4, 3))).shape, net[:1](np.ones((4, 3))).shape
+        ((4, 2), (4, 16))
+    """
 
     def hybrid_forward(self, F: Any, x: Any, *args: Any) -> Any:
         return self._call_in_order(x, args)
@@ -88,21 +116,38 @@ class _SideBySide(_Sequence):
 
 
 class Concatenate(_SideBySide, Sequential):
-    """Gives the input to each block, and joins their results along `axis`."""
+    """Gives the same input to each block that was added, and concatenates their results.
+
+    Args:
+        axis: The axis along which the results are joined. Their other sizes must agree.
+        prefix: The start of the parameters' names. See `Block`.
+        params: Parameters to share. See `Block`.
+    """
 
     def forward(self, x: Any, *args: Any) -> Any:
         return REGISTRY["concat"](*(block(x, *args) for block in self), dim=self.axis)
 
 
 class HybridConcatenate(_SideBySide, HybridSequential):
-    """Gives the input to each hybrid block, and joins their results along `axis`."""
+    """Gives the same input to each hybrid block that was added, and concatenates their results.
+
+    Args:
+        axis: The axis along which the results are joined. Their other sizes must agree.
+        prefix: The start of the parameters' names. See `Block`.
+        params: Parameters to share. See `Block`.
+    """
 
     def hybrid_forward(self, F: Any, x: Any, *args: Any) -> Any:
         return F.concat(*(block(x, *args) for block in self), dim=self.axis)
 
 
 class Identity(HybridBlock):
-    """Returns its input."""
+    """Returns its input. It can stand where a layer is optional.
+
+    Args:
+        prefix: The start of the parameters' names. See `Block`.
+        params: Parameters to share. See `Block`.
+    """
 
     def hybrid_forward(self, F: Any, x: Any) -> Any:
         return x
@@ -121,7 +166,12 @@ def _takes_operators(function: Callable[..., Any], inputs: int) -> bool:
 
 
 class Lambda(Block):
-    """A block from a function of arrays, or from the name of an operator."""
+    """Makes a block from a function.
+
+    Args:
+        function: A function of arrays, or the name of an operator in `nd`.
+        prefix: The start of the parameters' names. See `Block`.
+    """
 
     def __init__(self, function: str | Callable[..., Any], prefix: str | None = None) -> None:
         super().__init__(prefix)
@@ -136,9 +186,16 @@ class Lambda(Block):
 
 
 class HybridLambda(HybridBlock):
-    """A hybrid block from a function `(F, x, ...)` or `(x, ...)`, or from the name of an operator.
+    """Makes a hybrid block from a function.
 
-    The function is given `F` if its first parameter has that name, or if it needs more than the inputs.
+    Args:
+        function: A function `(x, ...)` or `(F, x, ...)`, or the name of an operator. It is given `F` if its
+            first parameter has that name, or if it needs more arguments than the inputs.
+        prefix: The start of the parameters' names. See `Block`.
+
+    Example:
+        >>> nn.HybridLambda(lambda x: 2 * x)(np.ones(2)).tolist()
+        [2.0, 2.0]
     """
 
     def __init__(self, function: str | Callable[..., Any], prefix: str | None = None) -> None:

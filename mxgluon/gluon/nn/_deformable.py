@@ -13,9 +13,34 @@ __all__ = ["DeformableConvolution", "ModulatedDeformableConvolution"]
 
 
 class DeformableConvolution(HybridBlock):
-    """A `Conv2D` whose taps are displaced, by offsets that another convolution computes from the same input.
+    """A `Conv2D` whose taps are displaced by learnt offsets.
 
-    Each of `num_deformable_group` parts of the input channels has offsets of its own.
+    A second convolution computes the offsets from the same input. Values between pixels are interpolated.
+
+    Args:
+        channels: The number of output channels.
+        kernel_size: The size of each filter: one number, or one for each spatial axis.
+        strides: The step between windows: one number, or one for each spatial axis.
+        padding: The number of zeros added at both ends of each spatial axis.
+        dilation: The distance between a filter's taps.
+        groups: The channels are split into this many groups, and each output sees only its own group of
+            inputs.
+        num_deformable_group: The input channels are split into this many groups, each with its own offsets.
+        layout: Only "NCHW" is supported.
+        use_bias: Whether the layer has a bias.
+        in_channels: The number of input channels. With 0 it is taken from the first call.
+        activation: The name of a function to apply to the result, as for `Activation`. None applies none.
+        weight_initializer: The initializer of the weight, or its name. None takes the one given to
+            `initialize`.
+        bias_initializer: The initializer of the bias, or its name.
+        offset_weight_initializer: The initializer of the weight that computes the offsets.
+        offset_bias_initializer: The initializer of their bias.
+        offset_use_bias: Whether the offsets have a bias.
+        prefix: The start of the parameters' names. See `Block`.
+        params: Parameters to share. See `Block`.
+
+    Shapes:
+        (N, in_channels, H, W) gives (N, channels, H', W'), with sizes as for `Conv2D`.
     """
 
     _maps_per_tap = 2
@@ -99,7 +124,33 @@ class DeformableConvolution(HybridBlock):
 
 
 class ModulatedDeformableConvolution(DeformableConvolution):
-    """A deformable convolution that also computes a factor between 0 and 2 for each tap."""
+    """A `DeformableConvolution` that also computes a factor between 0 and 2 for each tap.
+
+    Args:
+        channels: The number of output channels.
+        kernel_size: The size of each filter: one number, or one for each spatial axis.
+        strides: The step between windows: one number, or one for each spatial axis.
+        padding: The number of zeros added at both ends of each spatial axis.
+        dilation: The distance between a filter's taps.
+        groups: The channels are split into this many groups, and each output sees only its own group of
+            inputs.
+        num_deformable_group: The input channels are split into this many groups, each with its own offsets.
+        layout: Only "NCHW" is supported.
+        use_bias: Whether the layer has a bias.
+        in_channels: The number of input channels. With 0 it is taken from the first call.
+        activation: The name of a function to apply to the result, as for `Activation`. None applies none.
+        weight_initializer: The initializer of the weight, or its name. None takes the one given to
+            `initialize`.
+        bias_initializer: The initializer of the bias, or its name.
+        offset_weight_initializer: The initializer of the weight that computes the offsets.
+        offset_bias_initializer: The initializer of their bias.
+        offset_use_bias: Whether the offsets have a bias.
+        prefix: The start of the parameters' names. See `Block`.
+        params: Parameters to share. See `Block`.
+
+    Shapes:
+        (N, in_channels, H, W) gives (N, channels, H', W'), with sizes as for `Conv2D`.
+    """
 
     _maps_per_tap = 3
 

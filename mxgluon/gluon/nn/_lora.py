@@ -35,11 +35,20 @@ def _replace_children(net: Block, replacement: Callable[[str, Block], Block | No
 
 
 class LoRA(HybridBlock):
-    """A `Dense` layer whose weight is frozen, and acts as `weight + alpha / rank * up @ down`.
+    """Wraps a `Dense` layer, freezes its weight, and learns a correction of low rank.
 
-    `down` is (rank, inputs) and `up` is (units, rank). `up` starts as zeros, so at first the layer computes
-    what `dense` does. Both are initialized here if `dense` is. `alpha` is `rank` by default, and `dropout`
-    applies to the input of `down`. The weight may be narrow, from `quantize_weights`.
+    The layer acts as if its weight were `weight + alpha / rank * up @ down`. `up` starts as zeros, so at
+    first it computes what `dense` does. Both new parameters are initialized here if `dense` is.
+
+    Args:
+        dense: The layer to adapt. Its weight may be narrow, from `quantize_weights`.
+        rank: The rank of the correction.
+        alpha: Sets the size of the correction. By default it is `rank`.
+        dropout: The dropout rate of the correction's input.
+        **kwargs: `prefix` and `params`, as for `Block`.
+
+    Shapes:
+        The input and result are those of `dense`. `down` is (rank, in_units), and `up` is (units, rank).
     """
 
     def __init__(

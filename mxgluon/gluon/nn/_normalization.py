@@ -33,10 +33,37 @@ class _Norm(HybridBlock):
 
 
 class BatchNorm(_Norm):
-    """Normalizes each channel along `axis`: in training by the batch's statistics, and else by running ones.
+    """Normalizes each channel over the batch: `(x - mean) / sqrt(var + epsilon) * gamma + beta`.
 
-    Each training call keeps the share `momentum` of the running statistics. With `use_global_stats` they are
-    always used, and never change. Cast to a 16-bit type, the layer keeps its parameters in float32.
+    In training, it uses the batch's mean and variance and updates running averages of them. At inference it
+    uses those averages. When the layer is cast to a 16-bit type, its parameters stay float32.
+
+    Args:
+        axis: The axis of the channels.
+        momentum: The share of the running statistics that each training call keeps. It is 1 minus PyTorch's
+            `momentum`.
+        epsilon: A small number added to the variance.
+        center: Whether `beta` is learnt.
+        scale: Whether `gamma` is learnt.
+        use_global_stats: Whether to use the running statistics in training too. They then never change.
+        beta_initializer: The initializer of `beta`.
+        gamma_initializer: The initializer of `gamma`.
+        running_mean_initializer: The initializer of `running_mean`.
+        running_variance_initializer: The initializer of `running_var`.
+        in_channels: The number of channels. With 0 it is taken from the first call.
+        **kwargs: `prefix` and `params`, as for `Block`.
+
+    Shapes:
+        The result has the shape of the input. `gamma`, `beta`, `running_mean` and `running_var` are
+        (in_channels,).
+
+    Example:
+        >>> layer = nn.BatchNorm(momentum=0.75)
+        >>> layer.initialize()
+        >>> with autograd.record():
+        ...     y = layer(np.array([[2.0], [6.0]]))
+        >>> y.round().tolist(), layer.running_mean.data().asnumpy().tolist()
+        ([[-1.0], [1.0]], [1.0])
     """
 
     def __init__(
@@ -78,7 +105,23 @@ class BatchNorm(_Norm):
 
 
 class BatchNormReLU(BatchNorm):
-    """`BatchNorm` and then a ReLU."""
+    """A `BatchNorm` followed by a ReLU. The shape stays the same.
+
+    Args:
+        axis: The axis of the channels.
+        momentum: The share of the running statistics that each training call keeps. It is 1 minus PyTorch's
+            `momentum`.
+        epsilon: A small number added to the variance.
+        center: Whether `beta` is learnt.
+        scale: Whether `gamma` is learnt.
+        use_global_stats: Whether to use the running statistics in training too. They then never change.
+        beta_initializer: The initializer of `beta`.
+        gamma_initializer: The initializer of `gamma`.
+        running_mean_initializer: The initializer of `running_mean`.
+        running_variance_initializer: The initializer of `running_var`.
+        in_channels: The number of channels. With 0 it is taken from the first call.
+        **kwargs: `prefix` and `params`, as for `Block`.
+    """
 
     def hybrid_forward(
         self, F: Any, x: Any, gamma: Any, beta: Any, running_mean: Any, running_var: Any
@@ -89,11 +132,27 @@ class BatchNormReLU(BatchNorm):
 
 
 class SyncBatchNorm(BatchNorm):
-    """`BatchNorm` over axis 1, with the statistics of the batches of all ranks of an MPI job together.
+    """A `BatchNorm` over axis 1 that pools its statistics over all ranks of an MPI job.
 
-    In training, every rank must make each call, and its backward. The devices of one process cannot pool
-    their statistics, since the call on one returns before the next one's starts: training on several is an
-    error, as it is with a `num_devices` above the number of ranks. Start one rank for each device instead.
+    In training, every rank must make each call and its backward. The shapes are those of `BatchNorm`.
+
+    Start one rank for each device. Training on several devices of one process is an error: the call on one
+    device returns before the next one starts, so they cannot pool their statistics.
+
+    Args:
+        in_channels: The number of channels. With 0 it is taken from the first call.
+        num_devices: The number of devices that share statistics. More than the number of ranks is an error.
+        momentum: The share of the running statistics that each training call keeps. It is 1 minus PyTorch's
+            `momentum`.
+        epsilon: A small number added to the variance.
+        center: Whether `beta` is learnt.
+        scale: Whether `gamma` is learnt.
+        use_global_stats: Whether to use the running statistics in training too. They then never change.
+        beta_initializer: The initializer of `beta`.
+        gamma_initializer: The initializer of `gamma`.
+        running_mean_initializer: The initializer of `running_mean`.
+        running_variance_initializer: The initializer of `running_var`.
+        **kwargs: `prefix` and `params`, as for `Block`.
     """
 
     def __init__(
@@ -139,7 +198,28 @@ class SyncBatchNorm(BatchNorm):
 
 
 class LayerNorm(_Norm):
-    """Normalizes along `axis`."""
+    """Normalizes along one axis: `(x - mean) / sqrt(var + epsilon) * gamma + beta`.
+
+    Args:
+        axis: The axis over which the mean and variance are taken.
+        epsilon: A small number added to the variance.
+        center: Whether `beta` is learnt.
+        scale: Whether `gamma` is learnt.
+        beta_initializer: The initializer of `beta`.
+        gamma_initializer: The initializer of `gamma`.
+        in_channels: The size of that axis. With 0 it is taken from the first call.
+        prefix: The start of the parameters' names. See `Block`.
+        params: Parameters to share. See `Block`.
+
+    Shapes:
+        The result has the shape of the input. `gamma` and `beta` are (in_channels,).
+
+    Example:
+        >>> layer = nn.LayerNorm()
+        >>> layer.initialize()
+        >>> layer(np.array([[10.0, 30.0]])).round().tolist()
+        [[-1.0, 1.0]]
+    """
 
     def __init__(
         self,
@@ -164,7 +244,19 @@ class LayerNorm(_Norm):
 
 
 class RMSNorm(_Norm):
-    """Divides by the root mean square along `axis`. It subtracts no mean, and has no `beta`."""
+    """Divides by the root mean square along one axis: `x / sqrt(mean(x**2) + epsilon) * gamma`.
+
+    Args:
+        axis: The axis over which the mean is taken.
+        epsilon: A small number added to the mean square.
+        scale: Whether `gamma` is learnt.
+        gamma_initializer: The initializer of `gamma`.
+        in_channels: The size of that axis. With 0 it is taken from the first call.
+        **kwargs: `prefix` and `params`, as for `Block`.
+
+    Shapes:
+        The result has the shape of the input. `gamma` is (in_channels,).
+    """
 
     def __init__(
         self,
@@ -184,7 +276,21 @@ class RMSNorm(_Norm):
 
 
 class InstanceNorm(_Norm):
-    """Normalizes each channel, along `axis`, of each sample."""
+    """Normalizes each channel of each sample over its spatial axes, and applies `gamma` and `beta`.
+
+    Args:
+        axis: The axis of the channels.
+        epsilon: A small number added to the variance.
+        center: Whether `beta` is learnt.
+        scale: Whether `gamma` is learnt.
+        beta_initializer: The initializer of `beta`.
+        gamma_initializer: The initializer of `gamma`.
+        in_channels: The number of channels. With 0 it is taken from the first call.
+        **kwargs: `prefix` and `params`, as for `Block`.
+
+    Shapes:
+        (N, C, ...) gives the same shape. `gamma` and `beta` are (C,).
+    """
 
     def __init__(
         self,
@@ -211,10 +317,22 @@ class InstanceNorm(_Norm):
 
 
 class GroupNorm(_Norm):
-    """Normalizes each of `num_groups` groups of channels of each sample.
+    """Normalizes each group of channels of each sample, and applies `gamma` and `beta`.
 
-    `gamma` and `beta` have one element for each group, as in MXNet 1.9; given `in_channels`, one for each
-    channel.
+    Args:
+        num_groups: The number of groups. It must divide the number of channels.
+        epsilon: A small number added to the variance.
+        center: Whether `beta` is learnt.
+        scale: Whether `gamma` is learnt.
+        beta_initializer: The initializer of `beta`.
+        gamma_initializer: The initializer of `gamma`.
+        prefix: The start of the parameters' names. See `Block`.
+        params: Parameters to share. See `Block`.
+        in_channels: If given, `gamma` and `beta` have one element for each channel, as in PyTorch. With 0
+            they have one for each group, as in MXNet 1.9.
+
+    Shapes:
+        (N, C, ...) gives the same shape.
     """
 
     def __init__(

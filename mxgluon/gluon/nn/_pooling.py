@@ -36,10 +36,6 @@ class _Pooling(HybridBlock):
         ceil_mode: bool = False,
         **kwargs: Any,
     ) -> None:
-        """Windows of `pool_size`, by default side by side.
-
-        With `ceil_mode` the last may reach past the end.
-        """
         super().__init__(**kwargs)
         self._kwargs: dict[str, Any] = {
             "kernel": per_axis("pool_size", pool_size, self._rank),
@@ -77,7 +73,6 @@ class _AvgPooling(_Pooling):
         count_include_pad: bool = True,
         **kwargs: Any,
     ) -> None:
-        """Windows as for max pooling. With `count_include_pad` the padding counts as zeros in the mean."""
         super().__init__(pool_size, strides, padding, layout, ceil_mode, **kwargs)
         self._kwargs["count_include_pad"] = count_include_pad
 
@@ -89,19 +84,59 @@ class _GlobalPooling(_Pooling):
 
 
 class MaxPool1D(_Pooling):
-    """The maximum of each window over one axis."""
+    """Takes the maximum of each window over one axis.
+
+    Args:
+        pool_size: The size of a window: one number, or one for each spatial axis.
+        strides: The step between windows. By default it is `pool_size`, so windows do not overlap.
+        padding: The amount of padding at both ends of each spatial axis.
+        layout: The order of the axes. By default the channels come first, and they may also come last.
+        ceil_mode: Whether to round the result's size up. The last window may then reach past the end.
+        **kwargs: `prefix` and `params`, as for `Block`.
+
+    Shapes:
+        (N, C, W) gives (N, C, ...). Each new size is `(size + 2 * padding - pool_size) // strides + 1`.
+    """
 
     _rank = 1
 
 
 class MaxPool2D(_Pooling):
-    """The maximum of each window over height and width."""
+    """Takes the maximum of each window over height and width.
+
+    Args:
+        pool_size: The size of a window: one number, or one for each spatial axis.
+        strides: The step between windows. By default it is `pool_size`, so windows do not overlap.
+        padding: The amount of padding at both ends of each spatial axis.
+        layout: The order of the axes. By default the channels come first, and they may also come last.
+        ceil_mode: Whether to round the result's size up. The last window may then reach past the end.
+        **kwargs: `prefix` and `params`, as for `Block`.
+
+    Shapes:
+        (N, C, H, W) gives (N, C, H', W'). Each new size is `(size + 2 * padding - pool_size) // strides + 1`.
+
+    Example:
+        >>> nn.MaxPool2D(2)(np.arange(8.0).reshape(1, 1, 2, 4)).tolist()
+        [[[[5.0, 7.0]]]]
+    """
 
     _rank = 2
 
 
 class MaxPool3D(_Pooling):
-    """The maximum of each window over depth, height and width."""
+    """Takes the maximum of each window over depth, height and width.
+
+    Args:
+        pool_size: The size of a window: one number, or one for each spatial axis.
+        strides: The step between windows. By default it is `pool_size`, so windows do not overlap.
+        padding: The amount of padding at both ends of each spatial axis.
+        ceil_mode: Whether to round the result's size up. The last window may then reach past the end.
+        layout: The order of the axes. By default the channels come first, and they may also come last.
+        **kwargs: `prefix` and `params`, as for `Block`.
+
+    Shapes:
+        (N, C, D, H, W) gives (N, C, ...). Each new size is `(size + 2 * padding - pool_size) // strides + 1`.
+    """
 
     _rank = 3
 
@@ -118,7 +153,20 @@ class MaxPool3D(_Pooling):
 
 
 class AvgPool1D(_AvgPooling):
-    """The mean of each window over one axis."""
+    """Takes the mean of each window over one axis.
+
+    Args:
+        pool_size: The size of a window: one number, or one for each spatial axis.
+        strides: The step between windows. By default it is `pool_size`, so windows do not overlap.
+        padding: The amount of padding at both ends of each spatial axis.
+        layout: The order of the axes. By default the channels come first, and they may also come last.
+        ceil_mode: Whether to round the result's size up. The last window may then reach past the end.
+        count_include_pad: Whether the padding counts as zeros in the mean.
+        **kwargs: `prefix` and `params`, as for `Block`.
+
+    Shapes:
+        (N, C, W) gives (N, C, ...). Each new size is `(size + 2 * padding - pool_size) // strides + 1`.
+    """
 
     _rank = 1
 
@@ -136,51 +184,125 @@ class AvgPool1D(_AvgPooling):
 
 
 class AvgPool2D(_AvgPooling):
-    """The mean of each window over height and width."""
+    """Takes the mean of each window over height and width.
+
+    Args:
+        pool_size: The size of a window: one number, or one for each spatial axis.
+        strides: The step between windows. By default it is `pool_size`, so windows do not overlap.
+        padding: The amount of padding at both ends of each spatial axis.
+        ceil_mode: Whether to round the result's size up. The last window may then reach past the end.
+        layout: The order of the axes. By default the channels come first, and they may also come last.
+        count_include_pad: Whether the padding counts as zeros in the mean.
+        **kwargs: `prefix` and `params`, as for `Block`.
+
+    Shapes:
+        (N, C, H, W) gives (N, C, ...). Each new size is `(size + 2 * padding - pool_size) // strides + 1`.
+    """
 
     _rank = 2
 
 
 class AvgPool3D(_AvgPooling):
-    """The mean of each window over depth, height and width."""
+    """Takes the mean of each window over depth, height and width.
+
+    Args:
+        pool_size: The size of a window: one number, or one for each spatial axis.
+        strides: The step between windows. By default it is `pool_size`, so windows do not overlap.
+        padding: The amount of padding at both ends of each spatial axis.
+        ceil_mode: Whether to round the result's size up. The last window may then reach past the end.
+        layout: The order of the axes. By default the channels come first, and they may also come last.
+        count_include_pad: Whether the padding counts as zeros in the mean.
+        **kwargs: `prefix` and `params`, as for `Block`.
+
+    Shapes:
+        (N, C, D, H, W) gives (N, C, ...). Each new size is `(size + 2 * padding - pool_size) // strides + 1`.
+    """
 
     _rank = 3
 
 
 class GlobalMaxPool1D(_GlobalPooling):
-    """The maximum over one axis, which the result keeps with size 1."""
+    """Takes the maximum of each channel over its one spatial axis.
+
+    Args:
+        layout: The order of the axes. By default the channels come first, and they may also come last.
+        **kwargs: `prefix` and `params`, as for `Block`.
+
+    Shapes:
+        (N, C, W) gives (N, C, 1).
+    """
 
     _rank = 1
 
 
 class GlobalMaxPool2D(_GlobalPooling):
-    """The maximum over height and width, which the result keeps with size 1."""
+    """Takes the maximum of each channel over height and width.
+
+    Args:
+        layout: The order of the axes. By default the channels come first, and they may also come last.
+        **kwargs: `prefix` and `params`, as for `Block`.
+
+    Shapes:
+        (N, C, H, W) gives (N, C, 1, 1).
+    """
 
     _rank = 2
 
 
 class GlobalMaxPool3D(_GlobalPooling):
-    """The maximum over depth, height and width, which the result keeps with size 1."""
+    """Takes the maximum of each channel over depth, height and width.
+
+    Args:
+        layout: The order of the axes. By default the channels come first, and they may also come last.
+        **kwargs: `prefix` and `params`, as for `Block`.
+
+    Shapes:
+        (N, C, D, H, W) gives (N, C, 1, 1, 1).
+    """
 
     _rank = 3
 
 
 class GlobalAvgPool1D(_GlobalPooling):
-    """The mean over one axis, which the result keeps with size 1."""
+    """Takes the mean of each channel over its one spatial axis.
+
+    Args:
+        layout: The order of the axes. By default the channels come first, and they may also come last.
+        **kwargs: `prefix` and `params`, as for `Block`.
+
+    Shapes:
+        (N, C, W) gives (N, C, 1).
+    """
 
     _rank = 1
     _kind = "avg"
 
 
 class GlobalAvgPool2D(_GlobalPooling):
-    """The mean over height and width, which the result keeps with size 1."""
+    """Takes the mean of each channel over height and width.
+
+    Args:
+        layout: The order of the axes. By default the channels come first, and they may also come last.
+        **kwargs: `prefix` and `params`, as for `Block`.
+
+    Shapes:
+        (N, C, H, W) gives (N, C, 1, 1).
+    """
 
     _rank = 2
     _kind = "avg"
 
 
 class GlobalAvgPool3D(_GlobalPooling):
-    """The mean over depth, height and width, which the result keeps with size 1."""
+    """Takes the mean of each channel over depth, height and width.
+
+    Args:
+        layout: The order of the axes. By default the channels come first, and they may also come last.
+        **kwargs: `prefix` and `params`, as for `Block`.
+
+    Shapes:
+        (N, C, D, H, W) gives (N, C, 1, 1, 1).
+    """
 
     _rank = 3
     _kind = "avg"

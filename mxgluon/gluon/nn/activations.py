@@ -12,7 +12,20 @@ __all__ = ["ELU", "GELU", "SELU", "Activation", "LeakyReLU", "PReLU", "SiLU", "S
 
 
 class Activation(HybridBlock):
-    """The function of this name: "relu", "sigmoid", "tanh", "softrelu", or another of `nd.Activation`."""
+    """Applies a function to each element.
+
+    Args:
+        activation: "relu", "sigmoid", "tanh", "softrelu" (softplus), "softsign", or another name that
+            `nd.Activation` knows.
+        **kwargs: `prefix` and `params`, as for `Block`.
+
+    Shapes:
+        The result has the shape of the input.
+
+    Example:
+        >>> nn.Activation("relu")(np.array([-1.0, 2.0])).tolist()
+        [0.0, 2.0]
+    """
 
     def __init__(self, activation: str, **kwargs: Any) -> None:
         self._act_type = activation
@@ -29,7 +42,12 @@ class Activation(HybridBlock):
 
 
 class LeakyReLU(HybridBlock):
-    """`x` above zero, and `alpha * x` below."""
+    """Gives `x` where it is positive, and `alpha * x` elsewhere. The shape stays the same.
+
+    Args:
+        alpha: The slope below zero. It must not be negative.
+        **kwargs: `prefix` and `params`, as for `Block`.
+    """
 
     def __init__(self, alpha: float, **kwargs: Any) -> None:
         if alpha < 0:
@@ -45,7 +63,17 @@ class LeakyReLU(HybridBlock):
 
 
 class PReLU(HybridBlock):
-    """A leaky ReLU that learns its slope, 0.25 at first: one for all, or one for each of `in_channels`."""
+    """A `LeakyReLU` whose slope is a learnt parameter, `alpha`.
+
+    Args:
+        alpha_initializer: The initializer of the slopes. None starts them at 0.25.
+        in_channels: The number of slopes: 1 for the whole input, or the size of axis 1 for one in each
+            channel.
+        **kwargs: `prefix` and `params`, as for `Block`.
+
+    Shapes:
+        The result has the shape of the input. `alpha` is (in_channels,).
+    """
 
     def __init__(self, alpha_initializer: Any = None, in_channels: int = 1, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -57,7 +85,12 @@ class PReLU(HybridBlock):
 
 
 class ELU(HybridBlock):
-    """`x` above zero, and `alpha * (exp(x) - 1)` below."""
+    """Gives `x` where it is positive, and `alpha * (exp(x) - 1)` elsewhere. The shape stays the same.
+
+    Args:
+        alpha: The result tends to `-alpha` for large negative inputs.
+        **kwargs: `prefix` and `params`, as for `Block`.
+    """
 
     def __init__(self, alpha: float = 1.0, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -68,14 +101,26 @@ class ELU(HybridBlock):
 
 
 class SELU(HybridBlock):
-    """The ELU, scaled so that it keeps a mean of 0 and a variance of 1."""
+    """`1.0507` times the `ELU` with an `alpha` of 1.6733. The shape stays the same.
+
+    With those constants, inputs of mean 0 and variance 1 give results of the same mean and variance.
+
+    Args:
+        prefix: The start of the parameters' names. See `Block`.
+        params: Parameters to share. See `Block`.
+    """
 
     def hybrid_forward(self, F: Any, x: Any) -> Any:
         return F.LeakyReLU(x, act_type="selu", name="fwd")
 
 
 class GELU(HybridBlock):
-    """`x` times the normal distribution function at `x`: exactly ("erf"), or by the "tanh" approximation."""
+    """Multiplies `x` by the standard normal distribution function at `x`. The shape stays the same.
+
+    Args:
+        approximation: "erf" is exact. "tanh" is the approximation that GPT-2 uses.
+        **kwargs: `prefix` and `params`, as for `Block`.
+    """
 
     def __init__(self, approximation: str = "erf", **kwargs: Any) -> None:
         if approximation not in ("erf", "tanh"):
@@ -90,7 +135,12 @@ class GELU(HybridBlock):
 
 
 class Swish(HybridBlock):
-    """`x * sigmoid(beta * x)`."""
+    """Computes `x * sigmoid(beta * x)`. The shape stays the same.
+
+    Args:
+        beta: A fixed factor inside the sigmoid.
+        **kwargs: `prefix` and `params`, as for `Block`.
+    """
 
     def __init__(self, beta: float = 1.0, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -101,7 +151,11 @@ class Swish(HybridBlock):
 
 
 class SiLU(Swish):
-    """`x * sigmoid(x)`."""
+    """Computes `x * sigmoid(x)`. The shape stays the same.
+
+    Args:
+        **kwargs: `prefix` and `params`, as for `Block`.
+    """
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(1.0, **kwargs)

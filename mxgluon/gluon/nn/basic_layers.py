@@ -31,10 +31,30 @@ class _Weighted(HybridBlock):
 
 
 class Dense(_Weighted):
-    """`activation(x @ weight.T + bias)`, with `units` outputs.
+    """A fully connected layer: `activation(x @ weight.T + bias)`.
 
-    With `flatten` all axes but the first count as one; without, it works on the last. `in_units` is learnt
-    from the first input if it is left out.
+    Args:
+        units: The number of outputs.
+        activation: The name of a function to apply to the result, as for `Activation`. None applies none.
+        use_bias: Whether the layer has a bias.
+        flatten: If True, all axes of the input but the first are merged into one. If False, the layer works
+            on the last axis, as PyTorch's `Linear` does.
+        dtype: The dtype of the parameters.
+        weight_initializer: The initializer of the weight, or its name. None takes the one given to
+            `initialize`.
+        bias_initializer: The initializer of the bias, or its name.
+        in_units: The number of inputs. With 0 it is taken from the first call.
+        **kwargs: `prefix` and `params`, as for `Block`.
+
+    Shapes:
+        The input (N, ...) gives (N, units). Without `flatten`, (..., in_units) gives (..., units). `weight`
+        is (units, in_units), and `bias` is (units,).
+
+    Example:
+        >>> layer = nn.Dense(8, activation="relu", flatten=False)
+        >>> layer.initialize()
+        >>> layer(np.ones((2, 5, 3))).shape, layer.weight.shape
+        ((2, 5, 8), (8, 3))
     """
 
     def __init__(
@@ -73,9 +93,24 @@ class Dense(_Weighted):
 
 
 class Dropout(HybridBlock):
-    """In training, zeroes the share `rate` of the elements and scales up the rest.
+    """In training, sets random elements to zero and multiplies the rest by `1 / (1 - rate)`.
 
-    The mask repeats along `axes`.
+    Training mode is on inside `autograd.record()`. Otherwise the layer returns its input's values.
+
+    Args:
+        rate: The probability that an element is dropped.
+        axes: Axes along which one mask is repeated. For example, (2, 3) drops whole channels of images.
+        **kwargs: `prefix` and `params`, as for `Block`.
+
+    Shapes:
+        The result has the shape of the input.
+
+    Example:
+        >>> layer = nn.Dropout(0.5)
+        >>> with autograd.record():
+        ...     y = layer(np.ones(1000))
+        >>> np.unique(y).tolist(), layer(np.ones(2)).tolist()
+        ([0.0, 2.0], [1.0, 1.0])
     """
 
     def __init__(self, rate: float, axes: Sequence[int] = (), **kwargs: Any) -> None:
@@ -92,7 +127,28 @@ class Dropout(HybridBlock):
 
 
 class Embedding(_Weighted):
-    """Looks up a vector of `output_dim` numbers for each index below `input_dim`."""
+    """Looks up a row of a learnt table for each index.
+
+    Indices may be integers or floats. One outside the table is clipped to the first or last row.
+
+    Args:
+        input_dim: The number of rows, such as the size of a vocabulary.
+        output_dim: The length of each row.
+        dtype: The dtype of the parameters.
+        weight_initializer: The initializer of the weight, or its name. None takes the one given to
+            `initialize`.
+        sparse_grad: Whether the gradient is a `row_sparse` array that holds only the rows that were used.
+        **kwargs: `prefix` and `params`, as for `Block`.
+
+    Shapes:
+        Indices of any shape (...) give (..., output_dim). `weight` is (input_dim, output_dim).
+
+    Example:
+        >>> table = nn.Embedding(100, 16)
+        >>> table.initialize()
+        >>> table(np.array([[4, 7, 99]], "int32")).shape
+        (1, 3, 16)
+    """
 
     _is_table = True
 
@@ -133,7 +189,15 @@ class Embedding(_Weighted):
 
 
 class Flatten(HybridBlock):
-    """Makes all axes but the first into one."""
+    """Merges all axes but the first into one.
+
+    Args:
+        prefix: The start of the parameters' names. See `Block`.
+        params: Parameters to share. See `Block`.
+
+    Shapes:
+        (N, a, b, ...) gives (N, a * b * ...).
+    """
 
     def hybrid_forward(self, F: Any, x: Any) -> Any:
         return F.Flatten(x)

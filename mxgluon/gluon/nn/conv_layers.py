@@ -44,11 +44,6 @@ class _Conv(HybridBlock):
         in_channels: int = 0,
         **kwargs: Any,
     ) -> None:
-        """`channels` filters of `kernel_size`, each seeing one of `groups` parts of the input channels.
-
-        A size is one number, or one for each spatial axis. `layout` puts the channels first (the default, as
-        in "NCHW") or last. `in_channels` is learnt from the first input if it is left out.
-        """
         super().__init__(**kwargs)
         if groups < 1 or channels % groups or max(in_channels, 0) % groups:
             raise ValueError(
@@ -109,19 +104,93 @@ class _Conv(HybridBlock):
 
 
 class Conv1D(_Conv):
-    """A convolution over one axis."""
+    """A convolution over one axis, such as time. As in other libraries, the filters are not flipped.
+
+    Args:
+        channels: The number of output channels.
+        kernel_size: The size of each filter: one number, or one for each spatial axis.
+        strides: The step between windows: one number, or one for each spatial axis.
+        padding: The number of zeros added at both ends of each spatial axis.
+        dilation: The distance between a filter's taps.
+        groups: The channels are split into this many groups, and each output sees only its own group of
+            inputs.
+        layout: The order of the axes. By default the channels come first, and they may also come last.
+        activation: The name of a function to apply to the result, as for `Activation`. None applies none.
+        use_bias: Whether the layer has a bias.
+        weight_initializer: The initializer of the weight, or its name. None takes the one given to
+            `initialize`.
+        bias_initializer: The initializer of the bias, or its name.
+        in_channels: The number of input channels. With 0 it is taken from the first call.
+        **kwargs: `prefix` and `params`, as for `Block`.
+
+    Shapes:
+        (N, in_channels, W) gives (N, channels, ...), with sizes as for `Conv2D`. `weight` is (channels,
+        in_channels / groups, *kernel_size). With the layout "NWC", the channels of all three come last.
+    """
 
     _rank = 1
 
 
 class Conv2D(_Conv):
-    """A convolution over height and width."""
+    """A convolution over height and width. As in other libraries, the filters are not flipped.
+
+    Args:
+        channels: The number of output channels.
+        kernel_size: The size of each filter: one number, or one for each spatial axis.
+        strides: The step between windows: one number, or one for each spatial axis.
+        padding: The number of zeros added at both ends of each spatial axis.
+        dilation: The distance between a filter's taps.
+        groups: The channels are split into this many groups, and each output sees only its own group of
+            inputs.
+        layout: The order of the axes, such as "NCHW" or "NHWC" for images. By default the channels come
+            first.
+        activation: The name of a function to apply to the result, as for `Activation`. None applies none.
+        use_bias: Whether the layer has a bias.
+        weight_initializer: The initializer of the weight, or its name. None takes the one given to
+            `initialize`.
+        bias_initializer: The initializer of the bias, or its name.
+        in_channels: The number of input channels. With 0 it is taken from the first call.
+        **kwargs: `prefix` and `params`, as for `Block`.
+
+    Shapes:
+        (N, in_channels, H, W) gives (N, channels, H', W'). Each new size is `(size + 2 * padding - dilation *
+        (kernel_size - 1) - 1) // strides + 1`. `weight` is (channels, in_channels / groups, *kernel_size).
+        With the layout "NHWC", the channels of all three come last.
+
+    Example:
+        >>> layer = nn.Conv2D(16, kernel_size=3, strides=2, padding=1)
+        >>> layer.initialize()
+        >>> layer(np.ones((8, 3, 32, 32))).shape, layer.weight.shape
+        ((8, 16, 16, 16), (16, 3, 3, 3))
+    """
 
     _rank = 2
 
 
 class Conv3D(_Conv):
-    """A convolution over depth, height and width."""
+    """A convolution over depth, height and width. As in other libraries, the filters are not flipped.
+
+    Args:
+        channels: The number of output channels.
+        kernel_size: The size of each filter: one number, or one for each spatial axis.
+        strides: The step between windows: one number, or one for each spatial axis.
+        padding: The number of zeros added at both ends of each spatial axis.
+        dilation: The distance between a filter's taps.
+        groups: The channels are split into this many groups, and each output sees only its own group of
+            inputs.
+        layout: The order of the axes. By default the channels come first, and they may also come last.
+        activation: The name of a function to apply to the result, as for `Activation`. None applies none.
+        use_bias: Whether the layer has a bias.
+        weight_initializer: The initializer of the weight, or its name. None takes the one given to
+            `initialize`.
+        bias_initializer: The initializer of the bias, or its name.
+        in_channels: The number of input channels. With 0 it is taken from the first call.
+        **kwargs: `prefix` and `params`, as for `Block`.
+
+    Shapes:
+        (N, in_channels, D, H, W) gives (N, channels, ...), with sizes as for `Conv2D`. `weight` is (channels,
+        in_channels / groups, *kernel_size). With the layout "NDHWC", the channels of all three come last.
+    """
 
     _rank = 3
 
@@ -146,10 +215,6 @@ class _ConvTranspose(_Conv):
         in_channels: int = 0,
         **kwargs: Any,
     ) -> None:
-        """The arguments of the convolution whose shapes it reverses.
-
-        `output_padding` lengthens each axis's end.
-        """
         super().__init__(
             channels,
             kernel_size,
@@ -169,25 +234,111 @@ class _ConvTranspose(_Conv):
 
 
 class Conv1DTranspose(_ConvTranspose):
-    """A transposed convolution over one axis."""
+    """A transposed convolution over one axis, which usually enlarges its input.
+
+    It computes the input gradient of a `Conv1D` with the same settings.
+
+    Args:
+        channels: The number of output channels.
+        kernel_size: The size of each filter: one number, or one for each spatial axis.
+        strides: The factor by which each spatial axis grows.
+        padding: The number of results removed from both ends of each spatial axis.
+        output_padding: The number of results added at the far end of each spatial axis.
+        dilation: The distance between a filter's taps.
+        groups: The channels are split into this many groups, and each output sees only its own group of
+            inputs.
+        layout: The order of the axes. By default the channels come first, and they may also come last.
+        activation: The name of a function to apply to the result, as for `Activation`. None applies none.
+        use_bias: Whether the layer has a bias.
+        weight_initializer: The initializer of the weight, or its name. None takes the one given to
+            `initialize`.
+        bias_initializer: The initializer of the bias, or its name.
+        in_channels: The number of input channels. With 0 it is taken from the first call.
+        **kwargs: `prefix` and `params`, as for `Block`.
+
+    Shapes:
+        (N, in_channels, W) gives (N, channels, ...). Each new size is `(size - 1) * strides - 2 * padding +
+        dilation * (kernel_size - 1) + 1 + output_padding`. `weight` is (in_channels, channels / groups,
+        *kernel_size).
+    """
 
     _rank = 1
 
 
 class Conv2DTranspose(_ConvTranspose):
-    """A transposed convolution over height and width."""
+    """A transposed convolution over height and width, which usually enlarges its input.
+
+    It computes the input gradient of a `Conv2D` with the same settings.
+
+    Args:
+        channels: The number of output channels.
+        kernel_size: The size of each filter: one number, or one for each spatial axis.
+        strides: The factor by which each spatial axis grows.
+        padding: The number of results removed from both ends of each spatial axis.
+        output_padding: The number of results added at the far end of each spatial axis.
+        dilation: The distance between a filter's taps.
+        groups: The channels are split into this many groups, and each output sees only its own group of
+            inputs.
+        layout: The order of the axes. By default the channels come first, and they may also come last.
+        activation: The name of a function to apply to the result, as for `Activation`. None applies none.
+        use_bias: Whether the layer has a bias.
+        weight_initializer: The initializer of the weight, or its name. None takes the one given to
+            `initialize`.
+        bias_initializer: The initializer of the bias, or its name.
+        in_channels: The number of input channels. With 0 it is taken from the first call.
+        **kwargs: `prefix` and `params`, as for `Block`.
+
+    Shapes:
+        (N, in_channels, H, W) gives (N, channels, ...). Each new size is `(size - 1) * strides - 2 * padding
+        + dilation * (kernel_size - 1) + 1 + output_padding`. `weight` is (in_channels, channels / groups,
+        *kernel_size).
+    """
 
     _rank = 2
 
 
 class Conv3DTranspose(_ConvTranspose):
-    """A transposed convolution over depth, height and width."""
+    """A transposed convolution over depth, height and width, which usually enlarges its input.
+
+    It computes the input gradient of a `Conv3D` with the same settings.
+
+    Args:
+        channels: The number of output channels.
+        kernel_size: The size of each filter: one number, or one for each spatial axis.
+        strides: The factor by which each spatial axis grows.
+        padding: The number of results removed from both ends of each spatial axis.
+        output_padding: The number of results added at the far end of each spatial axis.
+        dilation: The distance between a filter's taps.
+        groups: The channels are split into this many groups, and each output sees only its own group of
+            inputs.
+        layout: The order of the axes. By default the channels come first, and they may also come last.
+        activation: The name of a function to apply to the result, as for `Activation`. None applies none.
+        use_bias: Whether the layer has a bias.
+        weight_initializer: The initializer of the weight, or its name. None takes the one given to
+            `initialize`.
+        bias_initializer: The initializer of the bias, or its name.
+        in_channels: The number of input channels. With 0 it is taken from the first call.
+        **kwargs: `prefix` and `params`, as for `Block`.
+
+    Shapes:
+        (N, in_channels, D, H, W) gives (N, channels, ...). Each new size is `(size - 1) * strides - 2 *
+        padding + dilation * (kernel_size - 1) + 1 + output_padding`. `weight` is (in_channels, channels /
+        groups, *kernel_size).
+    """
 
     _rank = 3
 
 
 class ReflectionPad2D(HybridBlock):
-    """Pads height and width with their mirror image: by one number, or by the eight of `nd.pad`."""
+    """Pads height and width with their mirror image. The edge itself is not repeated.
+
+    Args:
+        padding: The number of pixels on every side, or eight numbers: before and after each of the four axes.
+        **kwargs: `prefix` and `params`, as for `Block`.
+
+    Shapes:
+        (N, C, H, W) gives (N, C, H + 2 * padding, W + 2 * padding).
+    """
 
     def __init__(self, padding: Sizes = 0, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -203,7 +354,6 @@ class _PixelShuffle(HybridBlock):
     _rank: int
 
     def __init__(self, factor: Sizes, **kwargs: Any) -> None:
-        """Makes each spatial axis `factor` times as long, from as many times fewer channels."""
         super().__init__(**kwargs)
         self._factors = per_axis("factor", factor, self._rank)
 
@@ -220,18 +370,42 @@ class _PixelShuffle(HybridBlock):
 
 
 class PixelShuffle1D(_PixelShuffle):
-    """From (N, C * f, W) to (N, C, W * f)."""
+    """Enlarges the spatial axes by moving channels into them.
+
+    Args:
+        factor: How many times longer they become: one number, or one for each spatial axis.
+        **kwargs: `prefix` and `params`, as for `Block`.
+
+    Shapes:
+        (N, C * f, W) gives (N, C, W * f).
+    """
 
     _rank = 1
 
 
 class PixelShuffle2D(_PixelShuffle):
-    """From (N, C * f1 * f2, H, W) to (N, C, H * f1, W * f2)."""
+    """Enlarges the spatial axes by moving channels into them.
+
+    Args:
+        factor: How many times longer they become: one number, or one for each spatial axis.
+        **kwargs: `prefix` and `params`, as for `Block`.
+
+    Shapes:
+        (N, C * f1 * f2, H, W) gives (N, C, H * f1, W * f2).
+    """
 
     _rank = 2
 
 
 class PixelShuffle3D(_PixelShuffle):
-    """From (N, C * f1 * f2 * f3, D, H, W) to (N, C, D * f1, H * f2, W * f3)."""
+    """Enlarges the spatial axes by moving channels into them.
+
+    Args:
+        factor: How many times longer they become: one number, or one for each spatial axis.
+        **kwargs: `prefix` and `params`, as for `Block`.
+
+    Shapes:
+        (N, C * f1 * f2 * f3, D, H, W) gives (N, C, D * f1, H * f2, W * f3).
+    """
 
     _rank = 3
