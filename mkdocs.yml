@@ -31,6 +31,7 @@ nav:
       - Overview: index.md
       - getting-started.md
       - examples.md
+      - pytorch.md
       - migration.md
   - Train:
       - hybridize.md
@@ -53,5 +54,6 @@ nav:
       - partitioning.md
       - architecture.md
   - Reference:
-      - compatibility.md
+      - reference.md
       - operators.md
+      - compatibility.md

@@ -28,16 +28,30 @@ _is_fresh = operator.attrgetter("_fresh_grad")
 
 
 class Trainer:
-    """Updates `params`, a dict or list of `Parameter`s, from their gradients.
+    """Applies an optimizer to parameters, using the gradients from the last `backward`.
 
-    `optimizer` is an `Optimizer`, or the name of one to make from `optimizer_params`. A built-in optimizer
-    updates all parameters of a device in one fused program. A parameter on several devices is updated from
-    the sum of its gradients, and then copied; `update_on_kvstore` changes nothing. One whose `lr_mult`
-    and `wd_mult` are both 0 is left as it is.
+    A built-in optimizer updates all the parameters of a device in one fused program. A parameter on several
+    devices is updated from the sum of its gradients. One whose `lr_mult` and `wd_mult` are both 0 is skipped.
 
-    With the `kvstore` "mpi", or "dist_sync" or "dist_device_sync", the ranks of an MPI job start from rank
-    0's parameters, and sum their gradients at each step, which therefore takes the size of all their batches
-    together. Every rank makes the trainer and takes each step. See docs/distributed.md.
+    Args:
+        params: A dict or list of parameters, usually `net.collect_params()`.
+        optimizer: An `Optimizer`, or its name, such as "sgd" or "adam".
+        optimizer_params: The arguments for an optimizer that is given by name.
+        kvstore: "mpi", "dist_sync" or "dist_device_sync" trains on all the ranks of an MPI job. They start
+            from rank 0's parameters, and sum their gradients at each step. See docs/distributed.md.
+        compression_params: It must be None, since gradient compression is not supported.
+        update_on_kvstore: It has no effect.
+
+    Example:
+        >>> net = nn.Dense(1, use_bias=False, in_units=1)
+        >>> net.initialize(mx.init.One())
+        >>> trainer = gluon.Trainer(net.collect_params(), "sgd", {"learning_rate": 0.25})
+        >>> with autograd.record():
+        ...     loss = net(np.ones((4, 1)))
+        >>> loss.backward()
+        >>> trainer.step(batch_size=4)
+        >>> net.weight.data().item()
+        0.75
     """
 
     def __init__(
@@ -116,22 +130,31 @@ class Trainer:
         return self._optimizer.learning_rate
 
     def set_learning_rate(self, lr: float) -> None:
-        """Changes the rate, unless a scheduler sets it."""
+        """Changes the learning rate. It is an error if a scheduler sets the rate.
+
+        Args:
+            lr: The new rate.
+        """
         self._optimizer.set_learning_rate(lr)
 
     def step(self, batch_size: float, ignore_stale_grad: bool = False) -> None:
-        """Updates the parameters with their gradients divided by `batch_size`. Call it after `backward`.
+        """Updates the parameters from their gradients. Call it after `backward`.
 
-        A gradient that no backward has written since the last step is an error, and nothing changes; with
-        `ignore_stale_grad` its parameter is left out instead. So is, always, one that a hybridized block read
-        only for unused outputs or in untaken branches.
+        Args:
+            batch_size: The gradients are divided by it. Pass the number of samples if the loss has one value
+                for each, and 1 if the loss is already their mean. In an MPI job, count the samples of all
+                ranks.
+            ignore_stale_grad: Whether to skip a parameter whose gradient has not been written since the last
+                step. Otherwise that is an error, and no parameter changes. A parameter that a hybridized
+                block read only for unused outputs or in untaken branches is always skipped.
         """
         self._update(batch_size, ignore_stale_grad, True)
 
     def allreduce_grads(self) -> None:
-        """Gives each device the sum of the gradients of all devices, and of all ranks.
+        """Replaces each gradient by its sum over all devices and ranks.
 
-        With `update`, it lets you change them in between.
+        `step` is this followed by `update`. Call the two yourself to change the summed gradients, as clipping
+        does.
         """
         doing = "Trainer.allreduce_grads"
         self._align_ranks(doing)
@@ -145,7 +168,16 @@ class Trainer:
                 )
 
     def update(self, batch_size: float, ignore_stale_grad: bool = False) -> None:
-        """`step`, for gradients that `allreduce_grads` has summed."""
+        """Updates the parameters from gradients that `allreduce_grads` has already summed.
+
+        Args:
+            batch_size: The gradients are divided by it. Pass the number of samples if the loss has one value
+                for each, and 1 if the loss is already their mean. In an MPI job, count the samples of all
+                ranks.
+            ignore_stale_grad: Whether to skip a parameter whose gradient has not been written since the last
+                step. Otherwise that is an error, and no parameter changes. A parameter that a hybridized
+                block read only for unused outputs or in untaken branches is always skipped.
+        """
         self._update(batch_size, ignore_stale_grad, False)
 
     def _align_ranks(self, doing: str) -> None:
@@ -323,7 +355,10 @@ class Trainer:
     def save_states(self, fname: Path) -> None:
         """Writes the optimizer's state, counts, settings and schedule, and the loss scale.
 
-        With the parameters and `mx.random.save_state`, they resume a run bit for bit.
+        Together with the parameters and `mx.random.save_state`, they resume a run bit for bit.
+
+        Args:
+            fname: The path.
         """
         data = self._encoded_states()
         with atomic_write(fname) as file:
@@ -336,11 +371,16 @@ class Trainer:
         return _state_file.encode(self._updaters[0].states, self._optimizer, True, self._layout(), scales)
 
     def load_states(self, fname: Path) -> None:
-        """Reads what `save_states` wrote, for the same kind of optimizer. On an error nothing has changed.
+        """Reads what `save_states` wrote, for the same kind of optimizer. After an error, nothing has
+        changed.
 
-        The saved schedule replaces the optimizer's. One that holds functions, or whose class is no
-        `LRScheduler`, cannot be made from a file: make the trainer with it, and it takes the saved state.
-        MXNet's own state files are pickles, which could run any code, and are refused.
+        The saved schedule replaces the optimizer's. A schedule that holds functions, or is not an
+        `LRScheduler`, cannot be rebuilt from a file. Create the trainer with that schedule, and it gets the
+        saved state.
+
+        Args:
+            fname: The path. MXNet's own state files are refused, because they are pickles and could run any
+                code.
         """
         with open(fname, "rb") as file:
             self._restore_states(file.read(), str(fname))

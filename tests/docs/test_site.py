@@ -29,25 +29,28 @@ def test_no_page_loads_anything_from_another_host(site):
 @pytest.mark.parametrize(
     ("page", "anchor", "text"),
     [
-        ("mx.gluon", "HybridBlock.hybridize", "static_alloc"),
-        ("mx.gluon", "Block.save_parameters", "filename"),
-        ("mx.gluon.nn", "Conv2D", "kernel_size"),
-        ("mx.ndarray", "Convolution", "num_filter"),
-        ("mx.ndarray", "NDArray.asnumpy", "NumPy"),
-        ("mx.numpy.linalg", "svd", "svd"),
-        ("mx.symbol", "Symbol.infer_shape", "shape"),
-        ("mx.contrib.quantization", "quantize_net", "calib_mode"),
+        ("gluon", "HybridBlock.hybridize", "<strong>static_alloc:</strong>"),
+        ("gluon", "Block.save_parameters", "<strong>filename:</strong>"),
+        ("gluon/nn", "Conv2D", "<strong>kernel_size:</strong>"),
+        ("gluon/rnn", "LSTM.begin_state", "before the first step"),
+        ("ndarray", "Convolution", "<strong>num_filter:</strong>"),
+        ("ndarray", "NDArray.asnumpy", "NumPy"),
+        ("numpy_extension", "attention", "<strong>causal:</strong>"),
+        ("numpy/linalg", "svd", "svd"),
+        ("symbol", "Symbol.infer_shape", "shape"),
+        ("contrib/quantization", "quantize_net", "calib_mode"),
     ],
 )
-def test_the_reference_describes_classes_methods_and_operators(site, page, anchor, text):
-    html = (site / "api" / f"{page}.html").read_text(encoding="utf-8")
-    assert text in re.search(rf'id="{anchor}">.*?</h\d>(.*?)(<h\d|$)', html, re.DOTALL)[1]
+def test_the_reference_describes_and_finds_classes_methods_and_operators(site, page, anchor, text):
+    html = (site / "api/mxgluon" / f"{page}.html").read_text(encoding="utf-8")
+    assert text in re.search(rf'id="{anchor}"(.*?)(class="classattr"|</section>)', html.replace(
+        f'id="{anchor}" class="classattr"', f'id="{anchor}"'), re.DOTALL)[1]
+    assert f"mxgluon.{page.replace('/', '.')}.{anchor}" in (site / "api/search.js").read_text(encoding="utf-8")
 
 
-def test_an_operator_is_described_once_and_linked_from_symbols(site):
-    pages = {x.stem: x.read_text(encoding="utf-8") for x in site.glob("api/*.html")}
-    assert [name for name, html in pages.items() if 'id="Convolution"' in html] == ["mx.ndarray"]
-    assert 'href="mx.ndarray.html#Convolution"' in pages["mx.symbol"]
+def test_the_links_into_the_reference_lead_to_its_pages(site):
+    links = re.findall(r'href="(api/[^"]+)"', (site / "reference.html").read_text(encoding="utf-8"))
+    assert len(links) > 5 and [x for x in links if not (site / x).exists()] == []
 
 
 def test_the_readme_lists_every_page():

@@ -28,7 +28,12 @@ _ACTIVATIONS: dict[str, Callable[[Value], Value]] = {
 
 @op
 def Activation(data: Value, act_type: str = "relu") -> Value:
-    """Applies "relu", "sigmoid", "tanh", "softrelu", "softsign", "log_sigmoid" or "mish" to each element."""
+    """Applies an activation function to each element.
+
+    Args:
+        data: An array of any shape, which the result has too.
+        act_type: "relu", "sigmoid", "tanh", "softrelu" (softplus), "softsign", "log_sigmoid" or "mish".
+    """
     return choice("act_type", act_type, _ACTIVATIONS)(data)
 
 
@@ -60,11 +65,16 @@ def LeakyReLU(
     lower_bound: float = 0.125,
     upper_bound: float = 0.334,
 ) -> Value:
-    """Rectifiers that let some of the negative side through.
+    """Applies a rectifier that lets some of the negative side through, such as ELU or GELU.
 
-    "leaky" and "elu" use `slope`. "prelu" uses `gamma`, one slope for each channel on axis 1. "rrelu" draws
-    slopes between the bounds in training, and otherwise takes their mean. "selu", "gelu" and "gelu_tanh" have
-    no settings.
+    Args:
+        data: An array of any shape, which the result has too.
+        gamma: For "prelu", the slope of each channel on axis 1.
+        act_type: "leaky", "elu", "prelu", "rrelu", "selu", "gelu" or "gelu_tanh". "rrelu" draws random slopes
+            in training, and otherwise uses their mean.
+        slope: For "leaky", the slope of the negative side. For "elu", its scale.
+        lower_bound: For "rrelu", the least slope.
+        upper_bound: For "rrelu", the greatest slope.
     """
     kinds: dict[str, Callable[[], Value]] = {
         "leaky": lambda: p.leaky_relu(data, slope=slope),
@@ -117,7 +127,20 @@ def softmax(
     dtype: Any = None,
     use_length: bool = False,
 ) -> Value:
-    """`exp(data / temperature)`, scaled to sum to one along `axis`. Positions from `length` on get zero."""
+    """`exp(data / temperature)`, scaled to sum to one along `axis`. Positions from `length` on get zero.
+
+    Args:
+        data: The scores. The result has their shape.
+        length: The number of valid positions in each row, in the shape of `data` without `axis`.
+        axis: The axis along which the probabilities sum to one.
+        temperature: The scores are divided by it. The default is 1.
+        dtype: The element type of the result. The default is that of `data`.
+        use_length: Whether `length` is given.
+
+    Example:
+        >>> npx.softmax(np.zeros((1, 4)), length=np.array([2], "int32"), use_length=True).tolist()
+        [[0.5, 0.5, 0.0, 0.0]]
+    """
     return _softmax(data, length, axis, temperature, dtype, use_length)
 
 
@@ -130,7 +153,16 @@ def log_softmax(
     use_length: bool = False,
     length: Value | None = None,
 ) -> Value:
-    """The logarithm of `softmax`, which stays finite where the softmax underflows."""
+    """The logarithm of `softmax`, which stays finite where the softmax underflows.
+
+    Args:
+        data: The scores. The result has their shape.
+        length: The number of valid positions in each row, in the shape of `data` without `axis`.
+        axis: The axis along which the probabilities sum to one.
+        temperature: The scores are divided by it. The default is 1.
+        dtype: The element type of the result. The default is that of `data`.
+        use_length: Whether `length` is given.
+    """
     return _softmax(data, length, axis, temperature, dtype, use_length, log=True)
 
 

@@ -35,17 +35,26 @@ def attention(
     scale: float | None = None,
     dropout: float = 0.0,
 ) -> Value:
-    """`softmax(query @ key.T * scale) @ value`, on arrays of (batch, heads, length, width).
+    """Scaled dot-product attention: `softmax(query @ key.T * scale) @ value`.
 
-    Keys and values may have fewer heads than the queries. Each then serves a group of consecutive heads.
+    Args:
+        query: An array of (batch, heads, queries, width).
+        key: An array of (batch, key heads, keys, width). If it has fewer heads than `query`, each serves a
+            group of consecutive heads.
+        value: An array of (batch, key heads, keys, value width).
+        mask: It broadcasts to (batch, heads, queries, keys). A bool or integer mask is nonzero where a query
+            may see a key. A floating-point mask is added to the scaled scores.
+        causal: Whether later keys are hidden too. The last query is aligned with the last key.
+        scale: The factor on the scores. The default is `1 / sqrt(width)`.
+        dropout: The probability of zeroing each weight, in training.
 
-    - `mask` broadcasts to (batch, heads, queries, keys). A bool or integer mask is nonzero where a query may
-      see a key. A floating-point mask is added to the scaled scores.
-    - `causal` also hides later keys. The last query goes with the last key.
-    - `scale` is `1 / sqrt(width)` by default.
-    - `dropout` is the probability of zeroing each weight, in training.
+    Shapes:
+        The result is (batch, heads, queries, value width). A query that sees no key gives zeros.
 
-    A query that sees no key gives zeros. The result is (batch, heads, queries, width of the values).
+    Example:
+        >>> x = np.array([[[[2], [4]]]])
+        >>> npx.attention(0 * x, x, x, causal=True).tolist()
+        [[[[2.0], [3.0]]]]
     """
     _check_shapes(query, key, value)
     dtype, shape = p.float_dtype(query, key, value), (*query.shape[:3], key.shape[2])

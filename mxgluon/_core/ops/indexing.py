@@ -16,7 +16,14 @@ from .subscripts import flat_positions
 
 @op(aliases=["_npi_take"])
 def take(a: Value, indices: Value, axis: int = 0, mode: str = "clip") -> Value:
-    """The slices at `indices` along `axis`. The `mode` for one out of range is clip, wrap or raise."""
+    """Selects slices along an axis, by their indices.
+
+    Args:
+        a: The array.
+        indices: Integers or floats, of any shape. That shape replaces `axis` in the result.
+        axis: The axis to select from.
+        mode: What an index out of range does: "clip", "wrap" or "raise".
+    """
     axis = p.axis_index(axis, a.ndim)
     return p.gather(a, positions(as_value(indices), a.shape[axis], mode), axis)
 
@@ -32,7 +39,19 @@ def _np_take(a: Value, indices: Value, axis: int | None = None, mode: str = "rai
 def pick(
     data: Value, index: Value, axis: int | None = -1, keepdims: bool = False, mode: str = "clip"
 ) -> Value:
-    """One element along `axis` for each position on the other axes, as `index` says."""
+    """Selects one element along an axis, for each position on the other axes.
+
+    Args:
+        data: The array, such as scores of (N, classes).
+        index: Which element to select, in the shape of `data` without `axis`.
+        axis: The axis to select from.
+        keepdims: Whether the result keeps that axis, at size 1.
+        mode: What an index out of range does: "clip" or "wrap".
+
+    Example:
+        >>> npx.pick(np.array([[1, 2], [3, 4]]), np.array([1, 0])).tolist()
+        [2.0, 3.0]
+    """
     data, axis = flattened(data, axis)
     kept, dropped = p.replaced(data.shape, axis, 1), (*data.shape[:axis], *data.shape[axis + 1 :])
     if index.shape != (kept if index.ndim == data.ndim else dropped):
@@ -70,7 +89,15 @@ def _np_take_along_axis(arr: Value, indices: Value, axis: int | None = -1) -> Va
 def one_hot(
     indices: Value, depth: int, on_value: float = 1.0, off_value: float = 0.0, dtype: Any = "float32"
 ) -> Value:
-    """Adds an axis of size `depth`, which holds `on_value` at each index, and `off_value` elsewhere."""
+    """Turns each index into a vector that marks its position.
+
+    Args:
+        indices: An array of any shape (...). The result is (..., depth). An index out of range marks nothing.
+        depth: The length of each vector.
+        on_value: The value at the index.
+        off_value: The value elsewhere.
+        dtype: The element type of the result.
+    """
     hit = p.eq(p.reshape(p.cast(indices, int64), (*indices.shape, 1)), p.iota(shape_of(depth)[0]))
     return p.where(hit, p.scalar(on_value, dtype_of(dtype)), off_value)
 

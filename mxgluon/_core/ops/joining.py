@@ -18,7 +18,13 @@ from .subscripts import window
 
 @op(aliases=["concat", "_rnn_param_concat", "_npi_rnn_param_concat"])
 def Concat(*data: Value, dim: int | None = 1, num_args: int | None = None) -> Value:
-    """Joins arrays along the axis `dim`; for None, flattened."""
+    """Joins arrays along an existing axis.
+
+    Args:
+        *data: The arrays. Their other sizes must agree.
+        dim: The axis. Note that the default is 1. With None, the arrays are flattened first.
+        num_args: The number of arrays, as symbol files record it.
+    """
     return _np_concatenate.body(data, None) if dim is None else p.concat(arrays_of(data), dim)
 
 
@@ -145,7 +151,14 @@ def _count_sections(settings: Mapping[str, Any]) -> int:
 
 @op(aliases=["split"])
 def SliceChannel(data: Value, num_outputs: int, axis: int = 1, squeeze_axis: bool = False) -> Any:
-    """Splits an axis into equal parts. One part is returned as it is, and several in a list."""
+    """Splits an axis into equal parts, and returns them in a list. A single part is returned on its own.
+
+    Args:
+        data: The array.
+        num_outputs: The number of parts, which must divide the axis.
+        axis: The axis. Note that the default is 1.
+        squeeze_axis: Whether to remove that axis from the parts, where it must have size 1.
+    """
     pieces = _pieces(data, axis, num_outputs, squeeze_axis)
     return pieces if len(pieces) > 1 else pieces[0]
 

@@ -49,7 +49,23 @@ def FullyConnected(
     no_bias: bool = False,
     flatten: bool = True,
 ) -> Value:
-    """`data @ weight.T + bias`, over all axes but the first, or without `flatten` over the last."""
+    """A dense layer: `data @ weight.T + bias`.
+
+    Args:
+        data: The input, with the batch first.
+        weight: A matrix of (num_hidden, inputs).
+        bias: A vector of (num_hidden,), or None.
+        num_hidden: The number of outputs. A symbol needs it to infer the shape of `weight`.
+        no_bias: Whether to leave the bias out.
+        flatten: Whether all axes but the first are the inputs. Otherwise only the last axis is.
+
+    Shapes:
+        (N, ...) gives (N, num_hidden). Without `flatten`, (..., inputs) gives (..., num_hidden).
+
+    Example:
+        >>> npx.fully_connected(np.ones((2, 5, 3)), np.ones((4, 3)), no_bias=True, flatten=False).shape
+        (2, 5, 4)
+    """
     check_rank("a weight", weight, 2)
     if data.ndim == 0:
         raise ShapeError("expected data of at least one dimension, but got a scalar")
@@ -147,9 +163,33 @@ def Convolution(
     cudnn_off: bool = False,
     layout: str | None = None,
 ) -> Value:
-    """Correlates 1-, 2- or 3-D data with filters of shape (num_filter, channels / num_group, *kernel).
+    """A convolution over one, two or three axes. As in other libraries, the filters are not flipped.
 
-    In a channels-last `layout`, the filters have their channels last too.
+    Args:
+        data: The input, by default (N, channels, *sizes).
+        weight: The filters, of (num_filter, channels / num_group, *kernel). In a channels-last `layout`,
+            their channels come last too.
+        bias: A vector of (num_filter,), or None.
+        kernel: The filters' size on each spatial axis.
+        stride: The step between windows on each spatial axis. The default is 1.
+        dilate: The distance between a filter's taps on each spatial axis. The default is 1.
+        pad: The zeros added at both ends of each spatial axis. The default is 0.
+        num_filter: The number of output channels.
+        num_group: The channels are split into this many groups, and each output sees only its own group.
+        no_bias: Whether to leave the bias out.
+        layout: The order of the axes, such as "NCHW" or "NHWC".
+        workspace: It has no effect.
+        cudnn_tune: It has no effect.
+        cudnn_off: It has no effect.
+
+    Shapes:
+        The result has `num_filter` channels. Each spatial size becomes `(size + 2 * pad - dilate * (kernel -
+        1) - 1) // stride + 1`.
+
+    Example:
+        >>> images, filters = np.ones((1, 3, 8, 8)), np.ones((16, 3, 3, 3))
+        >>> npx.convolution(images, filters, kernel=(3, 3), num_filter=16, no_bias=True).shape
+        (1, 16, 6, 6)
     """
     last = _is_channels_last(data, layout)
     x, w = _channels_first(data, weight, kernel, last)
@@ -176,9 +216,29 @@ def Deconvolution(
     cudnn_off: bool = False,
     layout: str | None = None,
 ) -> Value:
-    """The transpose of `Convolution`, with filters of shape (channels, num_filter / num_group, *kernel).
+    """A transposed convolution: the gradient of `Convolution` with respect to its input.
 
-    `pad` trims both ends of the result, and `adj` extends its far end. A `target_shape` replaces both.
+    Args:
+        data: The input, by default (N, channels, *sizes).
+        weight: The filters, of (channels, num_filter / num_group, *kernel).
+        bias: A vector of (num_filter,). It needs `no_bias=False`.
+        kernel: The filters' size on each spatial axis.
+        stride: The factor by which each spatial axis grows. The default is 1.
+        dilate: The distance between a filter's taps on each spatial axis. The default is 1.
+        pad: The results removed from both ends of each spatial axis. The default is 0.
+        adj: The results added at the far end of each spatial axis. The default is 0.
+        target_shape: The spatial sizes of the result. It replaces `pad` and `adj`.
+        num_filter: The number of output channels.
+        num_group: The channels are split into this many groups, and each output sees only its own group.
+        no_bias: Whether to leave the bias out.
+        layout: The order of the axes, such as "NCHW" or "NHWC".
+        workspace: It has no effect.
+        cudnn_tune: It has no effect.
+        cudnn_off: It has no effect.
+
+    Shapes:
+        The result has `num_filter` channels. Each spatial size becomes `(size - 1) * stride + dilate *
+        (kernel - 1) + 1 - 2 * pad + adj`.
     """
     last = _is_channels_last(data, layout)
     x, w = _channels_first(data, weight, kernel, last)
@@ -257,10 +317,28 @@ def Pooling(
     count_include_pad: bool | None = None,
     layout: str | None = None,
 ) -> Value:
-    """The "max", "avg", "sum" or "lp" norm of each window of 1-, 2- or 3-D data, or of each whole channel.
+    """Reduces each window of each channel to one number, over one, two or three axes.
 
-    The number of windows is rounded down by the convention "valid" and up by "full". With "same" there is one
-    for each stride. Averages count the padding unless `count_include_pad` is False.
+    Args:
+        data: The input, by default (N, channels, *sizes).
+        kernel: The window's size on each spatial axis.
+        pool_type: "max", "avg", "sum", or "lp" for a norm.
+        global_pool: Whether each whole channel is one window. Its spatial sizes then become 1.
+        pooling_convention: How a window that runs past the end is treated. "valid" drops it, and "full" keeps
+            it. "same" gives one window for each stride.
+        stride: The step between windows on each spatial axis. The default is 1, not the window's size.
+        pad: The padding at both ends of each spatial axis. The default is 0.
+        p_value: The power of the "lp" norm.
+        count_include_pad: Whether an average counts the padding. By default it does.
+        layout: The order of the axes, such as "NCHW" or "NHWC".
+        cudnn_off: It has no effect.
+
+    Shapes:
+        With "valid", each spatial size becomes `(size + 2 * pad - kernel) // stride + 1`.
+
+    Example:
+        >>> npx.pooling(np.array([[[1, 4, 3, 2]]]), kernel=(2,), stride=(2,)).tolist()
+        [[[4.0, 3.0]]]
     """
     choice("pool_type", pool_type, ("max", "avg", "sum", "lp"))
     choice("pooling_convention", pooling_convention, ("valid", "full", "same"))
@@ -310,9 +388,14 @@ def drop(x: Value, rate: float, axes: Ints = (), always: bool = False) -> Value:
 def Dropout(
     data: Value, p: float = 0.5, mode: str = "training", axes: Ints = (), cudnn_off: bool = False
 ) -> Value:
-    """Zeroes each element with probability `p` and scales the rest to keep the mean, in training or "always".
+    """In training, sets random elements to zero, and scales the rest so that the mean stays the same.
 
-    Elements that differ only along `axes` share their fate.
+    Args:
+        data: An array of any shape, which the result has too.
+        p: The probability of a zero.
+        mode: "always" also applies it outside training.
+        axes: The axes along which the mask is shared.
+        cudnn_off: It has no effect.
     """
     return drop(data, p, axes, always=choice("mode", mode, ("training", "always")) == "always")
 
@@ -326,9 +409,18 @@ def Embedding(
     dtype: Any = None,
     sparse_grad: bool = False,
 ) -> Value:
-    """The rows of `weight` that `data` numbers. Indices may be floats, and are clipped to the table.
+    """Looks up a row of a table for each index.
 
-    With `sparse_grad` the weight's gradient is only the rows that were read.
+    Args:
+        data: The indices, as integers or floats. One outside the table is clipped to the first or last row.
+        weight: The table, of (input_dim, output_dim).
+        input_dim: The number of rows. A symbol needs it to infer the shape of `weight`.
+        output_dim: The length of each row. A symbol needs it too.
+        dtype: The element type of `weight`, for a symbol.
+        sparse_grad: Whether the gradient of `weight` holds only the rows that were read.
+
+    Shapes:
+        Indices of any shape (...) give (..., output_dim).
     """
     check_rank("a weight", weight, 2)
     stated = (input_dim, output_dim)

@@ -50,11 +50,26 @@ def BatchNorm(
     min_calib_range: float | None = None,
     max_calib_range: float | None = None,
 ) -> Any:
-    """Normalizes each channel on `axis`, scales it by `gamma`, or with `fix_gamma` by one, and adds `beta`.
+    """Batch normalization: `(data - mean) / sqrt(var + eps) * gamma + beta`, for each channel.
 
-    In training the statistics are those of the batch, and the moving ones step towards them in place, keeping
-    the share `momentum`. Otherwise, or with `use_global_stats`, the moving ones are used. `output_mean_var`
-    also returns the mean and the reciprocal of the standard deviation.
+    In training, `mean` and `var` are those of the batch, and the moving statistics are updated in place.
+    Otherwise the moving statistics are used.
+
+    Args:
+        data: The input. The result has its shape.
+        gamma: The scale of each channel.
+        beta: The shift of each channel.
+        moving_mean: The running mean of each channel.
+        moving_var: The running variance of each channel, without Bessel's correction.
+        eps: It is added to the variance.
+        momentum: The share of the old moving statistics that each training step keeps.
+        fix_gamma: Whether to use 1 in place of `gamma`. Note that it is on by default.
+        use_global_stats: Whether to use the moving statistics in training too.
+        output_mean_var: Whether to return the mean and the reciprocal of the standard deviation too.
+        axis: The axis of the channels.
+        cudnn_off: It has no effect.
+        min_calib_range: It has no effect.
+        max_calib_range: It has no effect.
     """
     settings = eps, momentum, fix_gamma, use_global_stats, output_mean_var, axis
     return _batch_norm(p.batch_norm, data, gamma, beta, moving_mean, moving_var, *settings)
@@ -144,9 +159,15 @@ def BatchNormWithReLU(
 def LayerNorm(
     data: Value, gamma: Value, beta: Value, axis: int = -1, eps: float = 1e-5, output_mean_var: bool = False
 ) -> Any:
-    """Normalizes along `axis`, scales by `gamma` and adds `beta`.
+    """Layer normalization: `(data - mean) / sqrt(var + eps) * gamma + beta`, along one axis.
 
-    `output_mean_var` also returns the mean and the standard deviation, with `axis` kept at size one.
+    Args:
+        data: The input. The result has its shape.
+        gamma: The scale, a vector as long as `axis`.
+        beta: The shift, of the same shape.
+        axis: The axis over which the mean and the variance are taken.
+        eps: It is added to the variance.
+        output_mean_var: Whether to return the mean and the standard deviation too, with `axis` at size 1.
     """
     axis = p.axis_index(axis, data.ndim)
     y, mean, variance = p.layer_norm(data, p.wide(gamma), p.wide(beta), axis=axis, eps=eps)
@@ -196,10 +217,15 @@ def GroupNorm(
     eps: float = 1e-5,
     output_mean_var: bool = False,
 ) -> Any:
-    """Normalizes each group of channels of each sample.
+    """Normalizes each group of channels of each sample, and then scales and shifts it.
 
-    `gamma` and `beta` have one entry for each group, or one for each channel. `output_mean_var` also returns
-    each group's mean and standard deviation.
+    Args:
+        data: The input, of (N, channels, ...). The result has its shape.
+        gamma: The scale, with one entry for each group, or one for each channel.
+        beta: The shift, of the same shape.
+        num_groups: The number of groups, which must divide the channels.
+        eps: It is added to the variance.
+        output_mean_var: Whether to return each group's mean and standard deviation too.
     """
     _check_has_channels(data, 2)
     samples, channels = data.shape[:2]

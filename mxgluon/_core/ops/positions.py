@@ -47,15 +47,20 @@ def rotary_embedding(
     factor: float = 1.0,
     ramp: tuple[float, float] | None = None,
 ) -> Value:
-    """Rotates pairs of features of (batch, heads, length, features) by angles that grow with the position.
+    """Rotates pairs of features by angles that grow with the position.
 
     Pair `i` turns by `position * base ** (-2 * i / width)`.
 
-    - `positions` is (length,) or (batch, length). By default it counts from 0.
-    - A pair is features `i` and `i + width / 2`, or with `interleaved` `2 * i` and `2 * i + 1`.
-    - `width` is how many of the first features are rotated; by default all.
-    - `factor` divides the frequencies, for a longer context. With a `ramp` of two frequencies, it applies
-      fully below the first, not at all above the second, and in proportion between them.
+    Args:
+        data: An array of (batch, heads, length, features). The result has its shape.
+        positions: An array of (length,) or (batch, length). By default it counts from 0.
+        base: A larger one makes the later pairs turn more slowly.
+        interleaved: Whether a pair is features `2 * i` and `2 * i + 1`. Otherwise it is `i` and `i + width /
+            2`.
+        width: How many of the first features are rotated. The default is all.
+        factor: The frequencies are divided by it, to serve a longer context.
+        ramp: Two frequencies. `factor` then applies fully below the first, not at all above the second, and
+            in proportion between them.
     """
     check_rank("data (batch, heads, length, features)", data, 4)
     features = data.shape[3]

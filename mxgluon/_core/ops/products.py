@@ -42,7 +42,18 @@ def _contract(
 def dot(
     lhs: Value, rhs: Value, transpose_a: bool = False, transpose_b: bool = False, forward_stype: Any = None
 ) -> Value:
-    """Sums over the last axis of `lhs` and the first of `rhs`; if transposed, over the other end."""
+    """The matrix product: it sums over the last axis of `lhs` and the first of `rhs`.
+
+    Args:
+        lhs: An array of (..., K).
+        rhs: An array of (K, ...).
+        transpose_a: Whether to sum over the first axis of `lhs` instead.
+        transpose_b: Whether to sum over the last axis of `rhs` instead.
+        forward_stype: The storage type of the result, if an operand is sparse.
+
+    Shapes:
+        The result has the other axes of `lhs`, and then those of `rhs`.
+    """
     return _contract(
         lhs, rhs, (axes_of(0 if transpose_a else -1, lhs.ndim), axes_of(-1 if transpose_b else 0, rhs.ndim))
     )
@@ -52,7 +63,18 @@ def dot(
 def batch_dot(
     lhs: Value, rhs: Value, transpose_a: bool = False, transpose_b: bool = False, forward_stype: Any = None
 ) -> Value:
-    """The products of the matrices in the last two axes."""
+    """Multiplies the matrices in the last two axes.
+
+    Args:
+        lhs: An array of (..., M, K).
+        rhs: An array of (..., K, N), with the same leading axes.
+        transpose_a: Whether the matrices of `lhs` are given as (K, M).
+        transpose_b: Whether those of `rhs` are given as (N, K).
+        forward_stype: It has no effect.
+
+    Shapes:
+        The result is (..., M, N).
+    """
     if lhs.ndim < 3 or lhs.ndim != rhs.ndim:
         raise ShapeError(f"expected two batches of matrices, but got the shapes {lhs.shape} and {rhs.shape}")
     return p.matmul(p.swap(lhs) if transpose_a else lhs, p.swap(rhs) if transpose_b else rhs)

@@ -41,7 +41,15 @@ def SequenceMask(
     value: float = 0.0,
     axis: int = 0,
 ) -> Value:
-    """Puts `value` beyond each sequence's length. Time is `axis`, 0 or 1, and the batch is the other."""
+    """Overwrites the padding of a batch of sequences.
+
+    Args:
+        data: An array of (time, batch, ...) or (batch, time, ...). The result has its shape.
+        sequence_length: The number of valid steps of each sample.
+        use_sequence_length: Whether `sequence_length` is given. Otherwise nothing is overwritten.
+        value: The value for the steps beyond each length.
+        axis: The axis of time, 0 or 1.
+    """
     lengths = _lengths(data, sequence_length, use_sequence_length, axis)
     return data if lengths is None else p.where(_steps(data, axis) < lengths, data, value)
 

@@ -71,8 +71,17 @@ def Reshape(
 ) -> Value:
     """The same elements in another shape.
 
-    In `shape`, 0 keeps a size, -1 is inferred, -2 keeps all the rest, -3 merges two sizes, and -4 splits one
-    into the two that follow. With `reverse`, sizes are matched from the last.
+    Args:
+        data: The array.
+        shape: The new sizes. Five codes stand for sizes: 0 keeps one, -1 is inferred, -2 keeps all the rest,
+            -3 merges two, and -4 splits one into the two sizes that follow it.
+        reverse: Whether the codes are matched with the old sizes from the last axis.
+        target_shape: An older form of `shape`, in which 0 is inferred.
+        keep_highest: With `target_shape`, whether to keep the first size.
+
+    Example:
+        >>> mx.nd.reshape(mx.nd.ones((2, 3, 4, 5)), (0, -3, -1)).shape
+        (2, 12, 5)
     """
     if target_shape and not shape:  # The oldest files write 0 for the size to infer.
         shape = [0 if keep_highest and i == 0 else size or -1 for i, size in enumerate(target_shape)]

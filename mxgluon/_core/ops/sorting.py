@@ -51,7 +51,21 @@ def topk(
     is_ascend: bool = False,
     dtype: Any = "float32",
 ) -> Any:
-    """The `k` largest, or smallest, elements along `axis`, as "indices", "value", "both" or "mask"."""
+    """Finds the `k` largest or smallest elements along an axis, in order.
+
+    Args:
+        data: The array.
+        axis: The axis, whose size becomes `k`. With None, the array is flattened first.
+        k: How many to find.
+        ret_typ: What to return: "indices", "value", "both" (values, then indices), or a "mask" in the shape
+            of `data`.
+        is_ascend: Whether to find the smallest.
+        dtype: The element type of the indices. The default, float32, is exact only up to 2 ** 24.
+
+    Example:
+        >>> npx.topk(np.array([3, 9, 5]), k=2, dtype="int32").tolist()
+        [1, 2]
+    """
     choice("ret_typ", ret_typ, ("indices", "value", "both", "mask"))
     x, axis = flattened(data, axis)
     count = size_of(k) if k > 0 else x.shape[axis]

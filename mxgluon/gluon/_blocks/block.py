@@ -36,11 +36,27 @@ def first_array(args: Any, kwargs: Any) -> Any:
 
 
 class Block(Watched):
-    """A layer or a model. A subclass makes its layers and parameters in `__init__`, and defines `forward`.
+    """A layer or a model. A subclass creates its layers and parameters in `__init__`, and defines `forward`.
 
-    Blocks and parameters that are assigned to attributes are registered by themselves. `prefix` starts the
-    names of the block's parameters; by default it is numbered, as in "dense0_". With `params`, the dict of
-    another block, the two share their parameters.
+    Blocks and parameters that you assign to attributes are registered automatically. Subclass `HybridBlock`
+    instead if the model should be compiled by `hybridize`.
+
+    Args:
+        prefix: The start of the names of the block's parameters. By default it is numbered, as in "dense0_".
+        params: The `params` of another block. The two blocks then share those parameters.
+
+    Example:
+        >>> class Net(gluon.Block):
+        ...     def __init__(self):
+        ...         super().__init__()
+        ...         self.hidden, self.output = nn.Dense(8), nn.Dense(2)
+        ...
+        ...     def forward(self, x):
+        ...         return self.output(npx.relu(self.hidden(x)))
+        >>> net = Net()
+        >>> net.initialize()
+        >>> net(np.ones((5, 3))).shape
+        (5, 2)
     """
 
     _unwatched_names = _CACHES | {"_in_format", "_out_format", "_name_counts"}
@@ -130,9 +146,11 @@ class Block(Watched):
         self._drop_traces(f"had its attribute {name!r} changed")
 
     def register_child(self, block: Block, name: str | None = None) -> None:
-        """Makes `block` part of this one, although it is no attribute.
+        """Makes a block part of this one without assigning it to an attribute.
 
-        By default its name is its position.
+        Args:
+            block: The new child.
+            name: Its name in saved files and in `print`. The default is its position among the children.
         """
         if not isinstance(block, Block):
             raise TypeError(f"expected a Block, but got {block!r}")
@@ -140,7 +158,11 @@ class Block(Watched):
         self._drop_traces("got a new child" + f", {name!r}" * (name is not None))
 
     def apply(self, fn: Callable[[Block], Any]) -> Block:
-        """Calls `fn` on every block of the tree, children first, and returns this block."""
+        """Calls a function on this block and all its descendants, children first. Returns this block.
+
+        Args:
+            fn: A function of one block.
+        """
         for child in self._children.values():
             child.apply(fn)
         fn(self)
@@ -168,11 +190,20 @@ class Block(Watched):
         return attribute
 
     def collect_params(self, select: str | None = None) -> ParameterDict:
-        """The parameters of the whole tree, or those with a name whose start matches the pattern `select`.
+        """Returns the parameters of this block and all its descendants, as a dict by name.
 
-        A parameter made by `params.get` is listed under its own name, as in "dense0_weight", and any other
-        under its structural name, as in "features.0.weight". Both kinds of name serve for look-ups and for
-        `select`.
+        A parameter made by `params.get` is listed under its own name, as in "dense0_weight". Any other is
+        listed under its structural name, which is its path of attributes, as in "features.0.weight". You can
+        look up and select parameters by either name.
+
+        Args:
+            select: A regular expression. Only parameters with a name whose start matches it are returned.
+
+        Example:
+            >>> net = nn.HybridSequential()
+            >>> net.add(nn.Dense(4, in_units=3), nn.Dense(2, in_units=4))
+            >>> [x.shape for x in net.collect_params(".*weight").values()]
+            [(4, 3), (2, 4)]
         """
         blocks, structural = list(self._walk_blocks()), self._collect_params_with_prefix()
         named = {parameter for _, block in blocks for parameter in block.params.values()}
@@ -195,7 +226,12 @@ class Block(Watched):
         return result
 
     def share_parameters(self, shared: Mapping[str, Parameter] | None) -> Block:
-        """Uses the parameters of `shared` for those with the same structural names. Returns this block."""
+        """Replaces parameters of this block by those of another, to tie them. Returns this block.
+
+        Args:
+            shared: The other block's `collect_params()`, or a dict of parameters. They are matched by
+                structural name, such as "0.weight". A name that this block lacks gives a warning.
+        """
         given = dict(getattr(shared, "_structural", None) or shared or {})
         own = {
             path + block._saved_name(key): (block, key)
@@ -223,14 +259,30 @@ class Block(Watched):
         *,
         device: Contexts = None,
     ) -> None:
-        """Initializes every parameter on these devices. One of unknown shape waits for the first call.
+        """Gives every parameter its first value. One whose shape is unknown gets it in the first call.
 
-        Those with no initializer of their own use `init`, by default `Uniform()`.
+        Args:
+            init: The initializer, or its name, for parameters that have none of their own. The default is
+                `Uniform()`, which draws from -0.07 to 0.07 whatever the layer's size.
+            ctx: The device or list of devices to hold the parameters. The default is the current device.
+            verbose: Whether the initializer logs each parameter.
+            force_reinit: Whether to overwrite parameters that have values. Otherwise they give a warning.
+            device: MXNet 2.0's name for `ctx`.
+
+        Example:
+            >>> layer = nn.Dense(2, in_units=1)
+            >>> layer.initialize(mx.init.Constant(3))
+            >>> layer.weight.data().tolist()
+            [[3.0], [3.0]]
         """
         self.collect_params().initialize(init, ctx, verbose, force_reinit, device=device)
 
     def cast(self, dtype: Any) -> None:
-        """Converts the parameters of the whole tree to another element type."""
+        """Converts the parameters of this block and all its descendants.
+
+        Args:
+            dtype: The new element type, such as "float64".
+        """
         for child in self._children.values():
             child.cast(dtype)
         for parameter in *self.params.values(), *self._reg_params.values():
@@ -241,25 +293,40 @@ class Block(Watched):
         self.collect_params().zero_grad()
 
     def reset_ctx(self, ctx: Contexts) -> None:
-        """Moves every parameter to these devices."""
+        """Moves every parameter.
+
+        Args:
+            ctx: The device or list of devices to hold them.
+        """
         self.collect_params().reset_ctx(ctx)
 
     def reset_device(self, device: Contexts) -> None:
-        """MXNet 2.0's name for `reset_ctx`."""
+        """Moves every parameter. This is MXNet 2.0's name for `reset_ctx`.
+
+        Args:
+            device: The device or list of devices to hold them.
+        """
         self.reset_ctx(device)
 
     def setattr(self, name: str, value: Any) -> None:
-        """Sets an attribute, such as `grad_req` or `lr_mult`, of every parameter."""
+        """Sets an attribute of every parameter. `net.setattr("grad_req", "null")` freezes a block.
+
+        Args:
+            name: The attribute, such as "grad_req" or "lr_mult".
+            value: Its new value.
+        """
         self.collect_params().setattr(name, value)
 
     # Files
 
     def save_parameters(self, filename: Path, deduplicate: bool = False) -> None:
-        """Writes the parameters under their structural names, in MXNet's format.
+        """Writes the parameters to a file, under their structural names, such as "features.0.weight".
 
-        A name that ends in `.safetensors` picks that format instead. With `deduplicate`, a shared parameter
-        is written once, and loads under any of its names. Layers that are not registered, such as those in
-        a plain list, are saved too.
+        Layers that are not registered as children, such as those in a plain list, are saved too.
+
+        Args:
+            filename: The path. A name that ends in `.safetensors` selects that format, and any other MXNet's.
+            deduplicate: Whether to write a shared parameter only once. It still loads under any of its names.
         """
         save_parameters(self, filename, deduplicate)
 
@@ -274,7 +341,19 @@ class Block(Watched):
         *,
         device: Contexts = None,
     ) -> None:
-        """Reads a file from `save_parameters`, `ParameterDict.save` or `export`. See `load_dict`."""
+        """Sets the parameters from a file. They need not be initialized. After an error, none has changed.
+
+        Args:
+            filename: A file from `save_parameters`, `ParameterDict.save` or `export`, or the `.index.json` of
+                sharded safetensors.
+            ctx: The device or devices for parameters that have none yet. The default is the current device.
+            allow_missing: Whether a parameter may have no saved array. It then stays as it is.
+            ignore_extra: Whether a saved array may have no parameter.
+            cast_dtype: Whether a saved array and its parameter may differ in dtype.
+            dtype_source: Which dtype is used when they differ: the parameter's ("current") or the array's
+                ("saved").
+            device: MXNet 2.0's name for `ctx`.
+        """
         ctx = ctx if device is None else device
         whole_model(self).load(
             filename, ctx, allow_missing, ignore_extra, self.prefix, cast_dtype, dtype_source
@@ -291,11 +370,17 @@ class Block(Watched):
         *,
         device: Contexts = None,
     ) -> None:
-        """Sets the parameters, initialized or not, from arrays by name. On an error nothing has changed.
+        """Sets the parameters from arrays. They need not be initialized. After an error, none has changed.
 
-        Every parameter needs an array unless `allow_missing`, and every array a parameter unless
-        `ignore_extra`. Their dtypes must agree unless `cast_dtype`, when `dtype_source` picks the "current"
-        or the "saved" one.
+        Args:
+            param_dict: The arrays, under the names that they would have in a file.
+            ctx: The device or devices for parameters that have none yet. The default is the current device.
+            allow_missing: Whether a parameter may have no saved array. It then stays as it is.
+            ignore_extra: Whether a saved array may have no parameter.
+            cast_dtype: Whether a saved array and its parameter may differ in dtype.
+            dtype_source: Which dtype is used when they differ: the parameter's ("current") or the array's
+                ("saved").
+            device: MXNet 2.0's name for `ctx`.
         """
         ctx = ctx if device is None else device
         whole_model(self).load_dict(
@@ -303,17 +388,29 @@ class Block(Watched):
         )
 
     def save_params(self, filename: Path) -> None:
-        """Writes the parameters under their own names, less the block's prefix. Prefer `save_parameters`."""
+        """Writes the parameters under their own names, without the block's prefix. Prefer `save_parameters`.
+
+        Args:
+            filename: The path.
+        """
         whole_model(self).save(filename, strip_prefix=self.prefix)
 
     load_params = load_parameters
 
     def save(self, prefix: Path) -> None:
-        """Writes the parameters to `prefix-model.params`, and the tree's outline to `prefix-model.json`."""
+        """Writes the parameters, and an outline of the blocks that says which are hybridized.
+
+        Args:
+            prefix: The start of the two paths, `prefix-model.params` and `prefix-model.json`.
+        """
         snapshot.save(self, prefix)
 
     def load(self, prefix: Path) -> None:
-        """Reads what `save` wrote into a model built in the same order, and hybridizes the same blocks."""
+        """Reads what `save` wrote, into a model that was built in the same order. Hybridizes the same blocks.
+
+        Args:
+            prefix: The one that was given to `save`.
+        """
         snapshot.load(self, prefix)
 
     def export_onnx(
@@ -326,13 +423,22 @@ class Block(Watched):
         opset: int | None = None,
         verify: bool = False,
     ) -> Any:
-        """Writes what the block computes from inputs like these as an ONNX model, and returns the path.
+        """Writes the block as an ONNX model, and returns the path. See docs/onnx.md.
 
-        `dynamic_axes` holds one `{axis: name}` for each input, of the axes that may have any size, or
-        `{axis: (name, least, most)}` for a range of sizes. The model is right at all of them, or this raises.
-        An argument that the block writes becomes a further output. `opset` is from 13 to 28: by default 17,
-        or 21 for narrow weights. `verify` compares ONNX Runtime's results at several sizes, and names the
-        first block that differs.
+        The model is right for all the sizes that you declare, or this raises an error. An argument that the
+        block writes to, such as a cache, becomes an extra output.
+
+        Args:
+            path: The file to write.
+            *inputs: Example arguments for the block.
+            dynamic_axes: The axes whose sizes may vary, as one `{axis: name}` for each input. `{axis: (name,
+                least, most)}` limits a size to a range.
+            input_names: The names of the model's inputs. The default is "data", or "data0", "data1" and so
+                on.
+            output_names: The names of its outputs.
+            opset: The ONNX opset, from 13 to 28. The default is 17, or 21 if the block has narrow weights.
+            verify: Whether to run the model in ONNX Runtime at several sizes, and compare. A difference
+                raises an error that names the first block to differ.
         """
         from .._saving.onnx import export_block  # The exporter is large, so it loads on first use.
 
@@ -345,28 +451,43 @@ class Block(Watched):
         raise NotImplementedError(f"{type(self).__name__} must define forward")
 
     def hybridize(self, active: bool = True, **kwargs: Any) -> None:
-        """Hybridizes the `HybridBlock`s in the tree."""
+        """Hybridizes every `HybridBlock` inside this block. Its own `forward` still runs as Python.
+
+        Args:
+            active: False makes them run eagerly again.
+            **kwargs: The options of `HybridBlock.hybridize`.
+        """
         for child in self._children.values():
             child.hybridize(active, **kwargs)
 
     def register_forward_pre_hook(self, hook: Callable[..., Any]) -> HookHandle:
-        """Calls `hook(block, inputs)` before each `forward`.
+        """Adds a function to call before each `forward`. Returns a handle, whose `detach()` removes it.
 
-        Inside a hybridized parent it is traced, as part of that `forward`.
+        Inside a hybridized parent the hook is traced, as part of the parent's `forward`.
+
+        Args:
+            hook: It is called as `hook(block, inputs)`, where `inputs` is a tuple.
         """
         return HookHandle._for_block(self).attach(self._forward_pre_hooks, hook)
 
     def register_forward_hook(self, hook: Callable[..., Any]) -> HookHandle:
-        """Calls `hook(block, inputs, output)` after each `forward`.
+        """Adds a function to call after each `forward`. Returns a handle, whose `detach()` removes it.
 
-        Inside a hybridized parent it is traced, as part of that `forward`.
+        Inside a hybridized parent the hook is traced, as part of the parent's `forward`.
+
+        Args:
+            hook: It is called as `hook(block, inputs, output)`, where `inputs` is a tuple.
         """
         return HookHandle._for_block(self).attach(self._forward_hooks, hook)
 
     def register_op_hook(self, callback: Callable[..., Any], monitor_all: bool = False) -> None:
-        """After each hybridized call, calls `callback(name, operator, array)` for every operator's outputs.
+        """Adds a function that sees the result of every operator, after each hybridized call.
 
-        With `monitor_all` it gets their inputs too. The names are bytes. Keeping the arrays hinders fusion.
+        All those results must be kept, which prevents most fusion and slows the block.
+
+        Args:
+            callback: It is called as `callback(name, operator, array)`. The two names are bytes.
+            monitor_all: Whether it is also called for the operators' inputs.
         """
         for child in self._children.values():
             child.register_op_hook(callback, monitor_all)
@@ -435,15 +556,23 @@ class Block(Watched):
         return _native.Swap(call, observer=observer)
 
     def summary(self, *inputs: Any) -> None:
-        """Runs the block on `inputs`, and prints each layer's output shape and number of parameters."""
+        """Runs the block, and prints each layer's output shape and number of parameters.
+
+        Args:
+            *inputs: Arguments for the block.
+        """
         print(summarize(self, inputs))
 
     def explain(self, *inputs: Any, show_passes: bool = False, **kwargs: Any) -> Explanation:
-        """Prints the program of a hybridized call on these inputs; under `autograd.record`, with backward.
+        """Prints the program that a hybridized call would run, and returns the text. Nothing runs.
 
-        It shows each kernel with its implementation, its layouts and what was fused into it, and then why the
-        block was last compiled again. `show_passes` adds the graph after each pass. Nothing runs. The text is
-        also returned.
+        It lists each kernel with its implementation, its operands and what was fused into it. It ends with
+        the reason for the last recompilation. Under `autograd.record()` it includes the backward.
+
+        Args:
+            *inputs: Arguments for the block.
+            show_passes: Whether to show the graph after each compiler pass too.
+            **kwargs: Keyword arguments for the block.
         """
         explanation = self._cached_function().explain(*inputs, **kwargs)
         if show_passes:  # A cache of its own has to compile, whatever the block's holds.
@@ -458,9 +587,12 @@ class Block(Watched):
         return StatefulFunction(self, lambda: self)
 
     def memory_plan(self, *inputs: Any) -> MemoryPlan:
-        """The arena that a hybridized call on these inputs uses; under `autograd.record`, with backward.
+        """Returns the layout of the intermediate values of a hybridized call. Nothing runs.
 
-        Nothing runs, and the block need not be hybridized. The result has `arena_bytes`, `peak_live_bytes`
-        and `naive_bytes`, and prints as a table.
+        The block need not be hybridized. Under `autograd.record()` the plan includes the backward. It has
+        `arena_bytes`, `peak_live_bytes` and `naive_bytes`, and prints as a table. See docs/hybridize.md.
+
+        Args:
+            *inputs: Arguments for the block.
         """
         return self._cached_function().memory_plan(*inputs)

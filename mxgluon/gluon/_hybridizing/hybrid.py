@@ -42,11 +42,29 @@ _OBSOLETE_OPTIONS = (
 
 
 class HybridBlock(Block):
-    """A block that `hybridize()` can compile. A subclass defines one of two methods.
+    """A block that `hybridize()` can compile. All its children must be hybrid blocks too.
 
-    `forward(self, x)` uses `np` and `npx`, and reads parameters with `.data()`. `hybrid_forward(self, F, x,
-    weight)` is given the operators as `F`, which is `nd` or while tracing `sym`, and each `Parameter`
-    attribute by keyword.
+    A subclass defines one of two methods. `forward(self, x)` uses `np` and `npx`, and reads parameters with
+    `.data()`. `hybrid_forward(self, F, x, weight)` is MXNet 1.x's style: `F` has the operators, and each
+    `Parameter` attribute arrives by keyword. `F` is `nd` in an eager call, and `sym` during tracing.
+
+    Args:
+        prefix: The start of the names of the block's parameters. By default it is numbered, as in "dense0_".
+        params: The `params` of another block. The two blocks then share those parameters.
+
+    Example:
+        >>> class Scale(gluon.HybridBlock):
+        ...     def __init__(self):
+        ...         super().__init__()
+        ...         self.gain = gluon.Parameter("gain", shape=(1,), init=mx.init.Constant(2))
+        ...
+        ...     def forward(self, x):
+        ...         return x * self.gain.data()
+        >>> net = Scale()
+        >>> net.initialize()
+        >>> net.hybridize()
+        >>> net(np.array([1, 2])).tolist()
+        [2.0, 4.0]
     """
 
     _active = False
@@ -87,19 +105,22 @@ class HybridBlock(Block):
         recompute: bool | None = None,
         **kwargs: Any,
     ) -> None:
-        """From now on traces the block once for each kind of call, and runs the result with no Python.
+        """Compiles the block: its next call is traced, and later calls run a native program and no Python.
 
-        With `static_alloc` the block keeps the memory of its intermediate values between calls.
-        `static_shape` also binds their addresses once for each shape. Neither changes any result. With the
-        environment variable `MXGLUON_CHECK=1` each call also runs eagerly, and raises at the first block that
-        differs or makes a NaN.
+        No option changes the results. See docs/hybridize.md. Positional arguments may be in MXNet 1.9's
+        order, as here, or in 2.0's.
 
-        With `recompute`, training keeps few of the block's activations, and backward computes the others
-        again. That setting lasts until a call gives another, so a parent may be hybridized afterwards.
-
-        `backend` names a back end or a pass of `mx.subgraph` that each trace goes through; with
-        `clear=False`, after those that the block has already. Its options are `backend_opts`, and any further
-        keywords. Arguments by position may be in the order of MXNet 1.9, as here, or of 2.0.
+        Args:
+            active: False makes the block run eagerly again.
+            backend: The name of a back end or a pass in `mx.subgraph`, to apply to each trace.
+            clear: False applies `backend` after those that the block has. By default it replaces them.
+            static_alloc: Whether the block keeps the memory of its intermediate values between calls.
+            static_shape: Whether their addresses are also computed just once for each shape. On a GPU the
+                call is then replayed as a CUDA graph.
+            recompute: Whether training keeps only a few activations, and computes the others again in
+                backward. None keeps the block's setting, so you can set it on a child and then hybridize the
+                parent.
+            **kwargs: Options for `backend`, directly or in a dict named `backend_opts`.
         """
         if isinstance(backend, bool):  # 2.0 has partition_if_dynamic there, and then the two static flags.
             if clear is not None:
@@ -131,9 +152,18 @@ class HybridBlock(Block):
         static_shape: bool = False,
         **kwargs: Any,
     ) -> None:
-        """`hybridize` with this back end or pass, and traces a call on these inputs, ready for `export`.
+        """Hybridizes the block with a back end or a pass, and traces it at once, so that it can be exported.
 
-        If that fails, the block keeps the back ends that it had.
+        If that fails, the block keeps the back ends that it had. See docs/partitioning.md.
+
+        Args:
+            x: An example of the block's first argument.
+            *args: Examples of its other arguments.
+            backend: The name of a back end or a pass in `mx.subgraph`.
+            clear: Whether it replaces those that the block has. By default it is applied after them.
+            static_alloc: As for `hybridize`.
+            static_shape: As for `hybridize`.
+            **kwargs: Options for `backend`.
         """
         steps, flags = self._backend_steps, {"static_alloc": static_alloc, "static_shape": static_shape}
         self.hybridize(True, backend=backend, clear=clear, **flags, **kwargs)
@@ -162,10 +192,6 @@ class HybridBlock(Block):
         super()._drop_traces(change)
 
     def register_child(self, block: Block, name: str | None = None) -> None:
-        """Makes `block` part of this one, although it is no attribute.
-
-        By default its name is its position.
-        """
         if isinstance(block, Block) and not isinstance(block, HybridBlock):
             raise ValueError(
                 f"expected a HybridBlock as the child of a HybridBlock, but got a {type(block).__name__}. "
@@ -285,10 +311,16 @@ class HybridBlock(Block):
     def export(
         self, path: str | os.PathLike[str], epoch: int = 0, remove_amp_cast: bool = True
     ) -> tuple[str, str]:
-        """Writes `path-symbol.json` and `path-0000.params`, and returns their names.
+        """Writes the graph and the parameters, and returns the names of the two files.
 
-        The graph is that of the last traced call, in predict mode, with the inputs "data", or "data0",
-        "data1" and so on. `SymbolBlock.imports` reads the files, and so does MXNet 1.9, unless this warns.
+        Hybridize the block and call it first. The graph is that of the last traced call, in inference mode.
+        Its inputs are named "data", or "data0", "data1" and so on. `SymbolBlock.imports` reads the files. So
+        does MXNet 1.9, unless this gives a warning.
+
+        Args:
+            path: The start of the two paths, `path-symbol.json` and `path-0000.params`.
+            epoch: The number in the name of the parameters' file.
+            remove_amp_cast: It has no effect, since mxgluon's graphs hold no such casts.
         """
         if self._trace_cache is None or self._trace_cache.last_traced is None:
             raise MXNetError("export needs to know the inputs: call hybridize(), and then the block, first")
@@ -300,9 +332,12 @@ class HybridBlock(Block):
         raise NotImplementedError(f"{type(self).__name__} must define hybrid_forward to be called on symbols")
 
     def infer_shape(self, *args: Any) -> None:
-        """Completes the shapes of the parameters from inputs like these, and computes nothing.
+        """Completes the shapes of the parameters, without computing anything.
 
-        Override it to set the shapes of parameters that no operator can tell; the first call then uses it.
+        Override it if no operator can infer the shape of one of your parameters. The first call then uses it.
+
+        Args:
+            *args: Example arguments for the block.
         """
         if call.shapes_only:  # An override has called this one.
             return

@@ -37,10 +37,22 @@ def is_for_numpy_mode(nodes: Sequence[NamedNode]) -> bool:
 
 
 class SymbolBlock(HybridBlock):
-    """A block that computes the symbols `outputs` from the variables `inputs`.
+    """A block that runs a graph of symbols. It is hybridized from the start.
 
-    It is hybridized from the start. Every other variable is a parameter of that name, taken from `params` if
-    it is there. A loss head's label need not be given.
+    Every variable that is not an input becomes a parameter of the same name. The label of a loss operator may
+    be left out. To load an exported model, use `imports`.
+
+    Args:
+        outputs: The symbol or symbols to compute.
+        inputs: The variable or variables that stand for the block's arguments, in order.
+        params: Parameters to use for the variables of the same names, in place of new ones.
+
+    Example:
+        >>> data = mx.sym.var("data")
+        >>> net = gluon.SymbolBlock(mx.sym.FullyConnected(data, num_hidden=4, name="fc"), data)
+        >>> net.initialize()
+        >>> net(mx.nd.ones((2, 3))).shape
+        (2, 4)
     """
 
     def __init__(self, outputs: Any, inputs: Any, params: Mapping[str, Parameter] | None = None) -> None:
@@ -105,9 +117,17 @@ class SymbolBlock(HybridBlock):
         *,
         device: Contexts = None,
     ) -> SymbolBlock:
-        """The model in the files that `export`, or MXNet, wrote.
+        """Loads a model from the files that `export`, or MXNet, wrote.
 
-        Parameters get the dtypes that they were saved with.
+        Args:
+            symbol_file: The graph, such as "net-symbol.json".
+            input_names: The name or names of its inputs, in the order in which you will pass them.
+            param_file: The parameters, which keep their saved dtypes. Without it, initialize the block
+                yourself.
+            ctx: The device or list of devices for the parameters. The default is the current device.
+            allow_missing: Whether a parameter may be missing from the file.
+            ignore_extra: Whether the file may hold arrays that the graph does not use.
+            device: MXNet 2.0's name for `ctx`.
         """
         graph = symbol.load(symbol_file)
         names = [os.fspath(input_names)] if isinstance(input_names, (str, os.PathLike)) else list(input_names)
@@ -143,7 +163,13 @@ class SymbolBlock(HybridBlock):
     def export(
         self, path: str | os.PathLike[str], epoch: int = 0, remove_amp_cast: bool = True
     ) -> tuple[str, str]:
-        """Writes the block's own graph to `path-symbol.json` and its parameters to `path-0000.params`."""
+        """Writes the block's own graph and its parameters, and returns the names of the two files.
+
+        Args:
+            path: The start of the two paths, `path-symbol.json` and `path-0000.params`.
+            epoch: The number in the name of the parameters' file.
+            remove_amp_cast: It has no effect, since mxgluon's graphs hold no such casts.
+        """
         return write_files(*self._optimized(self._reg_params), path, epoch)
 
     def _optimized(self, parameters: Mapping[str, Parameter]) -> tuple[list[Output], dict[str, Any]]:
@@ -171,7 +197,6 @@ class SymbolBlock(HybridBlock):
         return dict(zip(self._input_names, inputs, strict=True))
 
     def infer_shape(self, *args: Any) -> None:
-        """Completes the shapes of the parameters from inputs like these."""
         shapes = {name: tuple(map(int, x.shape)) for name, x in self._named_inputs(args).items()}
         shapes |= {name: x._shape for name, x in self._reg_params.items() if x._shape_is_known}  # type: ignore[misc]
         dtypes = {name: x._dtype for name, x in self._named_inputs(args).items()}

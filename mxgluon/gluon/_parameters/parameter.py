@@ -42,13 +42,29 @@ def _in_current_flavour(array: Any) -> Any:
 class Parameter(Watched):
     """An array that a block learns, with its gradient, on one or more devices.
 
-    A size of 0 or -1 in `shape` is unknown. With `allow_deferred_init`, `initialize` then waits until the
-    first call of the block tells it. `grad_req` says whether backward overwrites the gradient ("write"), adds
-    to it ("add") or skips it ("null"). `lr_mult` and `wd_mult` scale the optimizer's learning rate and weight
-    decay. `init` takes precedence over the initializer that the whole model is given.
+    Args:
+        name: Its name in exported graphs and in messages.
+        grad_req: Whether backward overwrites the gradient ("write"), adds to it ("add") or skips it ("null").
+        shape: Its sizes. A size of 0 or -1 is unknown, and is inferred in the block's first call.
+        dtype: The element type.
+        lr_mult: A factor on the optimizer's learning rate, for this parameter.
+        wd_mult: A factor on the optimizer's weight decay, for this parameter.
+        init: Its initializer, which takes precedence over the one given to the block's `initialize`.
+        allow_deferred_init: Whether `initialize` may wait for unknown sizes. Otherwise they are an error.
+        differentiable: With False it never has a gradient, whatever `grad_req` is set to.
+        stype: The storage type of the value. With "row_sparse", read some rows at a time with
+            `row_sparse_data`.
+        grad_stype: The storage type of the gradient. With "row_sparse", it holds only the rows that were
+            used.
 
-    With the `grad_stype` "row_sparse" the gradient has only the rows that were used. With that `stype` too,
-    the value is read some rows at a time, with `row_sparse_data`.
+    Example:
+        >>> weight = gluon.Parameter("weight", shape=(2,), init=mx.init.Constant(3))
+        >>> weight.initialize()
+        >>> with autograd.record():
+        ...     loss = (weight.data() ** 2).sum()
+        >>> loss.backward()
+        >>> weight.grad().tolist()
+        [6.0, 6.0]
     """
 
     _on_initialized: Any = None  # a trainer's function that broadcasts the new value
@@ -212,10 +228,14 @@ class Parameter(Watched):
         *,
         device: Contexts = None,
     ) -> None:
-        """Gives the parameter a value on each device, now or as soon as its shape is known.
+        """Gives the parameter its first value, now or as soon as its shape is known.
 
-        The initializer is the first there is of `init`, the parameter's own, `default_init` and `Uniform()`.
-        A parameter that has a value keeps it, with a warning, unless `force_reinit` is set.
+        Args:
+            init: The initializer, or its name. The default is the parameter's own.
+            ctx: The device or list of devices to hold it. The default is the current device.
+            default_init: The initializer to use if there is neither of those. The default is `Uniform()`.
+            force_reinit: Whether to overwrite a value that it already has. Otherwise that gives a warning.
+            device: MXNet 2.0's name for `ctx`.
         """
         if self._data is not None and not force_reinit:
             warnings.warn(
@@ -283,7 +303,12 @@ class Parameter(Watched):
         raise MXNetError(f"the parameter {self.name} was initialized on {self.list_ctx()}, not on {ctx}")
 
     def data(self, ctx: Context | None = None, *, device: Context | None = None) -> Any:
-        """The value on one device: by default the only one, or else the current one."""
+        """Returns the value. It is not a copy, so writing to it changes the parameter.
+
+        Args:
+            ctx: Which device's, if there are several. The default is the current device.
+            device: MXNet 2.0's name for `ctx`.
+        """
         if call.on_symbols:
             return self.var()
         if self._stype == "row_sparse":
@@ -338,20 +363,30 @@ class Parameter(Watched):
         return result
 
     def row_sparse_data(self, row_id: Any) -> Any:
-        """A row_sparse copy of the rows that `row_id` numbers, on its device.
+        """Returns a row_sparse copy of some rows. Gradients flow through it to the parameter.
 
-        Its gradient is the parameter's.
+        Args:
+            row_id: An array of row numbers. The result is on its device.
         """
         if not isinstance(row_id, Array):
             raise TypeError(f"expected an array of row numbers, but got {type(row_id).__name__}")
         return self._some_rows(self._arrays()[self._position(row_id.context)], row_id)
 
     def list_row_sparse_data(self, row_id: Any) -> list[Any]:
-        """`row_sparse_data` on each device, in the order of `list_ctx`."""
+        """Returns `row_sparse_data` for each device, in the order of `list_ctx`.
+
+        Args:
+            row_id: An array of row numbers.
+        """
         return [self._some_rows(array, row_id) for array in self._arrays()]
 
     def grad(self, ctx: Context | None = None, *, device: Context | None = None) -> Any:
-        """The gradient on one device: by default the only one, or else the current one."""
+        """Returns the gradient. It is not a copy, so you can clip or scale it in place.
+
+        Args:
+            ctx: Which device's, if there are several. The default is the current device.
+            device: MXNet 2.0's name for `ctx`.
+        """
         return self.list_grad()[self._position(device or ctx)]
 
     def list_grad(self) -> list[Any]:
@@ -375,7 +410,11 @@ class Parameter(Watched):
         return list(deferred[1]) if deferred else [array.context for array in self._arrays()]
 
     def reset_ctx(self, ctx: Contexts) -> None:
-        """Moves the parameter to these devices."""
+        """Moves the parameter.
+
+        Args:
+            ctx: The device or list of devices to hold it.
+        """
         contexts = context_list(ctx)
         if self._data is not None:
             self._store(self._reduce(), contexts, self._data[0])
@@ -385,13 +424,22 @@ class Parameter(Watched):
             raise ParameterError(f"cannot move the parameter {self.name}: it has not been initialized")
 
     def reset_device(self, device: Contexts) -> None:
-        """MXNet 2.0's name for `reset_ctx`."""
+        """Moves the parameter. This is MXNet 2.0's name for `reset_ctx`.
+
+        Args:
+            device: The device or list of devices to hold it.
+        """
         self.reset_ctx(device)
 
     list_device = list_ctx
 
     def set_data(self, data: Any) -> None:
-        """Overwrites the value on every device, keeping the parameter's dtype."""
+        """Overwrites the value on every device.
+
+        Args:
+            data: An mxgluon or NumPy array of the parameter's shape. It is converted to the parameter's
+                dtype.
+        """
         is_traced = self._data is not None and getattr(_native.current_tracing(), "watch", None)
         if isinstance(data, Tracer) or is_traced:
             array = self.data()
@@ -461,7 +509,11 @@ class Parameter(Watched):
             REGISTRY["zeros_like"](grad, out=grad)
 
     def cast(self, dtype: Any) -> None:
-        """Converts the value to another element type. The gradient starts again from zero."""
+        """Converts the value to another element type. The gradient is reset to zero.
+
+        Args:
+            dtype: The new type, such as "float64".
+        """
         target = DType.of(dtype)
         self._dtype, self._var = dtype if isinstance(dtype, (str, type, numpy.dtype)) else target.numpy, None
         if self._data is not None and self._data[0]._dtype is not target:

@@ -29,15 +29,39 @@ __all__ = [
 
 # Subclasses, since a block's automatic name is that of its class.
 class Concurrent(Concatenate):
-    """Gives the input to each block, and joins their results along `axis`."""
+    """Gives the same input to each of its blocks, and joins their results. This is `nn.Concatenate`.
+
+    Args:
+        axis: The axis along which the results are joined.
+        prefix: As for `Block`.
+        params: As for `Block`.
+    """
 
 
 class HybridConcurrent(HybridConcatenate):
-    """Gives the input to each hybrid block, and joins their results along `axis`."""
+    """Gives the same input to each of its blocks, and joins their results. This is `nn.HybridConcatenate`.
+
+    Args:
+        axis: The axis along which the results are joined.
+        prefix: As for `Block`.
+        params: As for `Block`.
+    """
 
 
 class SparseEmbedding(Embedding):
-    """An `Embedding` with `sparse_grad`."""
+    """An `Embedding` with `sparse_grad=True`, whose gradient holds only the rows that were looked up.
+
+    Args:
+        input_dim: The number of rows in the table.
+        output_dim: The length of each row.
+        dtype: The element type of the table.
+        weight_initializer: The initializer of the table, or its name. None takes the one given to
+            `initialize`.
+        **kwargs: `prefix` and `params`, as for `Block`.
+
+    Shapes:
+        Indices of any shape give that shape with `output_dim` added at the end.
+    """
 
     def __init__(
         self,

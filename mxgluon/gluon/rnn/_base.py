@@ -68,7 +68,15 @@ def new_states(
 
 
 class RecurrentCell(Block):
-    """One step of a recurrence: `output, states = cell(input, states)`. `unroll` runs it over a sequence."""
+    """The base of cells. A cell computes one step: `output, states = cell(input, states)`.
+
+    `begin_state` makes the first states, and `unroll` runs the cell over a sequence. A subclass defines
+    `forward` and `state_info`.
+
+    Args:
+        prefix: As for `Block`.
+        params: As for `Block`.
+    """
 
     def reset(self) -> None:
         """Forgets what the cell keeps during one sequence, such as dropout masks.
@@ -115,11 +123,17 @@ class RecurrentCell(Block):
         merge_outputs: bool | None = None,
         valid_length: Any = None,
     ) -> tuple[Any, list[Any]]:
-        """Runs `length` steps over one array in `layout`, or over a list of steps.
+        """Runs the cell over a sequence, and returns the outputs and the last states.
 
-        Returns outputs and last states. With `valid_length`, one for each sample, later outputs are zero, and
-        the states are those after the last valid step. `merge_outputs` makes the outputs one array, and not a
-        list; by default they are one array only with `valid_length`.
+        Args:
+            length: The number of steps.
+            inputs: One array in `layout`, or a list with an array for each step.
+            begin_state: The first states. The default is zeros.
+            layout: "NTC" if the batch axis comes first, or "TNC" if time does.
+            merge_outputs: Whether the outputs are one array or a list. By default they are one array only if
+                `valid_length` is given.
+            valid_length: The number of valid steps of each sample. Later outputs are zero, and the returned
+                states are those after the last valid step.
         """
         self.reset()
         steps = as_steps(inputs, length, layout)
@@ -151,4 +165,9 @@ class RecurrentCell(Block):
 
 
 class HybridRecurrentCell(RecurrentCell, HybridBlock):
-    """A cell that can be hybridized."""
+    """The base of cells that can be hybridized. See `RecurrentCell`.
+
+    Args:
+        prefix: As for `Block`.
+        params: As for `Block`.
+    """

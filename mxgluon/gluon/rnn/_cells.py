@@ -53,7 +53,6 @@ class _Dense(Gated):
         prefix: str | None = None,
         params: Any = None,
     ) -> None:
-        """`hidden_size` units. `input_size` is learnt from the first input if it is left out."""
         super().__init__(prefix, params)
         self._hidden_size, self._input_size, rows = hidden_size, input_size, self._gates * hidden_size
         self._add(
@@ -108,7 +107,23 @@ class _TwoActivations(_Dense):
 
 
 class RNNCell(Elman, _Dense):
-    """`h = activation(i2h(x) + h2h(h))`."""
+    """One step of an Elman network: `h = activation(i2h(x) + h2h(h))`, where both are dense layers.
+
+    Args:
+        hidden_size: The number of units.
+        activation: The name of a function, as for `Activation`, or a block.
+        i2h_weight_initializer: The initializer of the weight on the input. None takes the one given to
+            `initialize`.
+        h2h_weight_initializer: The same, for the weight on the previous output.
+        i2h_bias_initializer: The initializer of the bias on the input.
+        h2h_bias_initializer: The initializer of the bias on the previous output.
+        input_size: The number of input features. With 0 it is taken from the first call.
+        prefix: As for `Block`.
+        params: As for `Block`.
+
+    Shapes:
+        `cell(x, [h])` returns `(h, [h])`. `x` is (N, input_size), and `h` is (N, hidden_size).
+    """
 
     def __init__(
         self,
@@ -133,18 +148,81 @@ class RNNCell(Elman, _Dense):
 
 
 class LSTMCell(LongShortTerm, _TwoActivations):
-    """Long short-term memory.
+    """One step of a long short-term memory.
 
-    The states are the output and the memory; the gates are input, forget, cell, output.
+    `i2h(x) + h2h(h)` is split into four parts, in the order `i, f, g, o`. Then `c = sigmoid(f) * c +
+    sigmoid(i) * tanh(g)`, and `h = sigmoid(o) * tanh(c)`.
+
+    Args:
+        hidden_size: The number of units.
+        i2h_weight_initializer: The initializer of the weight on the input. None takes the one given to
+            `initialize`.
+        h2h_weight_initializer: The same, for the weight on the previous output.
+        i2h_bias_initializer: The initializer of the bias on the input.
+        h2h_bias_initializer: The initializer of the bias on the previous output.
+        input_size: The number of input features. With 0 it is taken from the first call.
+        prefix: As for `Block`.
+        params: As for `Block`.
+        activation: The function that the formulas show as `tanh`: a name, as for `Activation`, or a block.
+        recurrent_activation: The function that they show as `sigmoid`.
+
+    Shapes:
+        `cell(x, [h, c])` returns `(h, [h, c])`. `x` is (N, input_size), and `h` and `c` are (N, hidden_size).
+
+    Example:
+        >>> cell = gluon.rnn.LSTMCell(8)
+        >>> cell.initialize()
+        >>> outputs, (h, c) = cell.unroll(5, np.ones((2, 5, 3)), merge_outputs=True)
+        >>> outputs.shape, h.shape
+        ((2, 5, 8), (2, 8))
     """
 
 
 class GRUCell(GatedRecurrent, _TwoActivations):
-    """A gated recurrent unit. The gates are reset, update and new, and the reset applies after `h2h`."""
+    """One step of a gated recurrent unit, in the variant that cuDNN and PyTorch use.
+
+    `i2h(x)` and `h2h(h)` are each split into three parts, for `r`, `z` and `n` in that order. `r` and `z` are
+    the `sigmoid` of the sums of their parts. Then `n = tanh(i2h_n + r * h2h_n)`, and `h = (1 - z) * n + z *
+    h`.
+
+    Args:
+        hidden_size: The number of units.
+        i2h_weight_initializer: The initializer of the weight on the input. None takes the one given to
+            `initialize`.
+        h2h_weight_initializer: The same, for the weight on the previous output.
+        i2h_bias_initializer: The initializer of the bias on the input.
+        h2h_bias_initializer: The initializer of the bias on the previous output.
+        input_size: The number of input features. With 0 it is taken from the first call.
+        prefix: As for `Block`.
+        params: As for `Block`.
+        activation: The function that the formulas show as `tanh`: a name, as for `Activation`, or a block.
+        recurrent_activation: The function that they show as `sigmoid`.
+
+    Shapes:
+        `cell(x, [h])` returns `(h, [h])`. `x` is (N, input_size), and `h` is (N, hidden_size).
+    """
 
 
 class LSTMPCell(LongShortTerm, _Dense):
-    """An LSTM cell whose output is projected down to `projection_size`."""
+    """An `LSTMCell` whose output is multiplied by one more matrix, usually to make it smaller.
+
+    Args:
+        hidden_size: The number of units in the memory, `c`.
+        projection_size: The number of units in the output, `h`.
+        i2h_weight_initializer: The initializer of the weight on the input. None takes the one given to
+            `initialize`.
+        h2h_weight_initializer: The same, for the weight on the previous output.
+        i2h_bias_initializer: The initializer of the bias on the input.
+        h2h_bias_initializer: The initializer of the bias on the previous output.
+        h2r_weight_initializer: The initializer of the projection. None takes the one given to `initialize`.
+        input_size: The number of input features. With 0 it is taken from the first call.
+        prefix: As for `Block`.
+        params: As for `Block`.
+
+    Shapes:
+        `cell(x, [h, c])` returns `(h, [h, c])`. `x` is (N, input_size), `h` is (N, projection_size), and `c`
+        is (N, hidden_size).
+    """
 
     def __init__(
         self,

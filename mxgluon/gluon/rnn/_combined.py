@@ -79,21 +79,41 @@ class _Stack(Wrapper):
 
 
 class SequentialRNNCell(_Stack):
-    """A stack of cells, each of which takes the output of the one below."""
+    """A stack of cells, each of which takes the output of the one below. `add` puts a cell on top.
+
+    Its states are those of all its cells, in one flat list.
+
+    Args:
+        prefix: As for `Block`.
+        params: As for `Block`.
+    """
 
     def forward(self, inputs: Any, states: Any) -> Any:
         return self._step(inputs, states)
 
 
 class HybridSequentialRNNCell(_Stack, HybridRecurrentCell):
-    """A stack of hybrid cells, each of which takes the output of the one below."""
+    """A `SequentialRNNCell` of hybrid cells, which can itself be hybridized.
+
+    Args:
+        prefix: As for `Block`.
+        params: As for `Block`.
+    """
 
     def hybrid_forward(self, F: Any, inputs: Any, states: Any) -> Any:
         return self._step(inputs, states)
 
 
 class BidirectionalCell(Wrapper, HybridRecurrentCell):
-    """Runs `l_cell` forwards and `r_cell` backwards, and joins their outputs. It can only be unrolled."""
+    """Runs one cell forwards and another backwards, and joins their outputs along the features.
+
+    It needs the whole sequence, so call `unroll`. Its states are those of both cells, in one flat list.
+
+    Args:
+        l_cell: The cell that runs from the first step to the last.
+        r_cell: The cell that runs from the last step to the first.
+        output_prefix: The start of the outputs' names in a graph of symbols.
+    """
 
     def __init__(self, l_cell: RecurrentCell, r_cell: RecurrentCell, output_prefix: str = "bi_") -> None:
         super().__init__(prefix="")

@@ -31,10 +31,6 @@ class _Convolutional(Gated):
         prefix: str | None = None,
         params: Any = None,
     ) -> None:
-        """`input_shape` is that of one sample at one step.
-
-        `h2h_kernel` is odd, so that the state keeps its size.
-        """
         super().__init__(prefix, params)
         self._activation, self._layout = activation, layout_of(conv_layout, self._rank)
         first, filters = self._layout[1] == "C", self._gates * hidden_channels
@@ -88,54 +84,252 @@ class _Convolutional(Gated):
 
 
 class Conv1DRNNCell(Elman, _Convolutional):
-    """`RNNCell` with convolutions over one axis."""
+    """An `RNNCell` that has convolutions over one axis in place of dense layers.
+
+    Args:
+        input_shape: The shape of one sample at one step, with its channels.
+        hidden_channels: The number of channels in the output and the states.
+        i2h_kernel: The size of the filters on the input: one number, or one for each spatial axis.
+        h2h_kernel: The same for the previous output. It must be odd, so that the state keeps its size.
+        i2h_pad: The zeros added at both ends of each spatial axis of the input.
+        i2h_dilate: The distance between the taps of the filters on the input.
+        h2h_dilate: The same, for the filters on the previous output.
+        i2h_weight_initializer: The initializer of the input's filters. None takes that of `initialize`.
+        h2h_weight_initializer: The same, for the filters on the previous output.
+        i2h_bias_initializer: The initializer of the bias on the input.
+        h2h_bias_initializer: The initializer of the bias on the previous output.
+        conv_layout: The order of the axes, as for a convolution. By default the channels come first.
+        activation: The function in place of `tanh`: a name, as for `Activation`, or a block.
+        prefix: As for `Block`.
+        params: As for `Block`.
+
+    Shapes:
+        The input is (N, *input_shape). The output and the states have `hidden_channels`, and the spatial
+        sizes that the convolution of the input gives.
+    """
 
     _rank = 1
 
 
 class Conv2DRNNCell(Elman, _Convolutional):
-    """`RNNCell` with convolutions over height and width."""
+    """An `RNNCell` that has convolutions over height and width in place of dense layers.
+
+    Args:
+        input_shape: The shape of one sample at one step, with its channels.
+        hidden_channels: The number of channels in the output and the states.
+        i2h_kernel: The size of the filters on the input: one number, or one for each spatial axis.
+        h2h_kernel: The same for the previous output. It must be odd, so that the state keeps its size.
+        i2h_pad: The zeros added at both ends of each spatial axis of the input.
+        i2h_dilate: The distance between the taps of the filters on the input.
+        h2h_dilate: The same, for the filters on the previous output.
+        i2h_weight_initializer: The initializer of the input's filters. None takes that of `initialize`.
+        h2h_weight_initializer: The same, for the filters on the previous output.
+        i2h_bias_initializer: The initializer of the bias on the input.
+        h2h_bias_initializer: The initializer of the bias on the previous output.
+        conv_layout: The order of the axes, as for a convolution. By default the channels come first.
+        activation: The function in place of `tanh`: a name, as for `Activation`, or a block.
+        prefix: As for `Block`.
+        params: As for `Block`.
+
+    Shapes:
+        The input is (N, *input_shape). The output and the states have `hidden_channels`, and the spatial
+        sizes that the convolution of the input gives.
+    """
 
     _rank = 2
 
 
 class Conv3DRNNCell(Elman, _Convolutional):
-    """`RNNCell` with convolutions over depth, height and width."""
+    """An `RNNCell` that has convolutions over depth, height and width in place of dense layers.
+
+    Args:
+        input_shape: The shape of one sample at one step, with its channels.
+        hidden_channels: The number of channels in the output and the states.
+        i2h_kernel: The size of the filters on the input: one number, or one for each spatial axis.
+        h2h_kernel: The same for the previous output. It must be odd, so that the state keeps its size.
+        i2h_pad: The zeros added at both ends of each spatial axis of the input.
+        i2h_dilate: The distance between the taps of the filters on the input.
+        h2h_dilate: The same, for the filters on the previous output.
+        i2h_weight_initializer: The initializer of the input's filters. None takes that of `initialize`.
+        h2h_weight_initializer: The same, for the filters on the previous output.
+        i2h_bias_initializer: The initializer of the bias on the input.
+        h2h_bias_initializer: The initializer of the bias on the previous output.
+        conv_layout: The order of the axes, as for a convolution. By default the channels come first.
+        activation: The function in place of `tanh`: a name, as for `Activation`, or a block.
+        prefix: As for `Block`.
+        params: As for `Block`.
+
+    Shapes:
+        The input is (N, *input_shape). The output and the states have `hidden_channels`, and the spatial
+        sizes that the convolution of the input gives.
+    """
 
     _rank = 3
 
 
 class Conv1DLSTMCell(LongShortTerm, _Convolutional):
-    """`LSTMCell` with convolutions over one axis."""
+    """An `LSTMCell` that has convolutions over one axis in place of dense layers.
+
+    Args:
+        input_shape: The shape of one sample at one step, with its channels.
+        hidden_channels: The number of channels in the output and the states.
+        i2h_kernel: The size of the filters on the input: one number, or one for each spatial axis.
+        h2h_kernel: The same for the previous output. It must be odd, so that the state keeps its size.
+        i2h_pad: The zeros added at both ends of each spatial axis of the input.
+        i2h_dilate: The distance between the taps of the filters on the input.
+        h2h_dilate: The same, for the filters on the previous output.
+        i2h_weight_initializer: The initializer of the input's filters. None takes that of `initialize`.
+        h2h_weight_initializer: The same, for the filters on the previous output.
+        i2h_bias_initializer: The initializer of the bias on the input.
+        h2h_bias_initializer: The initializer of the bias on the previous output.
+        conv_layout: The order of the axes, as for a convolution. By default the channels come first.
+        activation: The function in place of `tanh`: a name, as for `Activation`, or a block.
+        prefix: As for `Block`.
+        params: As for `Block`.
+
+    Shapes:
+        The input is (N, *input_shape). The output and the states have `hidden_channels`, and the spatial
+        sizes that the convolution of the input gives.
+    """
 
     _rank = 1
 
 
 class Conv2DLSTMCell(LongShortTerm, _Convolutional):
-    """`LSTMCell` with convolutions over height and width."""
+    """An `LSTMCell` that has convolutions over height and width in place of dense layers.
+
+    Args:
+        input_shape: The shape of one sample at one step, with its channels.
+        hidden_channels: The number of channels in the output and the states.
+        i2h_kernel: The size of the filters on the input: one number, or one for each spatial axis.
+        h2h_kernel: The same for the previous output. It must be odd, so that the state keeps its size.
+        i2h_pad: The zeros added at both ends of each spatial axis of the input.
+        i2h_dilate: The distance between the taps of the filters on the input.
+        h2h_dilate: The same, for the filters on the previous output.
+        i2h_weight_initializer: The initializer of the input's filters. None takes that of `initialize`.
+        h2h_weight_initializer: The same, for the filters on the previous output.
+        i2h_bias_initializer: The initializer of the bias on the input.
+        h2h_bias_initializer: The initializer of the bias on the previous output.
+        conv_layout: The order of the axes, as for a convolution. By default the channels come first.
+        activation: The function in place of `tanh`: a name, as for `Activation`, or a block.
+        prefix: As for `Block`.
+        params: As for `Block`.
+
+    Shapes:
+        The input is (N, *input_shape). The output and the states have `hidden_channels`, and the spatial
+        sizes that the convolution of the input gives.
+    """
 
     _rank = 2
 
 
 class Conv3DLSTMCell(LongShortTerm, _Convolutional):
-    """`LSTMCell` with convolutions over depth, height and width."""
+    """An `LSTMCell` that has convolutions over depth, height and width in place of dense layers.
+
+    Args:
+        input_shape: The shape of one sample at one step, with its channels.
+        hidden_channels: The number of channels in the output and the states.
+        i2h_kernel: The size of the filters on the input: one number, or one for each spatial axis.
+        h2h_kernel: The same for the previous output. It must be odd, so that the state keeps its size.
+        i2h_pad: The zeros added at both ends of each spatial axis of the input.
+        i2h_dilate: The distance between the taps of the filters on the input.
+        h2h_dilate: The same, for the filters on the previous output.
+        i2h_weight_initializer: The initializer of the input's filters. None takes that of `initialize`.
+        h2h_weight_initializer: The same, for the filters on the previous output.
+        i2h_bias_initializer: The initializer of the bias on the input.
+        h2h_bias_initializer: The initializer of the bias on the previous output.
+        conv_layout: The order of the axes, as for a convolution. By default the channels come first.
+        activation: The function in place of `tanh`: a name, as for `Activation`, or a block.
+        prefix: As for `Block`.
+        params: As for `Block`.
+
+    Shapes:
+        The input is (N, *input_shape). The output and the states have `hidden_channels`, and the spatial
+        sizes that the convolution of the input gives.
+    """
 
     _rank = 3
 
 
 class Conv1DGRUCell(GatedRecurrent, _Convolutional):
-    """`GRUCell` with convolutions over one axis."""
+    """A `GRUCell` that has convolutions over one axis in place of dense layers.
+
+    Args:
+        input_shape: The shape of one sample at one step, with its channels.
+        hidden_channels: The number of channels in the output and the states.
+        i2h_kernel: The size of the filters on the input: one number, or one for each spatial axis.
+        h2h_kernel: The same for the previous output. It must be odd, so that the state keeps its size.
+        i2h_pad: The zeros added at both ends of each spatial axis of the input.
+        i2h_dilate: The distance between the taps of the filters on the input.
+        h2h_dilate: The same, for the filters on the previous output.
+        i2h_weight_initializer: The initializer of the input's filters. None takes that of `initialize`.
+        h2h_weight_initializer: The same, for the filters on the previous output.
+        i2h_bias_initializer: The initializer of the bias on the input.
+        h2h_bias_initializer: The initializer of the bias on the previous output.
+        conv_layout: The order of the axes, as for a convolution. By default the channels come first.
+        activation: The function in place of `tanh`: a name, as for `Activation`, or a block.
+        prefix: As for `Block`.
+        params: As for `Block`.
+
+    Shapes:
+        The input is (N, *input_shape). The output and the states have `hidden_channels`, and the spatial
+        sizes that the convolution of the input gives.
+    """
 
     _rank = 1
 
 
 class Conv2DGRUCell(GatedRecurrent, _Convolutional):
-    """`GRUCell` with convolutions over height and width."""
+    """A `GRUCell` that has convolutions over height and width in place of dense layers.
+
+    Args:
+        input_shape: The shape of one sample at one step, with its channels.
+        hidden_channels: The number of channels in the output and the states.
+        i2h_kernel: The size of the filters on the input: one number, or one for each spatial axis.
+        h2h_kernel: The same for the previous output. It must be odd, so that the state keeps its size.
+        i2h_pad: The zeros added at both ends of each spatial axis of the input.
+        i2h_dilate: The distance between the taps of the filters on the input.
+        h2h_dilate: The same, for the filters on the previous output.
+        i2h_weight_initializer: The initializer of the input's filters. None takes that of `initialize`.
+        h2h_weight_initializer: The same, for the filters on the previous output.
+        i2h_bias_initializer: The initializer of the bias on the input.
+        h2h_bias_initializer: The initializer of the bias on the previous output.
+        conv_layout: The order of the axes, as for a convolution. By default the channels come first.
+        activation: The function in place of `tanh`: a name, as for `Activation`, or a block.
+        prefix: As for `Block`.
+        params: As for `Block`.
+
+    Shapes:
+        The input is (N, *input_shape). The output and the states have `hidden_channels`, and the spatial
+        sizes that the convolution of the input gives.
+    """
 
     _rank = 2
 
 
 class Conv3DGRUCell(GatedRecurrent, _Convolutional):
-    """`GRUCell` with convolutions over depth, height and width."""
+    """A `GRUCell` that has convolutions over depth, height and width in place of dense layers.
+
+    Args:
+        input_shape: The shape of one sample at one step, with its channels.
+        hidden_channels: The number of channels in the output and the states.
+        i2h_kernel: The size of the filters on the input: one number, or one for each spatial axis.
+        h2h_kernel: The same for the previous output. It must be odd, so that the state keeps its size.
+        i2h_pad: The zeros added at both ends of each spatial axis of the input.
+        i2h_dilate: The distance between the taps of the filters on the input.
+        h2h_dilate: The same, for the filters on the previous output.
+        i2h_weight_initializer: The initializer of the input's filters. None takes that of `initialize`.
+        h2h_weight_initializer: The same, for the filters on the previous output.
+        i2h_bias_initializer: The initializer of the bias on the input.
+        h2h_bias_initializer: The initializer of the bias on the previous output.
+        conv_layout: The order of the axes, as for a convolution. By default the channels come first.
+        activation: The function in place of `tanh`: a name, as for `Activation`, or a block.
+        prefix: As for `Block`.
+        params: As for `Block`.
+
+    Shapes:
+        The input is (N, *input_shape). The output and the states have `hidden_channels`, and the spatial
+        sizes that the convolution of the input gives.
+    """
 
     _rank = 3

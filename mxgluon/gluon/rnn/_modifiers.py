@@ -10,7 +10,14 @@ from ._combined import BidirectionalCell, Wrapper
 
 
 class DropoutCell(HybridRecurrentCell):
-    """Dropout as a cell with no state, to put between others."""
+    """Dropout as a cell with no state, to put between other cells. Each step draws a new mask.
+
+    Args:
+        rate: The share of elements that are set to zero in training.
+        axes: The axes along which the mask is shared.
+        prefix: As for `Block`.
+        params: As for `Block`.
+    """
 
     def __init__(
         self, rate: float, axes: Sequence[int] = (), prefix: str | None = None, params: Any = None
@@ -48,7 +55,11 @@ class DropoutCell(HybridRecurrentCell):
 
 
 class ModifierCell(Wrapper, HybridRecurrentCell):
-    """The base of cells that change what `base_cell` does, with the same parameters and states."""
+    """The base of cells that wrap another cell, and have its parameters and states.
+
+    Args:
+        base_cell: The cell to wrap.
+    """
 
     def __init__(self, base_cell: Any) -> None:
         super().__init__(prefix=base_cell.prefix + self._alias())
@@ -68,7 +79,11 @@ class ModifierCell(Wrapper, HybridRecurrentCell):
 
 
 class ResidualCell(ModifierCell):
-    """Adds the input to the output of `base_cell`."""
+    """Adds a cell's input to its output. The two must have the same shape.
+
+    Args:
+        base_cell: The cell to wrap.
+    """
 
     def hybrid_forward(self, F: Any, inputs: Any, states: Any) -> Any:
         output, states = self.base_cell(inputs, states)
@@ -114,7 +129,13 @@ def zoned_out(F: Any, new: Any, old: Any, rate: float) -> Any:
 
 
 class ZoneoutCell(_Remembering):
-    """In training, keeps the previous value for these shares of the outputs and of the states."""
+    """In training, random elements of a cell's output and states keep their values from the previous step.
+
+    Args:
+        base_cell: The cell to wrap. It cannot be a `BidirectionalCell`.
+        zoneout_outputs: The share of the output's elements that keep their values.
+        zoneout_states: The same, for the states.
+    """
 
     def __init__(self, base_cell: Any, zoneout_outputs: float = 0.0, zoneout_states: float = 0.0) -> None:
         if isinstance(base_cell, BidirectionalCell):
@@ -140,9 +161,15 @@ class ZoneoutCell(_Remembering):
 
 
 class VariationalDropoutCell(_Remembering):
-    """Dropout of the inputs, the first state and the outputs, each with one mask for a whole sequence.
+    """Dropout around a cell, with the same masks for every step of a sequence.
 
     If you take the steps yourself, call `reset` between sequences.
+
+    Args:
+        base_cell: The cell to wrap.
+        drop_inputs: The rate of dropout on its input.
+        drop_states: The rate on its first state, which for an LSTM is `h`.
+        drop_outputs: The rate on its output.
     """
 
     def __init__(

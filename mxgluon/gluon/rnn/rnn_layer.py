@@ -21,12 +21,7 @@ _GATES = {"rnn_relu": 1, "rnn_tanh": 1, "lstm": 4, "gru": 3}
 
 
 class _RNNLayer(HybridBlock):
-    """Call it as `layer(x)` for the outputs, or as `layer(x, states)` for the outputs and the last states.
-
-    `x` is (time, batch, features) in the layout "TNC", and (batch, time, features) in "NTC". A state is
-    (layers * directions, batch, units). `dropout` applies between layers. With `use_sequence_length` a call
-    also takes `sequence_length`, the number of valid steps of each sample.
-    """
+    """What `RNN`, `LSTM` and `GRU` share."""
 
     def __init__(
         self,
@@ -146,7 +141,30 @@ class _RNNLayer(HybridBlock):
 
 
 class RNN(_RNNLayer):
-    __doc__ = f"""Layers of `RNNCell`, with the `activation` "relu" or "tanh".\n\n    {_RNNLayer.__doc__}"""
+    """Layers of Elman's recurrence, over a whole sequence. `RNNCell` has the formula.
+
+    Args:
+        hidden_size: The number of units in each layer and direction.
+        num_layers: The number of layers. Each takes the outputs of the one below.
+        layout: "TNC" for inputs of (time, batch, features), or "NTC" for (batch, time, features).
+        dropout: The rate of dropout between layers.
+        bidirectional: Whether each layer also runs backwards in time. The two outputs are joined.
+        input_size: The number of input features. With 0 it is taken from the first call.
+        i2h_weight_initializer: The initializer of the weight on the input. None takes the one given to
+            `initialize`.
+        h2h_weight_initializer: The same, for the weight on the previous output.
+        i2h_bias_initializer: The initializer of the bias on the input.
+        h2h_bias_initializer: The initializer of the bias on the previous output.
+        dtype: The element type of the parameters and states.
+        activation: "relu" or "tanh".
+        **kwargs: `prefix` and `params`, as for `Block`. With `use_sequence_length=True`, each call also takes
+            `sequence_length`, the number of valid steps of each sample.
+
+    Shapes:
+        `layer(x)` returns the outputs of the last layer, in the layout of `x`, with `directions *
+        hidden_size` features. `layer(x, states)` returns those and the last states. Each state is (num_layers
+        * directions, batch, hidden_size). `begin_state(batch)` makes the first ones.
+    """
 
     def __init__(
         self,
@@ -187,11 +205,43 @@ class RNN(_RNNLayer):
 
 
 class LSTM(_RNNLayer):
-    __doc__ = f"""Layers of `LSTMCell`, or with `projection_size` of `LSTMPCell`.
+    """Layers of long short-term memory, over a whole sequence. `LSTMCell` has the formulas.
 
-    `state_clip_min` and `state_clip_max` bound the memory.
+    There are two states: the output `h`, and the memory `c`.
 
-    {_RNNLayer.__doc__}"""
+    Args:
+        hidden_size: The number of units in each layer and direction.
+        num_layers: The number of layers. Each takes the outputs of the one below.
+        layout: "TNC" for inputs of (time, batch, features), or "NTC" for (batch, time, features).
+        dropout: The rate of dropout between layers.
+        bidirectional: Whether each layer also runs backwards in time. The two outputs are joined.
+        input_size: The number of input features. With 0 it is taken from the first call.
+        i2h_weight_initializer: The initializer of the weight on the input. None takes the one given to
+            `initialize`.
+        h2h_weight_initializer: The same, for the weight on the previous output.
+        i2h_bias_initializer: The initializer of the bias on the input.
+        h2h_bias_initializer: The initializer of the bias on the previous output.
+        dtype: The element type of the parameters and states.
+        projection_size: If given, `h` is projected to this many units, as in `LSTMPCell`.
+        h2r_weight_initializer: The initializer of that projection.
+        state_clip_min: If given, the least value of `c`. It needs `state_clip_max` too.
+        state_clip_max: If given, the greatest value of `c`.
+        state_clip_nan: Whether that clipping also replaces NaN, by the least value.
+        **kwargs: `prefix` and `params`, as for `Block`. With `use_sequence_length=True`, each call also takes
+            `sequence_length`, the number of valid steps of each sample.
+
+    Shapes:
+        `layer(x)` returns the outputs of the last layer, in the layout of `x`, with `directions *
+        hidden_size` features. `layer(x, states)` returns those and the last states. Each state is (num_layers
+        * directions, batch, hidden_size). `begin_state(batch)` makes the first ones.
+
+    Example:
+        >>> layer = gluon.rnn.LSTM(8, num_layers=2, layout="NTC", bidirectional=True)
+        >>> layer.initialize()
+        >>> outputs, (h, c) = layer(mx.nd.ones((3, 5, 4)), layer.begin_state(3))
+        >>> outputs.shape, h.shape
+        ((3, 5, 16), (4, 3, 8))
+    """
 
     def __init__(
         self,
@@ -240,7 +290,29 @@ class LSTM(_RNNLayer):
 
 
 class GRU(_RNNLayer):
-    __doc__ = f"""Layers of `GRUCell`.\n\n    {_RNNLayer.__doc__}"""
+    """Layers of gated recurrent units, over a whole sequence. `GRUCell` has the formulas.
+
+    Args:
+        hidden_size: The number of units in each layer and direction.
+        num_layers: The number of layers. Each takes the outputs of the one below.
+        layout: "TNC" for inputs of (time, batch, features), or "NTC" for (batch, time, features).
+        dropout: The rate of dropout between layers.
+        bidirectional: Whether each layer also runs backwards in time. The two outputs are joined.
+        input_size: The number of input features. With 0 it is taken from the first call.
+        i2h_weight_initializer: The initializer of the weight on the input. None takes the one given to
+            `initialize`.
+        h2h_weight_initializer: The same, for the weight on the previous output.
+        i2h_bias_initializer: The initializer of the bias on the input.
+        h2h_bias_initializer: The initializer of the bias on the previous output.
+        dtype: The element type of the parameters and states.
+        **kwargs: `prefix` and `params`, as for `Block`. With `use_sequence_length=True`, each call also takes
+            `sequence_length`, the number of valid steps of each sample.
+
+    Shapes:
+        `layer(x)` returns the outputs of the last layer, in the layout of `x`, with `directions *
+        hidden_size` features. `layer(x, states)` returns those and the last states. Each state is (num_layers
+        * directions, batch, hidden_size). `begin_state(batch)` makes the first ones.
+    """
 
     def __init__(
         self,
