@@ -108,30 +108,21 @@ def markdown(results: Results, machine: str) -> str:
 
 
 def chart(results: Results, machine: str, path: Path) -> None:
-    """Draws each engine's speed as a multiple of the fastest peer's."""
+    """Draws mxgluon's speed as a multiple of the fastest peer's, for each workload."""
     from matplotlib.figure import Figure
 
-    colours = dict(zip(TITLES, ["#d1402f", "#b8b8b8", "#9ecae1", "#3182bd", "#74c476", "#756bb1", "#f4a582"]))
-    raced = {name: row for name, row in results.items() if fastest_peer(row)}
-    figure = Figure(figsize=(max(8.0, len(raced)), 4.2), layout="constrained")
+    speeds = {
+        name: row[peer].median / row[OURS].median
+        for name, row in results.items()
+        if speedup(row) and (peer := fastest_peer(row)) not in (None, BASELINE)
+    }
+    figure = Figure(figsize=(9, 3.6), layout="constrained")
     axes = figure.subplots()
-    engines = _engines(results)
-    width = 0.84 / len(engines)
-    for slot, engine in enumerate(engines):
-        speeds = {
-            place + (slot + 0.5) * width - 0.42: row[fastest_peer(row)].median / row[engine].median
-            for place, row in enumerate(raced.values())
-            if engine in row and row[engine].status == "ok"
-        }
-        if speeds:
-            bars = axes.bar(
-                list(speeds), list(speeds.values()), width, color=colours[engine], label=TITLES[engine]
-            )
-            if engine == OURS:
-                axes.bar_label(bars, fmt="%.2f", fontsize=8)
+    colours = ["#d1402f" if speed >= 1 else "#b8b8b8" for speed in speeds.values()]
+    axes.bar_label(axes.bar(list(speeds), list(speeds.values()), color=colours), fmt="%.2f", fontsize=8)
     axes.axhline(1, color="black", linewidth=0.6)
-    axes.set_xticks(range(len(raced)), list(raced), rotation=20, ha="right")
-    axes.set(ylabel="speed, with the fastest peer at 1", title=machine)
+    axes.set_xticks(range(len(speeds)), list(speeds), rotation=45, ha="right", fontsize=8)
+    axes.set(ylabel="mxgluon's speed\n(the fastest peer is 1)", title=machine)
+    axes.margins(x=0.01)
     axes.spines[["top", "right"]].set_visible(False)
-    figure.legend(loc="outside lower center", ncols=len(engines), frameon=False)
     figure.savefig(path, dpi=120)

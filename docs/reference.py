@@ -10,6 +10,7 @@ import pkgutil
 import re
 import sys
 import types
+import warnings
 from pathlib import Path
 
 from pdoc import doc, render
@@ -75,6 +76,7 @@ def pages():
 
 
 def main(folder):
+    warnings.filterwarnings("ignore", ".*type annotation")  # pdoc then shows the annotation as it is written.
     doc.doc_pyi.find_stub_file = lambda name: None  # The stubs have neither docstrings nor defaults.
     render.configure(docformat="google", show_source=False)
     modules = pages()

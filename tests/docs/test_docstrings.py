@@ -25,7 +25,9 @@ METHODS = {
     for name in dir(kind)
     if name[0] != "_" and "forward" not in name.split("_")[-1] and inspect.isfunction(getattr(kind, name))
 }
-WITH_EXAMPLES = [x for x in CLASSES | METHODS | {x.body for x in REGISTRY.values()} if ">>>" in (x.__doc__ or "")]
+WITH_EXAMPLES = [
+    x for x in CLASSES | METHODS | {x.body for x in REGISTRY.values()} if ">>>" in (x.__doc__ or "")
+]
 
 
 def by_name(members):
@@ -39,7 +41,9 @@ def test_every_argument_of_a_layer_loss_optimizer_or_method_is_described():
         if "the arguments of `Optimizer`" in text and "__init__" not in vars(member):
             continue
         named = (x.name for x in inspect.signature(member).parameters.values() if x.kind is not x.VAR_KEYWORD)
-        missing += [f"{member.__qualname__}: {x}" for x in named if x != "self" and not re.search(rf"\b{x}:", text)]
+        missing += [
+            f"{member.__qualname__}: {x}" for x in named if x != "self" and not re.search(rf"\b{x}:", text)
+        ]
     assert sorted(missing) == []
 
 

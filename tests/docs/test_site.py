@@ -43,9 +43,17 @@ def test_no_page_loads_anything_from_another_host(site):
 )
 def test_the_reference_describes_and_finds_classes_methods_and_operators(site, page, anchor, text):
     html = (site / "api/mxgluon" / f"{page}.html").read_text(encoding="utf-8")
-    assert text in re.search(rf'id="{anchor}"(.*?)(class="classattr"|</section>)', html.replace(
-        f'id="{anchor}" class="classattr"', f'id="{anchor}"'), re.DOTALL)[1]
-    assert f"mxgluon.{page.replace('/', '.')}.{anchor}" in (site / "api/search.js").read_text(encoding="utf-8")
+    assert (
+        text
+        in re.search(
+            rf'id="{anchor}"(.*?)(class="classattr"|</section>)',
+            html.replace(f'id="{anchor}" class="classattr"', f'id="{anchor}"'),
+            re.DOTALL,
+        )[1]
+    )
+    assert f"mxgluon.{page.replace('/', '.')}.{anchor}" in (site / "api/search.js").read_text(
+        encoding="utf-8"
+    )
 
 
 def test_the_links_into_the_reference_lead_to_its_pages(site):
