@@ -9,10 +9,6 @@
 
 namespace mxgluon::cpu::MXGLUON_ISA {
 
-template <Storage S>
-using Stored = std::conditional_t<S == Storage::plain, float,
-                                  std::conditional_t<S == Storage::codes, uint8_t, uint16_t>>;
-
 // One narrow number for each lane. With AVX-512 the masked forms serve whole vectors too, since GCC 12 warns
 // about the others.
 template <class Narrow>
