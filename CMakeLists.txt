@@ -19,18 +19,19 @@ if(MXGLUON_SANITIZE)
                               csrc/cpu/simd/finish.cc PROPERTIES COMPILE_OPTIONS "-O2;${costly}")
 endif()
 
-find_package(OpenMP REQUIRED)
-
+find_package(Threads REQUIRED)
 add_library(settings INTERFACE)
 target_include_directories(settings INTERFACE csrc)
-target_link_libraries(settings INTERFACE OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
-target_compile_options(settings INTERFACE -Wall -Wextra -fno-math-errno $<$<BOOL:${MXGLUON_WERROR}>:-Werror>)
+target_link_libraries(settings INTERFACE Threads::Threads ${CMAKE_DL_LIBS})
+target_compile_options(settings INTERFACE -Wall -Wextra -fno-math-errno $<$<BOOL:${MXGLUON_WERROR}>:-Werror>
+                       $<$<CXX_COMPILER_ID:GNU>:-fopenmp-simd>)
 
 # The runtime and the CPU's kernels, with no Python. As objects, since each kernel registers itself.
 file(GLOB_RECURSE engine_sources CONFIGURE_DEPENDS csrc/runtime/*.cc csrc/cpu/*.cc csrc/library/*.cc)
 list(FILTER engine_sources EXCLUDE REGEX "csrc/cpu/(simd|onednn)/[^/]*$")
 add_library(engine OBJECT ${engine_sources})
 target_link_libraries(engine PUBLIC settings)
+include(cmake/openmp.cmake)
 
 # Each file of csrc/cpu/simd is compiled once per instruction set, into the namespace MXGLUON_ISA.
 file(GLOB simd_sources CONFIGURE_DEPENDS csrc/cpu/simd/*.cc)

@@ -4,6 +4,9 @@
 #   make test    run the tests; ARGS goes to pytest
 #   make test-kernels   check the CPU's kernels against NumPy on random geometries; try ARGS=--help
 #   make test-native   check them with no Python; CMAKE_ARGS may name another compiler, and RUN its emulator
+#   make test-arm   the same for Arm, under qemu-user; needs aarch64-linux-gnu-g++
+#   make test-clang   build with Clang, where a warning is an error, and test the kernels; CLANG may name one
+#   make wheel   build a wheel that needs no compiler and no OpenMP, into dist; Linux only
 #   make lint    check style, types and layers
 #   make sanitize   run the tests under AddressSanitizer and UBSan; needs GCC; ARGS goes to pytest
 #   make docs    build the manual into build/site
@@ -27,6 +30,7 @@ PYTHON ?= python3
 # MXNet 1.9.1 needs NumPy 1.23, which needs Python 3.11 or older.
 MXNET_PYTHON ?= $(PYTHON)
 VENV ?= .venv
+CLANG ?= clang++
 
 BIN := $(abspath $(VENV))/bin
 PIP := -m pip install --disable-pip-version-check
@@ -37,7 +41,7 @@ SETTINGS := onednn=$(MXGLUON_ONEDNN) werror=$(MXGLUON_WERROR)
 # ONNX Runtime would otherwise report its use to its makers.
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: test-native test-kernels sanitize api test-install onnx-models ecosystem demo test lint docs bench test-emulated test-gpu bench-threads bench-generation bench-overheads bench-operators bench-memory bench-distributed bench-gpu build-gpu build clean always
+.PHONY: wheel test-arm test-clang test-native test-kernels sanitize api test-install onnx-models ecosystem demo test lint docs bench test-emulated test-gpu bench-threads bench-generation bench-overheads bench-operators bench-memory bench-distributed bench-gpu build-gpu build clean always
 .NOTPARALLEL:
 
 demo: $(VENV)/demo.extra
@@ -49,10 +53,31 @@ test: $(VENV)/test.extra
 test-kernels: $(VENV)/built
 	"$(BIN)/python" -m tests.kernels.sweep $(ARGS)
 
+# $(call build_native,folder,arguments of CMake)
+build_native = PATH="$(BIN):$$PATH" cmake --fresh -S . -B $1 -G Ninja -DCMAKE_BUILD_TYPE=Release -DMXGLUON_EXTENSION=OFF \
+  $2 $(CMAKE_ARGS) && "$(BIN)/cmake" --build $1
+
 test-native: $(VENV)/tools
-	PATH="$(BIN):$$PATH" cmake --fresh -S . -B build/native -G Ninja -DCMAKE_BUILD_TYPE=Release -DMXGLUON_EXTENSION=OFF $(CMAKE_ARGS)
-	"$(BIN)/cmake" --build build/native
+	$(call build_native,build/native)
 	$(RUN) build/native/check_kernels $(ARGS)
+
+# A Neoverse N1 has the dot-product instructions, and a Cortex-A72 does not.
+test-arm: $(VENV)/tools
+	$(call build_native,build/arm,-DMXGLUON_WERROR=ON -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 \
+	  -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++)
+	qemu-aarch64 -L /usr/aarch64-linux-gnu -cpu neoverse-n1 build/arm/check_kernels $(ARGS)
+	qemu-aarch64 -L /usr/aarch64-linux-gnu -cpu cortex-a72 build/arm/check_kernels $(ARGS)
+
+test-clang:
+	$(MAKE) VENV=.venv-clang CXX=$(CLANG) MXGLUON_WERROR=ON test ARGS="tests/kernels tests/core/backends/cpu $(ARGS)"
+
+# auditwheel copies OpenMP into the wheel, and tags it with the oldest glibc that it can run on.
+wheel: $(VENV)/tools
+	"$(BIN)/python" $(PIP) -q auditwheel patchelf
+	rm -rf build/wheel/plain
+	PATH="$(BIN):$$PATH" "$(BIN)/python" -m pip wheel -q --no-deps --no-build-isolation \
+	  --config-settings=build-dir=build/wheel/cmake --wheel-dir build/wheel/plain .
+	PATH="$(BIN):$$PATH" auditwheel repair --wheel-dir dist build/wheel/plain/*.whl
 
 lint: $(VENV)/dev.extra
 	"$(BIN)/ruff" check .
@@ -160,7 +185,7 @@ sanitize:
 build: $(VENV)/built
 
 clean:
-	rm -rf build $(VENV) .venv-peers .venv-llama .venv-mxnet .venv-ecosystem .venv-sanitize
+	rm -rf build $(VENV) .venv-peers .venv-llama .venv-mxnet .venv-ecosystem .venv-sanitize .venv-clang
 
 # The build requirements live in the environment: an isolated build moves them, and so recompiles everything.
 $(VENV)/tools: pyproject.toml

@@ -29,7 +29,7 @@ def _info() -> None:
         "NumPy": numpy.__version__,
         "oneDNN": features.onednn_version or "not in this build, which runs on the plain kernels",
         "instruction set": features.instruction_set,
-        "threads": features.threads,
+        "threads": features.threads if features.is_enabled("OPENMP") else "1, since this build has no OpenMP",
         "CUDA": features.cuda,
     }
     for name, value in rows.items():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib.util
 import platform
+import warnings
 from collections import OrderedDict
 from dataclasses import dataclass
 from numbers import Integral
@@ -45,12 +46,18 @@ def get_num_threads() -> int:
 def set_num_threads(count: int) -> None:
     """Makes the CPU kernels use `count` threads from the next call on, whichever thread calls them.
 
-    Results repeat bit for bit at one count, and may differ by rounding between counts.
+    Results repeat bit for bit at one count, and may differ by rounding between counts. A build without OpenMP
+    has one thread, and warns if it is asked for more.
+
+    Args:
+        count: from 1 to 4,096.
     """
     if isinstance(count, bool) or not isinstance(count, Integral):
         raise TypeError(f"expected a whole number of threads, but got {count!r}")
     if not 1 <= int(count) <= _MOST_THREADS:
         raise ValueError(f"expected from 1 to {_MOST_THREADS} threads, but got {count}")
+    if int(count) > 1 and not _native.has_openmp():
+        warnings.warn("this build has no OpenMP, so it stays on one thread", RuntimeWarning, stacklevel=2)
     Job.threads_are_chosen = True
     _native.set_num_threads(int(count))
 
@@ -73,7 +80,8 @@ def feature_list() -> list[Feature]:
         "CPU_AVX512": isa == "avx512",
         "CPU_NEON": isa == "neon",
         "DIST_KVSTORE": importlib.util.find_spec("mpi4py") is not None,
-        "OPENMP PROFILER INT64_TENSOR_SIZE": True,
+        "OPENMP": _native.has_openmp(),
+        "PROFILER INT64_TENSOR_SIZE": True,
         _ABSENT: False,
     }
     return [Feature(name, enabled) for names, enabled in groups.items() for name in names.split()]

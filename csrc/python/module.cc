@@ -137,6 +137,7 @@ NB_MODULE(_native, module) {
   bind_listener(module);
   bind_profiler(module);
   bind_library(module);
+  module.def("has_openmp", &has_openmp);
   module.def("num_threads", &num_threads);
   module.def("set_num_threads", &set_num_threads);
   module.def("instruction_set", &cpu::instruction_set);

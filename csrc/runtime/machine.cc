@@ -1,6 +1,5 @@
 #include "runtime/machine.h"
 
-#include <omp.h>
 #include <sched.h>
 
 #include <algorithm>
@@ -12,6 +11,7 @@
 #include <string>
 
 #include "runtime/errors.h"
+#include "runtime/openmp.h"
 
 #if defined(__x86_64__)
 #include <cpuid.h>

@@ -1,7 +1,5 @@
 #include "runtime/threads.h"
 
-#include <omp.h>
-
 #include <algorithm>
 #include <atomic>
 #include <chrono>
@@ -16,6 +14,7 @@
 
 #include "runtime/errors.h"
 #include "runtime/machine.h"
+#include "runtime/openmp.h"
 
 #if !defined(_WIN32)
 #include <pthread.h>
@@ -28,6 +27,7 @@ namespace {
 constexpr int kMostThreads = 4096;
 
 int default_count() {
+  if (!kHasOpenMP) return 1;
   const char* setting = std::getenv("OMP_NUM_THREADS");
   const long asked = setting ? std::strtol(setting, nullptr, 10) : 0;
   return static_cast<int>(std::min<long>(asked > 0 ? asked : machine().cores, kMostThreads));
@@ -210,6 +210,8 @@ bool is_nested() { return is_in_small_loop || omp_in_parallel(); }
 
 }  // namespace
 
+bool has_openmp() { return kHasOpenMP; }
+
 int num_threads() { return plans_for_one ? 1 : thread_count().load(std::memory_order_relaxed); }
 
 PlanningForOneThread::PlanningForOneThread(bool active) : outer_(plans_for_one) { plans_for_one |= active; }
@@ -220,7 +222,7 @@ void set_num_threads(int count) {
     throw Error("the number of threads must be from 1 to " + std::to_string(kMostThreads) + ", but it is " +
                 std::to_string(count));
   }
-  thread_count().store(count, std::memory_order_relaxed);
+  thread_count().store(kHasOpenMP ? count : 1, std::memory_order_relaxed);
 }
 
 OwnThreadCount::OwnThreadCount() : others_(omp_get_max_threads()) {
@@ -240,7 +242,9 @@ void detail::run_with_team(void (*body)(void*), void* context) {
   Team team(size);
   std::exception_ptr failure;
   // Always the whole team: libgomp ends the threads that a smaller one leaves out, and must start them again.
+#ifdef _OPENMP
 #pragma omp parallel num_threads(size)
+#endif
   if (const int worker = omp_get_thread_num(); worker > 0) {
     team.serve(worker);
   } else {

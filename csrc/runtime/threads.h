@@ -10,6 +10,8 @@ namespace mxgluon {
 // by the value that it sees when it is made.
 int num_threads();
 void set_num_threads(int count);
+// Without it, the count stays one.
+bool has_openmp();
 
 // While it lives, and if `active`, `num_threads()` is one on this thread: for making kernels that will each
 // run within a chunk of another's loop.

@@ -124,6 +124,49 @@ def test_the_sdist_holds_the_committed_files_and_installs(built, tmp_path):
     environment.do_the_main_job()
 
 
+BESIDE_PYTORCH = """
+import {}, {}
+import runpy, sys
+from pathlib import Path
+
+torch.set_num_threads(2), mxgluon.set_num_threads(3)
+x = torch.rand(400, 400)
+assert torch.allclose(torch.from_dlpack(mxgluon.nd.dot(*[mxgluon.nd.from_dlpack(x)] * 2)), x @ x)
+runpy.run_path("main_job.py")
+assert (torch.get_num_threads(), mxgluon.get_num_threads()) == (2, 3)
+openmp = [word for word in Path("/proc/self/maps").read_text().split() if "libgomp" in word]
+assert any("mxgluon.libs" in path for path in openmp), openmp
+assert all(path.startswith(sys.prefix) for path in openmp), openmp
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="auditwheel is for Linux")
+def test_the_repaired_wheel_runs_with_no_compiler_and_beside_pytorch(tmp_path):
+    environment, source = Environment(tmp_path), clone(tmp_path)
+    run("make", "wheel", f"PYTHON={sys.executable}", cwd=source)
+    (wheel,) = source.glob("dist/*manylinux*.whl")
+    no_compiler = {"PATH": str(environment.python.parent)}
+    environment.install("--only-binary=:all:", f"{wheel}[onnx]", "torch", **no_compiler)
+    shutil.rmtree(source)
+    job = shutil.copy(HERE / "main_job.py", environment.folder)
+    assert f"oneDNN: {WITH_ONEDNN}" in environment.run(job, "--no-compiler", **no_compiler)
+    for order in ("mxgluon", "torch"), ("torch", "mxgluon"):
+        environment.run("-c", BESIDE_PYTORCH.format(*order), "--no-compiler", **no_compiler)
+
+
+def test_a_build_without_openmp_runs_on_one_thread_and_says_so(tmp_path):
+    environment, source = Environment(tmp_path), clone(tmp_path)
+    environment.install(f"{source}[onnx]", CMAKE_ARGS="-DCMAKE_DISABLE_FIND_PACKAGE_OpenMP=ON")
+    shutil.rmtree(source)
+    environment.do_the_main_job(with_onednn=False)
+    assert "1, since this build has no OpenMP" in environment.run(
+        "-m", "mxgluon", "info", OMP_NUM_THREADS="4"
+    )
+    ask = "import mxgluon as mx; mx.set_num_threads(2); print(mx.get_num_threads())"
+    said = environment.run("-c", f"import sys; sys.stderr = sys.stdout; {ask}")
+    assert "stays on one thread" in said and said.endswith("\n1\n")
+
+
 def test_a_git_url_installs(tmp_path):
     environment, source = Environment(tmp_path), clone(tmp_path)
     environment.install(f"git+{source.as_uri()}", "onnx", "onnxruntime")

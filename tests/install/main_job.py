@@ -1,4 +1,7 @@
-"""What a user does with a fresh installation. It runs in an empty folder, and needs the `onnx` extra."""
+"""What a user does with a fresh installation. It runs in an empty folder, and needs the `onnx` extra.
+
+With --no-compiler it leaves out the operator in C.
+"""
 
 import os
 import subprocess
@@ -58,14 +61,16 @@ graph, weights = net.export("net")
 imported = gluon.SymbolBlock.imports(graph, "data", weights)
 numpy.testing.assert_allclose(imported(images).asnumpy(), scores, atol=1e-4)
 
-Path("triple.c").write_text(OPERATOR)
-compiler = [os.environ.get("CC", "cc"), "-shared", "-fPIC", f"-I{mx.library.include_dir()}"]
-subprocess.run([*compiler, "triple.c", "-o", "libtriple.so"], check=True)
-mx.library.load("libtriple.so")
-assert nd.triple(nd.array([1, 2])).asnumpy().tolist() == [3, 6]
+if "--no-compiler" not in sys.argv:
+    Path("triple.c").write_text(OPERATOR)
+    compiler = [os.environ.get("CC", "cc"), "-shared", "-fPIC", f"-I{mx.library.include_dir()}"]
+    subprocess.run([*compiler, "triple.c", "-o", "libtriple.so"], check=True)
+    mx.library.load("libtriple.so")
+    assert nd.triple(nd.array([1, 2])).asnumpy().tolist() == [3, 6]
 
 # Nothing of ours comes from outside the environment, shared libraries included.
-mapped = {line.split()[-1] for line in Path("/proc/self/maps").read_text().splitlines()}
+maps = Path("/proc/self/maps").read_text() if sys.platform == "linux" else ""
+mapped = {line.split()[-1] for line in maps.splitlines()}
 ours = [mx.__file__, *(path for path in mapped if "mxgluon/" in path or "libdnnl" in path)]
 assert all(Path(path).resolve().is_relative_to(Path(sys.prefix).resolve()) for path in ours), ours
 print("oneDNN:", any("libdnnl" in path for path in ours))
