@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cpu/kernels.h"
+#include "cpu/work_split.h"
 
 namespace mxgluon::cpu {
 
@@ -19,5 +20,27 @@ struct AxisView {
 
   int64_t outer, length, inner;
 };
+
+// Calls `visitor.operator()<T>()` with an unsigned type of the dtype's size, for a kernel that only moves.
+template <class Visitor>
+KernelPtr visit_bits(DType dtype, Visitor visitor) {
+  if (size_of(dtype) == 1) return visitor.template operator()<uint8_t>();
+  if (size_of(dtype) == 2) return visitor.template operator()<uint16_t>();
+  if (size_of(dtype) == 4) return visitor.template operator()<uint32_t>();
+  return visitor.template operator()<uint64_t>();
+}
+
+template <class Visitor>
+KernelPtr visit_floating(DType dtype, Visitor visitor) {
+  if (dtype == DType::f32) return visitor.template operator()<float>();
+  if (dtype == DType::f64) return visitor.template operator()<double>();
+  throw Error("expected float32 or float64, but received " + std::string(name_of(dtype)));
+}
+
+// Zeroes as many elements as `split` has items.
+template <class T>
+void clear(T* elements, const WorkSplit& split) {
+  split.run([=](int64_t begin, int64_t end, int) { std::fill(elements + begin, elements + end, T{}); });
+}
 
 }  // namespace mxgluon::cpu

@@ -25,12 +25,17 @@ int64_t count_indices(const TensorDesc& indices) {
   return indices.size();
 }
 
-// Calls `body` with the size of a row, as a constant where that turns `memcpy` into one instruction.
+// Calls `body` with the size of a row, as a constant where that turns `memcpy` into a few instructions.
 template <class Body>
 KernelPtr with_row_bytes(int64_t bytes, Body body) {
   if (bytes == 1) return body(std::integral_constant<int64_t, 1>{});
+  if (bytes == 2) return body(std::integral_constant<int64_t, 2>{});
   if (bytes == 4) return body(std::integral_constant<int64_t, 4>{});
   if (bytes == 8) return body(std::integral_constant<int64_t, 8>{});
+  if (bytes == 12) return body(std::integral_constant<int64_t, 12>{});
+  if (bytes == 16) return body(std::integral_constant<int64_t, 16>{});
+  if (bytes == 32) return body(std::integral_constant<int64_t, 32>{});
+  if (bytes == 64) return body(std::integral_constant<int64_t, 64>{});
   return body(bytes);
 }
 
@@ -74,7 +79,7 @@ KernelPtr make_gather(const KernelSpec& spec) {
     return make_kernel([=](const KernelArgs& args) {
       const int64_t* indices = args.input<int64_t>(1);
       check_indices({indices, static_cast<size_t>(count)}, x.length);
-      split.run([&](int64_t begin, int64_t end, int) {
+      split.run([=](int64_t begin, int64_t end, int) {
         char* out = args.output<char>(0);
         for (int64_t slab = begin / count, row = begin; row < end; ++slab) {
           const char* source = args.input<char>(0) + slab * x.length * row_bytes;

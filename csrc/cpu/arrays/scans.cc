@@ -1,7 +1,7 @@
-// Kernels that go along the middle axis of a dense [outer, length, inner] array: argreduce, argsort, cumsum.
+// Kernels that go along the middle axis of a dense [outer, length, inner] array: argreduce and cumsum.
 //
 // Argreduce and cumsum take a band of neighbouring lines at a time, so that they read whole cache lines when
-// the axis is not the last. Argsort copies each line out, with its positions, and sorts the copy.
+// the axis is not the last.
 #include <algorithm>
 #include <array>
 
@@ -12,7 +12,7 @@
 namespace mxgluon::cpu {
 namespace {
 
-constexpr Key<bool> kLargest{"largest"}, kDescending{"descending"};
+constexpr Key<bool> kLargest{"largest"}, kBackwards{"backwards", kOptional};
 constexpr int64_t kBand = 256;
 
 // A kernel that calls `scan(args, slab, first_line, lines)` for every band. With the last axis, `lines` is
@@ -58,31 +58,6 @@ KernelPtr argreduce_of(AxisView x) {
   });
 }
 
-// An integer that orders as the element does, with both zeros equal and every NaN last.
-template <class T>
-int64_t sort_key(T element) {
-  const auto x = convert<Total<T>>(element);
-  if constexpr (std::floating_point<Total<T>>) {
-    const auto magnitude = std::bit_cast<int64_t>(std::abs(x));
-    return x != x ? std::numeric_limits<int64_t>::max() : x < 0 ? -magnitude : magnitude;
-  } else {
-    return x;
-  }
-}
-
-// A key and its position, which breaks ties and so makes any sort stable.
-using Entry = std::pair<int64_t, int64_t>;
-
-template <class T>
-void read_entries(std::span<Entry> entries, const void* array, int64_t first, int64_t stride,
-                  bool descending) {
-  const T* line = static_cast<const T*>(array) + first;
-  for (int64_t i = 0; i < std::ssize(entries); ++i) {
-    const int64_t key = sort_key(line[i * stride]);
-    entries[i] = {descending ? ~key : key, i};
-  }
-}
-
 KernelPtr make_argreduce(const KernelSpec& spec) {
   const AxisView x(spec.inputs.at(0));
   if (x.length == 0 && x.outer * x.inner > 0) throw Error("an empty axis has no largest or smallest element");
@@ -91,47 +66,57 @@ KernelPtr make_argreduce(const KernelSpec& spec) {
   });
 }
 
-KernelPtr make_argsort(const KernelSpec& spec) {
-  const AxisView x(spec.inputs.at(0));
-  const bool descending = spec[kDescending];
-  const auto read = visit_dtype(spec.inputs[0].dtype, []<class T>() { return &read_entries<T>; });
-  const WorkSplit split(x.outer * x.inner, 300 * x.size());
-  const auto sort = [=](const KernelArgs& args) {
-    split.run([&](int64_t begin, int64_t end, int worker) {
-      const std::span entries(static_cast<Entry*>(args.scratch) + worker * x.length, x.length);
-      for (int64_t line = begin; line < end; ++line) {
-        const int64_t first = line / x.inner * x.length * x.inner + line % x.inner;
-        read(entries, args.inputs[0], first, x.inner, descending);
-        std::sort(entries.begin(), entries.end());
-        for (int64_t i = 0; i < x.length; ++i)
-          args.output<int64_t>(0)[first + i * x.inner] = entries[i].second;
-      }
+template <class T>
+using Sum = decltype(wrapping(Total<T>{}));
+
+// Each addition waits for the one before it, so several rows go abreast.
+template <int kRows, class T>
+void sum_rows(T* out, const T* in, int64_t length, int64_t step) {
+  Sum<T> sums[kRows] = {};
+  for (int64_t left = length, i = step > 0 ? 0 : length - 1; left > 0; --left, i += step) {
+#pragma GCC unroll 4
+    for (int row = 0; row < kRows; ++row) {
+      sums[row] += wrapping(convert<Total<T>>(in[row * length + i]));
+      out[row * length + i] = convert<T>(sums[row]);
+    }
+  }
+}
+
+template <class T>
+KernelPtr cumsum_of(AxisView x, int64_t step) {
+  if (x.inner == 1) {
+    return make_kernel([=, split = WorkSplit(x.outer, 10 * x.size())](const KernelArgs& args) {
+      split.run([&](int64_t row, int64_t end, int) {
+        T* out = args.output<T>(0);
+        const T* in = args.input<T>(0);
+        for (; row + 4 <= end; row += 4)
+          sum_rows<4>(out + row * x.length, in + row * x.length, x.length, step);
+        for (; row < end; ++row) sum_rows<1>(out + row * x.length, in + row * x.length, x.length, step);
+      });
     });
-  };
-  return make_kernel(sort, split.workers * x.length * static_cast<int64_t>(sizeof(Entry)));
+  }
+  return scan_bands(x, [=](const KernelArgs& args, int64_t slab, int64_t first, int64_t lines) {
+    std::array<Sum<T>, kBand> sums;
+    std::fill_n(sums.begin(), lines, 0);
+    for (int64_t left = x.length, place = step > 0 ? 0 : left - 1; left > 0; --left, place += step) {
+      const T* in = args.input<T>(0) + (slab * x.length + place) * x.inner + first;
+      T* out = args.output<T>(0) + (slab * x.length + place) * x.inner + first;
+      for (int64_t i = 0; i < lines; ++i) {
+        sums[i] += wrapping(convert<Total<T>>(in[i]));
+        out[i] = convert<T>(sums[i]);
+      }
+    }
+  });
 }
 
 KernelPtr make_cumsum(const KernelSpec& spec) {
-  const AxisView x(spec.inputs.at(0));
-  return visit_dtype(spec.inputs[0].dtype, [x]<class T>() {
-    return scan_bands(x, [x](const KernelArgs& args, int64_t slab, int64_t first, auto lines) {
-      const T* in = args.input<T>(0) + slab * x.length * x.inner + first;
-      T* out = args.output<T>(0) + slab * x.length * x.inner + first;
-      std::array<decltype(wrapping(Total<T>{})), kBand> sums;
-      std::fill_n(sums.begin(), int64_t{lines}, 0);
-      for (int64_t place = 0; place < x.length; ++place, in += x.inner, out += x.inner) {
-        for (int64_t i = 0; i < lines; ++i) {
-          sums[i] += wrapping(convert<Total<T>>(in[i]));
-          out[i] = convert<T>(sums[i]);
-        }
-      }
-    });
+  return visit_dtype(spec.inputs.at(0).dtype, [&]<class T>() {
+    return cumsum_of<T>(AxisView(spec.inputs[0]), spec[kBackwards] ? -1 : 1);
   });
 }
 
 const Registration kRows{{.name = "argreduce", .attributes = {kLargest}, .make = make_argreduce},
-                         {.name = "argsort", .attributes = {kDescending}, .make = make_argsort},
-                         {.name = "cumsum", .make = make_cumsum}};
+                         {.name = "cumsum", .attributes = {kBackwards}, .make = make_cumsum}};
 
 }  // namespace
 }  // namespace mxgluon::cpu

@@ -33,7 +33,7 @@ int64_t tile_size(int64_t tiles) {
 class Copy final : public Kernel {
  public:
   explicit Copy(const KernelSpec& spec)
-      : tiling_(spec, 0, tile_size(2)),
+      : tiling_(spec, 0, tile_size(2), true),
         move_(find_move(spec.outputs[0].dtype)),
         from_(tiling_.strides(spec.inputs[0])),
         to_(tiling_.strides(spec.outputs[0])),

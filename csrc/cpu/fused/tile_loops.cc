@@ -5,6 +5,7 @@
 #include <array>
 #include <string>
 
+#include "cpu/arrays/moves.h"
 #include "cpu/fused/scalars.h"
 #include "cpu/kernels.h"
 
@@ -250,7 +251,7 @@ MapLoop find_cast(DType from, DType to) {
 }
 
 MoveLoop find_move(DType dtype) {
-  return vector_loops().moves[std::countr_zero(static_cast<uint64_t>(size_of(dtype)))];
+  return move_loops().of_size[std::countr_zero(static_cast<uint64_t>(size_of(dtype)))];
 }
 
 }  // namespace mxgluon::cpu

@@ -69,7 +69,6 @@ struct VectorLoops {
   const Map* float32_maps;
   const Fold* float32_folds;
   const Cast* casts;
-  MoveLoop moves[4];  // for elements of 1, 2, 4 and 8 bytes
 };
 MXGLUON_PER_ISA(VectorLoops, vector_loops)
 

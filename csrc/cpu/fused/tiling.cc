@@ -9,6 +9,8 @@ using Side = Tiling::Side;
 
 // From this length on, a row by itself repays the cost of interpreting a tile.
 constexpr int64_t kLongRow = 192;
+// A copy has nothing to interpret, and gains more from writing in order.
+constexpr int64_t kLongCopy = 32;
 // The side of a transposing tile: two cache lines of float32.
 constexpr int64_t kSquareSide = 32;
 
@@ -65,7 +67,7 @@ std::span<Side> merge_neighbours(const KernelSpec& spec, std::span<Side> sides) 
 }
 
 // Moves the side for the tile's rows to second place, and sets the blocks of the first two.
-void shape_tile(const KernelSpec& spec, std::span<Side> sides, int64_t tile_size) {
+void shape_tile(const KernelSpec& spec, std::span<Side> sides, int64_t tile_size, bool copies) {
   Side& columns = sides[0];
   columns.block = std::min(columns.extent, tile_size);
   if (sides.size() == 1) return;
@@ -77,8 +79,9 @@ void shape_tile(const KernelSpec& spec, std::span<Side> sides, int64_t tile_size
   });
   const bool transposes = chosen != outer.end();
   if (!transposes) {
-    chosen = std::ranges::find_if(outer,
-                                  [&](const Side& side) { return side.extent * columns.extent >= kLongRow; });
+    const int64_t least = copies ? kLongCopy : kLongRow;
+    chosen =
+        std::ranges::find_if(outer, [&](const Side& side) { return side.extent * columns.extent >= least; });
     if (chosen == outer.end()) chosen = std::ranges::max_element(outer, {}, &Side::extent);
   }
   std::rotate(outer.begin(), chosen, chosen + 1);
@@ -89,7 +92,7 @@ void shape_tile(const KernelSpec& spec, std::span<Side> sides, int64_t tile_size
   } else if (rows.reduced && !columns.reduced && columns.extent > tile_size) {
     // Consecutive tiles lie a whole row apart, and the prefetcher needs longer runs than one tile's.
     columns.block = std::min(columns.extent, 4 * tile_size);
-  } else if (columns.extent >= kLongRow) {
+  } else if (columns.extent >= kLongRow && !copies) {
     // Several rows would have to be gathered, where one can be used in place.
     const auto has_gap = [&](const TensorDesc& x) {
       return x.strides[rows.axis] != 0 && x.strides[rows.axis] != columns.extent;
@@ -102,7 +105,7 @@ void shape_tile(const KernelSpec& spec, std::span<Side> sides, int64_t tile_size
 
 }  // namespace
 
-Tiling::Tiling(const KernelSpec& spec, uint64_t reduced, int64_t tile_size)
+Tiling::Tiling(const KernelSpec& spec, uint64_t reduced, int64_t tile_size, bool copies)
     : operands_(spec.inputs.size() + spec.outputs.size()) {
   const Ints& shape = spec.outputs[0].shape;
   std::array<Side, kMaxRank> storage;
@@ -115,7 +118,7 @@ Tiling::Tiling(const KernelSpec& spec, uint64_t reduced, int64_t tile_size)
   if (count == 0 || groups == 0) return;
   sort_by_stride(spec, reduced != 0, {storage.data(), count});
   const std::span<Side> sides = merge_neighbours(spec, {storage.data(), count});
-  shape_tile(spec, sides, tile_size);
+  shape_tile(spec, sides, tile_size, copies);
   for (bool wanted : {true, false}) {
     for (Side& side : sides) {
       if (side.reduced == wanted && side.extent > side.block) add_loop(spec, side);

@@ -27,7 +27,7 @@ class Tiling {
   };
 
   // Bit i of `reduced` marks axis i. A reduced axis of length zero is walked as if its length were one.
-  Tiling(const KernelSpec& spec, uint64_t reduced, int64_t tile_size);
+  Tiling(const KernelSpec& spec, uint64_t reduced, int64_t tile_size, bool copies = false);
 
   Side rows, columns;
   int64_t groups = 1, tiles_per_group = 1;

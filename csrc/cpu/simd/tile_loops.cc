@@ -1,4 +1,4 @@
-// The fused kernel's float32 loops, and its moves between strided memory and dense tiles.
+// The fused kernel's float32 loops.
 //
 // A tile is dense and row-major. A loop's last vector is partial, because a tile may be the caller's own
 // memory. Sums run in float32 inside a tile, where they are short, and in float64 from tile to tile.
@@ -283,105 +283,8 @@ constexpr VectorLoops::Fold kFolds[] = {
     {nullptr, {}},
 };
 
-// Elements of any dtype, moved as bits.
-template <int bytes>
-struct [[gnu::may_alias]] Bits {
-  unsigned char data[bytes];
-};
-
-// to[r * to_pitch + c] = from[c * from_pitch + r], in squares of one vector a side. The last square of each
-// direction overlaps the one before it.
-void transpose_squares(float* to, int64_t to_pitch, const float* from, int64_t from_pitch, int64_t rows,
-                       int64_t columns) {
-  for (int64_t next_row = 0; next_row < rows; next_row += kLanes) {
-    const int64_t row = next_row + kLanes <= rows ? next_row : rows - kLanes;
-    for (int64_t next_column = 0; next_column < columns; next_column += kLanes) {
-      const int64_t column = next_column + kLanes <= columns ? next_column : columns - kLanes;
-      Vec square[kLanes];
-#pragma GCC unroll 16
-      for (int i = 0; i < kLanes; ++i) square[i] = load(from + (column + i) * from_pitch + row);
-      transpose(square);
-#pragma GCC unroll 16
-      for (int i = 0; i < kLanes; ++i) store(to + (row + i) * to_pitch + column, square[i]);
-    }
-  }
-}
-
-// Rows of at least a vector's bytes. Tiles have too many short rows for a call to `memcpy` on each.
-constexpr int64_t kVectorBytes = sizeof(Vec);
-
-void copy_row(char* to, const char* from, int64_t bytes) {
-  if (bytes >= 1024) return static_cast<void>(std::memcpy(to, from, bytes));
-  const int64_t last = bytes - kVectorBytes;
-  for (int64_t i = 0; i < last; i += kVectorBytes) std::memcpy(to + i, from + i, kVectorBytes);
-  std::memcpy(to + last, from + last, kVectorBytes);
-}
-
-template <class T>
-void fill_row(char* to, const void* from, int64_t bytes) {
-  typedef T Copies __attribute__((vector_size(kVectorBytes)));
-  T value;
-  std::memcpy(&value, from, sizeof(T));
-  const Copies copies = Copies{} + value;
-  const int64_t last = bytes - kVectorBytes;
-  for (int64_t i = 0; i < last; i += kVectorBytes) std::memcpy(to + i, &copies, kVectorBytes);
-  std::memcpy(to + last, &copies, kVectorBytes);
-}
-
-template <class T>
-void move(void* to_tile, TileStrides to_step, const void* from_tile, TileStrides from_step, int64_t rows,
-          int64_t columns) {
-  auto* to = static_cast<Bits<sizeof(T)>*>(to_tile);
-  const auto* from = static_cast<const Bits<sizeof(T)>*>(from_tile);
-  const int64_t bytes = columns * static_cast<int64_t>(sizeof(T));
-  if (to_step.column == 1 && bytes >= kVectorBytes && (from_step.column == 0 || from_step.column == 1)) {
-    for (int64_t row = 0; row < rows; ++row, to += to_step.row, from += from_step.row) {
-      if (from_step.column) {
-        copy_row(reinterpret_cast<char*>(to), reinterpret_cast<const char*>(from), bytes);
-      } else {
-        fill_row<T>(reinterpret_cast<char*>(to), from, bytes);
-      }
-    }
-    return;
-  }
-  if (sizeof(T) == sizeof(float) && rows >= kLanes && columns >= kLanes) {
-    auto* to_floats = static_cast<float*>(to_tile);
-    const auto* from_floats = static_cast<const float*>(from_tile);
-    if (to_step.column == 1 && from_step.row == 1) {
-      return transpose_squares(to_floats, to_step.row, from_floats, from_step.column, rows, columns);
-    }
-    if (to_step.row == 1 && from_step.column == 1) {
-      return transpose_squares(to_floats, to_step.column, from_floats, from_step.row, columns, rows);
-    }
-  }
-  // The three planes of an image, to channels-last. With a constant count the compiler uses shuffles.
-  const auto interleave = [](auto* __restrict pixels, const auto* __restrict planes, int64_t pitch,
-                             int64_t count) {
-    for (int64_t i = 0; i < count; ++i)
-      pixels[3 * i] = planes[i], pixels[3 * i + 1] = planes[pitch + i],
-                 pixels[3 * i + 2] = planes[2 * pitch + i];
-  };
-  if (columns == 3 && to_step.column == 1 && to_step.row == 3 && from_step.row == 1)
-    return interleave(to, from, from_step.column, rows);
-  if (rows == 3 && to_step.row == 1 && to_step.column == 3 && from_step.column == 1)
-    return interleave(to, from, from_step.row, columns);
-  const auto one_by_one = [to, from](TileStrides write, TileStrides read, int64_t lines, int64_t length) {
-    for (int64_t line = 0; line < lines; ++line) {
-#pragma GCC unroll 4
-      for (int64_t i = 0; i < length; ++i)
-        to[line * write.row + i * write.column] = from[line * read.row + i * read.column];
-    }
-  };
-  if (columns < 16 && rows > columns) {
-    one_by_one({to_step.column, to_step.row}, {from_step.column, from_step.row}, columns, rows);
-  } else {
-    one_by_one(to_step, from_step, rows, columns);
-  }
-}
-
 }  // namespace
 
-constinit const VectorLoops vector_loops = {
-    kMaps, kFolds, kCasts, {move<uint8_t>, move<uint16_t>, move<uint32_t>, move<uint64_t>}};
+constinit const VectorLoops vector_loops = {kMaps, kFolds, kCasts};
 
 }  // namespace mxgluon::cpu::MXGLUON_ISA

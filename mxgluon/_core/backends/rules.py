@@ -126,13 +126,6 @@ def _scatter(lowering: Lowering, node: Node) -> Operand:
     return y
 
 
-def _along_axis(lowering: Lowering, node: Node) -> Operand:
-    shape, y = around(node.inputs[0].shape, node.attrs["axis"]), lowering.new(*node.outputs[0].type)
-    result = as_shape(y, shape[::2] if node.op is p.argreduce_p else shape)
-    lowering.emit(node.op.name, [lowering.shaped(node.inputs[0], shape)], [result], node.attrs)
-    return y
-
-
 COMMON_RULES: dict[p.Primitive, Rule] = {
     **CONTROL_RULES,
     p.scalar_p: _scalar,
@@ -148,5 +141,4 @@ COMMON_RULES: dict[p.Primitive, Rule] = {
     p.random_uniform_p: _random_uniform,
     p.gather_p: _gather,
     p.scatter_p: _scatter,
-    **dict.fromkeys([p.argreduce_p, p.argsort_p, p.cumsum_p], _along_axis),
 }

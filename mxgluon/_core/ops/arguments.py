@@ -180,9 +180,6 @@ def positions(indices: Value, size: Size, mode: str) -> Value:
     for the primitive that reads them to refuse.
     """
     choice("mode", mode, ("clip", "wrap", "raise"))
-    indices = p.cast(indices, int64)
-    if mode == "raise":
-        return p.where(indices < 0, indices + size, indices)
-    if example(size) == 0 and size == 0 and indices.size != 0:
+    if mode != "raise" and example(size) == 0 and size == 0 and indices.size != 0:
         raise BoundsError("cannot take elements from an empty axis")
-    return p.minimum(p.maximum(indices, 0), size - 1) if mode == "clip" else indices % size
+    return p.positions_p(indices, size=size, mode=mode)

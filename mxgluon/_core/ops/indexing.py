@@ -81,7 +81,7 @@ def _np_take_along_axis(arr: Value, indices: Value, axis: int | None = -1) -> Va
     if indices.ndim != arr.ndim:
         raise ShapeError(f"expected indices of {arr.ndim} dimensions, but got the shape {indices.shape}")
     shape = p.broadcast_shapes(p.replaced(arr.shape, axis, 1), indices.shape)
-    at = p.broadcast(positions(indices, arr.shape[axis], "raise"), shape)
+    at = positions(p.broadcast(indices, shape), arr.shape[axis], "raise")
     return p.gather_along(p.broadcast(arr, p.replaced(shape, axis, arr.shape[axis])), at, axis)
 
 

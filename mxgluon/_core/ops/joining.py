@@ -8,7 +8,7 @@ from typing import Any
 from .. import primitives as p
 from ..engine import op
 from ..errors import ShapeError
-from ..graph import Size, Value, active_trace, larger, same
+from ..graph import Size, Value, active_trace, same
 from ..graph.dtype import int64
 from .arguments import arrays_of, as_tuple, as_value, choice, numpy_op, positions, promoted, require, shape_of
 from .reductions import flattened
@@ -197,36 +197,19 @@ for _axis, _name in enumerate(["vsplit", "hsplit", "dsplit"]):
     _register_split(_name, _axis)
 
 
-def _folded(at: Value, period: Size, turn: Size) -> Value:
-    at = at % period
-    return p.minimum(at, turn - at)
-
-
-# From positions beyond an axis of `n` elements to those whose values they show.
-BORDERS: dict[str, Callable[[Value, Size], Value]] = {
-    "edge": lambda at, n: p.minimum(p.maximum(at, 0), n - 1),
-    "wrap": lambda at, n: at % n,
-    "reflect": lambda at, n: _folded(at, larger(2 * n - 2, 1), larger(2 * n - 2, 1)),
-    "symmetric": lambda at, n: _folded(at, 2 * n, 2 * n - 1),
-}
 _STATISTICS = {"maximum": "max", "minimum": "min"}
 
 
 def _padded(x: Value, before: Sequence[Size], after: Sequence[Size], mode: str, fill: Any) -> Value:
-    if choice("mode", mode, ("constant", *BORDERS, *_STATISTICS)) == "constant":
+    if choice("mode", mode, ("constant", *p.BORDERS, *_STATISTICS)) == "constant":
         return p.pad(x, before, after, fill)
-    for axis, (low, size, high) in enumerate(zip(before, x.shape, after)):
-        if same(low, 0) and same(high, 0):
-            continue
-        if mode in _STATISTICS:
+    if mode in p.BORDERS:
+        return p.extend(x, before=tuple(before), after=tuple(after), mode=mode)
+    for axis, (low, high) in enumerate(zip(before, after)):
+        if not (same(low, 0) and same(high, 0)):
             edge = p.reduce(x, _STATISTICS[mode], [axis], True)
             sides = [p.broadcast(edge, p.replaced(x.shape, axis, n)) for n in (low, high)]
-        else:
-            sides = [
-                p.gather(x, BORDERS[mode](p.iota(n) + at, size), axis)
-                for n, at in ((low, -low), (high, size))
-            ]
-        x = p.concat([sides[0], x, sides[1]], axis)
+            x = p.concat([sides[0], x, sides[1]], axis)
     return x
 
 

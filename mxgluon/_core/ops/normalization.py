@@ -267,7 +267,6 @@ def LRN(data: Value, alpha: float = 1e-4, beta: float = 0.75, knorm: float = 2.0
     check_rank("data", data, 3, 4, 5)
     if nsize < 1 or nsize % 2 == 0:
         raise ArgumentError(f"expected an odd, positive nsize, but got {nsize}")
-    x, margin = p.wide(data), p.replaced([0] * data.ndim, 1, nsize // 2)
-    padded = p.pad(x * x, margin, margin)
-    squares = p.total(p.narrow(padded, 1, offset, x.shape[1]) for offset in range(nsize))
-    return p.cast(x * p.exp(p.log(knorm + squares * (alpha / nsize)) * -beta), data.dtype)
+    return p.cast(
+        p.local_response(p.wide(data), alpha=alpha, beta=beta, knorm=knorm, window=nsize), data.dtype
+    )

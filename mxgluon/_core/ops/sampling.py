@@ -101,25 +101,12 @@ def poisson(shape: Shape, rate: Value) -> Value:
     return p.cast(p.where(exact >= 0, drawn, math.nan), rate.dtype)
 
 
-def count_below(table: Value, values: Value, inclusive: bool) -> Value:
-    """For each of `values` (rows, m), how many in its row of the sorted `table` (rows, n) are below it."""
-    size = int(table.shape[1])
-    count = p.full(values.shape, 0, int64)
-    for bit in reversed(range(size.bit_length())):
-        further = count + 2**bit
-        entry = p.gather_along(table, p.minimum(further, size) - 1, 1)
-        count = p.where(
-            (further <= size) & (entry <= values if inclusive else entry < values), further, count
-        )
-    return count
-
-
 def categorical(weights: Value, draws: Shape) -> Value:
     """int64 classes, in proportion to the weights along the last axis, which `draws` replaces."""
     *batch, classes = weights.shape
     totals = p.cumsum(p.reshape(p.cast(weights, float64), (product(batch), classes)), 1)
     targets = uniform((product(batch), product(draws)), float64) * p.narrow(totals, 1, classes - 1, 1)
-    return p.reshape(p.minimum(count_below(totals, targets, True), classes - 1), (*batch, *draws))
+    return p.reshape(p.minimum(p.count_below(totals, targets, inclusive=True), classes - 1), (*batch, *draws))
 
 
 def permutation(size: Size) -> Value:

@@ -7,10 +7,9 @@ from typing import Any
 from .. import primitives as p
 from ..engine import op
 from ..errors import ShapeError
-from ..graph import Value, product
+from ..graph import Value, product, smaller
 from ..graph.dtype import boolean, int64
 from .arguments import as_value, numpy_op, positions, size_of
-from .indexing import _np_unravel_index
 from .reductions import any_of, flattened
 from .subscripts import window
 
@@ -18,13 +17,14 @@ from .subscripts import window
 @op(numpy=True)
 def _np_nonzero(a: Value) -> tuple[Value, ...]:
     """The coordinates of the elements that are not zero, as one array for each axis."""
-    return _np_unravel_index.body(p.nonzero(a := as_value(a)), a.shape or (1,))
+    found = p.coordinates(as_value(a))
+    return tuple(p.reshape(p.narrow(found, 0, i, 1), found.shape[1:]) for i in range(found.shape[0]))
 
 
 @op(aliases=["_npi_nonzero", "_np_argwhere"], numpy=True)
 def _npx_nonzero(x: Value) -> Value:
     """The coordinates of the elements that are not zero, as one row for each."""
-    return p.concat([p.along(column, 0, 2) for column in _np_nonzero.body(x)], 1)
+    return p.transpose(p.coordinates(as_value(x)), (1, 0))
 
 
 @numpy_op
@@ -72,16 +72,19 @@ def _npi_unique(
     ar, axis = flattened(as_value(ar), axis)
     moved = p.move_axis(ar, axis, 0)
     size, width = moved.shape[0], product(moved.shape[1:])
-    rows, order = p.reshape(moved, (size, width)), p.iota(size)
+    rows, order = p.reshape(moved, (size, width)), None
     for column in reversed(range(width)):  # Stable sorts, from the least significant column.
-        keys = p.gather(p.reshape(p.narrow(rows, 1, column, 1), (size,)), order)
-        order = p.gather(order, p.argsort(keys, 0))
-    previous = p.gather(order, p.maximum(p.iota(size) - 1, 0))
-    starts_run = any_of(p.ne(p.gather(rows, order), p.gather(rows, previous)), [1]) | p.eq(p.iota(size), 0)
+        keys = p.reshape(p.narrow(rows, 1, column, 1), (size,))
+        order = p.argsort(keys, 0) if order is None else p.gather(order, p.argsort(p.gather(keys, order), 0))
+    order = p.iota(size) if order is None else order
+    ordered, leading = p.gather(rows, order), smaller(size, 1)
+    differs = p.ne(*(p.narrow(ordered, 0, start, size - leading) for start in (0, leading)))
+    differs = p.reshape(differs, differs.shape[:1]) if width == 1 else any_of(differs, [1])
+    starts_run = p.pad(differs, [leading], [0], True)
     starts = p.nonzero(starts_run)
-    first, runs = p.gather(order, starts), p.cumsum(p.cast(starts_run, int64), 0) - 1
-    inverse = p.scatter(p.zeros_like(order), order, runs)
-    counts = p.scatter(p.zeros_like(starts), runs, p.full(runs.shape, 1, int64), add=True)
+    first = p.gather(order, starts)
+    inverse = p.scatter(p.zeros_like(order), order, p.cumsum(p.cast(starts_run, int64), 0) - 1)
+    counts = p.narrow(p.pad(starts, [0], [1], size), 0, 1, starts.size) - starts
     extras = [
         x
         for x, wanted in ((first, return_index), (inverse, return_inverse), (counts, return_counts))

@@ -8,11 +8,10 @@ from .. import primitives as p
 from ..engine import op
 from ..errors import ShapeError
 from ..graph import Value, product
-from ..graph.dtype import float64, int64
+from ..graph.dtype import float32, float64, int64
 from .arguments import as_value, choice, dtype_of, numpy_op, promoted, require, size_of
 from .elementwise import is_nan
 from .reductions import any_of, flattened, numpy_axes
-from .sampling import count_below
 
 
 @op
@@ -71,10 +70,10 @@ def topk(
     count = size_of(k) if k > 0 else x.shape[axis]
     if count > x.shape[axis]:
         raise ShapeError(f"cannot take {k} elements from axis {axis} of an array of shape {x.shape}")
-    order = p.argsort(x, axis, not is_ascend)
+    best = p.narrow(p.argsort(x, axis, not is_ascend), axis, 0, count)
     if ret_typ == "mask":
-        return p.reshape(p.cast(p.argsort(order, axis) < count, data.dtype), data.shape)
-    best = p.narrow(order, axis, 0, count)
+        marks = p.spread_along(best, p.full(best.shape, 1, float32), axis=axis, size=x.shape[axis])
+        return p.reshape(p.cast(marks, data.dtype), data.shape)
     values, indices = p.gather_along(x, best, axis), p.cast(best, dtype_of(dtype))
     return {"indices": indices, "value": values, "both": [values, indices]}[ret_typ]
 
@@ -86,7 +85,8 @@ def _np_searchsorted(a: Value, v: Value, side: str = "left") -> Value:
     if a.ndim != 1:
         raise ShapeError(f"expected a sorted vector, but got the shape {a.shape}")
     inclusive = choice("side", side, {"left": False, "right": True})
-    return p.reshape(count_below(p.reshape(a, (1, a.size)), p.reshape(v, (1, v.size)), inclusive), v.shape)
+    counts = p.count_below(p.reshape(a, (1, a.size)), p.reshape(v, (1, v.size)), inclusive=inclusive)
+    return p.reshape(counts, v.shape)
 
 
 @op(results=2)
@@ -139,9 +139,15 @@ def _np_quantile(
     axes = numpy_axes(axis, a)
     rest = [i for i in range(a.ndim) if i not in axes]
     count = product(a.shape[i] for i in axes)
-    ordered = sort.body(p.reshape(p.transpose(a, [*axes, *rest]), (count, *(a.shape[i] for i in rest))), 0)
+    rows = p.reshape(p.transpose(a, [*rest, *axes]), (*(a.shape[i] for i in rest), count))
     at = choice("interpolation", interpolation, _INTERPOLATIONS)(shares * (count - 1))
-    below, above = (p.gather(ordered, p.cast(edge(at), int64)) for edge in (p.floor, p.ceil))
+    # Only these places of the order are read, so a back end need not sort the rest.
+    places = p.concat([p.reshape(p.cast(edge(at), int64), (at.size,)) for edge in (p.floor, p.ceil)], 0)
+    chosen = p.move_axis(p.gather_along(rows, p.gather(p.argsort(rows, -1), places, -1), -1), -1, 0)
+    below, above = (
+        p.reshape(p.narrow(chosen, 0, start, at.size), (*at.shape, *rows.shape[:-1]))
+        for start in (0, at.size)
+    )
     weight = p.reshape(p.cast(at - p.floor(at), a.dtype), (*at.shape, *[1] * len(rest)))
     result = p.where(
         any_of(is_nan(a), axes), float("nan"), p.where(weight > 0, below + (above - below) * weight, below)

@@ -3,6 +3,7 @@
 from .activation import *
 from .attention import *
 from .base import *
+from .borders import *
 from .boxes import *
 from .coded_weight import *
 from .control import *
@@ -13,6 +14,7 @@ from .factorizations import *
 from .gradients import *
 from .indexing import *
 from .layout import *
+from .local_response import *
 from .narrow_weights import *
 from .normalization import *
 from .pooling import *

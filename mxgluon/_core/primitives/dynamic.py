@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ..graph import Size, Type, Value, active_trace
-from ..graph.dtype import int64
+from ..graph import Size, Type, Value, active_trace, product
+from ..graph.dtype import boolean, int64
 from .base import primitive
 from .elementwise import cast, minimum, ne, where
 from .indexing import scatter
-from .layout import full, narrow, reshape
+from .layout import concat, full, narrow, reshape
 from .reduction import cumsum, reduce
 from .sources import iota
 
@@ -35,10 +35,40 @@ def _(flags: Value, count: Size) -> Value:
     return narrow(scatter(full((count + 1,), 0, int64), places, iota(flags.size)), 0, 0, count)
 
 
+@primitive
+def count_true(flags: Value) -> Type:
+    return Type((), int64)
+
+
+count_true.define(lambda flags: reduce(cast(flags, int64), "sum"))
+
+
+def _flags(x: Value) -> Value:
+    return x if x.dtype is boolean else ne(x, 0)
+
+
 def nonzero(x: Value) -> Value:
     """The int64 positions, in the flattened `x`, of the elements that are not zero."""
-    flags = reshape(ne(x, 0), (x.size,))
-    return nonzero_p(flags, count=read_size(reduce(cast(flags, int64), "sum")))
+    flags = reshape(_flags(x), (x.size,))
+    return nonzero_p(flags, count=read_size(count_true(flags)))
+
+
+@primitive
+def coordinates_p(flags: Value, *, count: Size) -> Type:
+    return Type((flags.ndim, count), int64)
+
+
+@coordinates_p.define
+def _(flags: Value, count: Size) -> Value:
+    flat = reshape(nonzero_p(reshape(flags, (flags.size,)), count=count), (1, count))
+    first, *rest = (flat / product(flags.shape[i + 1 :]) for i in range(flags.ndim))
+    return concat([first, *(quotient % size for quotient, size in zip(rest, flags.shape[1:]))], 0)
+
+
+def coordinates(x: Value) -> Value:
+    """The int64 coordinates of the elements that are not zero, with one row for each axis."""
+    flags = reshape(_flags(x), x.shape or (1,))
+    return coordinates_p(flags, count=read_size(count_true(flags)))
 
 
 @primitive

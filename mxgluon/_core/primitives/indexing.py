@@ -8,9 +8,23 @@ from ..errors import DTypeError, ShapeError
 from ..graph import Node, Shape, Size, Type, Value, product
 from ..graph.dtype import int64
 from .base import axis_index, common_dtype, primitive
-from .elementwise import add, eq, where
+from .elementwise import add, cast, eq, maximum, minimum, where
 from .layout import along, full, replaced, reshape, zeros_like
 from .sources import iota
+
+
+@primitive
+def positions_p(indices: Value, *, size: Size, mode: str) -> Type:
+    """Indices of any dtype as positions on an axis of `size`, by the mode "clip", "wrap" or "raise"."""
+    return Type(indices.shape, int64)
+
+
+@positions_p.define
+def _(indices: Value, size: Size, mode: str) -> Value:
+    indices = cast(indices, int64)
+    if mode == "raise":
+        return where(indices < 0, indices + size, indices)
+    return minimum(maximum(indices, 0), size - 1) if mode == "clip" else indices % size
 
 
 def _gathered_shape(x: Value, indices: Value, axis: int) -> Shape:
@@ -101,17 +115,59 @@ def gather_along_p(x: Value, indices: Value, *, axis: int) -> Type:
     return Type(indices.shape, x.dtype)
 
 
-@gather_along_p.define
-def _(x: Value, indices: Value, axis: int) -> Value:
+def _flat_along(shape: Shape, indices: Value, axis: int) -> Value:
+    """The row-major positions, in an array of `shape`, that `gather_along` reads."""
+
     def stride(i: int) -> Size:
-        return product(x.shape[i + 1 :])
+        return product(shape[i + 1 :])
 
     # A bad index must not land in a neighbouring row.
-    flat = where((indices >= 0) & (indices < x.shape[axis]), indices * stride(axis), -x.size)
-    for i, size in enumerate(x.shape):
+    flat = where((indices >= 0) & (indices < shape[axis]), indices * stride(axis), -product(shape))
+    for i, size in enumerate(shape):
         if i != axis:
-            flat = flat + along(iota(size), i, x.ndim) * stride(i)
-    return gather(reshape(x, (x.size,)), flat)
+            flat = flat + along(iota(size), i, len(shape)) * stride(i)
+    return flat
+
+
+gather_along_p.define(
+    lambda x, indices, axis: gather(reshape(x, (x.size,)), _flat_along(x.shape, indices, axis))
+)
+gather_along_p.define_gradient(
+    lambda g, y, x, indices, axis: (spread_along(indices, g, axis=axis, size=x.shape[axis]), None)
+)
+
+
+@primitive
+def spread_along(indices: Value, terms: Value, *, axis: int, size: Size) -> Type:
+    """The gradient of `gather_along`: zeros with `size` on `axis`, and `terms` added at `indices`."""
+    return Type(replaced(terms.shape, axis, size), terms.dtype)
+
+
+@spread_along.define
+def _(indices: Value, terms: Value, axis: int, size: Size) -> Value:
+    shape = replaced(terms.shape, axis, size)
+    return reshape(spread_rows(_flat_along(shape, indices, axis), terms, count=product(shape)), shape)
+
+
+spread_along.define_gradient(lambda g, y, indices, terms, axis, size: (None, gather_along(g, indices, axis)))
+
+
+@primitive
+def count_below(table: Value, values: Value, *, inclusive: bool) -> Type:
+    """For each of `values` (rows, m), how many in its row of the sorted `table` (rows, n) are below it."""
+    common_dtype(table, values)
+    return Type(values.shape, int64)
+
+
+@count_below.define
+def _(table: Value, values: Value, inclusive: bool) -> Value:
+    size = int(table.shape[1])
+    count = full(values.shape, 0, int64)
+    for bit in reversed(range(size.bit_length())):
+        further = count + 2**bit
+        entry = gather_along(table, minimum(further, size) - 1, 1)
+        count = where((further <= size) & (entry <= values if inclusive else entry < values), further, count)
+    return count
 
 
 def gather_along(x: Value, indices: Value, axis: int) -> Value:

@@ -13,6 +13,7 @@ from ...graph import Graph, Node, Value
 from ...transforms.fuse_epilogues import EPILOGUE_OPS
 from ..lowering import Rule
 from ..rules import COMMON_RULES
+from .arrays import ARRAY_RULES, OF_FLOATS, awaits_array_kernel, choose_array_kernels, has_array_kernel
 from .attention import ATTENTION_RULES, draw_dropout, fuse_attention, raise_attention
 from .bfloat16 import narrow_results, widen_sums
 from .channel_moves import CHANNEL_RULES, move_channels
@@ -29,16 +30,16 @@ from .recurrent import RECURRENT_RULES, has_time_loop
 from .thin_layers import THIN_RULES, fuse_thin_layers
 
 _OF_SEQUENCES = {*ATTENTION_RULES, *RECURRENT_RULES}
-_WIDE_ONLY = {*_OF_SEQUENCES, *LINEAR_RULES, *NETWORK_RULES, p.cumsum_p}
+_WIDE_ONLY = {*_OF_SEQUENCES, *LINEAR_RULES, *NETWORK_RULES, *OF_FLOATS, p.cumsum_p}
 
 
 def _until_epilogues(node: Node) -> bool:
     is_awaited = node.op in EPILOGUE_OPS or node.op in ATTENTION_RULES or node.op is p.unpack_weight
-    return is_awaited or has_kernel(node) or has_time_loop(node)
+    return is_awaited or has_kernel(node) or has_time_loop(node) or awaits_array_kernel(node)
 
 
 def _to_the_end(node: Node) -> bool:
-    return has_kernel(node) or node.op in _OF_SEQUENCES or node.op in NARROW_RULES
+    return has_kernel(node) or has_array_kernel(node) or node.op in _OF_SEQUENCES or node.op in NARROW_RULES
 
 
 def early_passes(sources: Collection[Value]) -> list[t.Pass]:
@@ -54,6 +55,7 @@ def device(context_type: str, index: int) -> _native.Device:
 class Backend(KernelLowering):
     rules: ClassVar[dict[p.Primitive, Rule]] = {
         **COMMON_RULES,
+        **ARRAY_RULES,
         **ATTENTION_RULES,
         **CHAIN_RULES,
         **CHANNEL_RULES,
@@ -76,6 +78,7 @@ class Backend(KernelLowering):
             widen_sums,
             partial(t.widen, ops=_WIDE_ONLY),
             t.simplify,
+            choose_array_kernels,
             fuse_attention,
             partial(t.fuse_epilogues, parameters=parameters),
             narrow_results,

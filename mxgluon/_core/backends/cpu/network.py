@@ -19,7 +19,7 @@ def lower_windows(lowering: Lowering, node: Node, images: int = 2) -> Operand:
     return y
 
 
-def _as_it_lies(lowering: Lowering, x: Value, axis: int) -> tuple[tuple[int, ...], Shape]:
+def as_it_lies(lowering: Lowering, x: Value, axis: int) -> tuple[tuple[int, ...], Shape]:
     """The order of `x` in memory, and its shape there as (outer, axis, inner)."""
     operand = lowering.operand(x)
     order = tuple(range(x.ndim)) if operand.repeats() else operand.order()
@@ -27,7 +27,7 @@ def _as_it_lies(lowering: Lowering, x: Value, axis: int) -> tuple[tuple[int, ...
 
 
 def _softmax(lowering: Lowering, node: Node) -> Operand:
-    order, shape = _as_it_lies(lowering, node.inputs[-1], node.attrs["axis"])
+    order, shape = as_it_lies(lowering, node.inputs[-1], node.attrs["axis"])
     inputs = [lowering.shaped(x, shape, order) for x in node.inputs]
     y = lowering.new(*node.outputs[0].type, order)
     lowering.emit(node.op.name, inputs, [as_shape(y, shape)], node.attrs, reuses=[(0, 0)])
@@ -39,7 +39,7 @@ def _norm(lowering: Lowering, node: Node) -> list[Operand]:
     fused = 5 if arrays == 2 else 3  # Vectors come next, and from here on the arrays that `fuse_norms` adds.
     x = node.inputs[arrays - 1]
     if node.op in (p.batch_norm, p.batch_norm_grad):
-        order, shape = _as_it_lies(lowering, x, node.attrs["axis"])
+        order, shape = as_it_lies(lowering, x, node.attrs["axis"])
     else:
         order, shape = tuple(range(x.ndim)), (product(x.shape[:-1]), x.shape[-1])
     inputs = [lowering.shaped(array, shape, order) for array in node.inputs[:arrays]]

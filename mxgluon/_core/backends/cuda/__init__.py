@@ -39,7 +39,7 @@ def early_passes(sources: Collection[Value]) -> list[t.Pass]:
 class Backend(Lowering):
     device: _native.Gpu
     rules: ClassVar[dict[p.Primitive, Rule]] = {
-        **{op: rule for op, rule in COMMON_RULES.items() if op is not p.argreduce_p},
+        **COMMON_RULES,
         **ARRAY_RULES,
         **ATTENTION_RULES,
         **LINEAR_RULES,

@@ -118,13 +118,13 @@ def test_argreduce_of_an_empty_axis_is_an_error():
 
 
 @pytest.mark.parametrize("dtype", NUMPY_DTYPES)
-def test_argsort_is_stable_and_counts_nan_as_largest(dtype):
+def test_ranking_is_stable_and_counts_nan_as_largest(dtype):
     rng = np.random.default_rng(0)
     for shape in SHAPES:
-        x = with_ties_and_nans(rng, shape, dtype)
+        x = with_ties_and_nans(rng, (shape[0] * shape[2], shape[1]), dtype)
         ranks = np.nan_to_num(x.astype("float64"), nan=2000, posinf=1000, neginf=-1000)
         for descending, keys in ((0, ranks), (1, -ranks)):
-            actual = result_of("argsort", [x], shape, "int64", descending=descending)
+            actual = result_of("ranking", [x], x.shape, "int64", descending=descending)
             np.testing.assert_array_equal(actual, keys.argsort(1, kind="stable"))
 
 

@@ -92,11 +92,7 @@ def _(indices: Value, depth: Value, values: Value, axis: int = -1, *, opset: int
 
 @rule("NonZero")
 def _(x: Value) -> Value:
-    flat = p.nonzero(x)
-    if not x.ndim:
-        return p.full((0, flat.size), 0, int64)
-    flat, shape = p.reshape(flat, (1, flat.size)), x.shape
-    return p.concat([flat / product(shape[i + 1 :]) % size for i, size in enumerate(shape)], 0)
+    return p.narrow(p.coordinates(x), 0, 0, x.ndim)
 
 
 @rule("Compress")

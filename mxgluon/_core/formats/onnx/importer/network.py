@@ -235,6 +235,8 @@ def _(x: Value, axis: int = -1, p: int = 2) -> Value:
 @rule("LRN")
 def _(x: Value, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0) -> Value:
     wide = p.wide(x)
+    if size % 2:
+        return p.cast(p.local_response(wide, alpha=alpha, beta=beta, knorm=bias, window=size), x.dtype)
     squares = p.pad(
         wide * wide, *(p.replaced([0] * x.ndim, 1, margin) for margin in ((size - 1) // 2, size // 2))
     )

@@ -14,7 +14,6 @@ from ....graph import Size, Value, example, known, larger, product, same, smalle
 from ....graph.dtype import float32, int64
 from ....ops.arguments import axes_of, choice, require
 from ....ops.indexing import diagonal_offsets
-from ....ops.joining import BORDERS
 from ....ops.shapes import expand_dims, squeeze
 from .rules import element_type, rule
 from .sizes import integers, sizes, tensor, vector
@@ -182,21 +181,16 @@ def _(x: Value, pads: Any, value: Any = None, axes: Any = None, mode: str = "con
     given = sizes(pads)
     axes = range(x.ndim) if axes is None else axes_of(integers(axes), x.ndim)
     margins = dict(zip(axes, zip(given[: len(axes)], given[len(axes) :], strict=True), strict=True))
+    before, after = ([margins.get(axis, (0, 0))[side] for axis in range(x.ndim)] for side in (0, 1))
     if mode == "constant":
-        before, after = ([margins.get(axis, (0, 0))[side] for axis in range(x.ndim)] for side in (0, 1))
         fill = p.reshape(value, ()) if isinstance(value, Value) else p.scalar(value or 0, x.dtype)
         return padded(x, before, after, fill)
-    border = BORDERS[choice("mode", mode, ("edge", "wrap", "reflect"))]
-    for axis, (first, last) in margins.items():
-        if not (same(first, 0) and same(last, 0)):
-            cuts = [_at_least_zero(margin) - margin for margin in (first, last)]
-            x, first, last = (
-                p.narrow(x, axis, cuts[0], x.shape[axis] - sum(cuts)),
-                first + cuts[0],
-                last + cuts[1],
-            )
-            x = p.gather(x, border(p.iota(x.shape[axis] + first + last) - first, x.shape[axis]), axis)
-    return x
+    first, last = (tuple(map(_at_least_zero, side)) for side in (before, after))
+    kept = [
+        size - (a - low) - (b - high) for size, a, low, b, high in zip(x.shape, first, before, last, after)
+    ]
+    x = p.slice_(x, [a - low for a, low in zip(first, before)], kept)
+    return p.extend(x, before=first, after=last, mode=choice("mode", mode, ("edge", "wrap", "reflect")))
 
 
 @rule("DepthToSpace")
