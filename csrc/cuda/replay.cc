@@ -14,6 +14,7 @@
 #include <optional>
 
 #include "runtime/programs/plan.h"
+#include "runtime/tape/tape.h"
 
 namespace mxgluon::cuda {
 namespace {
@@ -161,6 +162,13 @@ class Replay final : public Binding {
   std::byte* stage(const Use& use) const { return staging_[use.base - Frame::kExternals]->data(); }
   int64_t bytes(const Use& use) const { return plan_.externals[use.base - Frame::kExternals]->bytes; }
 
+  bool is_changed_in_place(int slot) const {
+    const Program& program = *plan_.program;
+    const int gradient = slot - program.first_gradient();
+    return slot < program.inputs ||
+           (gradient >= 0 && !program.seeds.empty() && program.seeds[gradient] != TapeNode::kNoSeed);
+  }
+
   std::vector<Use> find_uses(Phase phase, const Frame& frame) const {
     std::map<size_t, Use> found;
     for (size_t i = plan_.begin(phase); i < plan_.end(phase); ++i) {
@@ -169,9 +177,8 @@ class Replay final : public Binding {
         const size_t base = plan_.addresses[step.first + j].base, slot = base - Frame::kExternals;
         if (base < Frame::kExternals || slot >= plan_.externals.size()) continue;  // Tables never move.
         const bool writes = j >= step.source->inputs.size();
-        const bool is_input = slot < static_cast<size_t>(plan_.program->inputs);
-        found.try_emplace(base, Use{base, frame.bases[base], !writes || is_input}).first->second.written |=
-            writes;
+        const Use first{base, frame.bases[base], !writes || is_changed_in_place(static_cast<int>(slot))};
+        found.try_emplace(base, first).first->second.written |= writes;
       }
     }
     std::vector<Use> uses;

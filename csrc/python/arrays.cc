@@ -2,9 +2,12 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include <cstring>
+
 #include "cpu/device.h"
 #include "cuda/device.h"
 #include "python/listener.h"
+#include "runtime/half.h"
 #include "runtime/memory/arena.h"
 #include "runtime/memory/views.h"
 #include "runtime/programs/plan_cache.h"
@@ -50,6 +53,80 @@ nb::object shape_of(const Array& array) {
   nb::object tuple = nb::steal(PyTuple_New(std::ssize(shape)));
   for (size_t i = 0; i < shape.size(); ++i) PyTuple_SET_ITEM(tuple.ptr(), i, PyLong_FromLongLong(shape[i]));
   return tuple;
+}
+
+void download(const Array& from, void* to) {
+  const std::byte* const source = from.data();
+  const auto work = [&] { from.device().download(to, source, from.type->bytes); };
+  from.device().is_host() ? work() : host().unlocked(work);
+}
+
+template <class T>
+T read(const std::byte* at) {
+  T value;
+  std::memcpy(&value, at, sizeof value);
+  return value;
+}
+
+nb::object number_at(const std::byte* at, DType dtype) {
+  switch (dtype) {
+    case DType::f32:
+      return nb::float_(read<float>(at));
+    case DType::f64:
+      return nb::float_(read<double>(at));
+    case DType::f16:
+      return nb::float_(half_to_float(read<uint16_t>(at)));
+    case DType::bf16:
+      return nb::float_(bfloat16_to_float(read<uint16_t>(at)));
+    case DType::i8:
+      return nb::int_(read<int8_t>(at));
+    case DType::u8:
+      return nb::int_(read<uint8_t>(at));
+    case DType::i32:
+      return nb::int_(read<int32_t>(at));
+    case DType::i64:
+      return nb::int_(read<int64_t>(at));
+    default:
+      return nb::bool_(read<uint8_t>(at) != 0);
+  }
+}
+
+// Advances `at` past the elements.
+nb::object nested_lists(const std::byte*& at, std::span<const int64_t> shape, DType dtype) {
+  if (shape.empty()) return number_at(std::exchange(at, at + size_of(dtype)), dtype);
+  nb::object list = nb::steal(PyList_New(shape[0]));
+  if (!list.is_valid()) throw nb::python_error();
+  for (int64_t i = 0; i < shape[0]; ++i)
+    PyList_SET_ITEM(list.ptr(), i, nested_lists(at, shape.subspan(1), dtype).release().ptr());
+  return list;
+}
+
+// The elements of a small array as Python's numbers: nested, or the only one. None for any other array, for a
+// sparse one, and in a trace, which must learn what is read.
+template <bool kNested>
+nb::object as_python(nb::handle self) {
+  alignas(int64_t) std::array<std::byte, 2048> elements;
+  if (modes().tracing || !nb::inst_ready(self)) return nb::none();
+  const Array& array = *unwrap_known(self);
+  const ArrayType& type = *array.type;
+  if (kNested ? type.bytes > std::ssize(elements) : type.size != 1) return nb::none();
+  download(array, elements.data());
+  const std::byte* at = elements.data();
+  return kNested ? nested_lists(at, type.shape, type.dtype) : number_at(at, type.dtype);
+}
+
+// A copy of a packed buffer whose elements have this dtype.
+nb::object from_buffer(nb::handle kind, nb::handle source, int dtype, Device& device) {
+  check_kind(kind);
+  Py_buffer view;
+  if (PyObject_GetBuffer(source.ptr(), &view, PyBUF_ND) != 0) throw nb::python_error();
+  const std::unique_ptr<Py_buffer, decltype(&PyBuffer_Release)> held(&view, PyBuffer_Release);
+  auto type =
+      std::make_shared<ArrayType>(Ints(view.shape, view.shape + view.ndim), static_cast<DType>(dtype));
+  if (type->bytes != view.len) throw nb::value_error("the buffer and the array differ in size");
+  ArrayPtr array = make_array(device, std::move(type));
+  device.upload(array->data(), view.buf, view.len);
+  return wrap(kind, std::move(array));
 }
 
 // In a watched trace, the sizes of an array that Python's state holds may follow each call.
@@ -227,10 +304,10 @@ void bind_arrays(nb::module_& module) {
              const Storage& storage = *from.storage;
              if (storage.is_dropped() && from.device().is_host() && from.type->bytes == storage.bytes())
                return storage.rebuild_into(static_cast<std::byte*>(bytes.data()));
-             const std::byte* const source = from.data();
-             const auto work = [&] { from.device().download(bytes.data(), source, from.type->bytes); };
-             from.device().is_host() ? work() : host().unlocked(work);
+             download(from, bytes.data());
            })
+      .def("_as_number", &as_python<false>)
+      .def("_as_lists", &as_python<true>)
       .def("_copy_from",
            [](Handle& self, const Handle& source) {
              check_alike(*self.array, *source.array);
@@ -252,6 +329,7 @@ void bind_arrays(nb::module_& module) {
   nb::class_<Vacancy> tracer(module, "Tracer", nb::is_weak_referenceable());
   types().tracer = reinterpret_cast<PyTypeObject*>(tracer.ptr());
   module.def("become", &become);
+  module.def("from_buffer", &from_buffer);
 
   module.def("deferred_zeros", [](nb::handle kind, Ints shape, int dtype, Device& device) {
     check_kind(kind);

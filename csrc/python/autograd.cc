@@ -28,9 +28,14 @@ auto sweep(nb::handle heads, nb::handle head_grads, bool create_graph, Work work
   return work(outputs, given);
 }
 
-ArrayPtr add_rows(const ArrayPtr& total, const RowGradient::Part& part) {
+void add_rows(const ArrayPtr& total, const RowGradient::Part& part) {
   const nb::handle kind = types().plain_array;
-  return unwrap(kind.attr("_add_rows")(wrap(kind, total), wrap(kind, part.indices), wrap(kind, part.rows)));
+  kind.attr("_add_rows")(wrap(kind, total), wrap(kind, part.indices), wrap(kind, part.rows));
+}
+
+void add_to(const ArrayPtr& total, const ArrayPtr& part) {
+  const nb::handle kind = types().plain_array;
+  kind.attr("_add_to")(wrap(kind, total), wrap(kind, part));
 }
 
 // `backward(*head gradients)` gives for each input a gradient, None, or a tuple of indices and their rows.
@@ -131,7 +136,7 @@ void bind_autograd(nb::module_& module) {
       .def("__exit__", &Scope::leave);
   module.def("backward", [](nb::handle heads, nb::handle head_grads, bool retain_graph) {
     sweep(heads, head_grads, false, [&](const auto& outputs, const auto& given) {
-      backward(outputs, given, {retain_graph, false, add_rows}, host());
+      backward(outputs, given, {retain_graph, false, add_rows, add_to}, host());
     });
   });
   module.def(
@@ -140,8 +145,8 @@ void bind_autograd(nb::module_& module) {
          bool create_graph) {
         const auto found =
             sweep(heads, head_grads, create_graph, [&](const auto& outputs, const auto& given) {
-              return gradients(outputs, given, arrays_of(variables), {retain_graph, create_graph, add_rows},
-                               host());
+              return gradients(outputs, given, arrays_of(variables),
+                               {retain_graph, create_graph, add_rows, add_to}, host());
             });
         nb::list results;
         for (size_t i = 0; i < found.size(); ++i) {

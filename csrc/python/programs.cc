@@ -186,6 +186,7 @@ void bind_programs(nb::module_& module) {
              return self.program->head_sets.size() - 1;
            })
       .def("feed", [](Executable& self, std::vector<int> sets) { self.program->feeds = std::move(sets); })
+      .def("seed", [](Executable& self, std::vector<int> seeds) { self.program->seeds = std::move(seeds); })
       .def("mark_blocked",
            [](Executable& self, std::vector<int> gradients, bool is_linear) {
              self.program->blocked = std::move(gradients);

@@ -105,6 +105,15 @@ void Signature::meet_container(PyObject* object) {
   containers_.push_back(object);
 }
 
+// Among `arrays`, or their number if it is not there.
+size_t Signature::position_of(PyObject* array) {
+  constexpr size_t kFew = 256;
+  if (arrays.size() <= kFew) return std::ranges::find(arrays, array) - arrays.begin();
+  for (size_t i = positions_.size(); i < arrays.size(); ++i) positions_.emplace(arrays[i], i);
+  const auto found = positions_.find(array);
+  return found == positions_.end() ? arrays.size() : found->second;
+}
+
 void Signature::add_array(PyObject* object) {
   if (!nb::inst_ready(object)) {  // A sparse array, which has no native part.
     diverts = true;
@@ -112,12 +121,10 @@ void Signature::add_array(PyObject* object) {
   }
   const ArrayPtr& array = nb::inst_ptr<Handle>(object)->array;
   // One array passed twice is one input, so that a write to it shows in both. Only an array with several
-  // references, or in a container that is passed twice, can have been seen, which keeps a long list of fresh
-  // ones linear.
-  const auto seen =
-      Py_REFCNT(object) > 1 || repeats_container_ ? std::ranges::find(arrays, object) : arrays.end();
-  note("array", seen - arrays.begin());
-  if (seen != arrays.end()) return add(Tag::repeat, seen - arrays.begin());
+  // references, or in a container that is passed twice, can have been seen.
+  const size_t seen = Py_REFCNT(object) > 1 || repeats_container_ ? position_of(object) : arrays.size();
+  note("array", seen);
+  if (seen < arrays.size()) return add(Tag::repeat, seen);
   if (call_.recording) refresh_history(*array);
   const ArrayType& type = *array->type;
   add(Tag::array,

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <memory_resource>
+#include <unordered_map>
 
 #include "python/interpreter.h"
 #include "runtime/programs/executable.h"
@@ -45,12 +46,14 @@ class Signature {
   void note(const char* role, size_t position);
   void walk(PyObject* object, IntRole role, int depth);
   void meet_container(PyObject* object);
+  size_t position_of(PyObject* array);
   void add_array(PyObject* object);
   void add_real(Tag tag, double value);
   bool add_integer(PyObject* object, IntRole role);
   void add_object(PyObject* object);
 
-  std::pmr::vector<PyObject*> containers_;  // those met so far that have several references
+  std::pmr::vector<PyObject*> containers_;           // those met so far that have several references
+  std::unordered_map<PyObject*, size_t> positions_;  // of the first of `arrays`, once those are many
   bool repeats_container_ = false;
   bool guarded_;
   Call& call_;

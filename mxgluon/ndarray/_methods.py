@@ -11,7 +11,7 @@ from .._core import ops  # noqa: F401
 from .._core import primitives as p
 from .._core.engine import REGISTRY, Array, Context, Op, Tracer, current_tracing, from_numpy
 from .._core.errors import BoundsError, ShapeError
-from .._core.graph import DType, Shape
+from .._core.graph import DType
 from .._core.graph.dtype import boolean
 
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ else:
     MethodsBase = object
 
 _getitem, _setitem, _cast, _copy = (REGISTRY[name] for name in ("_getitem", "_setitem", "Cast", "_copy"))
-_SIMPLE_KEYS = frozenset({int, slice, type(None), type(...)})
+_SIMPLE_KEYS = frozenset({int, numpy.int32, numpy.int64, slice, type(None), type(...)})
 
 
 def _sharing_memory(name: str, **options: Any) -> Op:
@@ -75,7 +75,7 @@ def _operand(given: Any, like: Any, dtype: Any = None) -> Any:
         return list(given)
     data = numpy.asarray(given, dtype)
     if dtype is None and (data.dtype.kind in "iu" or not data.size):
-        data = data.astype("int64")
+        data = data.astype(numpy.int64, copy=False)
     return from_numpy(Array, data, like.context)
 
 
@@ -83,15 +83,23 @@ def _is_mask(item: Any) -> bool:
     return isinstance(item, (Array, Tracer)) and item._dtype is boolean
 
 
-def _index_items(key: Any, like: Any) -> list[Any]:
-    items = key if isinstance(key, tuple) else (key,)
+def _index_item(item: Any, like: Any) -> Any:
+    if type(item) in _SIMPLE_KEYS:
+        return item
     # A list of bools is a mask, whose number of true elements is needed at once.
-    bools = [isinstance(x, list) and bool(x) and isinstance(x[0], (bool, numpy.bool_)) for x in items]
-    return [_operand(numpy.array(x) if is_bools else x, like) for x, is_bools in zip(items, bools)]
+    is_bools = isinstance(item, list) and bool(item) and isinstance(item[0], (bool, numpy.bool_))
+    return _operand(numpy.array(item) if is_bools else item, like)
 
 
-def _without_masks(items: list[Any], shape: Shape) -> tuple[Any, ...]:
+def _index_items(key: Any, like: Any) -> list[Any]:
+    return [_index_item(x, like) for x in key] if isinstance(key, tuple) else [_index_item(key, like)]
+
+
+def _without_masks(items: list[Any], like: Any) -> tuple[Any, ...]:
     """The same key, with the coordinates of its true elements for each mask."""
+    if not any(map(_is_mask, items)):
+        return tuple(items)
+    shape = like.shape
     widths = [
         x.ndim if _is_mask(x) else int(not (x is None or x is ... or isinstance(x, bool))) for x in items
     ]
@@ -137,14 +145,14 @@ class Methods(MethodsBase):
     def __getitem__(self, key: Any) -> Any:
         if type(key) in _SIMPLE_KEYS or (type(key) is tuple and _SIMPLE_KEYS.issuperset(map(type, key))):
             return _getitem(self, key)
-        return _getitem(self, _without_masks(_index_items(key, self), self.shape))
+        return _getitem(self, _without_masks(_index_items(key, self), self))
 
     def __setitem__(self, key: Any, value: Any) -> None:
         if type(value) is not float and type(value) is not int:
             value = _operand(
                 value, self, self._dtype.numpy if not isinstance(value, (Array, Tracer)) else None
             )
-        if type(key) in _SIMPLE_KEYS:
+        if type(key) in _SIMPLE_KEYS or (type(key) is tuple and _SIMPLE_KEYS.issuperset(map(type, key))):
             return _setitem(self, key, value)
         items = _index_items(key, self)
         *before, last = items or [None]
@@ -153,7 +161,7 @@ class Methods(MethodsBase):
             rank = numpy.ndim(value) if isinstance(value, list) else getattr(value, "ndim", 0)
             if rank <= self.ndim - len(before) - last.ndim:
                 return REGISTRY["_fill_where"](self, last, value, len(before))
-        return _setitem(self, _without_masks(items, self.shape), value)
+        return _setitem(self, _without_masks(items, self), value)
 
     def __len__(self) -> int:
         if not self.ndim:

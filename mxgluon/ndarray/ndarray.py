@@ -46,13 +46,17 @@ class NDArray(Methods, Array):
 
     def item(self, *position: Any) -> Any:
         """The only element, or the one at a position, as a Python number."""
-        return self.asnumpy().item(*position)
+        number = None if position else self._as_number()
+        return self.asnumpy().item(*position) if number is None else number
 
     def tolist(self) -> Any:
         """The elements as nested lists of Python numbers."""
-        return self.asnumpy().tolist()
+        lists = self._as_lists()
+        return self.asnumpy().tolist() if lists is None else lists
 
     def __bool__(self) -> bool:
+        if (number := self._as_number()) is not None:
+            return bool(number)
         if self.size > 1:
             raise ValueError(f"an array of shape {self.shape} has no single truth value")
         return self.size == 1 and bool(self.item())
@@ -63,13 +67,13 @@ class NDArray(Methods, Array):
         return self.item()
 
     def __float__(self) -> float:
-        return float(self._number())
+        return float(self._as_number() or self._number())
 
     def __int__(self) -> int:
-        return int(self._number())
+        return int(self._as_number() or self._number())
 
     def __index__(self) -> int:
-        return operator.index(self._number())
+        return operator.index(self._as_number() or self._number())
 
     def __format__(self, spec: str) -> str:
         return format(self._number(), spec) if spec else str(self)

@@ -13,14 +13,24 @@ void write(const ArrayPtr& to, const ArrayPtr& from, bool recording) {
 
 class ViewNode final : public TapeNode {
  public:
-  ViewNode(const Array& whole, int64_t offset)
-      : TapeNode({whole.edge}, 1), whole_(whole.type), offset_(offset) {}
+  ViewNode(const Array& whole, const Array& part)
+      : TapeNode({whole.edge}, 1),
+        whole_(whole.type),
+        offset_(part.offset - whole.offset),
+        is_whole_(part.type->bytes == whole_->bytes) {}
+
+  bool is_linear() const override { return true; }
+  bool only_reshapes() const override { return is_whole_; }
+  int seed(size_t) const override { return is_whole_ ? kNoSeed : kTotal; }
 
   void backward(std::span<const ArrayPtr> heads, std::span<ArrayPtr> gradients,
                 const BackwardOptions& options, Host&) override {
     const ArrayPtr& head = heads[0];
-    if (head->type->bytes == whole_->bytes) {
-      gradients[0] = make_view(head, 0, whole_, options.create_graph);
+    if (is_whole_) {
+      gradients[0] = options.create_graph ? make_view(head, 0, whole_, true) : retyped(*head, whole_);
+    } else if (gradients[0]) {
+      gradients[0] = retyped(*gradients[0], whole_);
+      options.add_to(make_view(gradients[0], offset_, head->type, false), head);
     } else {
       gradients[0] = make_zeros(head->device(), whole_);
       write(make_view(gradients[0], offset_, head->type, false), head, options.create_graph);
@@ -31,6 +41,7 @@ class ViewNode final : public TapeNode {
  private:
   TypePtr whole_;
   int64_t offset_;
+  bool is_whole_;
 };
 
 // From the whole array before a write, and the part written, to the whole array after it.
@@ -39,11 +50,17 @@ class WriteNode final : public TapeNode {
   WriteNode(const Array& whole, const Array& part)
       : TapeNode({whole.edge, part.edge}, 1), part_(part.type), offset_(part.offset - whole.offset) {}
 
+  bool is_linear() const override { return true; }
+  int seed(size_t input) const override { return input == 0 ? 0 : kNoSeed; }
+
   void backward(std::span<const ArrayPtr> heads, std::span<ArrayPtr> gradients,
                 const BackwardOptions& options, Host&) override {
     Device& device = heads[0]->device();
-    gradients[1] = make_view(heads[0], offset_, part_, options.create_graph);
-    gradients[0] = move_to(device, heads[0], options.create_graph);
+    // A view would keep the whole alive, and shared.
+    gradients[1] =
+        move_to(device, make_view(heads[0], offset_, part_, options.create_graph), options.create_graph);
+    gradients[0] = gradients[0] ? retyped(*gradients[0], heads[0]->type)
+                                : move_to(device, heads[0], options.create_graph);
     write(make_view(gradients[0], offset_, part_, false), make_zeros(device, part_), options.create_graph);
     pass_on_blocked(heads, gradients);
   }
@@ -67,7 +84,7 @@ class MoveNode final : public TapeNode {
 };
 
 Edge view_edge(const Array& whole, const Array& part) {
-  return whole.edge ? Edge{std::make_shared<ViewNode>(whole, part.offset - whole.offset)} : Edge{};
+  return whole.edge ? Edge{std::make_shared<ViewNode>(whole, part)} : Edge{};
 }
 
 }  // namespace
@@ -84,6 +101,10 @@ ArrayPtr make_view(const ArrayPtr& parent, int64_t offset, TypePtr type, bool re
     view->edge = view_edge(*parent, *view);
   }
   return view;
+}
+
+ArrayPtr retyped(const Array& array, TypePtr type) {
+  return std::make_shared<Array>(std::move(type), array.storage, array.offset);
 }
 
 ArrayPtr move_to(Device& device, const ArrayPtr& array, bool recording) {

@@ -8,6 +8,8 @@ namespace mxgluon {
 
 // The range of `parent` that starts `offset` bytes in.
 ArrayPtr make_view(const ArrayPtr& parent, int64_t offset, TypePtr type, bool recording);
+// The same memory as an array of `type`, with no history and no base.
+ArrayPtr retyped(const Array& array, TypePtr type);
 // A copy on `device`.
 ArrayPtr move_to(Device& device, const ArrayPtr& array, bool recording);
 

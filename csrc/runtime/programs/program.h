@@ -66,6 +66,7 @@ struct Program {
   std::vector<int> recorded;  // those of them that a recorded call gives a new history
   std::vector<int> heads;     // the result or written input that each head gradient is for
   std::vector<int> reached;   // the input that each gradient is for
+  std::vector<int> seeds;     // for each gradient, its `TapeNode::seed`; empty if none has one
   std::vector<int> blocked;   // the gradients that are always zero
   bool is_linear = true;      // whether all are, if the head gradients are
   std::vector<int> retained;  // the externals that a differentiable backward is computed from

@@ -20,9 +20,13 @@ inline bool is_blocked(const ArrayPtr& gradient) {
   return std::get_deleter<Blocked>(gradient) && gradient->storage->version == 0 && !gradient->storage->shared;
 }
 
+inline bool are_blocked(std::span<const ArrayPtr> heads) {
+  return std::ranges::all_of(heads, [](const ArrayPtr& x) { return !x || is_blocked(x); });
+}
+
 // For a node that is linear in its heads, once it has computed its gradients. Those of some rows stay.
 inline void pass_on_blocked(std::span<const ArrayPtr> heads, std::span<ArrayPtr> gradients) {
-  if (!std::ranges::all_of(heads, [](const ArrayPtr& x) { return !x || is_blocked(x); })) return;
+  if (!are_blocked(heads)) return;
   for (ArrayPtr& gradient : gradients) {
     if (gradient && gradient->storage && !gradient->edge) gradient = make_blocked(*gradient);
   }

@@ -90,6 +90,9 @@ class CallNode final : public TapeNode {
     return !program().eager && executable_->lies_behind && executable_->lies_behind(output, others);
   }
 
+  bool is_linear() const override { return program().is_linear; }
+  int seed(size_t input) const override { return program().seeds.empty() ? kNoSeed : program().seeds[input]; }
+
   void backward(std::span<const ArrayPtr> given, std::span<ArrayPtr> gradients,
                 const BackwardOptions& options, Host& host) override {
     const Program& p = program();
@@ -165,13 +168,23 @@ class CallNode final : public TapeNode {
     std::ranges::transform(heads, externals + p.first_head(), pinned);
     for (size_t i = 0; i < gradients.size(); ++i) {
       if (p.reached[i] == kIndices) gradients[i + 1] = nullptr;  // what was offered is for the whole
-      if (!gradients[i]) gradients[i] = make_array(*p.device, plan_->externals[p.first_gradient() + i]);
+      gradients[i] = memory_for(i, std::move(gradients[i]), heads);
       externals[p.first_gradient() + i] = pinned(gradients[i]);
     }
     const Lease lease = backward_lease(options.retain_graph);
     executable_->run_phase(plan_, Phase::backward, lease, {bases, scalars}, host);
     // The gradient of a loop or a branch repeats its forward, which leaves some too.
     collect_keepsakes(lease.data(), plan_->arena_bytes);
+  }
+
+  // Where the backward phase computes a gradient. It holds the gradient's seed, if that has one.
+  ArrayPtr memory_for(size_t gradient, ArrayPtr offered, std::span<const ArrayPtr> heads) const {
+    Device& device = *program().device;
+    const TypePtr& type = plan_->externals[program().first_gradient() + gradient];
+    const int from = seed(gradient);
+    if (from == kNoSeed) return offered ? offered : make_array(device, type);
+    if (offered) return retyped(*offered, type);
+    return from == kTotal ? make_zeros(device, type) : copy_to(device, *retyped(*heads[from], type));
   }
 
   // No version counts another library's writes, so shared memory is copied.

@@ -3,13 +3,22 @@
 #include <algorithm>
 #include <atomic>
 #include <unordered_map>
+#include <unordered_set>
+#include <utility>
 
 #include "runtime/memory/views.h"
+#include "runtime/tape/blocked.h"
 
 namespace mxgluon {
 namespace {
 
 std::atomic<uint64_t> next_serial;
+
+// Whether nothing else can see a change to this gradient.
+bool is_own(const ArrayPtr& gradient) {
+  return gradient.use_count() == 1 && gradient->storage.use_count() == 1 && !gradient->storage->shared &&
+         !gradient->edge && !is_blocked(gradient);
+}
 
 // One pass backwards over the nodes that the heads depend on.
 class Sweep {
@@ -54,6 +63,8 @@ class Sweep {
       if (state->node->released) fail_released();
       if (state->runs) state->node->check(options_);
     }
+    if (std::ranges::any_of(head_gradients, [](const ArrayPtr& given) { return given != nullptr; }))
+      find_buffers();
     for (size_t i = 0; i < heads.size(); ++i)
       deliver(heads[i]->edge, first_gradient(heads[i], head_gradients[i]));
     // Variables come last: a node may still have to read a gradient buffer that one will overwrite.
@@ -118,6 +129,14 @@ class Sweep {
     order_.push_back(&state);
   }
 
+  void find_buffers() {
+    for (const State* state : order_) {
+      if (!state->variable || !state->variable->grad) continue;
+      buffers_.insert(state->variable->grad->storage.get());
+      has_shared_buffer_ |= state->variable->grad->storage->shared;
+    }
+  }
+
   ArrayPtr first_gradient(const ArrayPtr& head, const ArrayPtr& given) {
     if (!given) return host_.ones_like(detach(*head));
     if (given->type->shape != head->type->shape || given->type->dtype != head->type->dtype ||
@@ -125,12 +144,9 @@ class Sweep {
       throw Error("a head gradient must have the shape, dtype and device of its head");
     }
     // A gradient buffer given as a head gradient must outlast the writes to it.
-    for (const State* state : order_) {
-      if (state->variable && state->variable->grad && overlap(*state->variable->grad, *given)) {
-        return move_to(given->device(), given, options_.create_graph);
-      }
-    }
-    return given;
+    const bool may_overlap =
+        buffers_.contains(given->storage.get()) || (has_shared_buffer_ && given->storage->shared);
+    return may_overlap ? move_to(given->device(), given, options_.create_graph) : given;
   }
 
   void deliver(const Edge& edge, ArrayPtr gradient) {
@@ -140,16 +156,20 @@ class Sweep {
       total = std::move(gradient);
       return;
     }
+    if (total->storage && is_blocked(gradient)) return;
     if (as_rows(total) && !as_rows(gradient)) std::swap(total, gradient);
     if (RowGradient* rows = as_rows(total)) {
       std::ranges::move(as_rows(gradient)->parts, std::back_inserter(rows->parts));
+    } else if (as_rows(gradient)) {
+      total = with_rows(std::move(total), *as_rows(gradient));
     } else {
-      total = as_rows(gradient) ? with_rows(total, *as_rows(gradient)) : host_.add(total, gradient);
+      total = host_.add(total, gradient);
     }
   }
 
   ArrayPtr with_rows(ArrayPtr total, const RowGradient& rows) const {
-    for (const RowGradient::Part& part : rows.parts) total = options_.add_rows(total, part);
+    if (!is_own(total)) total = move_to(total->device(), total, options_.create_graph);
+    for (const RowGradient::Part& part : rows.parts) options_.add_rows(total, part);
     return total;
   }
 
@@ -169,18 +189,68 @@ class Sweep {
     return direct ? state->variable->grad : nullptr;
   }
 
+  // A total that a node has been given to add to, and where it was.
+  struct Loan {
+    size_t input;
+    Edge edge;
+    ArrayPtr total;
+  };
+
+  // Takes the total at `edge`, or that of the array which it is only a reshape of.
+  ArrayPtr borrow_total(size_t input, Edge edge, std::vector<Loan>& loans) {
+    for (State* state = find(edge); state; state = find(edge)) {
+      ArrayPtr& total = state->gradients[edge.index];
+      if (is_own(total)) return loans.emplace_back(input, edge, std::move(total)).total;
+      if (total || state->wanted || !state->runs || !state->node->only_reshapes() || state->node->released)
+        break;
+      edge = state->node->inputs[0];
+    }
+    return nullptr;
+  }
+
+  // The memory that the node is offered for a gradient.
+  ArrayPtr offer(State& state, size_t input, const Edge& edge, std::vector<Loan>& loans) {
+    const int seed = state.node->seed(input);
+    if (seed == TapeNode::kNoSeed) return destination(edge);
+    if (options_.create_graph || are_blocked(state.gradients)) return nullptr;
+    if (seed != TapeNode::kTotal)
+      return !state.wanted && is_own(state.gradients[seed]) ? state.gradients[seed] : nullptr;
+    if (ArrayPtr total = borrow_total(input, edge, loans)) return total;
+    // With several heads the node may find that it has no gradient to give.
+    ArrayPtr buffer = state.node->outputs == 1 ? destination(edge) : nullptr;
+    if (buffer) buffer->device().fill_zero(buffer->data(), buffer->type->bytes);
+    return buffer;
+  }
+
+  // Whether the node would only add zeros to gradients that exist.
+  bool is_idle(const State& state) {
+    const auto has_total = [&](const Edge& edge) {
+      return !edge || (find(edge)->gradients[edge.index] && find(edge)->gradients[edge.index]->storage);
+    };
+    return !options_.create_graph && are_blocked(state.gradients) && state.node->is_linear() &&
+           std::ranges::all_of(state.node->inputs, has_total);
+  }
+
+  void run_node(State& state) {
+    if (!state.variable || state.variable->grad) {
+      for (ArrayPtr& gradient : state.gradients) make_dense(gradient);
+    }
+    const std::vector<Edge> inputs = state.node->inputs;
+    std::vector<ArrayPtr> gradients(inputs.size());
+    std::vector<Loan> loans;
+    for (size_t i = 0; i < inputs.size(); ++i) gradients[i] = offer(state, i, inputs[i], loans);
+    state.node->backward(state.gradients, gradients, options_, host_);
+    for (Loan& loan : loans) {
+      if (!gradients[loan.input]) deliver(loan.edge, std::move(loan.total));
+    }
+    for (size_t i = 0; i < inputs.size(); ++i) deliver(inputs[i], std::move(gradients[i]));
+  }
+
   void step(State& state) {
     TapeNode& node = *state.node;
     if (std::ranges::any_of(state.gradients, [](const ArrayPtr& g) { return g != nullptr; })) {
       if (node.released) fail_released();
-      if (!state.variable || state.variable->grad) {
-        for (ArrayPtr& gradient : state.gradients) make_dense(gradient);
-      }
-      const std::vector<Edge> inputs = node.inputs;
-      std::vector<ArrayPtr> gradients(inputs.size());
-      std::ranges::transform(inputs, gradients.begin(), [&](const Edge& edge) { return destination(edge); });
-      node.backward(state.gradients, gradients, options_, host_);
-      for (size_t i = 0; i < inputs.size(); ++i) deliver(inputs[i], std::move(gradients[i]));
+      if (!is_idle(state)) run_node(state);
     } else if (state.variable) {
       state.variable->spared = true;
     }
@@ -192,6 +262,8 @@ class Sweep {
   Host& host_;
   std::unordered_map<const TapeNode*, State> states_;
   std::vector<State*> order_;
+  std::unordered_set<const Storage*> buffers_;  // of the variables' gradients
+  bool has_shared_buffer_ = false;
 };
 
 }  // namespace

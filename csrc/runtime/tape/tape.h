@@ -26,7 +26,9 @@ inline RowGradient* as_rows(const ArrayPtr& gradient) {
 struct BackwardOptions {
   bool retain_graph = false;
   bool create_graph = false;  // the gradients get a history of their own
-  ArrayPtr (*add_rows)(const ArrayPtr& total, const RowGradient::Part& part) = nullptr;  // an operator call
+  // Operator calls that change `total` in place.
+  void (*add_rows)(const ArrayPtr& total, const RowGradient::Part& part) = nullptr;
+  void (*add_to)(const ArrayPtr& total, const ArrayPtr& part) = nullptr;
 };
 
 class TapeNode : public std::enable_shared_from_this<TapeNode> {
@@ -38,8 +40,17 @@ class TapeNode : public std::enable_shared_from_this<TapeNode> {
   virtual void check(const BackwardOptions& /*options*/) const {}
   // Whether any of the `others` was computed from the `output`. `backward` cannot tell it that gradient.
   virtual bool lies_behind(int /*output*/, const std::vector<int>& /*others*/) const { return false; }
+  // Whether all its gradients are zero if the heads are.
+  virtual bool is_linear() const { return false; }
+  // Whether its one gradient is its head, in another shape.
+  virtual bool only_reshapes() const { return false; }
+  // The gradient of a small read or write is a small change to a large array, its seed. That is `kTotal`,
+  // the input's gradient so far, for a read. For a write it is the head, whose position this gives.
+  static constexpr int kNoSeed = -1, kTotal = -2;
+  virtual int seed(size_t /*input*/) const { return kNoSeed; }
   // `heads` has a gradient, or null, for each output. `gradients` has an entry for each input: null, or
-  // memory that the node may write that gradient to. It leaves the gradients there, or null where there is
+  // memory that the node may write that gradient to. If the input has a seed, that memory holds it, in any
+  // shape; without memory a total counts as zeros. It leaves the gradients there, or null where there is
   // none.
   virtual void backward(std::span<const ArrayPtr> heads, std::span<ArrayPtr> gradients,
                         const BackwardOptions& options, Host& host) = 0;

@@ -11,6 +11,7 @@ from ..errors import MXNetError
 from ..graph import Dim, DType, Graph, Node, Origin, Phase, Shape, Size, Value, identity, product
 from ..transforms import Chain
 from .operand import Buffer, Operand, Space, dense_strides
+from .overwrites import slices_to_copy
 
 COPY = Chain((), (0,), ("store",))
 
@@ -60,6 +61,7 @@ class Lowering:
         self._scalars: dict[Any, Operand] = {}
         self._overwritten: Collection[Buffer] = ()
         self.graph = Graph([], [])  # that is being walked
+        self.copied_slices: set[Node] = set()
         self.begun: dict[Node, Operand] = {}  # results that earlier steps have written parts of
         self._makers: dict[Buffer, Origin] = {}  # of the outputs, whose copies to the caller count for them
 
@@ -110,6 +112,7 @@ class Lowering:
     def _walk(self, graph: Graph, inputs: Sequence[Operand], phase: Phase | None) -> list[Operand]:
         self._operands = dict(zip(graph.inputs, inputs, strict=True))
         self._copies, self.graph = {}, graph
+        self.copied_slices |= slices_to_copy(graph)
         for node in graph.nodes:
             self.phase, self.origin = node.phase if phase is None else phase, node.origin
             if node.op not in self.rules:

@@ -31,6 +31,13 @@ def _reshape(lowering: Lowering, node: Node) -> Operand:
     return lowering.operand(x).reshaped(shape) or lowering.shaped(x, shape)
 
 
+def _slice(lowering: Lowering, node: Node) -> Operand:
+    view = lowering.operand(node.inputs[0]).sliced(**node.attrs)
+    if node not in lowering.copied_slices:
+        return view
+    return lowering.copy_of(view, None if view.repeats() else view.order())
+
+
 def _order_like(lowering: Lowering, node: Node, operands: Sequence[Operand]) -> tuple[int, ...] | None:
     """The order for a result: that of its inputs, so that a layout lasts from one convolution to the next."""
     if any(lowering.leaves(y) and same_shape(y.shape, operands[0].shape) for y in node.outputs):
@@ -133,7 +140,7 @@ COMMON_RULES: dict[p.Primitive, Rule] = {
     p.reshape_p: _reshape,
     p.transpose_p: lambda lowering, node: lowering.operand(node.inputs[0]).transposed(node.attrs["axes"]),
     p.broadcast_p: lambda lowering, node: lowering.operand(node.inputs[0]).broadcast(node.attrs["shape"]),
-    p.slice_p: lambda lowering, node: lowering.operand(node.inputs[0]).sliced(**node.attrs),
+    p.slice_p: _slice,
     fused: _loop,
     p.update_slice_p: _update_slice,
     p.concat_p: _concat,

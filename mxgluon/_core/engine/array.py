@@ -23,7 +23,9 @@ class Array(_native.Array):
     _numpy: ClassVar[bool] = False  # whether it follows NumPy's conventions
     # A sparse array has no native part, so the cache diverts each call that is given one.
     _is_sparse: ClassVar[bool] = False
-    _add_rows: ClassVar[Any]  # how the tape makes a gradient of some rows dense
+    # How the tape adds to a gradient in place: some rows, and an array of its shape.
+    _add_rows: ClassVar[Any]
+    _add_to: ClassVar[Any]
 
     @property
     def _dtype(self) -> DType:
@@ -42,13 +44,14 @@ class Array(_native.Array):
     def asnumpy(self) -> Any:
         """A copy, as a NumPy array."""
         tracing = _native.current_tracing()
-        is_watched = tracing is not None and getattr(tracing, "watch", None)
-        return (tracing.values_of(self) if is_watched else self)._values()
+        if tracing is None or not getattr(tracing, "watch", None):
+            return self._values()
+        return tracing.values_of(self)._values()
 
     def _values(self) -> Any:
         """`asnumpy` that no trace learns of."""
-        result = numpy.empty(self._fixed_shape, self._dtype.numpy)
-        self._download(_bytes(result))
+        result = numpy.empty(self._fixed_shape, ALL[self._dtype_code].numpy)
+        self._download(result)
         return result
 
     def __dlpack__(
@@ -80,10 +83,6 @@ def to_numpy(data: Any) -> Any:
     return data.asnumpy() if isinstance(data, Array) else numpy.asarray(data)
 
 
-def _bytes(array: Any) -> Any:
-    return array.reshape(-1).view(numpy.uint8)
-
-
 def empty(kind: type[_A], shape: tuple[int, ...], dtype: DType, context: Context | None = None) -> _A:
     """An array whose contents are not set."""
     return _native.empty(kind, shape, dtype.code, native_device(context))
@@ -92,6 +91,5 @@ def empty(kind: type[_A], shape: tuple[int, ...], dtype: DType, context: Context
 def from_numpy(kind: type[_A], source: Any, context: Context | None = None) -> _A:
     """A copy of a NumPy array, with its dtype."""
     dtype = DType.of(source.dtype)
-    result = empty(kind, source.shape, dtype, context)
-    result._upload(_bytes(numpy.ascontiguousarray(source, dtype.numpy)))
-    return result
+    packed = numpy.asarray(source, dtype.numpy, "C")
+    return _native.from_buffer(kind, packed, dtype.code, native_device(context))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 import threading
 from collections.abc import Sequence
@@ -61,9 +62,10 @@ class Context(metaclass=_WithDefault):
         native_device(self).empty_cache()
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Context) and (self.device_typeid, self.device_id) == (
-            other.device_typeid,
-            other.device_id,
+        return (
+            isinstance(other, Context)
+            and self.device_typeid == other.device_typeid
+            and self.device_id == other.device_id
         )
 
     def __hash__(self) -> int:
@@ -84,11 +86,12 @@ class Context(metaclass=_WithDefault):
 
 
 Contexts = Context | Sequence[Context] | None
+_CPU = Context("cpu")
 
 
 def current_context() -> Context:
     """The device that new arrays go to, unless they are given one."""
-    return _scopes.stack[-1] if _scopes.stack else Context("cpu")
+    return _scopes.stack[-1] if _scopes.stack else _CPU
 
 
 def context_list(ctx: Contexts, device: Contexts = None) -> list[Context]:
@@ -105,9 +108,18 @@ def native_device(context: Context | None) -> _native.Device:
     context = current_context() if context is None else context
     if not isinstance(context, Context):
         raise TypeError(f"expected a device such as mx.cpu(), but got {context!r}")
+    if context is _CPU:
+        return _first_cpu()
     backend = backend_for("cuda" if context.device_type == "gpu" else "cpu")
     return backend.device(context.device_type, context.device_id)
 
 
+@functools.cache
+def _first_cpu() -> _native.Device:
+    return backend_for("cpu").device("cpu", 0)
+
+
+@functools.cache
 def context_of(device: _native.Device) -> Context:
-    return Context(device.context_type, device.index)
+    context = Context(device.context_type, device.index)
+    return _CPU if context == _CPU else context

@@ -9,7 +9,10 @@ from .op import Op
 
 
 def connect_tape() -> None:
-    Array._add_rows = Op(lambda total, at, rows: p.scatter(total, at, rows, add=True), "backward", numpy=True)
+    Array._add_rows = Op(
+        lambda total, at, rows: p.assign(total, p.scatter(total, at, rows, add=True)), "backward", numpy=True
+    )
+    Array._add_to = Op(lambda total, part: p.assign(total, total + part), "backward", numpy=True)
     _native.set_tape_ops(
         Array,
         Op(lambda a, b: a + b, "backward", numpy=True),

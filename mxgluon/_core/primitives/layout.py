@@ -139,7 +139,8 @@ def update_slice_p(x: Value, update: Value, *, starts: Shape, steps: tuple[int, 
 
 @update_slice_p.define_gradient
 def _(g: Value, y: Value, x: Value, update: Value, starts: Shape, steps: Shape) -> tuple[Value, Value]:
-    return update_slice(g, zeros_like(update), starts, steps), slice_(g, starts, update.shape, steps)
+    taken = slice_(g, starts, update.shape, steps)  # First, so that `g` can then be changed in place.
+    return update_slice(g, zeros_like(update), starts, steps), taken
 
 
 def update_slice(

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from ..graph import Graph, Node, Value, emitting, rewrite_where
 from ..graph.dtype import boolean
-from .indexing import scatter_p
-from .layout import slice_, update_slice, update_slice_p, zeros_like
+from .accumulation import accumulate
+from .layout import zeros_like
 from .presence import ALWAYS, Conditions, Flagged, absent, is_zero, only_if
 from .reduction import sum_to
 from .sources import literal
@@ -44,21 +44,6 @@ def varying_values(graph: Graph, sources: Collection[Value]) -> set[Value]:
     return varying
 
 
-def _accumulate(total: Value, part: Value) -> Value:
-    if is_zero(total):
-        return part
-    if is_zero(part):
-        return total
-    # The gradients of slices and lookups are mostly zeros. Adding each where it lies keeps a loop over the
-    # rows of an array linear.
-    if (node := part.made_by(update_slice_p)) and is_zero(node.inputs[0]):
-        update, starts, steps = node.inputs[1], node.attrs["starts"], node.attrs["steps"]
-        return update_slice(total, slice_(total, starts, update.shape, steps) + update, starts, steps)
-    if (node := part.made_by(scatter_p)) and node.attrs["add"] and is_zero(node.inputs[0]):
-        return scatter_p(total, *node.inputs[1:], **node.attrs)
-    return total + part
-
-
 class Gradient(NamedTuple):
     value: Value
     when: int  # the condition under which it exists
@@ -79,7 +64,7 @@ def _sum(total: Gradient | None, part: Gradient, conditions: Conditions) -> Grad
     valid = (
         total.valid if part.valid in (ALWAYS, total.valid) else part.valid if total.valid == ALWAYS else when
     )
-    return Gradient(_accumulate(total.value, part.value), when, valid)
+    return Gradient(accumulate(total.value, part.value), when, valid)
 
 
 def _input_gradients(

@@ -14,6 +14,7 @@ from .mix_precision import NARROW_OPERATORS, Precision, mix_precision, narrow_dt
 from .pipeline import Pass, run_passes
 from .recognize import SMOOTH, recognize
 from .recompute import recompute
+from .seed_gradients import NO_SEED, TOTAL, seed_gradients
 from .simplify import simplify
 from .skip_unread_pixels import skip_unread_pixels
 from .split_row_gradients import split_row_gradients

@@ -14,7 +14,16 @@ from ...graph import Graph, Phase, Value, emitting, extract, inline, rewrite_whe
 from ...graph.dtype import boolean
 from ...primitives.presence import is_zero, only_if, only_if_p
 from ...primitives.reverse import varying_values
-from ...transforms import Precision, differentiate, mix_precision, recompute, split_row_gradients
+from ...transforms import (
+    NO_SEED,
+    TOTAL,
+    Precision,
+    differentiate,
+    mix_precision,
+    recompute,
+    seed_gradients,
+    split_row_gradients,
+)
 from ...transforms.pipeline import run_passes, show
 from ...transforms.recognize import SMOOTH, recognize
 from ..array import Array, from_numpy
@@ -26,6 +35,17 @@ from .lifetimes import deliver, measure, reuse_in_place, without_idle_copies
 def _external(slot: int, value: Value, constant: bool) -> Operand:
     buffer = Buffer(Space.EXTERNAL, value.size, value.dtype, slot, constant)
     return Operand(buffer, value.shape, dense_strides(value.shape))
+
+
+def _seeded(heads: Sequence[Operand], gradients: Sequence[Operand], seeds: Sequence[int]) -> list[Operand]:
+    """Where the head gradients lie, and then the totals. A seed is read from the gradient that it starts."""
+    operands = list(heads)
+    for gradient, seed in zip(gradients, seeds, strict=True):
+        if seed == TOTAL:
+            operands.append(gradient)
+        elif seed != NO_SEED:
+            operands[seed] = heads[seed]._replace(buffer=gradient.buffer)
+    return operands
 
 
 def _decided(graph: Graph, answers: Sequence[bool]) -> Graph:
@@ -107,6 +127,7 @@ def build(
     graph = run_passes(
         graph, [functools.partial(mix_precision, default=Precision.default, guards=not derived)]
     )
+    graph, seeds = seed_gradients(graph, head_values, reached)
     graph, checkpoints = recompute(graph) if heads and not derived else (graph, [])
     show("recompute", graph)
     # A pending backward must find what its forward saw, so only a program without one keeps prepared values.
@@ -121,7 +142,8 @@ def build(
     lowering: Lowering = backend_for(assembler.device.kind).Backend(assembler.device)
     graph = lowering.optimize(graph, {graph.inputs[i] for i in steady})
     given = [lowering.scalar(assembler.head_set(members), boolean, "given") for members in flags]
-    inputs = externals[:count] + externals[first_head:first_gradient] + given + between_phases
+    seeded = _seeded(externals[first_head:first_gradient], externals[first_gradient:], seeds)
+    inputs = [*externals[:count], *seeded[: len(heads)], *given, *seeded[len(heads) :], *between_phases]
     outputs = lowering.lower(graph, inputs, {externals[i].buffer for i in written})
     targets = [(externals[slot], Phase.FORWARD) for slot in output_slots]
     targets += [(gradient, Phase.BACKWARD) for gradient in externals[first_gradient:]]
@@ -139,6 +161,7 @@ def build(
     lifetimes = measure(steps)
     assembler.write(lifetimes, steps, lowering.scalars)
     program.feed([assembler.head_set(feeds.get(i, ())) for i in reached if feeds])
+    program.seed(seeds if any(seed != NO_SEED for seed in seeds) else [])
     program.finish(
         count, first_head - count, list(written), [output_slots[i] for i in heads], reached, streams
     )

@@ -52,10 +52,14 @@ def deliver(lowering: Lowering, deliveries: Sequence[tuple[Operand, Operand, Pha
 
     Where it can, the kernel that computes the value writes there directly. Otherwise a copy does.
     """
-    targets = {target.buffer for _, target, _ in deliveries}
+    targets = {target.buffer: phase for _, target, phase in deliveries}
     # Such a value must be taken before any array is overwritten: `a, b = b, a`.
     deliveries = [
-        (lowering.copy_of(value, phase=Phase.FORWARD) if value.buffer in targets else value, target, phase)
+        (
+            lowering.copy_of(value, phase=targets[value.buffer]) if value.buffer in targets else value,
+            target,
+            phase,
+        )
         for value, target, phase in deliveries
     ]
     steps = sorted(lowering.steps, key=lambda step: step.phase)
