@@ -82,9 +82,11 @@ class HybridBlock(Block):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Runs the block, and its hooks."""
         direct = self._direct_cache
-        if direct is None and (not self._active or (direct := self._find_direct(args, kwargs)) is None):
-            return self._as_own_call(self._forward_with_hooks, args, kwargs)
-        return direct(*args, **kwargs)
+        if direct is not None or (self._active and (direct := self._find_direct(args, kwargs)) is not None):
+            return direct(*args, **kwargs)
+        is_observed = self._forward_hooks or self._forward_pre_hooks or call.observer is not None
+        is_plain = not (self._active or is_observed or self._defines_both())
+        return self._as_own_call(self._uncached_call if is_plain else self._forward_with_hooks, args, kwargs)
 
     def _find_direct(self, args: Any, kwargs: Any) -> BlockCache | None:
         """The first call takes it too: the long way turns NumPy mode on, which would key a second trace."""
@@ -248,7 +250,7 @@ class HybridBlock(Block):
         if is_free_symbol(first):
             return self._on_symbols(args, kwargs)
         ctx = None if first is None else first.context
-        if ctx is not None and ctx != current_context():
+        if ctx is not None and ctx is not (current := current_context()) and ctx != current:
             with ctx:
                 return self._uncached_call(*args, **kwargs)
         if self._recompute_mode is not None and (tracing := _native.current_tracing()) is not None:
