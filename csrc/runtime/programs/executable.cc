@@ -171,7 +171,9 @@ bool Executable::find_plan(Call& call) {
   if (!p.sizes.evaluate(call.sizes, registers) ||
       !p.reals.evaluate(call.reals, registers, call.real_registers))
     return false;
-  const auto plan = std::make_shared<Plan>(program, std::move(registers), false);
+  // A kernel that reads constants may be tied to their forms.
+  const auto plan = std::make_shared<Plan>(program, std::move(registers), false,
+                                           has_constants_ ? nullptr : plans_.latest());
   call.plan = plan;
   if (has_constants_) {
     if (!preparation_ || !preparation_->observe(call.arrays)) {

@@ -37,6 +37,17 @@ void resolve(Attributes& attrs, const Ints& registers) {
   }
 }
 
+template <class Test>
+bool all_registers(const Attributes& attrs, const Test& test) {
+  return std::ranges::all_of(attrs, [&](const auto& entry) {
+    if (const auto* size = std::get_if<int64_t>(&entry.second)) return test(*size);
+    if (const auto* sizes = std::get_if<Ints>(&entry.second)) return std::ranges::all_of(*sizes, test);
+    const auto* records = std::get_if<Records>(&entry.second);
+    return !records ||
+           std::ranges::all_of(*records, [&](const Attributes& x) { return all_registers(x, test); });
+  });
+}
+
 // The output of a reduction has its loop's shape, with zero strides on the reduced axes.
 bool is_empty(const TensorDesc& output) {
   for (size_t axis = 0; axis < output.shape.size(); ++axis) {
@@ -179,7 +190,7 @@ class Watched {
 
 }  // namespace
 
-Plan::Plan(std::shared_ptr<const Program> source, Ints values, bool preparing)
+Plan::Plan(std::shared_ptr<const Program> source, Ints values, bool preparing, const Plan* earlier)
     : program(std::move(source)),
       registers(std::move(values)),
       serial(next_serial()),
@@ -187,15 +198,19 @@ Plan::Plan(std::shared_ptr<const Program> source, Ints values, bool preparing)
       steps(program->steps.size()),
       skips(program->inputs, true) {
   const OwnThreadCount threads;
-  for (const Program::External& external : program->externals) {
-    externals.push_back(std::make_shared<ArrayType>(read(external.shape, registers), external.dtype));
+  externals.reserve(program->externals.size());
+  for (const auto& [shape, dtype] : program->externals) {
+    const bool is_known =
+        earlier && std::ranges::all_of(shape, [&](int i) { return registers[i] == earlier->registers[i]; });
+    externals.push_back(is_known ? earlier->externals[externals.size()]
+                                 : std::make_shared<ArrayType>(read(shape, registers), dtype));
   }
   for (size_t i = 0; i < steps.size(); ++i) {
     const Program::Step& step = *(steps[i].source = &program->steps[i]);
     std::fill(bounds_.begin() + static_cast<int>(step.phase) + 1, bounds_.end(), i + 1);
     if ((step.phase == Phase::prepare) != preparing) continue;
     try {
-      make_kernel(i);
+      make_kernel(i, earlier);
     } catch (const Error&) {
       rethrow_from(step);
     }
@@ -243,12 +258,27 @@ KernelSpec Plan::describe(const Program::Step& source) const {
   return spec;
 }
 
-void Plan::make_kernel(size_t index) {
+// Whether the kernel of a step is also that of a plan with other registers.
+bool Plan::can_lend(size_t index, const Ints& others) const {
+  const Step& step = steps[index];
+  const Program::Step& source = *step.source;
+  const bool has_state = !program->device->is_host() || source.callback || source.kernel == "library";
+  if (has_state || !step.kernel || step.kernel->packed_bytes > 0) return false;
+  const auto agrees = [&](int64_t i) { return registers[i] == others[i]; };
+  const auto is_alike = [&](const Program::Operand& x) {
+    return std::ranges::all_of(x.shape, agrees) && std::ranges::all_of(x.strides, agrees);
+  };
+  return std::ranges::all_of(source.inputs, is_alike) && std::ranges::all_of(source.outputs, is_alike) &&
+         all_registers(source.attrs, agrees);
+}
+
+void Plan::make_kernel(size_t index, const Plan* earlier) {
   Step& step = steps[index];
   const Program::Step& source = *step.source;
-  if (source.twin >= 0) {
-    step.kernel = steps[source.twin].kernel;
-    step.touched_bytes = steps[source.twin].touched_bytes;
+  if (source.twin >= 0 || (earlier && earlier->can_lend(index, registers))) {
+    const Step& same = source.twin >= 0 ? steps[source.twin] : earlier->steps[index];
+    step.kernel = same.kernel;
+    step.touched_bytes = same.touched_bytes;
     return;
   }
   const KernelSpec spec = describe(source);

@@ -46,8 +46,9 @@ class Plan {
     int step = -1;
   };
 
-  // Makes the kernels of the phase `prepare` alone, or of the other two.
-  Plan(std::shared_ptr<const Program> program, Ints registers, bool preparing);
+  // Makes the kernels of the phase `prepare` alone, or of the other two. Those of an `earlier` plan serve
+  // again where a step differs only in its offsets, as it does in a loop over the rows of an array.
+  Plan(std::shared_ptr<const Program> program, Ints registers, bool preparing, const Plan* earlier = nullptr);
   ~Plan();
 
   // The steps of a phase are [begin, end).
@@ -93,7 +94,8 @@ class Plan {
   bool calls_back = false;
 
  private:
-  void make_kernel(size_t index);
+  void make_kernel(size_t index, const Plan* earlier);
+  bool can_lend(size_t index, const Ints& others) const;
   void fit_budget();
   bool is_over_budget() const;
   void pack_in_loop(int first, int last);

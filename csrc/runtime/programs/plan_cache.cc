@@ -49,6 +49,10 @@ std::shared_ptr<const Plan> PlanCache::find(std::span<const int64_t> sizes) {
   return nullptr;
 }
 
+const Plan* PlanCache::latest() const {
+  return !entries_.empty() && entries_.back().threads == num_threads() ? entries_.back().plan.get() : nullptr;
+}
+
 void PlanCache::add(std::span<const int64_t> sizes, std::shared_ptr<const Plan> plan) {
   // Larger programs keep fewer plans.
   const size_t most = std::clamp<size_t>(256 / (plan->steps.size() + 1), 16, 64);
@@ -58,8 +62,9 @@ void PlanCache::add(std::span<const int64_t> sizes, std::shared_ptr<const Plan> 
       {hash_of(sizes), Ints(sizes.begin(), sizes.end()), num_threads(), std::move(plan), ++clock});
   plan_bytes += entries_.back().plan->own_bytes;
   while (entries_.size() > most || (adds_forms && has_too_many_forms())) {
-    const uint64_t oldest = std::ranges::min_element(entries_, {}, &Entry::last_used)->last_used;
-    remove_if([&](const Entry& entry) { return entry.last_used == oldest; });
+    const auto oldest = std::ranges::min_element(entries_, {}, &Entry::last_used);
+    plan_bytes -= oldest->plan->own_bytes;
+    entries_.erase(oldest);
   }
   if (plan_bytes > kMostPlanBytes) trim_all();
 }

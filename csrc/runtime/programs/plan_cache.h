@@ -13,6 +13,8 @@ class PlanCache {
   ~PlanCache();
 
   std::shared_ptr<const Plan> find(std::span<const int64_t> sizes);
+  // The newest plan, if it was made for the present number of threads.
+  const Plan* latest() const;
   void add(std::span<const int64_t> sizes, std::shared_ptr<const Plan> plan);
   void clear();
   size_t size() const { return entries_.size(); }
