@@ -1,5 +1,5 @@
 // The plain loops: each operation is a function on scalars, instantiated for the types that it accepts. They
-// define the results, and `simd/tile_loops.cc` replaces those that matter for float32.
+// define the results, and `maps.cc`, `folds.cc` and `casts.cc` in cpu/simd replace those that matter.
 #include "cpu/fused/tile_loops.h"
 
 #include <array>
@@ -111,6 +111,7 @@ constexpr Row kRows[] = {
                                                     : x == 0 ? T(0)
                                                              : T(-1); }),
     row<kNumbers>("relu", []<class T>(T x) { return maximum(x, T{0}); }),
+    row<kFloats>("copysign", [](auto a, auto b) { return std::copysign(a, b); }),
     row<kFloats>("sqrt", [](auto x) { return std::sqrt(x); }),
     row<kIntegers>("floor", unchanged),
     row<kIntegers>("ceil", unchanged),
@@ -123,6 +124,8 @@ constexpr Row kRows[] = {
     library_row("exp", [](auto x) { return std::exp(x); }),
     library_row("expm1", [](auto x) { return std::expm1(x); }),
     library_row("log", [](auto x) { return std::log(x); }),
+    library_row("log2", [](auto x) { return std::log2(x); }),
+    library_row("log10", [](auto x) { return std::log10(x); }),
     library_row("log1p", [](auto x) { return std::log1p(x); }),
     library_row("sin", [](auto x) { return std::sin(x); }),
     library_row("cos", [](auto x) { return std::cos(x); }),
@@ -214,9 +217,9 @@ Operation find_operation(std::string_view name, DType operands) {
     const MapLoop loop = row.loops[static_cast<size_t>(operands)];
     if (!loop || row.name != name) continue;
     const DType result = row.compares ? DType::boolean : operands;
-    if (operands == DType::f32 && !plain_only()) {
-      for (const auto* map = vector_loops().float32_maps; map->loop; ++map) {
-        if (name == map->name) return {map->loop, row.arity, result, map->cost};
+    for (const auto* table = map_loops().tables; table->rows && !plain_only(); ++table) {
+      for (const auto* map = table->rows; table->operands == operands && map->loop; ++map) {
+        if (name == map->name) return {map->loop, row.arity, result, map->cost * int(size_of(operands) / 4)};
       }
     }
     return {loop, row.arity, result, row.cost};
@@ -227,16 +230,14 @@ Operation find_operation(std::string_view name, DType operands) {
 Reducer find_reducer(std::string_view name, DType operands) {
   Reducer found = visit_dtype(operands, [name]<class T>() { return plain_reducer<T>(name); });
   if (!found.folds.each_row) fail(name, operands);
-  if (operands == DType::f32 && !plain_only()) {
-    for (const auto* fold = vector_loops().float32_folds; fold->name; ++fold) {
-      if (name == fold->name) found.folds = fold->folds;
-    }
+  for (const auto* fold = fold_loops().rows; fold->name && !plain_only(); ++fold) {
+    if (operands == fold->operands && name == fold->name) found.folds = fold->folds;
   }
   return found;
 }
 
 MapLoop find_cast(DType from, DType to) {
-  for (const auto* cast = vector_loops().casts; cast->loop && !plain_only(); ++cast) {
+  for (const auto* cast = cast_loops().rows; cast->loop && !plain_only(); ++cast) {
     if (cast->from == from && cast->to == to) return cast->loop;
   }
   return visit_dtype(from, [from, to]<class From>() {

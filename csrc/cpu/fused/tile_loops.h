@@ -51,26 +51,39 @@ Reducer find_reducer(std::string_view name, DType operands);
 MapLoop find_cast(DType from, DType to);
 MoveLoop find_move(DType dtype);
 
-// The loops that are worth compiling for each instruction set. Each list ends with a null loop.
-struct VectorLoops {
-  struct Map {
+// The loops that are worth compiling for each instruction set. Each list ends with a null.
+struct MapLoops {
+  struct Row {
     const char* name;
     MapLoop loop;
-    int cost = 1;
+    int cost = 1;  // per four bytes
   };
-  struct Fold {
+  struct OfType {
+    DType operands;
+    const Row* rows;
+  };
+  const OfType* tables;
+};
+MXGLUON_PER_ISA(MapLoops, map_loops)
+
+struct FoldLoops {
+  struct Row {
     const char* name;
+    DType operands;
     Folds folds;
   };
-  struct Cast {
+  const Row* rows;
+};
+MXGLUON_PER_ISA(FoldLoops, fold_loops)
+
+struct CastLoops {
+  struct Row {
     DType from, to;
     MapLoop loop;
   };
-  const Map* float32_maps;
-  const Fold* float32_folds;
-  const Cast* casts;
+  const Row* rows;
 };
-MXGLUON_PER_ISA(VectorLoops, vector_loops)
+MXGLUON_PER_ISA(CastLoops, cast_loops)
 
 // The `MapLoop` of a function on scalars. It is `static` so that each instruction set has its own.
 template <class Function, class A, class B = void, class C = void>
@@ -103,6 +116,12 @@ static void map_scalars(void* out, const void* a, const void* b, const void* c, 
 #pragma omp simd
     for (int64_t i = 0; i < length; ++i) results[i] = apply(x, y, z, i);
   }
+}
+
+// For loops that are left to the compiler's vectorizer.
+template <class... Operands, class Function>
+static constexpr MapLoop scalars(Function) {
+  return map_scalars<Function, Operands...>;
 }
 
 }  // namespace mxgluon::cpu

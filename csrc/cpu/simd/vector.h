@@ -139,17 +139,6 @@ inline Vec sqrt(Vec x) {
 #endif
 }
 
-// Halves go to the even neighbour. From 2^23 on, every float is whole.
-inline Vec round(Vec x) { return abs(x) < 0x1p23f ? copysign((abs(x) + 0x1p23f) - 0x1p23f, x) : x; }
-
-inline Vec floor(Vec x) {
-  const Vec nearest = round(x);
-  return nearest > x ? nearest - 1.0f : nearest;
-}
-
-inline Vec ceil(Vec x) { return -floor(-x); }
-inline Vec trunc(Vec x) { return copysign(floor(abs(x)), x); }
-
 // Coefficients run from the constant term upwards.
 template <class... Higher>
 inline Vec polynomial(Vec x, float lowest, Higher... higher) {
@@ -210,27 +199,6 @@ inline Vec expm1(Vec x) {
   const VecInt large = x > 80.0f;
   const Vec result = copysign(detail::bounded_expm1(at_least(x, splat(-80.0f))), x);
   return any(large) ? (large ? exp(x) : result) : result;
-}
-
-inline Vec log(Vec x) {
-  const VecInt subnormal = x < 0x1p-126f;
-  // x = 2^exponent * (1 + f), with 1 + f between sqrt(1/2) and sqrt(2).
-  constexpr uint32_t kRootHalf = 0x3f3504f3u;
-  const VecBits offset = bits_of(subnormal ? x * 0x1p23f : x) - kRootHalf;
-  const Vec exponent = to_float((reinterpret_cast<VecInt>(offset) >> 23) - (subnormal & 23));
-  const Vec f = from_bits((offset & 0x007fffffu) + kRootHalf) - 1.0f;
-  // ln(1 + f) = 2 atanh(s), and 2s = f - sf keeps the leading term exact.
-  const Vec s = f / (2.0f + f), square = s * s;
-  const Vec series = square * polynomial(square, 2.0f / 3, 2.0f / 5, 2.0f / 7, 2.0f / 9);
-  const Vec result = exponent * detail::kLn2High + (f - (s * (f - series) - exponent * detail::kLn2Low));
-  const Vec not_positive = x == 0.0f ? splat(-kInfinity) : splat(kNaN);
-  return x > 0.0f ? (x < kInfinity ? result : x) : not_positive;
-}
-
-inline Vec log1p(Vec x) {
-  const Vec sum = 1.0f + x;
-  const Vec lost_in_rounding = (sum > 0.0f) & (sum < kInfinity) ? (x - (sum - 1.0f)) / sum : Vec{};
-  return sum == 1.0f ? x : log(sum) + lost_in_rounding;
 }
 
 inline Vec tanh(Vec x) {
