@@ -19,6 +19,7 @@
 #   make bench-generation   race llama.cpp, which it builds; ARGS goes to `python -m benchmarks.generation`
 #   make bench-overheads   time eager calls beside PyTorch, a new input length and the import
 #   make bench-operators   time every operator, layer and loss, the worst first; try ARGS=--help
+#   make bench-input   time input pipelines, tables, metrics and saving beside MXNet; try ARGS=--help
 #   make bench-memory   resident memory beside the peers'; ARGS goes to `python -m benchmarks.memory`
 #   make bench-distributed   race PyTorch's DDP on two ranks; ARGS goes to `python -m benchmarks.distributed`
 #
@@ -41,7 +42,7 @@ SETTINGS := onednn=$(MXGLUON_ONEDNN) werror=$(MXGLUON_WERROR)
 # ONNX Runtime would otherwise report its use to its makers.
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: wheel test-arm test-clang test-native test-kernels sanitize api test-install onnx-models ecosystem demo test lint docs bench test-emulated test-gpu bench-threads bench-generation bench-overheads bench-operators bench-memory bench-distributed bench-gpu build-gpu build clean always
+.PHONY: wheel test-arm test-clang test-native test-kernels sanitize api test-install onnx-models ecosystem demo test lint docs bench test-emulated test-gpu bench-threads bench-generation bench-overheads bench-operators bench-input bench-memory bench-distributed bench-gpu build-gpu build clean always
 .NOTPARALLEL:
 
 demo: $(VENV)/demo.extra
@@ -108,6 +109,10 @@ bench-overheads: $(VENV)/built .venv-peers/ready
 bench-operators: $(VENV)/built .venv-peers/ready
 	@$(MAKE) .venv-mxnet/ready || echo "MXNet did not install, so it will not run. See MXNET_PYTHON."
 	"$(BIN)/python" -m benchmarks.operators $(ARGS)
+
+bench-input: $(VENV)/image.extra
+	@$(MAKE) .venv-mxnet/ready || echo "MXNet did not install, so it will not run. See MXNET_PYTHON."
+	"$(BIN)/python" -m benchmarks.input $(ARGS)
 
 bench-memory: $(VENV)/hub.extra .venv-peers/ready .venv-llama/ready
 	"$(BIN)/python" -m benchmarks.memory $(ARGS)

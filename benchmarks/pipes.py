@@ -7,7 +7,7 @@ import os
 import subprocess
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -39,6 +39,12 @@ class Connection:
 
     def burst(self, seconds: float) -> dict:
         return self.ask(seconds)
+
+    def finish(self) -> None:
+        """Lets a worker end by itself, and so end the processes that it has started."""
+        self._process.stdin.close()
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(10)
 
 
 @contextmanager

@@ -116,11 +116,6 @@ def test_the_parts_of_image_records_cover_them_under_random_augmentation(records
     assert {x.data[0].shape for x in batches} == {(1, 3, 5, 4)}
 
 
-def test_an_augmentation_that_we_lack_is_not_ignored(records):
-    with pytest.raises(NotImplementedError, match="max_rotate_angle=10"):
-        io.ImageRecordIter(records[0], (3, 4, 4), 1, max_rotate_angle=10)
-
-
 def test_integer_batches_never_wrap_around(records):
     path, _, images = records
     batch = io.ImageRecordIter(path, (3, 6, 8), 5, dtype="int8", mean_r=100).next().data[0].asnumpy()

@@ -6,11 +6,13 @@
 
 #include "cpu/kernels.h"
 #include "cpu/product/bfloat16.h"
+#include "python/images.h"
 #include "python/interpreter.h"
 #include "python/library.h"
 #include "python/listener.h"
 #include "python/profiler.h"
 #include "python/sequence.h"
+#include "python/tables.h"
 #include "runtime/threads.h"
 
 namespace mxgluon::python {
@@ -95,6 +97,7 @@ void bind_modes(nb::module_& module) {
   });
   module.def("current_tracing", &current_tracing);
   module.def("random_state", [] { return std::pair(host().random.seed, host().random.streams); });
+  module.def("take_random_stream", [] { return std::pair(host().random.seed, host().random.streams++); });
   module.def("set_random_state", [](int64_t seed, int64_t streams) { host().random = {seed, streams}; });
 }
 
@@ -138,6 +141,8 @@ NB_MODULE(_native, module) {
   bind_profiler(module);
   bind_library(module);
   module.def("has_openmp", &has_openmp);
+  bind_images(module);
+  bind_tables(module);
   module.def("num_threads", &num_threads);
   module.def("set_num_threads", &set_num_threads);
   module.def("instruction_set", &cpu::instruction_set);

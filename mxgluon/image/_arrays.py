@@ -11,9 +11,14 @@ from ..ndarray import NDArray
 from ..numpy import ndarray
 
 
+def kind_in_use() -> Any:
+    """The class of arrays that NumPy mode asks for."""
+    return ndarray if _native.is_np_array() else NDArray
+
+
 def loaded(values: Any) -> Any:
     """A NumPy array as data on the CPU, of the kind that NumPy mode asks for."""
-    return from_numpy(ndarray if _native.is_np_array() else NDArray, values, Context("cpu"))
+    return from_numpy(kind_in_use(), values, Context("cpu"))
 
 
 def like(model: Any, values: Any) -> Any:

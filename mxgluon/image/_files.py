@@ -15,6 +15,7 @@ from .._core.formats.files.atomic import Path
 from .._core.formats.files.foreign import FormatError
 from .._core.formats.files.lines import bad_line, integer, is_number, numbered_lines, tabbed_fields
 from ._arrays import loaded
+from ._lazy import LazyImage, rendered
 
 __all__ = ["imdecode", "imread"]
 
@@ -22,11 +23,18 @@ __all__ = ["imdecode", "imread"]
 ALIKE, BOXES = -1, -2
 
 
-def _decoded(data: bytes, flag: int, to_rgb: bool, out: Any, source: str) -> Any:
+def opened(data: bytes, flag: int, source: str, to_rgb: bool = True) -> Any:
+    """The image in a file's bytes, as a `LazyImage` if it can be one."""
+    if flag == 0 or (flag == 1 and to_rgb):
+        return LazyImage.of_file(data, bool(flag), source)
     pixels = images.decode(data, flag, source)
     if pixels.dtype.name in ("int16", "uint16", "uint32"):  # Arrays have no such types, and these hold them.
         pixels = pixels.astype("int32" if pixels.itemsize == 2 else "int64")
-    image = loaded(pixels if to_rgb else images.swap_red_and_blue(pixels))
+    return loaded(pixels if to_rgb else images.swap_red_and_blue(pixels))
+
+
+def _decoded(data: bytes, flag: int, to_rgb: bool, out: Any, source: str) -> Any:
+    image = rendered(opened(data, flag, source, to_rgb))
     return image if out is None else written(image, out)
 
 
@@ -54,14 +62,18 @@ def imdecode(buf: Any, flag: int = 1, to_rgb: bool = True, out: Any = None) -> A
     return _decoded(bytes(buf), flag, to_rgb, out, "the buffer")
 
 
-def imread(filename: Path, flag: int = 1, to_rgb: bool = True, out: Any = None) -> Any:
-    """`imdecode` of a file."""
+def read_file(filename: Path) -> bytes:
+    """The bytes of an image file."""
     try:
-        with open(filename, "rb") as file:
-            data = file.read()
+        with open(filename, "rb", buffering=0) as file:
+            return file.read()
     except OSError as error:
         raise MXNetError(f"cannot read the image {os.fspath(filename)}: {error.strerror}") from error
-    return _decoded(data, flag, to_rgb, out, os.fspath(filename))
+
+
+def imread(filename: Path, flag: int = 1, to_rgb: bool = True, out: Any = None) -> Any:
+    """`imdecode` of a file."""
+    return _decoded(read_file(filename), flag, to_rgb, out, os.fspath(filename))
 
 
 def _entry(line: str) -> tuple[int, Any, str]:

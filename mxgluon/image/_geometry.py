@@ -12,7 +12,9 @@ import numpy
 from .._core.engine import REGISTRY, to_numpy
 from .._core.errors import ShapeError
 from ._arrays import like
+from ._edits import edit
 from ._files import written
+from ._lazy import LazyImage, rendered
 
 __all__ = [
     "center_crop",
@@ -39,10 +41,10 @@ def size_of(image: Any) -> tuple[int, int]:
     return image.shape[1], image.shape[0]
 
 
-def _get_interp_method(interp: int, sizes: Sequence[int] = ()) -> int:
+def _get_interp_method(interp: int, sizes: Sequence[int] = (), draws: Any = random) -> int:
     """The method from 0 to 4 that `interp` stands for, given the old height and width, and then the new."""
     if interp == _AT_RANDOM:
-        return random.randint(0, _LANCZOS)
+        return draws.randint(0, _LANCZOS)
     if interp == _BY_SIZE:
         if not sizes:
             return _CUBIC
@@ -55,6 +57,14 @@ def _get_interp_method(interp: int, sizes: Sequence[int] = ()) -> int:
     return int(interp)
 
 
+def applied(operator: str, src: Any, **settings: Any) -> Any:
+    """What an `image` operator gives. A `LazyImage` stays one."""
+    image = src if type(src) is LazyImage else LazyImage.of_array(src)
+    if image is not None and edit(image, operator, **settings):
+        return src if image is src else image.array()
+    return REGISTRY[f"_image_{operator}"](rendered(src), **settings)
+
+
 def imresize(src: Any, w: int, h: int, interp: int = 1, out: Any = None) -> Any:
     """The image at the width `w` and the height `h`.
 
@@ -63,7 +73,7 @@ def imresize(src: Any, w: int, h: int, interp: int = 1, out: Any = None) -> Any:
     """
     width, height = size_of(src)
     method = _get_interp_method(interp, (height, width, h, w))
-    image = REGISTRY["_image_resize"](src, size=(int(w), int(h)), interp=method)
+    image = applied("resize", src, size=(int(w), int(h)), interp=method)
     return image if out is None else written(image, out)
 
 
@@ -91,8 +101,8 @@ def fixed_crop(
 ) -> Any:
     """What the image has of `w` by `h` pixels from column `x0` and row `y0`, resized to `size` if given."""
     width, height = size_of(src)
-    box = [int(n) for n in (x0, y0, min(w, width - x0), min(h, height - y0))]
-    part = REGISTRY["_image_crop"](src, *box)
+    w, h = min(w, width - x0), min(h, height - y0)
+    part = applied("crop", src, x=int(x0), y=int(y0), width=int(w), height=int(h))
     return part if size is None or tuple(size) == size_of(part) else imresize(part, size[0], size[1], interp)
 
 
@@ -160,7 +170,10 @@ def copyMakeBorder(
         raise ValueError(
             f"expected a type from 0 to 4 and no negative width, but got {type} and {top, bot, left, right}"
         )
-    pixels = to_numpy(src)
+    if isinstance(src, LazyImage) and not (type or len(values)):
+        src.window(-left, -top, left + width + right, top + height + bot, round(min(max(value, 0), 255)))
+        return src
+    pixels = to_numpy(src := rendered(src))
     if type:
         padded = numpy.pad(pixels, ((top, bot), (left, right), (0, 0)), _BORDERS[type])  # type: ignore
     else:

@@ -3,7 +3,9 @@
 from .._batches import DataBatch, DataDesc, DataIter, MXDataIter
 from .._core import absent as _absent
 from ._arrays import NDArrayIter
-from ._images import ImageRecordIter
+from ._boxes import ImageDetRecordIter
+from ._images import ImageRecordInt8Iter, ImageRecordIter, ImageRecordUInt8Iter
+from ._mnist import MNISTIter
 from ._tables import CSVIter, LibSVMIter
 from ._wrappers import PrefetchingIter, ResizeIter
 
@@ -12,8 +14,12 @@ __all__ = [
     "DataBatch",
     "DataDesc",
     "DataIter",
+    "ImageDetRecordIter",
+    "ImageRecordInt8Iter",
     "ImageRecordIter",
+    "ImageRecordUInt8Iter",
     "LibSVMIter",
+    "MNISTIter",
     "MXDataIter",
     "NDArrayIter",
     "PrefetchingIter",

@@ -1,217 +1,193 @@
-"""Batches of the images in a RecordIO file."""
+"""Batches of the images in a RecordIO file, augmented for classification."""
 
 from __future__ import annotations
 
+import math
 import random
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy
 
-from .. import image, ndarray, recordio
-from .._batches import DataBatch, DataDesc, MXDataIter
-from .._core.errors import MXNetError
-from .._core.formats.files.atomic import Path
-from ..image._augmenters import colour_augmenters
-from ..image._files import listed_labels, read_list
-from ._threads import Threads
-
-# MXNet's options that only tune its C++ pipeline.
-_NOT_NEEDED = {"verbose", "device_id", "shuffle_chunk_size", "shuffle_chunk_seed", "prefetch_buffer", "ctx"}
-# Those that we lack, with the value that turns each off.
-_LACKING = {
-    **dict.fromkeys(["max_rotate_angle", "max_shear_ratio", "random_h", "random_s", "random_l", "mean_a"], 0),
-    **dict.fromkeys(["max_random_contrast", "max_random_illumination", "min_img_size"], 0),
-    **dict.fromkeys(["max_random_scale", "min_random_scale", "std_a"], 1),
-    **dict.fromkeys(["max_crop_size", "min_crop_size", "rotate"], -1),
-    **dict(mean_img="", max_img_size=1e10, aug_seq="aug_default", seed_aug=None),
-}
+from .._batches import DataDesc
+from .._core.errors import ShapeError
+from ..image._edits import light
+from ..image._files import read_list
+from ..image._lazy import LazyImage
+from ._options import lenient
+from ._records import RecordIter
 
 
-def _check_options(options: dict[str, Any]) -> None:
-    for name, value in options.items():
-        if name not in _NOT_NEEDED and name not in _LACKING:
-            raise TypeError(f"ImageRecordIter has no argument {name!r}")
-        if value is not None and value != _LACKING.get(name, value):
-            raise NotImplementedError(
-                f"mxgluon's ImageRecordIter lacks {name}={value!r}; see docs/migration.md"
-            )
-
-
-def _offsets(records: recordio.MXRecordIO, index: Path | None) -> list[int]:
-    if index:
-        with recordio.MXIndexedRecordIO(index, records.uri, "r") as indexed:
-            return sorted(indexed._offsets)
-    offsets = [0]
-    while records.read() is not None:
-        offsets.append(records.tell())
-    return offsets[:-1]
-
-
-class ImageRecordIter(MXDataIter):
+@lenient
+@dataclass(eq=False, repr=False, kw_only=True)
+class ImageRecordIter(RecordIter):
     """Batches of `data_shape`, (channels, height, width), from the records of `path_imgrec`.
 
-    An image has its shorter side set to `resize`, gets a border of `pad`, and is cropped: in the middle, at
-    random with `rand_crop`, or with `random_resized_crop` to a random area and aspect ratio. Its colours are
-    jittered, it is mirrored, and it becomes `(image - mean) / std * scale`. These draw from Python's `random`
-    and NumPy's, and `shuffle` from `seed`. A last, short batch is filled up from the start; with
-    `round_batch`, the next pass goes on from there. `path_imglist` replaces the labels, and
-    `preprocess_threads` decode.
+    An image is resized, warped, padded, cropped, jittered, mirrored and normalized, in that order; the guide
+    to data has the arguments of each step. The draws follow from `seed_aug` if it is given, and otherwise
+    from Python's `random`. `shuffle` draws from `seed`. A last, short batch is filled up from the start; with
+    `round_batch`, the next pass goes on from there. `path_imglist` replaces the labels.
+    `preprocess_threads` make up to `prefetch_buffer` batches ahead.
     """
 
-    def __init__(
-        self,
-        path_imgrec: Path,
-        data_shape: Sequence[int],
-        batch_size: int,
-        *,
-        path_imgidx: Path | None = None,
-        path_imglist: Path | None = None,
-        label_width: int = 1,
-        shuffle: bool = False,
-        seed: int = 0,
-        num_parts: int = 1,
-        part_index: int = 0,
-        round_batch: bool = True,
-        preprocess_threads: int = 4,
-        dtype: Any = None,
-        data_name: str = "data",
-        label_name: str = "softmax_label",
-        resize: int = -1,
-        inter_method: int = 1,
-        pad: int = 0,
-        fill_value: int = 255,
-        rand_crop: bool = False,
-        random_resized_crop: bool = False,
-        min_random_area: float = 1,
-        max_random_area: float = 1,
-        min_aspect_ratio: float | None = None,
-        max_aspect_ratio: float = 0,
-        brightness: float = 0,
-        contrast: float = 0,
-        saturation: float = 0,
-        pca_noise: float = 0,
-        mirror: bool = False,
-        rand_mirror: bool = False,
-        mean_r: float = 0,
-        mean_g: float = 0,
-        mean_b: float = 0,
-        std_r: float = 1,
-        std_g: float = 1,
-        std_b: float = 1,
-        scale: float = 1,
-        **options: Any,
-    ) -> None:
-        super().__init__(batch_size)
-        _check_options(options)
-        if len(data_shape) != 3 or data_shape[0] not in (1, 3):
-            raise ValueError(f"expected a data_shape (1 or 3, height, width), but got {data_shape}")
-        if max_aspect_ratio and not random_resized_crop:
-            raise NotImplementedError(
-                "max_aspect_ratio needs random_resized_crop here; see docs/migration.md"
-            )
-        self._records = recordio.MXRecordIO(path_imgrec, "r")
-        offsets = _offsets(self._records, path_imgidx)
-        self._offsets = offsets[
-            len(offsets) * part_index // num_parts : len(offsets) * (part_index + 1) // num_parts
-        ]
-        if batch_size < 1 or not 0 <= part_index < num_parts or not self._offsets:
-            raise ValueError(
-                f"expected a positive batch_size and records, but got {batch_size} and {len(self._offsets)} "
-                f"in part {part_index} of {num_parts}"
-            )
-        self._labels = read_list(path_imglist, label_width) if path_imglist else None
-        self._seed = seed if shuffle else None
-        self._round_batch, self._threads = round_batch, max(preprocess_threads, 1)
-        self._label_width, dtype = label_width, numpy.dtype(dtype or "float32").type
-        self.provide_data = [DataDesc(data_name, (batch_size, *data_shape), dtype)]
-        self.provide_label = [
-            DataDesc(label_name, (batch_size, label_width) if label_width > 1 else (batch_size,))
-        ]
+    label_width: int = 1
+    max_rotate_angle: int = 0
+    rotate: int = -1
+    rotate_list: str | Sequence[int] = ()
+    max_shear_ratio: float = 0
+    min_random_scale: float = 1
+    max_random_scale: float = 1
+    min_aspect_ratio: float | None = None
+    max_aspect_ratio: float = 0
+    min_img_size: float = 0
+    max_img_size: float = 1e10
+    pad: int = 0
+    fill_value: int = 255
+    rand_crop: bool = False
+    min_crop_size: int = -1
+    max_crop_size: int = -1
+    random_resized_crop: bool = False
+    min_random_area: float = 1
+    max_random_area: float = 1
+    brightness: float = 0
+    contrast: float = 0
+    saturation: float = 0
+    random_h: int = 0
+    random_s: int = 0
+    random_l: int = 0
+    pca_noise: float = 0
+    mirror: bool = False
+    rand_mirror: bool = False
+    max_random_contrast: float = 0
+    max_random_illumination: float = 0
 
-        size, channels = (data_shape[2], data_shape[1]), data_shape[0]
-        crop: Any = (image.RandomCropAug if rand_crop else image.CenterCropAug)(size, inter_method)
-        if random_resized_crop:
-            most = max_aspect_ratio
-            ratios = (1 - most, 1 + most) if min_aspect_ratio is None else (min_aspect_ratio, most)
-            crop = image.RandomSizedCropAug(size, (min_random_area, max_random_area), ratios, inter_method)
-        colours = colour_augmenters(None, None, (brightness, contrast, saturation), 0, pca_noise, 0)
-        steps = (
-            (resize > 0, image.ResizeAug(resize, inter_method)),
-            (pad > 0, lambda x: image.copyMakeBorder(x, pad, pad, pad, pad, value=fill_value)),
-            (True, crop),
-            (len(colours) > 1, lambda x: image.SequentialAug(colours)(x).clip(0, 255)),
-            (mirror or rand_mirror, image.HorizontalFlipAug(1 if mirror else 0.5)),
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        least, most = self.min_aspect_ratio, self.max_aspect_ratio
+        self._ratios = (1 - most, 1 + most) if least is None else (least, most)
+        self._scales = self.min_random_scale, self.max_random_scale
+        self._sides = self.min_crop_size, self.max_crop_size
+        if self.random_resized_crop and (self._scales != (1, 1) or self._sides != (-1, -1)):
+            raise ValueError("random_resized_crop cannot be given with *_random_scale or *_crop_size")
+        if self._sides != (-1, -1) and not 0 < self.min_crop_size <= self.max_crop_size:
+            raise ValueError(f"expected 0 < min_crop_size <= max_crop_size, but got {self._sides}")
+        if min(self._ratios) < 0 or min(self._scales) <= 0:
+            raise ValueError(
+                f"expected positive ratios and scales, but got {self._ratios} and {self._scales}"
+            )
+        angles = self.rotate_list.split(",") if isinstance(self.rotate_list, str) else self.rotate_list
+        limit = int(self.max_rotate_angle)
+        self._angles = [int(x) for x in angles if x != ""] or (
+            [self.rotate] if self.rotate > 0 else list(range(-limit, limit + 1))
         )
-        self._augment = image.SequentialAug([step for wanted, step in steps if wanted])
-        self._mean = numpy.array([mean_r, mean_g, mean_b][:channels], "float32")
-        self._factor = scale / numpy.array([std_r, std_g, std_b][:channels], "float32")
-        if dtype is numpy.uint8 and (self._mean.any() or (self._factor != 1).any()):
-            raise ValueError(
-                "uint8 cannot hold normalized images; leave out mean_*, std_* and scale, or dtype"
+        self._stretches = (1, 1) if self.random_resized_crop else self._ratios
+        self._warps = (self._angles, self.max_shear_ratio, self._scales, self._stretches) != (
+            [0], 0, (1, 1), (1, 1)
+        ) or (self.min_img_size, self.max_img_size) != (0, 1e10)  # fmt: skip
+        self._fill = min(max(int(self.fill_value), 0), 255)
+        self._listed = read_list(self.path_imglist, self.label_width) if self.path_imglist else None
+        row = (self.label_width,) if self.label_width > 1 else ()
+        self.provide_label = [DataDesc(self.label_name, (self.batch_size, *row))]
+        self._start()
+
+    def _warp(self, image: LazyImage, draws: random.Random) -> None:
+        """Rotates, stretches and shears about the middle."""
+        shear = draws.uniform(-self.max_shear_ratio, self.max_shear_ratio)
+        angle = math.radians(draws.choice(self._angles))
+        scale, ratio = draws.uniform(*self._scales), draws.uniform(*self._stretches)
+        cos, sin, across = math.cos(angle), math.sin(angle), 2 * scale / (1 + ratio)
+        c, d = -sin * across * ratio, cos * across * ratio
+        a, b = across * cos + shear * c, across * sin + shear * d
+        height, width, _ = image.shape
+        # In float32, where 0.7 * 40 is 28.
+        w, h = (
+            max(self.min_img_size, min(self.max_img_size, float(numpy.float32(scale * n))), 1)
+            for n in (width, height)
+        )
+        a, b, c, d = (x / (a * d - b * c) for x in (d, -b, -c, a))
+        inverse = a, b, (width - a * w - b * h) / 2, c, d, (height - c * w - d * h) / 2
+        image.warp(int(w), int(h), inverse, self._method(image, int(w), int(h), draws), self._fill)
+
+    def _crop_size(self, image: LazyImage, draws: random.Random) -> tuple[int, int, bool]:
+        """Its width and height, and whether it is placed at random. A small image is first enlarged."""
+        (height, width, _), areas = image.shape, (self.min_random_area, self.max_random_area)
+        for _ in range(10 if self.random_resized_crop and (areas, self._ratios) != ((1, 1), (1, 1)) else 0):
+            area, ratio = draws.uniform(*areas) * width * height, draws.uniform(*self._ratios)
+            w, h = round(math.sqrt(area * ratio)), round(math.sqrt(area / ratio))
+            w, h = (h, w) if draws.random() < 0.5 else (w, h)
+            if 0 < w <= width and 0 < h <= height:
+                return w, h, True
+        if self._sides != (-1, -1):
+            if self.max_crop_size > min(width, height):
+                raise ShapeError(
+                    f"{width} by {height} pixels are fewer than max_crop_size, {self.max_crop_size}"
+                )
+            return (side := draws.randint(*self._sides)), side, self.rand_crop
+        _, h, w = self.data_shape
+        if height < h:
+            self._resize(image, width := width * h // height, height := h, draws)
+        if width < w:
+            self._resize(image, w, height * w // width, draws)
+        return w, h, self.rand_crop
+
+    def _jitter(self, image: LazyImage, draws: random.Random) -> None:
+        """The halves make each step round to the nearest byte."""
+        if self.brightness > 0 or self.contrast > 0 or self.saturation > 0:
+            # Each moves the colours away from something: black, the mean grey, or the pixel's grey.
+            changes = [(self.brightness, 0, 0), (self.contrast, 0, 1), (self.saturation, 1, 0)]
+            draws.shuffle(changes)
+            for most, grey, mean in changes:
+                if by := draws.uniform(-most, most):
+                    image.mix(1 + by, -by * grey, -by * mean, (0.5, 0.5, 0.5))
+        if self.random_h or self.random_s or self.random_l:
+            hue, lightness, saturation = (
+                int(most * (draws.uniform(-0.2, 0.2) + draws.uniform(-0.8, 0.8)))
+                for most in (self.random_h, self.random_l, self.random_s)
             )
-        self.set_epoch(0)
+            image.shift_hls(hue / 30, lightness, saturation / 255, False, 0.5)
+        if self.pca_noise > 0:
+            light(image, self.pca_noise, draws)
 
-    def set_epoch(self, epoch: int) -> None:
-        """Starts the pass that follows `epoch` whole ones, as when a run resumes."""
-        self._offsets.sort()
-        self._shuffler = None if self._seed is None else random.Random(self._seed)
-        self._taken_early: int | None = None
-        self.reset()
-        for _ in range(epoch):
-            while self._next_offsets()[0]:
-                pass
-            self.reset()
-
-    def _reorder(self) -> None:
-        if self._shuffler:
-            self._shuffler.shuffle(self._offsets)
-
-    def reset(self) -> None:
-        """Starts a new pass."""
-        if self._taken_early is None:
-            self._reorder()
-        self._position, self._taken_early = self._taken_early or 0, None
-
-    def _label(self, header: Any) -> Any:
-        label = numpy.ravel(header.label if self._labels is None else listed_labels(self._labels, header.id))
-        if label.size != self._label_width:
+    def _sample(self, image: LazyImage, key: int, label: Any, draws: random.Random, out: Any) -> Any:
+        if (count := getattr(label, "size", 1)) != self.label_width:
             raise ValueError(
-                f"expected {self._label_width} labels (label_width), but record {header.id} has {label.size}"
+                f"expected {self.label_width} labels (label_width), but record {key} has {count}"
             )
-        return label
+        if self._warps:
+            self._warp(image, draws)
+        if (pad := self.pad) > 0:
+            image.window(-pad, -pad, image.shape[1] + 2 * pad, image.shape[0] + 2 * pad, self._fill)
+        w, h, at_random = self._crop_size(image, draws)
+        x, y = image.shape[1] - w, image.shape[0] - h
+        image.window(
+            *((draws.randint(0, x), draws.randint(0, y)) if at_random else (x // 2, y // 2)), w, h, 0
+        )
+        if image.shape[:2] != self.data_shape[1:]:
+            self._resize(image, self.data_shape[2], self.data_shape[1], draws)
+        self._jitter(image, draws)
+        if mirrored := bool(self.mirror or (self.rand_mirror and draws.random() < 0.5)):
+            image.flip(True)
+        planes = self._planes
+        if self.max_random_contrast or self.max_random_illumination:
+            gain = 1 + draws.uniform(-self.max_random_contrast, self.max_random_contrast)
+            shift = draws.uniform(-self.max_random_illumination, self.max_random_illumination)
+            planes = [(mean - shift / gain, divisor / gain) for mean, divisor in planes]
+        self._write(image, planes, mirrored, out)
+        return label.item() if count == 1 and isinstance(label, numpy.ndarray) else label
 
-    def _next_offsets(self) -> tuple[list[int], int]:
-        """Those of the next batch, and how many of them only fill it up."""
-        chosen = self._offsets[self._position : self._position + self.batch_size]
-        if pad := -len(chosen) % self.batch_size:
-            self._reorder()
-            chosen += numpy.resize(self._offsets, pad).tolist()
-            self._taken_early = pad % len(self._offsets) if self._round_batch else None
-        self._position = len(self._offsets) if pad else self._position + self.batch_size
-        return chosen, pad
 
-    def _decoded(self, offset: int) -> tuple[Any, Any]:
-        try:
-            header, file = recordio.unpack(self._records._read_at(offset)[0] or b"")
-            return header, image.imdecode(file, flag=self.provide_data[0].shape[1] == 3)
-        except MXNetError as error:
-            raise type(error)(f"the record at byte {offset} of {self._records.uri}: {error}") from None
+@lenient
+@dataclass(eq=False, repr=False, kw_only=True)
+class ImageRecordUInt8Iter(ImageRecordIter):
+    """`ImageRecordIter` with the `dtype` uint8."""
 
-    def _advance(self) -> DataBatch | None:
-        chosen, pad = self._next_offsets()
-        if not chosen:
-            return None
-        (data,), (label,) = self.provide_data, self.provide_label
-        threads = Threads(self._threads)
-        try:
-            decoded = (task.result() for task in [threads.submit(self._decoded, x) for x in chosen])
-            headers, images = zip(*((header, self._augment(x).asnumpy()) for header, x in decoded))
-        finally:
-            threads.close()
-        pixels = ((numpy.array(images) - self._mean) * self._factor).transpose(0, 3, 1, 2)
-        if numpy.issubdtype(data.dtype, numpy.integer):  # A cast would wrap around.
-            pixels = pixels.round().clip(numpy.iinfo(data.dtype).min, numpy.iinfo(data.dtype).max)
-        labels = numpy.reshape([self._label(header) for header in headers], label.shape)
-        index = numpy.array([header.id for header in headers], numpy.uint64)
-        return DataBatch([ndarray.array(pixels, dtype=data.dtype)], [ndarray.array(labels)], pad, index)
+    dtype: Any = "uint8"
+
+
+@lenient
+@dataclass(eq=False, repr=False, kw_only=True)
+class ImageRecordInt8Iter(ImageRecordIter):
+    """`ImageRecordIter` with the `dtype` int8."""
+
+    dtype: Any = "int8"

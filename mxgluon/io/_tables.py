@@ -13,6 +13,7 @@ from .._batches import DataBatch, MXDataIter
 from .._core.formats.files.foreign import FormatError
 from .._core.formats.files.tables import check_aligned, read_csv, read_libsvm
 from ._arrays import NDArrayIter
+from ._options import part_of
 
 
 class _TableIter(MXDataIter):
@@ -112,8 +113,6 @@ class LibSVMIter(_TableIter):
         prefetch_buffer: int = 4,
         ctx: Any = None,
     ) -> None:
-        if not 0 <= part_index < num_parts:
-            raise ValueError(f"expected a part_index from 0 to {num_parts - 1}, but got {part_index}")
         data, label = _read_libsvm(data_libsvm, _width(data_shape, "data_shape"), dtype or "float32")
         if label_libsvm not in (None, "NULL"):
             label, _ = _read_libsvm(label_libsvm, _width(label_shape, "label_shape"), data.dtype)
@@ -121,5 +120,5 @@ class LibSVMIter(_TableIter):
             raise ValueError(f"expected a label_libsvm for labels of shape {label_shape}")
         if len(label) != len(data):
             raise FormatError(f"expected {len(data)} lines of labels in {label_libsvm}, but got {len(label)}")
-        part = slice(len(data) * part_index // num_parts, len(data) * (part_index + 1) // num_parts)
+        part = part_of(len(data), num_parts, part_index)
         super().__init__({data_name: data[part]}, {label_name: label[part]}, batch_size, round_batch)

@@ -16,7 +16,7 @@ class Task:
     """A call, and its outcome once a thread has made it."""
 
     def __init__(self, call: Callable[[], Any]) -> None:
-        self._call = call
+        self._call: Any = call
         self._outcome: tuple[Any, BaseException | None] | None = None
         self._done: queue.SimpleQueue[None] = queue.SimpleQueue()
 
@@ -25,6 +25,7 @@ class Task:
             self._outcome = self._call(), None
         except BaseException as error:
             self._outcome = None, error
+        self._call = None  # It may refer to the owner of this task.
         self._done.put(None)
 
     def wait(self, timeout: float | None = None) -> bool:

@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy
 
-from .. import registry
+from .. import _native, registry
 from .._core.engine import Array, to_numpy
+from .._core.engine.array import view_of
 from .._core.ops.arguments import choice
 
 Names = Sequence[str] | None
@@ -41,10 +42,17 @@ def check_label_shapes(labels: Any, preds: Any, wrap: bool = False, shape: bool 
     return labels, preds
 
 
-def pairs(labels: Any, preds: Any) -> Iterator[tuple[numpy.ndarray, numpy.ndarray]]:
+def _seen(x: Any) -> Host:
+    """For reading at once. A metric may need little of a large array, so that is not copied."""
+    is_large = isinstance(x, Array) and not x._is_sparse and x.size > 4096 and x.dtype == numpy.float32
+    in_reach = is_large and x._device.kind == "cpu" and _native.current_tracing() is None
+    return view_of(x) if in_reach else to_numpy(x)
+
+
+def pairs(labels: Any, preds: Any, read: Callable[[Any], Host] = _seen) -> Iterator[tuple[Host, Host]]:
     """Each label with its prediction, as NumPy arrays."""
     for label, pred in zip(*check_label_shapes(labels, preds, wrap=True)):
-        yield to_numpy(label), to_numpy(pred)
+        yield read(label), read(pred)
 
 
 class EvalMetric:
@@ -348,7 +356,7 @@ class CustomMetric(EvalMetric):
         """Takes in a batch. Each argument is an array, or a list of them."""
         if self._allow_extra_outputs:
             preds = _listed(preds)[: len(_listed(labels))]
-        for pair in pairs(labels, preds):
+        for pair in pairs(labels, preds, to_numpy):  # The function may keep them, or change them.
             result = self._feval(*pair)
             self._add_batch(*(result if isinstance(result, tuple) else (result, 1)))
 

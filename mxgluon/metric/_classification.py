@@ -124,7 +124,7 @@ class TopKAccuracy(Mean):
             raise ValueError(f"expected scores of shape (samples, classes), but got {pred.shape}")
         label, pred = check_label_shapes(label.astype(int).reshape(-1, 1), pred)
         k = min(self.top_k, pred.shape[1])
-        return (numpy.argpartition(pred.astype("float32"), -k)[:, -k:] == label).sum(), len(label)
+        return (numpy.argpartition(pred.astype("float32", copy=False), -k)[:, -k:] == label).sum(), len(label)
 
 
 @register

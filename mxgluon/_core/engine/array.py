@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from types import SimpleNamespace
 from typing import Any, ClassVar, TypeVar
 
 import numpy
@@ -81,6 +82,20 @@ def is_sparse(x: Any) -> bool:
 def to_numpy(data: Any) -> Any:
     """A copy of one of our arrays, and anything else as `numpy.asarray` gives it."""
     return data.asnumpy() if isinstance(data, Array) else numpy.asarray(data)
+
+
+def view_of(array: Any) -> Any:
+    """The memory of an array on the CPU, as a NumPy array that keeps it. A write goes unnoticed."""
+    interface = {
+        "data": (array._address, False),
+        "shape": array.shape,
+        "typestr": numpy.dtype(array.dtype).str,
+    }
+    return numpy.asarray(SimpleNamespace(__array_interface__=interface, owner=array))
+
+
+def _bytes(array: Any) -> Any:
+    return array.reshape(-1).view(numpy.uint8)
 
 
 def empty(kind: type[_A], shape: tuple[int, ...], dtype: DType, context: Context | None = None) -> _A:

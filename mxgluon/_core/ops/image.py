@@ -18,7 +18,7 @@ from .settings import check_rank, check_shape
 Taps = list[tuple[Value, Value]]
 _LUMA = (0.299, 0.587, 0.114)
 # The principal components of ImageNet's colours, one to a column, each scaled by its eigenvalue.
-_LIGHTING = (
+LIGHTING = (
     (-31.47355, 3.4478448, 0.4602332),
     (-32.211166, -0.021573, -0.934472),
     (-32.366455, -3.330871, 0.4825044),
@@ -256,7 +256,7 @@ def random_color_jitter(
 def _lit(data: Value, alpha: Value) -> Value:
     x = _as_float(data)
     check_shape("alpha", alpha, (3,))
-    shift = p.reduce(p.constant(_LIGHTING, x.dtype) * p.cast(alpha, x.dtype), "sum", [1])
+    shift = p.reduce(p.constant(LIGHTING, x.dtype) * p.cast(alpha, x.dtype), "sum", [1])
     return data if _is_grey(x) else _saturated(x + shift, data.dtype)
 
 

@@ -8,7 +8,10 @@ from typing import Any
 
 import numpy
 
-from ..._core.engine import REGISTRY, Array, Context, from_numpy
+from ..._core.engine import REGISTRY, Array, Context, empty, from_numpy
+from ..._core.engine.array import view_of
+from ...image._lazy import LazyImage
+from ._deferring import deferred_item, finished
 from ._pooled import _MultiWorkerIter  # noqa: F401
 from .batchify import _stack, _to_array
 from .dataset import ArrayDataset
@@ -43,6 +46,24 @@ def _rows(column: Any, indices: Sequence[int]) -> Any:
         if isinstance(column, Array) and not is_csr and 0 <= rows.min() and rows.max() < column.shape[0]:
             return REGISTRY["take"](column, from_numpy(Array, rows, column.context))
     return _stack([column[i] for i in indices])
+
+
+def _stacked(dataset: Any, indices: Sequence[Any]) -> Any:
+    """The default batch. Each `LazyImage` is computed straight into its row, before the next is read."""
+    images: Any = None
+    others: list[Any] = []
+    for i, index in enumerate(indices := list(indices)):
+        sample = deferred_item(dataset, index)
+        image = sample[0] if type(sample) is tuple and len(sample) > 1 else None
+        if type(image) is LazyImage and not i:
+            kind, shape, dtype = form = image.form
+            rows = view_of(images := empty(kind, (len(indices), *shape), dtype, Context("cpu")))
+        if type(image) is not LazyImage or images is None or image.form != form:
+            done = [(images[j], *rest) for j, rest in enumerate(others)]
+            return _stack([*done, finished(sample), *(dataset[later] for later in indices[i + 1 :])])
+        image.render(rows[i])
+        others.append(sample[1:])
+    return [images, *_stack(others)]
 
 
 class DataLoader:
@@ -102,6 +123,8 @@ class DataLoader:
         if type(self._dataset) is ArrayDataset and self._batchify_fn is default_batchify_fn:
             fields = [_rows(column, indices) for column in self._dataset._data]
             return fields if len(fields) > 1 else fields[0]
+        if self._batchify_fn is default_batchify_fn:
+            return _stacked(self._dataset, indices)
         return self._batchify_fn([self._dataset[i] for i in indices])
 
     def __iter__(self) -> Iterator[Any]:

@@ -10,6 +10,7 @@ from ... import _native
 from ..._core.engine import Array
 from ..._core.formats.files.atomic import Path
 from ...recordio import MXIndexedRecordIO
+from ._deferring import deferred_item, finished_item, transformed
 from .sampler import FilterSampler, _at_least
 
 __all__ = ["ArrayDataset", "Dataset", "RecordFileDataset", "SimpleDataset"]
@@ -32,8 +33,8 @@ class Dataset:
 
         With `lazy`, `fn` runs on each read, as random augmentation needs. Otherwise it runs now, once.
         """
-        transformed = _Transformed(self, fn)
-        return transformed if lazy else SimpleDataset(list(transformed))
+        samples = _Transformed(self, fn)
+        return samples if lazy else SimpleDataset(list(samples))
 
     def transform_first(self, fn: Callable[[Any], Any], lazy: bool = True) -> Dataset:
         """`transform` for the first item of each sample, which leaves the label as it is."""
@@ -116,8 +117,11 @@ class _Transformed(Dataset):
     def __init__(self, data: Dataset, fn: Callable[..., Any]) -> None:
         self._data, self._fn = data, fn
 
-    def __getitem__(self, idx: Any) -> Any:
-        sample = self._data[idx]
+    __getitem__ = finished_item
+
+    def _deferred_item(self, idx: Any) -> Any:
+        on_first = type(self._fn) is _OnFirst
+        sample = deferred_item(self._data, idx) if on_first else self._data[idx]
         return self._fn(*sample) if isinstance(sample, tuple) else self._fn(sample)
 
     def __len__(self) -> int:
@@ -131,15 +135,18 @@ class _OnFirst:
         self._fn = fn
 
     def __call__(self, first: Any, *rest: Any) -> Any:
-        return (self._fn(first), *rest) if rest else self._fn(first)
+        first = transformed(self._fn, first)
+        return (first, *rest) if rest else first
 
 
 class _Subset(Dataset):
     def __init__(self, data: Dataset, indices: Sequence[int]) -> None:
         self._data, self._indices = data, indices
 
-    def __getitem__(self, idx: Any) -> Any:
-        return self._data[self._indices[idx]]
+    __getitem__ = finished_item
+
+    def _deferred_item(self, idx: Any) -> Any:
+        return deferred_item(self._data, self._indices[idx])
 
     def __len__(self) -> int:
         return len(self._indices)

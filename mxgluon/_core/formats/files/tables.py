@@ -16,6 +16,7 @@ from .atomic import Path
 from .folders import entries_of
 from .foreign import FormatError
 from .lines import bad_line, numbered_lines
+from .plain_tables import plain_csv, plain_libsvm
 
 # A comment needs its space: "#N/A" and "#DIV/0!" are cells.
 _CSV_COMMENT = re.compile(r"#(\s.*|$)")
@@ -31,6 +32,11 @@ _VALUE_WORDS = "na n/a nan nat null none nil missing inf infinity true false".sp
 
 def _files_at(path: Path) -> list[Path]:
     return [entry.path for entry in entries_of(path)] if os.path.isdir(path) else [path]
+
+
+def _rereadable(path: Path) -> list[Path]:
+    """The files, unless one is a pipe, which a failed attempt would use up."""
+    return files if all(map(os.path.isfile, files := _files_at(path))) else []
 
 
 def _empty(path: Path) -> FormatError:
@@ -108,6 +114,8 @@ class _Rows:
 def read_csv(path: Path, shape: Any, dtype: Any) -> Table:
     """Rows of `shape`."""
     shape = numpy.atleast_1d(shape).tolist()
+    if (values := plain_csv(_rereadable(path), math.prod(shape), dtype)) is not None:
+        return Table(path, values.reshape(-1, *shape), {})
     rows = _Rows(path, math.prod(shape))
     try:
         lines = iter(rows)
@@ -136,6 +144,8 @@ def check_aligned(data: Table, labels: Table) -> None:
 
 def read_libsvm(path: Path, width: int) -> tuple[Any, Any, Any, Any]:
     """The label of each line, and then the values, columns and row starts of a csr matrix."""
+    if plain := plain_libsvm(_rereadable(path), width):
+        return plain
     labels, values = array.array("d"), array.array("d")
     columns, starts = array.array("q"), array.array("q", [0])
     expected = f"`label column:value ...` with columns from 0 to {width - 1}"

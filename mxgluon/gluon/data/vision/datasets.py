@@ -6,9 +6,7 @@ Where a dataset takes `transform`, a sample is `transform(image, label)`.
 from __future__ import annotations
 
 import gzip
-import math
 import os
-import struct
 import tarfile
 import warnings
 import zlib
@@ -22,10 +20,13 @@ from ...._core.errors import MXNetError
 from ...._core.formats.files.atomic import Path
 from ...._core.formats.files.folders import entries_of
 from ...._core.formats.files.foreign import FormatError
+from ...._core.formats.files.idx import read_idx
 from ...._core.formats.files.images import EXTENSIONS, UNREADABLE_EXTENSIONS
 from ....image._arrays import loaded
-from ....image._files import ALIKE, imdecode, imread, index_list, read_list
+from ....image._files import ALIKE, index_list, opened, read_file, read_list
+from ....image._lazy import rendered
 from ..._download import cache_folder, check_sha1, chunks_of, digest, save_checked
+from .._deferring import finished_item
 from ..dataset import Dataset, RecordFileDataset
 from ._sources import CONTENTS, fetched
 
@@ -43,7 +44,7 @@ Transform = Callable[[Any, Any], Any] | None
 
 
 def _sample(transform: Transform, image: Any, label: Any) -> Any:
-    return (image, label) if transform is None else transform(image, label)
+    return (image, label) if transform is None else transform(rendered(image), label)
 
 
 class _Published(Dataset):
@@ -71,23 +72,6 @@ class _Published(Dataset):
         return len(self._label)
 
 
-def _read_idx(path: str, rank: int) -> tuple[Any, str]:
-    """The array, and the SHA-1 of the unpacked file."""
-    try:
-        with gzip.open(path) as file:
-            data = file.read()
-        magic, *shape = struct.unpack_from(f">{1 + rank}I", data)
-    except (gzip.BadGzipFile, EOFError, zlib.error, struct.error) as error:
-        raise FormatError(f"{path} is damaged ({error}); delete it to download it again") from None
-    values = numpy.frombuffer(data, numpy.uint8, offset=4 + 4 * rank)
-    if magic != 0x800 + rank or values.size != math.prod(shape):
-        raise FormatError(
-            f"expected an IDX array of bytes with {rank} axes in {path}, but got the type {magic:#x}, "
-            f"the shape {tuple(shape)} and {values.size} bytes"
-        )
-    return values.reshape(shape), digest([data])
-
-
 class MNIST(_Published):
     """Handwritten digits, of 28 by 28 grey pixels."""
 
@@ -108,7 +92,8 @@ class MNIST(_Published):
         content, rank = (("images", 3), ("labels", 1))[which]
         name = f"{part}-{content}-idx{rank}-ubyte.gz"
         path = fetched(self._root, self._namespace, name, self._hashes[part][which])
-        values, sha1 = _read_idx(path, rank)
+        values, contents = read_idx(path, rank, "delete it to download it again")
+        sha1 = digest([contents])
         # The two sets have files of the same names and shapes. Other data in this format is welcome.
         for other in MNIST, FashionMNIST:
             if other._namespace != self._namespace and (
@@ -194,14 +179,15 @@ class ImageRecordDataset(RecordFileDataset):
         super().__init__(filename)
         self._flag, self._transform = flag, transform
 
-    def __getitem__(self, idx: Any) -> Any:
-        record = super().__getitem__(idx)
+    __getitem__ = finished_item
+
+    def _deferred_item(self, idx: Any) -> Any:
+        record, name = super().__getitem__(idx), f"record {idx} of {self.filename}"
         try:
             header, data = recordio.unpack(record)
-            image = imdecode(data, self._flag)
         except MXNetError as error:
-            raise type(error)(f"record {idx} of {self.filename}: {error}") from None
-        return _sample(self._transform, image, header.label)
+            raise type(error)(f"{name}: {error}") from None
+        return _sample(self._transform, opened(data, self._flag, name), header.label)
 
 
 def _files_under(folder: str, within: tuple[str, ...] = ()) -> Iterator[str]:
@@ -260,9 +246,11 @@ class ImageFolderDataset(Dataset):
                 f"folders, such as {next(iter(folders))}; if those are classes, `root` is their parent"
             )
 
-    def __getitem__(self, idx: Any) -> Any:
+    __getitem__ = finished_item
+
+    def _deferred_item(self, idx: Any) -> Any:
         path, label = self.items[idx]
-        return _sample(self._transform, imread(path, self._flag), label)
+        return _sample(self._transform, opened(read_file(path), self._flag, os.fspath(path)), label)
 
     def __len__(self) -> int:
         return len(self.items)
@@ -285,9 +273,12 @@ class ImageListDataset(Dataset):
         entries = read_list(os.path.join(self._root, imglist), ALIKE) if named else index_list(imglist)  # type: ignore
         self._entries = list(entries.values())
 
-    def __getitem__(self, idx: Any) -> Any:
+    __getitem__ = finished_item
+
+    def _deferred_item(self, idx: Any) -> Any:
         labels, name = self._entries[idx]
-        return imread(os.path.join(self._root, name), self._flag), loaded(labels.astype(numpy.float32))
+        path = os.path.join(self._root, name)
+        return opened(read_file(path), self._flag, path), loaded(labels.astype(numpy.float32))
 
     def __len__(self) -> int:
         return len(self._entries)

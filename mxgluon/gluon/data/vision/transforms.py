@@ -14,8 +14,11 @@ from typing import Any
 import numpy
 
 from ....image import _geometry
+from ....image._edits import edit
+from ....image._lazy import LazyImage, rendered
 from ...block import Block, HybridBlock
 from ...nn import HybridSequential, Lambda, Sequential
+from .._deferring import transformed
 
 __all__ = [
     "Cast",
@@ -56,6 +59,12 @@ def _probability(p: float) -> float:
     return p
 
 
+def _in_order(blocks: Iterable[Any], x: Any) -> Any:
+    for block in blocks:
+        x = transformed(block, x)
+    return x
+
+
 class HybridCompose(HybridSequential):
     """Applies hybrid transforms in order, as one program."""
 
@@ -67,9 +76,17 @@ class HybridCompose(HybridSequential):
     def _empty_copy(self) -> Any:
         return HybridCompose([])
 
+    def _edit(self, image: LazyImage) -> Any:
+        return _in_order(self, image) if len(self) and hasattr(self[0], "_edit") else None
+
 
 class Compose(Sequential):
-    """Applies transforms or functions in order. Hybrid ones that follow each other run as one program."""
+    """Applies transforms or functions in order.
+
+    On a uint8 image on the CPU, crops, resizes, flips and changes of colour, and then `ToTensor` and
+    `Normalize`, run as one native call that computes only the pixels of the result. Elsewhere, hybrid
+    transforms that follow each other run as one program.
+    """
 
     def __init__(self, transforms: Iterable[Any]) -> None:
         super().__init__()
@@ -80,6 +97,12 @@ class Compose(Sequential):
 
     def _empty_copy(self) -> Any:
         return Compose([])
+
+    def forward(self, x: Any, *args: Any) -> Any:
+        return super().forward(x, *args) if args else rendered(_in_order(self, x))
+
+    def _edit(self, image: LazyImage) -> Any:
+        return _in_order(self, image)
 
 
 class RandomApply(Block):
@@ -92,6 +115,9 @@ class RandomApply(Block):
     def forward(self, x: Any) -> Any:
         return self.transforms(x) if random.random() < self.p else x
 
+    def _edit(self, image: LazyImage) -> Any:
+        return transformed(self.transforms, image) if random.random() < self.p else image
+
 
 class HybridRandomApply(HybridBlock):
     """`RandomApply` for hybrid transforms that keep the shape and dtype."""
@@ -103,6 +129,9 @@ class HybridRandomApply(HybridBlock):
 
     def hybrid_forward(self, F: Any, x: Any) -> Any:
         return F.contrib.cond(F.random.uniform(shape=(1,)) < self.p, lambda: self.transforms(x), lambda: x)
+
+    def _edit(self, image: LazyImage) -> Any:
+        return transformed(self.transforms, image) if image.draws.random() < self.p else image
 
 
 class Cast(HybridBlock):
@@ -125,6 +154,9 @@ class _Operator(HybridBlock):
 
     def hybrid_forward(self, F: Any, x: Any) -> Any:
         return getattr(F.image, self._operator)(x, **self._settings)
+
+    def _edit(self, image: LazyImage) -> Any:
+        return image if edit(image, self._operator, **self._settings) else None
 
 
 class ToTensor(_Operator):
@@ -168,8 +200,20 @@ class CropResize(_Operator):
         x = super().hybrid_forward(F, x)
         return x if self._size is None else F.image.resize(x, size=self._size, interp=self._interpolation)
 
+    def _edit(self, image: LazyImage) -> Any:
+        if (part := super()._edit(image)) is None or self._size is None:
+            return part
+        return _geometry.applied("resize", part, size=self._size, interp=self._interpolation)
 
-class CenterCrop(Block):
+
+class _Crop(Block):
+    """Its `forward` takes a `LazyImage` too."""
+
+    def _edit(self, image: LazyImage) -> Any:
+        return None if image.planes else self.forward(image)
+
+
+class CenterCrop(_Crop):
     """Takes the middle part of `size`, enlarged if the image is too small."""
 
     def __init__(self, size: Size, interpolation: int = 1) -> None:
@@ -180,7 +224,7 @@ class CenterCrop(Block):
         return _geometry.center_crop(x, *self._args)[0]
 
 
-class RandomCrop(Block):
+class RandomCrop(_Crop):
     """Takes a part of `size` from a random place, after adding `pad` pixels of `pad_value` on each side."""
 
     def __init__(
@@ -195,7 +239,7 @@ class RandomCrop(Block):
         return _geometry.random_crop(x, *self._args)[0]
 
 
-class RandomResizedCrop(Block):
+class RandomResizedCrop(_Crop):
     """Resizes a random part to `size`. `scale` bounds its share of the image, and `ratio` its proportions."""
 
     def __init__(
