@@ -8,8 +8,10 @@ from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 from . import _native
+from ._core import absent as _absent
 from ._core.engine import Array, Tracer, current_tracing, leaves, map_leaves
 from ._core.engine.array import is_sparse
+from ._core.engine.context import can_mix
 from ._core.engine.tracing.own_gradient import with_gradient
 from ._core.engine.tracing.tracer import FLAVOURS
 from ._core.errors import DTypeError, MXNetError, ShapeError, TracingError
@@ -29,6 +31,7 @@ __all__ = [
     "set_training",
     "train_mode",
 ]
+_absent.lend_names(__name__)
 
 
 def is_recording() -> bool:
@@ -127,6 +130,8 @@ def _heads(heads: Any, head_grads: Any) -> tuple[list[Any], list[Any]]:
     for i, (head, gradient) in enumerate(zip(heads, gradients)):
         if isinstance(gradient, Array) and gradient.size == head.size == 1:  # `(1,)` in `nd` is `()` in `np`.
             gradient = gradients[i] = gradient.as_np_ndarray().reshape(head.shape)  # type: ignore[attr-defined]
+        if isinstance(gradient, Array) and can_mix(gradient._device, head._device):
+            gradient = gradients[i] = gradient.as_in_context(head.context)  # type: ignore[attr-defined]
         if gradient is not None:
             _check_like(gradient, head, "head")
     return heads, gradients

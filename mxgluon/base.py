@@ -1,8 +1,10 @@
-"""MXNet's error type, and the type lists that code written for it imports."""
+"""MXNet's error type, and the type lists and helpers that code written for it imports."""
 
 from __future__ import annotations
 
 import ctypes
+import os
+from typing import Any
 
 import numpy
 
@@ -11,6 +13,7 @@ from ._core.errors import MXNetError
 __all__ = [
     "MXNetError",
     "NotImplementedForSymbol",
+    "data_dir",
     "integer_types",
     "mx_real_t",
     "numeric_types",
@@ -32,3 +35,13 @@ def py_str(text: bytes) -> str:
 
 class NotImplementedForSymbol(MXNetError, NotImplementedError):
     """Something that only an array with values can do was asked of a symbol."""
+
+
+def _as_list(obj: Any) -> Any:
+    """A list or tuple as it is, and anything else in a list. Published packages import it."""
+    return obj if isinstance(obj, (list, tuple)) else [obj]
+
+
+def data_dir() -> str:
+    """The folder of data sets and models: `$MXNET_HOME`, or else ~/.mxnet."""
+    return os.path.expanduser(os.environ.get("MXNET_HOME") or os.path.join("~", ".mxnet"))

@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from ._core import absent as _absent
 from .model import BatchEndParam, save_checkpoint
 
 __all__ = [
@@ -19,6 +20,7 @@ __all__ = [
     "log_train_metric",
     "module_checkpoint",
 ]
+_absent.lend_names(__name__)
 
 
 def _every(period: int, save: Callable[..., None]) -> Callable[..., None]:

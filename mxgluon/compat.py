@@ -18,7 +18,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-from ._core import absent
+from ._core import absent, borrowed
 from .context import Context
 
 __all__ = ["install"]
@@ -75,7 +75,9 @@ class _Importer(importlib.abc.MetaPathFinder, importlib.abc.Loader):
             vars(module)["__version__"] = "1.9.1"
         else:
             # Returned by `create_module`, our module would have had its `__spec__` overwritten.
-            sys.modules[module.__name__] = sys.modules[_ours(module.__name__)]
+            name = module.__name__
+            for path in name, *(f"{name}.{file}" for file in borrowed.files(name)):
+                sys.modules[path] = sys.modules[_ours(name)]
 
 
 class _LastFinder(importlib.abc.MetaPathFinder):

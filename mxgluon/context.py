@@ -21,7 +21,10 @@ Device, current_device = Context, current_context
 
 
 def cpu(device_id: int = 0) -> Context:
-    """The CPU. Every id has all the cores, but arrays on different ids do not mix."""
+    """The CPU. Every id has all the cores, but arrays on different ids do not mix.
+
+    Arrays in pinned and shared memory mix with those on any id.
+    """
     return Context("cpu", device_id)
 
 

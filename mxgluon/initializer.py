@@ -14,6 +14,7 @@ import numpy
 
 from . import ndarray as nd
 from . import registry
+from ._core import absent as _absent
 from ._core.engine import Array, from_numpy, to_numpy
 from ._core.errors import ShapeError
 from ._core.ops.arguments import choice
@@ -38,6 +39,7 @@ __all__ = [
     "create",
     "register",
 ]
+_absent.lend_names(__name__)
 
 # The method that fills an array whose name has this ending, if nothing else is known of it.
 _BY_SUFFIX = {

@@ -7,7 +7,10 @@ import functools
 import math
 from collections.abc import Sequence
 
+from ._core import absent as _absent
+
 __all__ = ["CosineScheduler", "FactorScheduler", "LRScheduler", "MultiFactorScheduler", "PolyScheduler"]
+_absent.lend_names(__name__)
 
 _EXACT_DROPS = 1000  # bounds the cost of a schedule that drops at every update
 

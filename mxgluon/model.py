@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from . import ndarray, symbol
-from ._core.absent import missing_name
+from ._core import absent as _absent
 from ._core.formats.files.atomic import check_path, together
 from ._core.formats.files.foreign import FormatError
 
@@ -17,13 +17,14 @@ if TYPE_CHECKING:
     from .module._feed_forward import FeedForward
 
 __all__ = ["BatchEndParam", "FeedForward", "load_checkpoint", "load_params", "save_checkpoint"]
+_absent.lend_names(__name__)
 
 _Prefix = str | os.PathLike[str]
 
 
 def __getattr__(name: str) -> Any:
     if name != "FeedForward":
-        raise missing_name(__name__, name)
+        return _absent.submodule(__name__, name)
     from .module._feed_forward import FeedForward  # It is built on modules, which import this file.
 
     return FeedForward

@@ -20,6 +20,7 @@ from typing import Any, NamedTuple
 
 import numpy
 
+from ._core import absent as _absent
 from ._core.engine import to_numpy
 from ._core.errors import MXNetError
 from ._core.formats.files import images
@@ -29,6 +30,7 @@ from ._core.formats.files.lines import bad_line, integer, numbered_lines, tabbed
 from ._core.formats.files.streams import Streams
 
 __all__ = ["IRHeader", "MXIndexedRecordIO", "MXRecordIO", "pack", "pack_img", "unpack", "unpack_img"]
+_absent.lend_names(__name__)
 
 _MARKER = struct.pack("<I", 0xCED7230A)
 _PART, _LABELS = struct.Struct("<4sI"), struct.Struct("<IfQQ")

@@ -1,7 +1,7 @@
-"""NumPy mode, which is two flags of each thread.
+"""NumPy mode, and MXNet's helpers for GPUs and the environment.
 
-With the *shape* flag, classic operators may give 0-d arrays, and -1 stands for an unknown size instead of 0.
-With the *array* flag, parameters and data are `mx.np` arrays.
+NumPy mode is two flags of each thread. With the *shape* flag, classic operators may give 0-d arrays, and -1
+stands for an unknown size instead of 0. With the *array* flag, parameters and data are `mx.np` arrays.
 """
 
 from __future__ import annotations
@@ -9,12 +9,17 @@ from __future__ import annotations
 import contextlib
 import functools
 import inspect
+import os
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 from . import _native
+from .context import gpu_memory_info, num_gpus
 
 __all__ = [
+    "get_gpu_count",
+    "get_gpu_memory",
+    "getenv",
     "is_np_array",
     "is_np_shape",
     "np_array",
@@ -22,6 +27,7 @@ __all__ = [
     "reset_np",
     "set_np",
     "set_np_shape",
+    "setenv",
     "use_np",
     "use_np_array",
     "use_np_shape",
@@ -106,3 +112,26 @@ def use_np_array(func: _T) -> _T:
 def use_np(func: _T) -> _T:
     """Decorates a function, or the methods of a class, to run in NumPy mode."""
     return use_np_shape(use_np_array(func))
+
+
+def get_gpu_count() -> int:
+    """`mx.num_gpus`."""
+    return num_gpus()
+
+
+def get_gpu_memory(gpu_dev_id: int) -> tuple[int, int]:
+    """`mx.context.gpu_memory_info`."""
+    return gpu_memory_info(gpu_dev_id)
+
+
+def getenv(name: str) -> str | None:
+    """The value of an environment variable, or None."""
+    return os.environ.get(name)
+
+
+def setenv(name: str, value: str | None) -> None:
+    """Sets an environment variable, or with None removes it."""
+    if value is None:
+        os.environ.pop(name, None)
+    else:
+        os.environ[name] = value

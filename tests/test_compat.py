@@ -32,12 +32,12 @@ def test_every_module_is_the_very_same_and_only_the_version_differs(run):
         mxgluon.compat.install()
         assert sys.meta_path == finders
 
-        import mxnet.gluon.nn.basic_layers, mxnet.numpy.random
+        import pkgutil, mxnet.gluon.nn.basic_layers, mxnet.numpy.random
         from mxnet import nd, init
         from mxnet.gluon.data import DataLoader
         from mxnet.ndarray.ndarray import NDArray
         for name in [name for name in sys.modules if name.startswith("mxnet.")]:
-            assert sys.modules[name] is sys.modules["mxgluon" + name[5:]], name
+            assert sys.modules[name] is pkgutil.resolve_name("mxgluon:" + name[6:]), name
         assert mx.gluon.nn.__spec__.name == "mxgluon.gluon.nn"
         assert nd is mxgluon.nd and init is mxgluon.initializer and type(mx.nd.ones(1)) is NDArray
 

@@ -1,4 +1,4 @@
-"""What a name that no public module has leads to: its submodule of that name, or an error with a pointer."""
+"""What a name that a public module lacks leads to: a submodule, a borrowed name, or a pointer."""
 
 from __future__ import annotations
 
@@ -6,7 +6,9 @@ import functools
 import importlib
 import importlib.util
 import sys
-from types import ModuleType
+from typing import Any
+
+from . import borrowed
 
 _PREFIX = __name__.partition(".")[0] + "."
 
@@ -25,8 +27,10 @@ def missing_name(module: str, name: str) -> AttributeError:
     return AttributeError(message(f"{module}.{name}"))
 
 
-def submodule(module: str, name: str) -> ModuleType:
-    """The public submodule of this name, imported now. Without one, it raises `missing_name`."""
+def submodule(module: str, name: str) -> Any:
+    """The public submodule or the borrowed name, imported now. Without one, it raises `missing_name`."""
+    if (found := borrowed.find(module, name)) is not None:
+        return found
     path, is_public = f"{module}.{name}", name.isidentifier() and not name.startswith("_")
     if not (is_public and hasattr(sys.modules.get(module), "__path__") and importlib.util.find_spec(path)):
         raise missing_name(module, name)
@@ -43,3 +47,10 @@ def add_getattr() -> None:
     for name, module in sys.modules.copy().items():
         if name.startswith(_PREFIX) and "._" not in name and module is not None:
             vars(module).setdefault("__getattr__", functools.partial(submodule, name))
+
+
+def lend_names(module: str) -> None:
+    """Makes a star import of the module bring its borrowed names too. It comes after `__all__`."""
+    namespace = vars(sys.modules[module])
+    namespace["__all__"] = [*namespace["__all__"], *borrowed.names(module)]
+    namespace.setdefault("__getattr__", functools.partial(submodule, module))

@@ -18,6 +18,7 @@ from .. import _native
 from .._core import primitives as p
 from .._core.engine import REGISTRY, Array, Op, from_numpy, leaves, map_leaves
 from .._core.engine.array import is_sparse
+from .._core.engine.context import can_mix, native_device
 from .._core.errors import DTypeError, MXNetError, ShapeError
 from .._core.formats.mxnet.sparse import distinct, entry_rows
 from .._core.graph import Value
@@ -108,7 +109,7 @@ def dispatch(op: Op, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     if arrays:
         kwargs.pop("ctx", None)
         for x in arrays:
-            if x.context != (ctx or arrays[0].context):
+            if not can_mix(native_device(x.context), native_device(ctx or arrays[0].context)):
                 raise MXNetError(
                     f"{op.name}: expected all arrays on one device, but got {ctx or arrays[0].context} and "
                     f"{x.context}; move one with as_in_context"

@@ -12,6 +12,7 @@ from typing import IO, Any
 
 from .._core.errors import MXNetError
 from .._core.formats.files.atomic import Path, atomic_write
+from ..base import data_dir
 
 _REPOSITORY = "https://apache-mxnet.s3-accelerate.dualstack.amazonaws.com/"
 _CHUNK_BYTES, _TIMEOUT_SECONDS, _PAUSE_SECONDS = 1 << 20, 60, 0.1
@@ -19,8 +20,7 @@ _CHUNK_BYTES, _TIMEOUT_SECONDS, _PAUSE_SECONDS = 1 << 20, 60, 0.1
 
 def cache_folder(root: Path | None, *default: str) -> str:
     """`root`, or by default a folder under `$MXNET_HOME` or ~/.mxnet."""
-    home = os.environ.get("MXNET_HOME") or os.path.join("~", ".mxnet")
-    return os.path.expanduser(os.path.join(home, *default) if root is None else root)
+    return os.path.expanduser(os.path.join(data_dir(), *default) if root is None else root)
 
 
 def _get_repo_url() -> str:

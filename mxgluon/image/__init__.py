@@ -10,4 +10,5 @@ from .image import *
 from .image import _get_interp_method
 
 __all__ = image.__all__ + detection.__all__
+_absent.lend_names(__name__)
 _absent.add_getattr()

@@ -8,6 +8,7 @@ alike.
 import numpy
 
 from .. import ndarray
+from .._core import absent as _absent
 from ._base import (
     Caffe,
     CompositeEvalMetric,
@@ -64,3 +65,4 @@ __all__ = [
     "np",
     "register",
 ]
+_absent.lend_names(__name__)

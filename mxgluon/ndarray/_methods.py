@@ -10,6 +10,7 @@ import numpy
 from .._core import ops  # noqa: F401
 from .._core import primitives as p
 from .._core.engine import REGISTRY, Array, Context, Op, Tracer, current_tracing, from_numpy
+from .._core.engine.context import is_staging
 from .._core.errors import BoundsError, ShapeError
 from .._core.graph import DType
 from .._core.graph.dtype import boolean
@@ -213,6 +214,8 @@ class Methods(MethodsBase):
         """A copy on the same device."""
         if order != "C":
             raise ValueError(f"expected the order 'C', but got {order!r}; arrays are row-major")
+        if not (current_tracing() or self._is_sparse) and is_staging(self._device):
+            return self._moved(self._device)
         return _copy(self)
 
     def detach(self) -> Any:

@@ -12,8 +12,8 @@ from mxgluon.numpy.multiarray import ( from_dlpack as from_dlpack, from_numpy as
 from mxgluon.numpy.random import ( seed as seed, )
 from mxgluon.numpy_extension import ( image as image, random as random, )
 from mxgluon.numpy_extension._files import ( load as load, save as save, savez as savez, )
-from mxgluon.util import ( is_np_array as is_np_array, is_np_shape as is_np_shape, np_array as np_array, np_shape as np_shape, reset_np as reset_np, set_np as set_np, set_np_shape as set_np_shape,
-use_np as use_np, use_np_array as use_np_array, use_np_shape as use_np_shape, )
+from mxgluon.util import ( get_gpu_count as get_gpu_count, get_gpu_memory as get_gpu_memory, getenv as getenv, is_np_array as is_np_array, is_np_shape as is_np_shape, np_array as np_array,
+np_shape as np_shape, reset_np as reset_np, set_np as set_np, set_np_shape as set_np_shape, setenv as setenv, use_np as use_np, use_np_array as use_np_array, use_np_shape as use_np_shape, )
 def abs(data,**kw)->_A:...
 def activation(data,act_type='relu',**kw)->_A:...
 def adam_update(weight,grad,mean,var,lr,beta1=0.9,beta2=0.999,epsilon=1e-08,wd=0.0,rescale_grad=1.0,clip_gradient=-1.0,lazy_update=True,**kw)->_A:...

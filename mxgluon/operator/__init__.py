@@ -1,5 +1,6 @@
 """Operators written in Python, and ONNX rules for users' operators. See docs/extensions.md."""
 
+from .._core import absent as _absent
 from ._classes import CustomOp, CustomOpProp, get_all_registered_operators, register
 from ._functions import op
 from ._onnx import onnx_node, onnx_rule
@@ -13,3 +14,4 @@ __all__ = [
     "op",
     "register",
 ]
+_absent.lend_names(__name__)

@@ -10,6 +10,7 @@ from typing import Any
 
 from .. import attribute
 from .. import name as naming
+from .._core import borrowed
 from .._core.absent import missing_name
 from .._core.engine import Array, Op, Tracer, current_tracing, map_leaves
 from .._core.engine.tracing.tracing import swapped_in
@@ -120,6 +121,8 @@ def mirror(namespace: dict[str, Any], source: types.ModuleType, hidden: Sequence
     def __getattr__(name: str) -> Any:
         if name == "__all__":
             return sorted({*own, *source.__all__}.difference(hidden))
+        if (lent := borrowed.find(namespace["__name__"], name)) is not None:
+            return lent
         if name.startswith("__") or name in hidden or not hasattr(source, name):
             raise missing_name(namespace["__name__"], name)
         found = getattr(source, name)

@@ -7,6 +7,7 @@ import sys
 from types import ModuleType
 
 import mxgluon
+from mxgluon._core import borrowed
 from mxgluon._core.engine import Op
 
 
@@ -14,6 +15,7 @@ def public_names(module):
     """The module's `__all__`, or else its names with no underscore; and its submodules, loaded or not."""
     listed = getattr(module, "__all__", None)
     names = {name for name in vars(module) if name[0] != "_"} if listed is None else set(listed)
+    names -= set(borrowed.names(module.__name__))
     names |= {x.name for x in pkgutil.iter_modules(getattr(module, "__path__", ())) if x.name[0] != "_"}
     # Some namespaces of operators have no file.
     made = (path.rpartition(".") for path in list(sys.modules))

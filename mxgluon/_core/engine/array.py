@@ -94,10 +94,6 @@ def view_of(array: Any) -> Any:
     return numpy.asarray(SimpleNamespace(__array_interface__=interface, owner=array))
 
 
-def _bytes(array: Any) -> Any:
-    return array.reshape(-1).view(numpy.uint8)
-
-
 def empty(kind: type[_A], shape: tuple[int, ...], dtype: DType, context: Context | None = None) -> _A:
     """An array whose contents are not set."""
     return _native.empty(kind, shape, dtype.code, native_device(context))

@@ -119,6 +119,16 @@ def _first_cpu() -> _native.Device:
     return backend_for("cpu").device("cpu", 0)
 
 
+def is_staging(device: _native.Device) -> bool:
+    """Whether it is pinned or shared host memory, which mixes with all other host memory."""
+    return device.context_type in ("cpu_pinned", "cpu_shared")
+
+
+def can_mix(a: _native.Device, b: _native.Device) -> bool:
+    """Whether one operator may take arrays on both devices."""
+    return a is b or (a.kind == b.kind == "cpu" and (is_staging(a) or is_staging(b)))
+
+
 @functools.cache
 def context_of(device: _native.Device) -> Context:
     context = Context(device.context_type, device.index)

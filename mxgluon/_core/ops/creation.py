@@ -76,9 +76,23 @@ def _progression(start: Any, step: Any, count: Size, dtype: DType) -> Value:
     return p.cast(steps * step + start, dtype)
 
 
+def _range_of_arrays(bounds: tuple[Any, ...], dtype: DType) -> Value:
+    """The length depends on the data, as some of the bounds are arrays of one float."""
+    start, stop, step = (as_value(x, float64) for x in bounds)
+    require(start.size == stop.size == step.size == 1, "expected one number each as start, stop and step")
+    start, stop, step = (p.reshape(x, ()) for x in (start, stop, step))
+    require(size_of(p.cast(abs(step) > 0, int64)) == 1, "the step cannot be zero")
+    count = size_of(p.cast(p.maximum(p.ceil((stop - start) / step), 0), int64))
+    if dtype.is_integer:
+        start, step = p.cast(start, int64), p.cast(start + step, int64) - p.cast(start, int64)
+    return _progression(start, step, count, dtype)
+
+
 def _range(start: Any, stop: Any, step: Any, dtype: Any) -> Value:
     start, stop, step = (0, start, step) if stop is None else (start, stop, step)
     bounds = start, stop, 1 if step is None else step
+    if any(isinstance(x, Value) and is_float(x) for x in bounds):
+        return _range_of_arrays(bounds, dtype_of(dtype))
     start, stop, step = (
         size_of(x) if isinstance(x, Value) and not is_float(x) else number(x) for x in bounds
     )

@@ -8,7 +8,7 @@ import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from ..absent import missing_name
+from .. import absent
 from ..engine import REGISTRY, Op
 
 # The first prefix that fits a name decides its namespace. "" is the top of `nd` and `sym`.
@@ -92,7 +92,7 @@ def expose(module: dict[str, Any], namespace: str, wrap: Callable[[Op], Any] | N
             return sorted({*own, *members(namespace)})
         if not name.startswith("__") and (operator := members(namespace).get(name)):
             return add(name, operator)
-        raise missing_name(module["__name__"], name)
+        return absent.submodule(module["__name__"], name)
 
     own = module.pop("__all__", ())
     module.update(__getattr__=__getattr__, __dir__=lambda: __getattr__("__all__"))

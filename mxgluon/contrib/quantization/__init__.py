@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from ... import symbol
+from ..._core import absent as _absent
 from ..._core.engine import Context, current_context
 from ..._core.named import arguments_and_states, walk
 from ..._core.named.replay import optional_labels
@@ -32,6 +33,7 @@ from ._traced import quantized_copy
 from ._weights import quantize_weights
 
 __all__ = ["quantize_model", "quantize_model_mkldnn", "quantize_net", "quantize_net_v2", "quantize_weights"]
+_absent.lend_names(__name__)
 
 _CHOICES = {
     "quantized_dtype": ("auto", "int8", "uint8"),

@@ -180,6 +180,9 @@ class NarrowParameter(Parameter):
             return matrix
         return matrix._alias(_read_only(matrix._numpy), True)
 
+    def list_data(self) -> list[Any]:
+        return [self.data(context) for context in self.list_ctx()]
+
     def var(self) -> Any:
         return self._unpacked(self.codes_var(), self.scales and self.scales.var())
 

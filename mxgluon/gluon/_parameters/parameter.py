@@ -185,6 +185,34 @@ class Parameter(Watched):
         self._make_variable()
         return None if self._grad_req == "null" else self._gradients
 
+    @_grad.setter
+    def _grad(self, gradients: Any) -> None:
+        self._gradients = gradients
+
+    @property
+    def _ctx_list(self) -> list[Context] | None:
+        return None if self._data is None else self.list_ctx()
+
+    @_ctx_list.setter
+    def _ctx_list(self, _: Any) -> None:
+        """A subclass that takes over another parameter's `_data` sets this too, but the arrays tell it."""
+
+    @property
+    def _ctx_map(self) -> list[list[int | None]] | None:
+        """MXNet's table of positions in `_data`: for GPUs and then for the host, by device id."""
+        if self._data is None:
+            return None
+        table: list[list[int | None]] = [[], []]
+        for i, context in enumerate(self.list_ctx()):
+            row = table[context.device_type != "gpu"]
+            row += [None] * (context.device_id + 1 - len(row))
+            row[context.device_id] = i
+        return table
+
+    @_ctx_map.setter
+    def _ctx_map(self, _: Any) -> None:
+        """Likewise."""
+
     def _attach_gradients(self) -> None:
         frozen, arrays, gradients = self._grad_req == "null", self._arrays(), self._gradients
         if gradients is None and not frozen:
@@ -298,7 +326,8 @@ class Parameter(Watched):
         elif not isinstance(ctx, Context):
             raise TypeError(f"expected a device such as mx.cpu(), but got {ctx!r}")
         for i, array in enumerate(arrays):
-            if array._device.index == ctx.device_id and array._device.context_type == ctx.device_type:
+            device = array._device  # All kinds of host memory count as one.
+            if device.index == ctx.device_id and (device.kind == "cpu") == (ctx.device_type != "gpu"):
                 return i
         raise MXNetError(f"the parameter {self.name} was initialized on {self.list_ctx()}, not on {ctx}")
 
@@ -320,6 +349,9 @@ class Parameter(Watched):
             array = empty(FLAVOURS[False][0], self._merged(self._shape), DType.of(self._dtype), device or ctx)
         else:
             array = self._arrays()[self._position(device or ctx)]
+        return self._for_reading(array)
+
+    def _for_reading(self, array: Any) -> Any:
         tracing = _native.current_tracing()
         if tracing is None or tracing.recording:
             self._make_variable()
@@ -337,11 +369,16 @@ class Parameter(Watched):
 
     def list_data(self) -> list[Any]:
         """The value on each device, in the order of `list_ctx`."""
-        return [self.data(array.context) for array in self._arrays()]
+        # As in MXNet, what a subclass makes of the value in its `data` does not apply.
+        return [Parameter.data(self, array.context) for array in self._arrays()]
 
     @property
     def _trainer(self) -> Any:
         return self._trainer_ref and self._trainer_ref()
+
+    @_trainer.setter
+    def _trainer(self, trainer: Any) -> None:
+        self._set_trainer(trainer)
 
     def _set_trainer(self, trainer: Any) -> None:
         if self._stype != "default" and trainer is not None and self._trainer not in (None, trainer):
@@ -400,9 +437,16 @@ class Parameter(Watched):
                 watch.saw_gradient(array)
         return [_in_current_flavour(array) for array in self._grad]
 
-    def _check_and_get(self, arr_list: list[Any], ctx: Any) -> Any:
-        self._arrays()
-        return arr_list if ctx is list else arr_list[self._position(ctx)]
+    def _check_and_get(self, arr_list: list[Any] | None, ctx: Any) -> Any:
+        """For subclasses: the entry of `_data` or `_grad` on a device, or with `list`, all of them."""
+        arrays = self._arrays()
+        if arr_list is not None and arr_list is not arrays:
+            return arr_list if ctx is list else arr_list[self._position(ctx)]
+        if ctx is list:
+            return list(map(self._for_reading, arrays))
+        if call.on_symbols:
+            return self.var()
+        return self._for_reading(arrays[self._position(ctx)])
 
     def list_ctx(self) -> list[Context]:
         """The devices that hold the parameter, or will once it is initialized."""

@@ -78,12 +78,22 @@ class RecurrentCell(Block):
         params: As for `Block`.
     """
 
+    # The number of the step that is running or ran last. Subclasses name their symbols by it. A trace does
+    # not follow it, or no block that calls a cell would ever find its state unchanged.
+    _counter = -1
+    _unwatched_names = Block._unwatched_names | {"_counter"}
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """Runs one step."""
+        vars(self)["_counter"] = self._counter + 1
+        return super().__call__(*args, **kwargs)
+
     def reset(self) -> None:
         """Forgets what the cell keeps during one sequence, such as dropout masks.
 
         `unroll` starts with this.
         """
-        vars(self).pop("_symbolic_steps", None)
+        vars(self)["_counter"] = -1
         for child in self._children.values():
             if isinstance(child, RecurrentCell):
                 child.reset()
@@ -155,8 +165,7 @@ class RecurrentCell(Block):
         """Gives a free symbol the name that MXNet gives to the output of this step."""
         if not is_free_symbol(output):
             return output
-        step = vars(self)["_symbolic_steps"] = vars(self).get("_symbolic_steps", -1) + 1
-        return F.identity(output, name=f"t{step}_out")
+        return F.identity(output, name=f"t{self._counter}_out")
 
     def _get_activation(self, F: Any, inputs: Any, activation: Any, **kwargs: Any) -> Any:
         if not isinstance(activation, str):

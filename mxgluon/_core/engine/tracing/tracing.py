@@ -15,7 +15,7 @@ from ...primitives.sources import random_uniform_p
 from ..array import Array
 from ..compiling.assemble import Assembler
 from ..compiling.build import build
-from ..context import Context, context_of, native_device
+from ..context import Context, can_mix, context_of, is_staging, native_device
 from ..objects.tree import children, leaves, map_leaves, rebuild
 from .probes import Probes, ValueNumbers
 from .tracer import FLAVOURS, Tracer, no_value
@@ -37,6 +37,7 @@ class Tracing(Trace):
         self.tracers: list[Tracer] = []
         self.arguments = 0
         self.reals: list[float] = []
+        self._only_staging = False  # whether all arrays so far are pinned or shared, so that any CPU will do
         self.probes = Probes()
         self._numbers, self._read_sizes = ValueNumbers(), dict[Any, Dim]()
         self.has_data = True  # False where only shapes are being worked out
@@ -67,20 +68,22 @@ class Tracing(Trace):
         self.copies: dict[int, Any] = {}  # by the original's id
 
     def use_device(self, device: _native.Device) -> _native.Device:
-        if self.device is None:
-            self.device = device
-        elif device is not self.device:
+        """Notes the device of an array, and gives that of the trace, which its results will be on."""
+        if self.device is None or (self._only_staging and device.kind == "cpu" and not is_staging(device)):
+            self._only_staging = is_staging(device)
+            self.device = native_device(Context("cpu", device.index)) if self._only_staging else device
+        elif not can_mix(device, self.device):
             raise MXNetError(
                 f"expected all arrays on one device, but got {context_of(self.device)} and "
                 f"{context_of(device)}; move one with as_in_context"
             )
-        return device
+        return self.device
 
     def use_context(self, context: Context | None) -> _native.Device:
         """The device of an operator that was told to use `context`. Untold, it follows the trace."""
-        if context is not None or self.device is None:
-            return self.use_device(native_device(context))
-        return self.device
+        if self.device is None:
+            self.device = native_device(context)
+        return self.device if context is None else self.use_device(native_device(context))
 
     def _add_input(self, array: Array, shape: Any, name: str) -> Tracer:
         self.use_device(array._device)

@@ -63,10 +63,10 @@ class _Published(Dataset):
         raise NotImplementedError
 
     def __getitem__(self, idx: Any) -> Any:
-        image = self._data[idx]
-        if _native.is_np_array() and not image._numpy:
-            image = image.as_np_ndarray()
-        return _sample(self._transform, image, self._label[idx])
+        image, label = self._data[idx], self._label[idx]
+        if _native.is_np_array():
+            image, label = image.as_np_ndarray(), loaded(numpy.asarray(label))
+        return _sample(self._transform, image, label)
 
     def __len__(self) -> int:
         return len(self._label)

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy
 
+from ...._core import absent as _absent
 from ....image import _geometry
 from ....image._edits import edit
 from ....image._lazy import LazyImage, rendered
@@ -45,6 +46,7 @@ __all__ = [
     "Rotate",
     "ToTensor",
 ]
+_absent.lend_names(__name__)
 
 Size = int | Sequence[int]
 

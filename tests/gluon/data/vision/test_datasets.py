@@ -46,6 +46,7 @@ def test_mnist_reads_the_files_that_are_there(digits, server, numpy_mode):
     def check():
         dataset = vision.MNIST(digits, train=False)
         assert (len(dataset), dataset[:3][0].shape, dataset[2][1]) == (4, (3, 28, 28, 1), 4)
+        assert isinstance(dataset[:3][1], mx.np.ndarray if numpy_mode else np.ndarray)
         loader = DataLoader(dataset.transform_first(vision.transforms.ToTensor()), 4, num_workers=1)
         [(x, y)] = loader
         assert isinstance(x, mx.np.ndarray) == numpy_mode and not server.requests
