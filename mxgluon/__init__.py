@@ -32,6 +32,7 @@ _SHORT_NAMES = {
     "init": "initializer",
     "kv": "kvstore",
     "mod": "module",
+    "mon": "monitor",
     "viz": "visualization",
     "img": "image",
     "rnd": "random",

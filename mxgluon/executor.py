@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from . import _native, autograd
@@ -22,6 +23,17 @@ def _by_name(what: str, names: Sequence[str], given: Any) -> dict[str, Any]:
     if given and len(given) != len(names):
         raise ValueError(f"expected {what} for each of {list(names)}, but got {len(given)}")
     return {name: x for name, x in zip(names, given or (), strict=False) if x is not None}
+
+
+@contextlib.contextmanager
+def _drawing_from(state: tuple[int, int] | None) -> Iterator[None]:
+    """Random numbers follow this state, by default the present one, and are then as if none was drawn."""
+    present = _native.random_state()
+    _native.set_random_state(*state or present)
+    try:
+        yield
+    finally:
+        _native.set_random_state(*present)
 
 
 class Executor:
@@ -57,6 +69,7 @@ class Executor:
             outputs = partition.optimize(outputs, steps, partition.types_of(arrays), known)
             added = {name: x for name, x in known.items() if x is not arrays.get(name)}
         self._program = CachedFunction(lambda feed: replay(outputs, feed | added))
+        self._before_forward: Callable[[Executor, bool], None] | None = None
         self._random_state: tuple[int, int] | None = None
         self._outputs: list[Any] | None = None
         self._recorded: tuple[list[Any], dict[str, Any]] | None = None
@@ -114,9 +127,18 @@ class Executor:
         self._recorded = (results, variables) if record else None
         return [y._alias(type(y), True) for y in results]
 
+    def _preview(self, values: Sequence[Any], training: bool) -> list[Any]:
+        """What the next `forward` will compute for these inner values. It changes no state."""
+        feed = self.arg_dict | {name: x.copy() for name, x in self.aux_dict.items()} | self._absent
+        outputs = self._symbol._outputs  # With them, the operators draw in the same order as in `forward`.
+        with self._ctx, autograd.pause(training), _drawing_from(None):
+            return CachedFunction(lambda x: replay([*outputs, *values], x))(feed)[len(outputs) :]
+
     def forward(self, is_train: bool = False, **inputs: Any) -> list[Any]:
         """Copies `inputs` into the arguments of those names, and computes the outputs."""
         self._copy(inputs, self.arg_dict, False)
+        if self._before_forward is not None:
+            self._before_forward(self, bool(is_train))
         self._random_state = _native.random_state()
         self._outputs = self._run(bool(is_train), record=bool(is_train))
         return self._outputs
@@ -125,12 +147,8 @@ class Executor:
         """Computes the gradients of the last `forward`. Those of the outputs are by default ones."""
         if self._recorded is None:
             # An inference call keeps nothing for backward, so it runs again, with the same random numbers.
-            present = _native.random_state()
-            _native.set_random_state(*self._random_state or present)
-            try:
+            with _drawing_from(self._random_state):
                 self._run(False, record=True)
-            finally:
-                _native.set_random_state(*present)
         assert self._recorded is not None
         results, variables = self._recorded
         if isinstance(out_grads, Mapping):

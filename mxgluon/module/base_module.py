@@ -75,6 +75,9 @@ class BaseModule:
     def prepare(self, data_batch: DataBatch, sparse_row_id_fn: Any = None) -> None:
         """Called before each batch. Every device holds all rows of the parameters, so none are fetched."""
 
+    def _start_epoch(self, epoch: int, train_data: Any) -> None:
+        pass
+
     def _finish_epoch(self) -> None:
         pass
 
@@ -201,8 +204,6 @@ class BaseModule:
         """
         if num_epoch is None:
             raise ModuleError("expected num_epoch, the epoch before which training stops")
-        if monitor is not None:
-            raise NotImplementedError("mxgluon has no monitor for modules; see docs/migration.md")
         eval_metric = metric.create(eval_metric)
         # By keyword, since subclasses often take `*args, **kwargs` or only some of these.
         self.bind(
@@ -211,6 +212,8 @@ class BaseModule:
             for_training=True,
             force_rebind=force_rebind,
         )
+        if monitor is not None:
+            self.install_monitor(monitor)
         self.init_params(
             initializer=initializer,
             arg_params=arg_params,
@@ -222,11 +225,16 @@ class BaseModule:
         for epoch in range(begin_epoch, num_epoch):
             start = time.perf_counter()
             eval_metric.reset()
+            self._start_epoch(epoch, train_data)
             for nbatch, data_batch in enumerate(_with_true_padding(train_data)):
+                if monitor is not None:
+                    monitor.tic()
                 self.prepare(data_batch)
                 self.forward_backward(data_batch)
                 self.update()
                 self.update_metric(eval_metric, data_batch.label)
+                if monitor is not None:
+                    monitor.toc_print()
                 _call(batch_end_callback, BatchEndParam(epoch, nbatch, eval_metric, locals()))
             for name, value in eval_metric.get_global_name_value():
                 self.logger.info("Epoch[%d] Train-%s=%f", epoch, name, value)

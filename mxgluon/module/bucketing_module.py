@@ -80,6 +80,7 @@ class BucketingModule(BaseModule):
     get_states, set_states = map(_on_current, (Module.get_states, Module.set_states))
     init_params, set_params = map(_on_default, (Module.init_params, Module.set_params))
     init_optimizer, _finish_epoch = map(_on_default, (Module.init_optimizer, Module._finish_epoch))
+    install_monitor = _on_default(Module.install_monitor)
     save_optimizer_states = _on_default(Module.save_optimizer_states)
     load_optimizer_states = _on_default(Module.load_optimizer_states)
 
@@ -113,6 +114,7 @@ class BucketingModule(BaseModule):
         key = getattr(data_batch, "bucket_key", None)
         shapes = (getattr(data_batch, name, None) for name in ("provide_data", "provide_label"))
         self.switch_bucket(self._default_bucket_key if key is None else key, *shapes)
+        self._curr_module.install_monitor(self._default._monitor)
         self._curr_module.forward(data_batch, is_train)
 
     def update(self) -> None:

@@ -98,6 +98,7 @@ class Module(BaseModule):
         self._parameters: dict[str, Parameter] = {}
         self._loaded: Any = None  # what `load` read, until `bind` has made room for it
         self._states_file: str | None = None
+        self._monitor: Any = None
         self._pad = 0  # of the last batch
 
     @staticmethod
@@ -385,6 +386,8 @@ class Module(BaseModule):
             label_shapes = [resized(x, data[0].shape[batch_axis(data_shapes[0])]) for x in label_shapes]
         if (data_shapes, label_shapes) != (self._data_shapes, self._label_shapes):
             self._rebind(data_shapes, label_shapes)
+        for executor in self._replicas.executors if self._monitor else ():
+            self._monitor.install(executor)
         self._pad = getattr(data_batch, "pad", None) or 0
         given = zip(data_shapes + label_shapes, [*data, *(labels or ())])
         self._replicas.forward(
@@ -415,6 +418,10 @@ class Module(BaseModule):
                 x._fresh_grad = self._requests.get(parameter.name, "null") != "null"
         trainer._scale = optimizer.rescale_grad
         trainer.step(1, ignore_stale_grad=True)
+
+    def install_monitor(self, mon: Any) -> None:
+        """Lets a `monitor.Monitor` watch the batches, whatever their shapes."""
+        self._monitor = mon
 
     def get_outputs(self, merge_multi_context: bool = True) -> list[Any]:
         """The outputs of the last `forward`. Unless merged, each is a list with an array for each device."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -312,6 +313,37 @@ def _sample_multinomial(data: Value, shape: Any = None, get_prob: bool = False, 
         return p.cast(classes, dtype_of(dtype, int32))
     chances = p.gather_along(data, p.reshape(classes, (*data.shape[:-1], product(draws))), -1)
     return [p.cast(classes, dtype_of(dtype, int32)), p.log(p.reshape(chances, classes.shape))]
+
+
+def _zipf_chances(classes: Value, range_max: int) -> Value:
+    return p.log1p(1 / (p.cast(classes, float64) + 1)) / math.log(range_max + 1)
+
+
+@op(results=3)
+def _contrib_rand_zipfian(true_classes: Value, num_sampled: int, range_max: int, ctx: Any = None) -> Any:
+    """Draws classes below `range_max`, class k in proportion to `log((k + 2) / (k + 1))`.
+
+    Also gives how often each of `true_classes`, and each drawn class, is expected among the draws.
+    """
+    require(range_max > 0, f"expected a positive range_max, but got {range_max}")
+    spread = sampling.uniform((num_sampled,), float64) * math.log(range_max + 1)
+    drawn = p.minimum(p.cast(p.expm1(spread), int64), range_max - 1)
+    return [drawn, *(num_sampled * _zipf_chances(x, range_max) for x in (true_classes, drawn))]
+
+
+@op(results=2)
+def _sample_unique_zipfian(range_max: int, shape: Any = None) -> Any:
+    """Rows of distinct classes, distributed as in `rand_zipfian`, and how many draws each row took."""
+    sizes = shape_of(shape)
+    require(len(sizes) == 2 and 0 < sizes[1] <= range_max, f"cannot draw {sizes} of {range_max} classes")
+    # Each class arrives as a Poisson process. Its repeats before the row is full are then a Poisson count.
+    chances = _zipf_chances(p.iota(range_max), range_max)
+    arrivals = sampling.exponential((sizes[0], range_max), float64) / chances
+    drawn = p.narrow(p.argsort(arrivals, 1), 1, 0, sizes[1])
+    times = p.gather_along(arrivals, drawn, 1)
+    waits = p.narrow(times, 1, sizes[1] - 1, 1) - times
+    repeats = sampling.poisson(sizes[:1], p.reduce(waits * _zipf_chances(drawn, range_max), "sum", [1], False))
+    return [drawn, p.cast(repeats, int64) + sizes[1]]
 
 
 @op(numpy=True, sizes=["n", "size"])
