@@ -96,6 +96,20 @@ def _convert(
     print(mxgluon.onnx.export_model(graph, params, examples, dtypes, output, dynamic=True, **options))
 
 
+def _existing(path: str) -> str:
+    if not Path(path).exists():
+        raise argparse.ArgumentTypeError(f"expected a file or a folder that exists, but got {path!r}")
+    return path
+
+
+def _check(paths: list[str]) -> None:
+    from mxgluon._check import check  # Only this command needs it.
+
+    print(report := check(paths))
+    if not report.passes:
+        sys.exit(1)
+
+
 def _run(module: bool, command: list[str]) -> None:
     compat.install()
     sys.argv = command
@@ -128,6 +142,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     convert.add_argument("--opset", type=int)
     convert.add_argument("--verify", action="store_true", help="compare the result in ONNX Runtime")
     convert.set_defaults(run=_convert)
+    check = commands.add_parser("check", help="list what a project uses of MXNet and mxgluon lacks")
+    check.add_argument("paths", nargs="+", type=_existing, metavar="PATH", help="a folder or a file")
+    check.set_defaults(run=_check)
     script = commands.add_parser(
         "run", help="run a script that imports mxnet", usage="%(prog)s [-m] script [arguments ...]"
     )

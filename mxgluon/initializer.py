@@ -18,6 +18,7 @@ from ._core import absent as _absent
 from ._core.engine import Array, from_numpy, to_numpy
 from ._core.errors import ShapeError
 from ._core.ops.arguments import choice
+from ._core.ops.recurrent import unpacked
 
 __all__ = [
     "Bilinear",
@@ -32,6 +33,7 @@ __all__ = [
     "Normal",
     "One",
     "Orthogonal",
+    "RNNFused",
     "Uniform",
     "Xavier",
     "Zero",
@@ -314,22 +316,46 @@ class FusedRNN(Initializer):
 
     def _init_weight(self, name: Any, arr: Any) -> None:
         units, layers, mode = (self._kwargs[key] for key in ("num_hidden", "num_layers", "mode"))
-        gates, directions = {"lstm": 4, "gru": 3}.get(mode, 1), 1 + bool(self._kwargs["bidirectional"])
-        columns, remainder = divmod(arr.size, gates * units * directions)
-        inputs = columns - layers * (units + 2) - (layers - 1) * directions * units
-        if remainder or inputs < 1:
-            raise ShapeError(
-                f"{name} has {arr.size} elements, which fits no {mode} of {layers} x {units} units"
-            )
-        parts = []
-        for layer in range(layers):
-            for width in (directions * units if layer else inputs, units) * directions:
-                for _ in range(gates):
-                    matrix = from_numpy(type(arr), numpy.zeros((units, width), "float32"), arr.context)
-                    (self._init or name.global_init)(InitDesc(f"{name}_weight"), matrix)
-                    parts.append(matrix.asnumpy().ravel())
-        bias = numpy.repeat([0, self._kwargs["forget_bias"], 0, 0] if mode == "lstm" else [0] * gates, units)
-        _fill(arr, numpy.concatenate([*parts, *[bias] * (2 * layers * directions)]).reshape(arr.shape))
+        settings = units, layers, self._kwargs["bidirectional"], mode
+        forget = [0, self._kwargs["forget_bias"], 0, 0] if mode == "lstm" else [0]
+        for key, part in unpacked(arr.reshape(-1), *settings).items():
+            if key.endswith("bias"):
+                _fill(part, numpy.repeat(forget, part.size // len(forget)))
+                continue
+            for start in range(0, len(part), units):  # one gate at a time
+                (self._init or name.global_init)(InitDesc(f"{name}_weight"), part[start : start + units])
+
+
+@register
+class RNNFused(Initializer):
+    """MXNet 2.0's initializer for the vector of `npx.rnn`, with one initializer for each kind of part.
+
+    Weights that have none get that of the whole model, and biases zeros.
+    """
+
+    def __init__(
+        self,
+        mode: str,
+        num_layers: int,
+        state_size: int,
+        bidirectional: bool = False,
+        projection_size: int | None = None,
+        i2h_weight_initializer: Any = None,
+        h2h_weight_initializer: Any = None,
+        i2h_bias_initializer: Any = None,
+        h2h_bias_initializer: Any = None,
+        h2r_weight_initializer: Any = None,
+    ) -> None:
+        given = {key: x for key, x in locals().items() if key not in ("self", "__class__")}
+        super().__init__(**{key: x.dumps() if isinstance(x, Initializer) else x for key, x in given.items()})
+
+    def _init_weight(self, name: Any, arr: Any) -> None:
+        keys = "state_size", "num_layers", "bidirectional", "mode", "projection_size"
+        general = getattr(name, "global_init", None)
+        general = Uniform() if general is None or isinstance(general, RNNFused) else general
+        for key, part in unpacked(arr.reshape(-1), *map(self._kwargs.get, keys)).items():
+            own = self._kwargs[f"{key.partition('_')[2]}_initializer"]
+            general(InitDesc(f"{name}_{key}", {"__init__": own}), part)
 
 
 class Load:

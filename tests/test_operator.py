@@ -334,11 +334,63 @@ def test_what_a_custom_gradient_would_get_wrong_is_refused(monkeypatch):
     looping = gluon.nn.HybridLambda(lambda F, x: F.contrib.foreach(lambda row, _: (draws(row), []), x, [])[0])
     looping.hybridize()
     assert looping(x).shape == x.shape
+    counting = gluon.nn.HybridLambda(lambda F, x: F.Custom(x, F.zeros(1), op_type="unruly", kind="counts"))
+    counting.hybridize()
     cases = {
-        "changed an auxiliary state": lambda: nd.Custom(x, nd.zeros(1), op_type="unruly", kind="counts"),
+        "changed an auxiliary state": lambda: counting(x),
         "other results when its forward was repeated": lambda: draws(draws(draws(x))),
         "draws random numbers in a hybridized loop": lambda: looping(x),
     }
     for message, compute in cases.items():
         with pytest.raises(mx.MXNetError, match=message), autograd.record():
             compute().backward()
+
+
+@every_mode
+@pytest.mark.parametrize("flavour", [nd, np], ids=["nd", "np"])
+@pytest.mark.parametrize("grad_req", ["null", "write"])
+def test_backward_changes_an_auxiliary_state(mode, flavour, grad_req):
+    class Counting(gluon.HybridBlock):
+        def __init__(self):
+            super().__init__()
+            self.count = gluon.Parameter("count", grad_req, (1,), init="zeros")
+
+        def forward(self, x):
+            return nd.Custom(x, self.count.data(), op_type="unruly", kind="counts")
+
+    net, x = Counting(), flavour.ones((2,))
+    net.initialize()
+    x.attach_grad()
+    if mode is not None:
+        net.hybridize(**mode)
+    for expected in 2, 4:
+        with autograd.record():
+            y = net(net(x))
+        y.backward()
+        assert (listed(net.count.data()), listed(x.grad)) == ([expected], [4, 4])
+
+
+def test_backward_changes_the_auxiliary_state_of_an_executor():
+    executor = sym.Custom(sym.var("x"), op_type="unruly", kind="counts").simple_bind(mx.cpu(), x=(2,))
+    for expected in 1, 2, 3:
+        executor.forward(is_train=True)
+        executor.backward()
+        assert listed(executor.aux_arrays[0]) == [expected]
+
+
+@every_mode
+def test_an_auxiliary_state_may_be_a_parameter_that_has_a_gradient(mode):
+    net, norm = Scaling(), gluon.nn.BatchNorm(momentum=0.5, in_channels=2)
+    net.calls.grad_req = "write"
+    for block in net, norm:
+        block.initialize()
+        if mode is not None:
+            block.hybridize(**mode)
+    norm.running_mean.data().attach_grad()
+    x = variable([[2, 4]])
+    with autograd.record():
+        y = net(x)
+        norm(x)
+    y.backward()
+    assert (listed(net.calls.data()), listed(x.grad)) == ([1], [[1, 1]])
+    assert listed(norm.running_mean.data()) == [1, 2]

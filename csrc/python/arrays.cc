@@ -286,15 +286,16 @@ void bind_arrays(nb::module_& module) {
       .def("_upload",
            [](Handle& self, nb::handle data) {
              Array& to = *self.array;
-             to.device().upload(to.data(), Bytes(data, PyBUF_SIMPLE, to).data(), to.type->bytes);
-             ++to.storage->version;
+             const Bytes bytes(data, PyBUF_SIMPLE, to);
+             to.storage->begin_write();
+             to.device().upload(to.data(), bytes.data(), to.type->bytes);
            })
       .def("_upload_part",
            [](Handle& self, nb::handle data, int64_t offset) {
              Array& to = *self.array;
              const Bytes bytes(data, PyBUF_SIMPLE, to, offset, static_cast<int64_t>(nb::len(data)));
+             to.storage->begin_write();
              to.device().upload(to.data() + offset, bytes.data(), static_cast<int64_t>(nb::len(data)));
-             ++to.storage->version;
            })
       .def("_download",
            [](const Handle& self, nb::handle data) {
@@ -323,6 +324,7 @@ void bind_arrays(nb::module_& module) {
              return wrap(kind, detached ? detach(*self.array) : self.array);
            })
       .def("_attach_grad", &attach_grad, nb::arg().none(), nb::arg())
+      .def("_mark_parameter", [](Handle& self, bool marked) { self.array->storage->is_parameter = marked; })
       .def("_mark_shared", [](Handle& self) { self.array->storage->share(); });
   types().array = reinterpret_cast<PyTypeObject*>(array.ptr());
 

@@ -132,6 +132,11 @@ void bind_programs(nb::module_& module) {
   module.def("kernel_attributes", &declared_attributes);
   module.def("kernel_takes", &ask<&cpu::KernelRow::takes>);
   module.def("kernel_gains", &ask<&cpu::KernelRow::gains>);
+  module.def("running_input", [](size_t position) -> nb::object {
+    const Call* call = calling_back();
+    if (!call || position >= call->arrays.size()) return nb::none();
+    return wrap(types().plain_array, detach(*call->arrays[position]));
+  });
   nb::class_<Executable>(module, "Program")
       .def(nb::new_([](Device& device) { return std::make_shared<Executable>(device); }))
       .def("size_op", [](Executable& self, std::string_view op, int64_t a,

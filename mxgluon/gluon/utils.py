@@ -13,10 +13,11 @@ from .._core import primitives as p
 from .._core.engine import Array, Context, Op
 from .._core.graph import Value
 from .._core.graph.dtype import DType, float32, float64
+from .._core.ops.recurrent import packed_features, unpacked
 from ._download import _get_repo_file_url, _get_repo_url, check_sha1, download, replace_file  # noqa: F401
 
 __all__ = ["HookHandle", "clip_global_norm", "shape_is_known", "split_and_load", "split_data"]
-__all__ += ["check_sha1", "download", "replace_file"]
+__all__ += ["check_sha1", "download", "replace_file", "split_rnn_params"]
 
 
 def split_data(data: Any, num_slice: int, batch_axis: int = 0, even_split: bool = True) -> list[Any]:
@@ -145,3 +146,19 @@ class HookHandle:
 
     def __exit__(self, *exception: object) -> None:
         self.detach()
+
+
+def split_rnn_params(
+    param: Any,
+    mode: str,
+    num_layers: int,
+    input_size: int,
+    hidden_size: int,
+    bidirectional: bool = False,
+    projection_size: int | None = None,
+) -> dict[str, Any]:
+    """The matrices and biases in the vector of `npx.rnn`, under names such as "l0_i2h_weight"."""
+    layers = hidden_size, num_layers, bidirectional, mode, projection_size
+    if (features := packed_features(param.size, *layers)) != input_size:
+        raise ValueError(f"the vector is that of layers with {features} inputs, but input_size is {input_size}")
+    return unpacked(param, *layers)

@@ -195,6 +195,8 @@ class Module(BaseModule):
         storage = "row_sparse" if name in self._by_rows else "default"
         parameter = Parameter(name, "null", shape, dtype, init="zeros", grad_stype=storage)
         parameter.initialize(ctx=self._context)
+        for array in parameter.list_data():
+            array._mark_parameter(False)  # An executor retains its graph, so every update would copy it.
         return parameter
 
     def _rebind(self, data: list[DataDesc], labels: list[DataDesc]) -> None:

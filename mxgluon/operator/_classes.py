@@ -19,7 +19,7 @@ class CustomOp:
         """Fills `out_data`, with `assign`. It may also change `aux`."""
 
     def backward(self, req: Any, out_grad: Any, in_data: Any, out_data: Any, in_grad: Any, aux: Any) -> None:
-        """Fills `in_grad`, with `assign`."""
+        """Fills `in_grad`, with `assign`. It may also change `aux`."""
 
     def assign(self, dst: Any, req: str, src: Any) -> None:
         """Stores `src` in `dst` as `req` asks."""

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import functools
-import math
 from typing import Any
 
 from .. import ndarray, symbol
-from .._core.errors import ShapeError
-from .._core.primitives import GATES
+from .._core.ops.recurrent import packed_shapes, unpacked
 from ..initializer import FusedRNN
 from ._base import Arrays, BaseRNNCell, RNNParams, in_form, time_axis
 from ._cells import GRUCell, LSTMCell, RNNCell
@@ -36,11 +34,8 @@ class FusedRNNCell(BaseRNNCell):
     ) -> None:
         super().__init__(f"{mode}_" if prefix is None else prefix, params)
         self._num_hidden, self._num_layers, self._mode = num_hidden, num_layers, mode
-        self._sides, self._dropout, self._get_next_state = (
-            "lr" if bidirectional else "l",
-            dropout,
-            get_next_state,
-        )
+        self._sides = "lr" if bidirectional else "l"
+        self._dropout, self._get_next_state = dropout, get_next_state
         init = FusedRNN(None, num_hidden, num_layers, mode, bidirectional, forget_bias)
         self._parameter = self.params.get("parameters", init=init)
 
@@ -63,32 +58,18 @@ class FusedRNNCell(BaseRNNCell):
             )
         return stack
 
-    def _shapes(self, input_size: int) -> dict[str, tuple[int, ...]]:
-        """The arrays of `unfuse()`, in the order of the vector."""
-        units, rows = self._num_hidden, GATES[self._mode] * self._num_hidden
-        widths = {
-            f"{self._prefix}{side}{layer}_{source}": width
-            for layer in range(self._num_layers)
-            for side in self._sides
-            for source, width in (("i2h", units * len(self._sides) if layer else input_size), ("h2h", units))
-        }
-        weights: dict[str, tuple[int, ...]] = {f"{name}_weight": (rows, n) for name, n in widths.items()}
-        return weights | {f"{name}_bias": (rows,) for name in widths}
+    @property
+    def _layers(self) -> tuple[int, int, bool, str]:
+        return self._num_hidden, self._num_layers, len(self._sides) == 2, self._mode
 
     def unpack_weights(self, args: Arrays) -> dict[str, Any]:
-        result, start = dict(args), 0
-        vector = result.pop(self._parameter.name)
-        fixed, with_one = (sum(map(math.prod, self._shapes(n).values())) for n in (0, 1))
-        input_size, remainder = divmod(vector.size - fixed, with_one - fixed)
-        if remainder or input_size < 1:
-            raise ShapeError(f"the {vector.size} elements of {self._parameter.name} do not fit these layers")
-        for name, shape in self._shapes(input_size).items():
-            result[name] = vector[start : (start := start + math.prod(shape))].reshape(shape)
-        return self.unfuse().unpack_weights(result)
+        result = dict(args)
+        parts = unpacked(result.pop(self._parameter.name), *self._layers)
+        return self.unfuse().unpack_weights(result | {self._prefix + name: x for name, x in parts.items()})
 
     def pack_weights(self, args: Arrays) -> dict[str, Any]:
         result = self.unfuse().pack_weights(args)
-        parts = [result.pop(name).reshape(-1) for name in self._shapes(0)]
+        parts = [result.pop(self._prefix + name).reshape(-1) for name in packed_shapes(0, *self._layers)]
         return result | {self._parameter.name: ndarray.concat(*parts, dim=0)}
 
     def _unroll(self, length: int, inputs: Any, states: Any, layout: str) -> tuple[Any, list[Any]]:

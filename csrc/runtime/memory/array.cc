@@ -42,11 +42,31 @@ void Storage::wake() const {
   idle_calls_ = 0;
 }
 
+void Storage::take_snapshot() {
+  if (keepers == snapshot_keepers_) return;
+  auto contents = std::make_shared<Storage>(device, bytes_);
+  if (bytes_ > 0) device.copy(contents->data(), data(), bytes_);
+  snapshots_.push_back({version, keepers - snapshot_keepers_, std::move(contents)});
+  snapshot_keepers_ = keepers;
+}
+
+std::shared_ptr<Storage> Storage::snapshot_of(uint64_t saved_version) const {
+  const auto found = std::ranges::lower_bound(snapshots_, saved_version, {}, &Snapshot::version);
+  return found != snapshots_.end() && found->version == saved_version ? found->contents : nullptr;
+}
+
+void Storage::let_go(uint64_t saved_version) {
+  --keepers;
+  const auto found = std::ranges::lower_bound(snapshots_, saved_version, {}, &Snapshot::version);
+  if (found == snapshots_.end()) return;
+  --snapshot_keepers_;
+  if (--found->keepers == 0) snapshots_.erase(found);
+}
+
 void Storage::share() {
   wake();
-  if (!shared && keepers > 0 && bytes_ > 0) {
-    snapshot = std::make_shared<Storage>(device, bytes_);
-    device.copy(snapshot->data(), data(), bytes_);
+  if (!shared && keepers > 0) {
+    take_snapshot();
     device.synchronize();  // The other library's work is not ordered after ours.
   }
   shared = true;
@@ -77,7 +97,7 @@ bool overlap(const Array& a, const Array& b) {
 
 void copy_contents(Array& to, const Array& from) {
   const int64_t bytes = to.type->bytes;
-  ++to.storage->version;
+  to.storage->begin_write();
   if (bytes == 0) return;
   if (overlap(to, from)) {
     if (to.data() != from.data()) copy_contents(to, *copy_to(to.device(), from));

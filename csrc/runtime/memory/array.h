@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <memory>
+#include <vector>
 
 #include "runtime/device.h"
 
@@ -33,8 +34,18 @@ class Storage {
     return block_.data;
   }
   int64_t bytes() const { return bytes_; }  // zero for another library's
-  // Lets another library write it. Pending gradients go on reading it as it is now, in `snapshot`.
+  // Lets another library write it. Pending gradients go on reading it as it is now, in a snapshot.
   void share();
+  // Comes before every write.
+  void begin_write() {
+    if (is_parameter && keepers > 0) [[unlikely]]
+      take_snapshot();
+    ++version;
+  }
+  // The contents as they were at that version, if they were copied for those who had saved it.
+  std::shared_ptr<Storage> snapshot_of(uint64_t saved_version) const;
+  // For each of the `keepers`, when it is done.
+  void let_go(uint64_t saved_version);
 
   // No other storage has had it.
   uint64_t id() { return id_ ? id_ : id_ = new_stamp(); }
@@ -56,19 +67,27 @@ class Storage {
   void rebuild_into(std::byte* to) const { (*rebuild_)(to); }
 
   Device& device;
-  uint64_t version = 0;  // counts writes
-  bool shared = false;   // another library can write it, unseen by `version`
-  bool marked = false;   // scratch, for finding overlaps in linear time
-  bool exposed = false;  // its address has been given out, and must stay
-  int keepers = 0;       // how often the tape has saved it
-  int pins = 0;          // how many runs have its address
-  std::shared_ptr<Storage> snapshot;
+  uint64_t version = 0;       // counts writes
+  bool shared = false;        // another library can write it, unseen by `version`
+  bool marked = false;        // scratch, for finding overlaps in linear time
+  bool exposed = false;       // its address has been given out, and must stay
+  int keepers = 0;            // how often the tape has saved it
+  int pins = 0;               // how many runs have its address
+  bool is_parameter = false;  // it may be written while gradients are pending, which then read a snapshot
 
  private:
+  // It is counted as kept by all who saved the storage after the snapshot before it.
+  struct Snapshot {
+    uint64_t version;
+    int keepers;
+    std::shared_ptr<Storage> contents;
+  };
+
   static constexpr int kMostPatience = 256;
   static inline uint64_t last_stamp_ = 1;
 
   void wake() const;
+  void take_snapshot();
 
   mutable int idle_calls_ = 0, rebuilds_ = 0;
   mutable Pool::Block block_;
@@ -76,6 +95,8 @@ class Storage {
   int64_t bytes_ = 0;
   uint64_t id_ = 0, stamp_ = 0, stamped_version_ = UINT64_MAX;
   std::shared_ptr<void> owner_;
+  std::vector<Snapshot> snapshots_;  // the oldest first
+  int snapshot_keepers_ = 0;         // the sum of theirs
 };
 
 // Keeps the addresses of storages valid, for a run during which other programs may run.

@@ -16,6 +16,18 @@
 namespace mxgluon {
 namespace {
 
+thread_local const Call* call_that_calls_back = nullptr;
+
+class CallbackScope {
+ public:
+  explicit CallbackScope(const Call& call) : outer_(std::exchange(call_that_calls_back, &call)) {}
+  CallbackScope(const CallbackScope&) = delete;
+  ~CallbackScope() { call_that_calls_back = outer_; }
+
+ private:
+  const Call* outer_;
+};
+
 // Whether the phase keeps the host's lock throughout, since handing it over would cost more than the kernels.
 bool is_brief(const Plan& plan, Phase phase) {
   constexpr int64_t kUnlockBytes = 256 << 10;
@@ -130,6 +142,8 @@ std::vector<std::shared_ptr<const Plan>> Call::plans() const {
   all.push_back(plan);
   return all;
 }
+
+const Call* calling_back() { return call_that_calls_back; }
 
 bool writes_overlap(const Call& call) {
   const Program& program = *call.plan->program;
@@ -248,10 +262,12 @@ void Executable::run(Call& call, Host& host) {
 
   Lease lease(call.shelf, *p.device, plan.arena_bytes, call.recording ? Pool::Fit::loose : Pool::Fit::any);
   const auto count_writes = [&] {
-    for (int i : p.written) ++call.arrays[i]->storage->version;
+    for (int i : p.written) call.arrays[i]->storage->begin_write();
   };
   // Before, in case a kernel fails halfway; and after, in case another thread has packed the array meanwhile.
   count_writes();
+  std::optional<CallbackScope> scope;
+  if (plan.calls_back) scope.emplace(call);
   run_phase(call.plan, Phase::forward, lease, frame, host);
   count_writes();
   if (call.recording) record_call(shared_from_this(), call, copies, std::move(lease));

@@ -36,6 +36,9 @@ struct Call {
 // Whether an input that an accepted call writes shares memory with another.
 bool writes_overlap(const Call& call);
 
+// The innermost call whose forward phase is calling back on this thread, or null.
+const Call* calling_back();
+
 class Executable : public std::enable_shared_from_this<Executable> {
  public:
   struct Statistics {

@@ -19,8 +19,10 @@ struct Saved {
   int64_t offset;
   uint64_t version;
 
-  const std::shared_ptr<Storage>& as_recorded() const {
-    return storage->snapshot ? storage->snapshot : storage;
+  bool is_intact() const { return storage->version == version || storage->snapshot_of(version); }
+  std::shared_ptr<Storage> as_recorded() const {
+    std::shared_ptr<Storage> snapshot = storage->snapshot_of(version);
+    return snapshot ? snapshot : storage;
   }
 };
 
@@ -80,7 +82,7 @@ class CallNode final : public TapeNode {
     for (const Saved& saved : needed(options)) {
       // What a retained input held before the call overwrote it is gone.
       const bool overwritten = options.create_graph && std::ranges::count(program().written, saved.slot);
-      if (saved.storage->version == saved.version && !overwritten) continue;
+      if (saved.is_intact() && !overwritten) continue;
       throw Error("an array that the gradient of " + reader_of(saved.slot) +
                   " needs was changed in place after it was recorded; work on a copy");
     }
@@ -137,9 +139,7 @@ class CallNode final : public TapeNode {
   const Program& program() const { return *executable_->program; }
 
   void drop_saved() {
-    for (const Saved& saved : saved_) {
-      if (--saved.storage->keepers == 0) saved.storage->snapshot.reset();
-    }
+    for (const Saved& saved : saved_) saved.storage->let_go(saved.version);
     saved_.clear();
   }
 

@@ -191,7 +191,7 @@ class Op(CachedFunction):
         paused = tracing.recording and not _native.is_recording()
         for state, value in tracing.assignments:
             if value is not state:  # `x[:] = x` changes nothing, not even a history.
-                _overwrite(given[state], value, paused)
+                _overwrite(given[state], value, _advances_variable(given[state], value) or paused)
 
         if not (numpy or _native.is_np_shape()):  # Classic arrays are never 0-d.
             results = map_leaves(
@@ -272,6 +272,18 @@ def _imported(data: Any, like: Array | Tracer | None) -> Any:
 
 def _find(name: str, numpy: bool) -> Op:
     return REGISTRY[name].as_numpy if numpy else REGISTRY[name]
+
+
+def _advances_variable(target: Tracer, value: Value) -> bool:
+    """Whether this is the new value of an auxiliary state that keeps its place on the tape."""
+    tracing = target._tracing
+    if not tracing.recording or value not in tracing.new_states:
+        return False
+    locate, whole = tracing.new_states.pop(value), target if target._base is None else target._base
+    position = next((i for i, x in enumerate(tracing.tracers) if x is whole or x is whole._twin), None)
+    if position is not None and locate is not None:
+        locate(position)
+    return position is not None and tracing.arrays[position]._requires_grad
 
 
 def _overwrite(target: Tracer, value: Value, paused: bool) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any
 
 from ... import _native
@@ -38,6 +38,7 @@ class Trace:
         self.opened: list[Size] = []
         self.empty: Collection[int] = ()
         self.assignments: list[tuple[Value, Value]] = []
+        self.new_states: dict[Value, Callable[[int], None] | None] = {}  # see `primitives.advance`
         self.read_only: dict[int, str] = {}  # by a family of tracers, why a write to it is an error
 
     def dim(self, source: tuple[Any, ...], value: int) -> Dim:

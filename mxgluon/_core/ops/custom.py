@@ -5,10 +5,11 @@ from __future__ import annotations
 import contextlib
 import functools
 import itertools
+import math
 import pickle
 import random
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy
 
@@ -25,6 +26,7 @@ from . import loss_scale, opaque
 from .opaque import Values
 
 PROPERTIES: dict[str, Any] = {}
+_CHANGED_BY_BACKWARD: dict[str, set[int]] = {}  # for each operator, those states among its inputs
 # Instances that wait for their backward. One that has been dropped is made again by repeating its forward.
 _MAX_WAITING = 256
 
@@ -74,6 +76,14 @@ def _times(x: Any, factor: float) -> Any:
     return (x.astype(x._dtype.wide.name) * factor).astype(x.dtype) if x._dtype.is_float else x
 
 
+class _Call(NamedTuple):
+    """What a forward leaves for its backward."""
+
+    instance: Any
+    states: list[Any]  # copies of the auxiliary states
+    homes: dict[int, Any]  # the arrays that hold them, by position among the inputs, where known
+
+
 class _Runner:
     """Calls back from a program, with NumPy arrays. A ticket tells backward which instance is its own."""
 
@@ -83,9 +93,9 @@ class _Runner:
         self.kept = [Type((), int64), *inputs[self.count :]]
         self.training, self.kind = active_trace().training, FLAVOURS[active_trace().numpy][0]
         self.reuses, self.has_backward = opaque.keeps_state(), False
-        # Each is an instance with the auxiliary states that its forward left, by ticket.
-        self.waiting: dict[int, tuple[Any, list[Any]]] = {}
-        self.idle: dict[int, tuple[Any, list[Any]]] = {}
+        self.waiting: dict[int, _Call] = {}  # by ticket
+        self.idle: dict[int, _Call] = {}
+        self.places: dict[int, int] = {}  # see `opaque.run`
         self.tickets = itertools.count()
         tracing = current_tracing()
         # The gradient of a loop or a branch repeats its forward.
@@ -112,7 +122,7 @@ class _Runner:
     def _instance(self) -> Any:
         with contextlib.suppress(KeyError):
             if self.reuses:
-                return self.idle.popitem()[1][0]
+                return self.idle.popitem()[1].instance
         types = self.inputs[: self.count]
         shapes, dtypes = [list(x.shape) for x in types], [x.dtype.numpy.type for x in types]
         return self.properties.create_operator(Context("cpu"), shapes, dtypes)
@@ -126,6 +136,8 @@ class _Runner:
 
     def _forward(self, *arrays: Any) -> list[Any]:
         with _native.Scope(False, self.training), untraced(), self._outside_the_call():
+            places = {} if self.is_repeated else self.places
+            homes = {i: _native.running_input(place) for i, place in places.items()}
             before = self.is_repeated and _random_states()
             instance, states, results = self._run(arrays)
             if before and before != _random_states():
@@ -135,13 +147,13 @@ class _Runner:
                 )
         ticket = next(self.tickets)
         if self.has_backward:
-            self.waiting[ticket] = instance, states
+            self.waiting[ticket] = _Call(instance, states, homes)
             self.waiting.pop(ticket - _MAX_WAITING, None)
         elif self.reuses:
-            self.idle[ticket] = instance, states
+            self.idle[ticket] = _Call(instance, states, {})
         return [*(y.asnumpy() for y in results), ticket, *(x.asnumpy() for x in states)]
 
-    def _repeated(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> tuple[Any, list[Any]]:
+    def _repeated(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> _Call:
         """An instance and its states in place of those that were dropped, if its forward can be repeated."""
         instance, states, results = self._run(inputs)
         if any(y.asnumpy().tobytes() != old.tobytes() for y, old in zip(results, outputs)):
@@ -150,7 +162,33 @@ class _Runner:
                 f"its gradient, as it is once {_MAX_WAITING} later calls have been recorded. Make what it "
                 "draws or counts a further input or output."
             )
-        return instance, states
+        return _Call(instance, states, {})
+
+    @contextlib.contextmanager
+    def _stored_afterwards(self, call: _Call) -> Iterator[None]:
+        """Stores the states that a backward changes. Once one has, the next goes on from what is stored."""
+        homes = {
+            i: home
+            for i, home in call.homes.items()
+            if home is not None and math.prod(home._fixed_shape) == math.prod(self.inputs[i].shape)
+        }
+        states = dict(enumerate(call.states, self.count))
+        changed = _CHANGED_BY_BACKWARD.setdefault(self.op_type, set())
+        for i in changed & homes.keys():
+            states[i]._upload(homes[i].asnumpy().tobytes())
+        before = {i: x.asnumpy().tobytes() for i, x in states.items()}
+        yield
+        for i, x in states.items():
+            if (after := x.asnumpy().tobytes()) == before[i]:
+                continue
+            if i not in homes:
+                raise MXNetError(
+                    f"the backward of the custom operator {self.op_type} changed an auxiliary state that "
+                    "cannot be stored: it must be a whole array, outside hybridized loops and branches, and "
+                    f"within {_MAX_WAITING} recorded calls. Change it in forward, or keep it on the operator."
+                )
+            changed.add(i)
+            homes[i]._upload(after)
 
     def _is_head(self, instance: Any) -> bool:
         """Whether it ignores `out_grad`, and so the loss scale in that."""
@@ -163,24 +201,19 @@ class _Runner:
         first, last, ticket = len(self.inputs), len(self.inputs) + len(self.outputs), int(ticket)
         with _native.Scope(False, self.training), untraced(), self._outside_the_call("_backward_"):
             found = self.waiting.pop(ticket, None) or self.idle.pop(ticket, None)
-            instance, states = found or self._repeated(arrays[:first], arrays[first:last])
+            instance, states, _ = call = found or self._repeated(arrays[:first], arrays[first:last])
             given = [from_numpy(self.kind, x) for x in arrays]
             gradients = self._zeros(self.inputs[: self.count])
             scale = loss_scale.current() if self._is_head(instance) else 1
             heads = given[last:] if scale == 1 else [_times(g, 1 / scale) for g in given[last:]]
-            before = [x.asnumpy().tobytes() for x in states]
-            instance.backward(
-                ["write"] * self.count, heads, given[: self.count], given[first:last], gradients, states
-            )
-            if before != [x.asnumpy().tobytes() for x in states]:
-                raise MXNetError(
-                    f"the backward of the custom operator {self.op_type} changed an auxiliary state, which "
-                    "cannot be stored. Change it in forward, or keep the value on the operator."
+            with self._stored_afterwards(call):
+                instance.backward(
+                    ["write"] * self.count, heads, given[: self.count], given[first:last], gradients, states
                 )
             gradients = gradients if scale == 1 else [_times(g, scale) for g in gradients]
         if not self.reuses:  # It stays only for a retained graph's next backward.
             self.idle.clear()
-        self.idle[ticket] = instance, states
+        self.idle[ticket] = call
         return [g.asnumpy() for g in gradients]
 
 
@@ -227,4 +260,5 @@ def Custom(*data: Value, op_type: str, **settings: str) -> Any:
     if (results := opaque.for_onnx(op_type, ports, given, opaque.as_text(settings))) is not None:
         return results
     inputs, outputs = opaque.infer_types(given, functools.partial(_output_types, op_type, properties, ports))
-    return opaque.run(_Runner(op_type, properties, inputs, outputs), ports, given)
+    runner = _Runner(op_type, properties, inputs, outputs)
+    return opaque.run(runner, ports, given, runner.places)

@@ -99,7 +99,7 @@ def _batch_norm(
         y, mean, variance = normalize(data, scale, p.wide(beta), axis=axis, eps=eps)
         for moving, batch in (moving_mean, mean), (moving_var, variance):
             moved = p.cast(moving, batch.dtype) * momentum + batch * (1 - momentum)
-            p.assign(moving, p.stop_gradient(p.cast(moved, moving.dtype)))
+            p.advance(moving, p.cast(moved, moving.dtype))
     else:
         mean, variance = p.stop_gradient(p.wide(moving_mean)), p.stop_gradient(p.wide(moving_var))
         y = p.batch_norm_inference(data, scale, p.wide(beta), mean, variance, axis=axis, eps=eps)

@@ -5,6 +5,7 @@ Each is called as `(*inputs, **settings)`. An input may also come by its name, a
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
 
@@ -199,12 +200,15 @@ def _(gs: Any, ys: Any, *operands: Value, runner: Runner) -> Values:
     return p.host_call(_no_second_order, [g for g in leaves(gs) if g is not None], [x.type for x in operands])
 
 
-def run(runner: Runner, ports: Ports, inputs: Values) -> Any:
-    """Adds the call to the trace, and gives its one result or a list of them."""
+def run(runner: Runner, ports: Ports, inputs: Values, places: dict[int, int] | None = None) -> Any:
+    """Adds the call to the trace, and gives its one result or a list of them.
+
+    While recording, `places` learns for each auxiliary state which input of the program it is.
+    """
     results = custom_p(*inputs, runner=runner)
     updated = () if active_trace().for_file else ports.updated  # The file's node updates them itself.
     for i, value in zip(updated, results[len(results) - len(updated) :], strict=True):
-        p.assign(inputs[i], p.stop_gradient(value))
+        p.advance(inputs[i], value, None if places is None else functools.partial(places.__setitem__, i))
     return results[0] if len(ports.outputs) == 1 else list(results[: len(ports.outputs)])
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -22,6 +23,12 @@ def _layer_shapes(
 ) -> list[list[Shape]]:
     """The shapes of `_PARTS`, for each direction of each layer."""
     check_rank("data (time, batch, features)", data, 3)
+    return _shapes_for(data.shape[2], state_size, num_layers, bidirectional, mode, projection_size)
+
+
+def _shapes_for(
+    features: Size, state_size: int, num_layers: int, bidirectional: bool, mode: str, projection_size: int | None
+) -> list[list[Shape]]:
     rows = choice("mode", mode, p.GATES) * state_size
     if state_size < 1 or num_layers < 1:
         raise ArgumentError(
@@ -31,8 +38,35 @@ def _layer_shapes(
         raise ArgumentError(f"only the mode 'lstm' has a projection, but got {mode!r}")
     directions, width = 1 + bool(bidirectional), projection_size or state_size
     projection: list[Shape] = [(width, state_size)] if projection_size else []
-    inputs: list[Size] = [data.shape[2]] * directions + [width * directions] * (directions * (num_layers - 1))
+    inputs: list[Size] = [features] * directions + [width * directions] * (directions * (num_layers - 1))
     return [[(rows, size), (rows, width), (rows,), (rows,), *projection] for size in inputs]
+
+
+def packed_shapes(
+    features: int, state_size: int, num_layers: int, bidirectional: bool, mode: str, projection_size: int | None = None
+) -> dict[str, Any]:
+    """The shapes in `RNN`'s vector, in its order, under names such as "l0_i2h_weight"."""
+    layers = _shapes_for(features, state_size, num_layers, bidirectional, mode, projection_size)
+    places = (f"{side}{layer}" for layer in range(num_layers) for side in "lr"[: 1 + bool(bidirectional)])
+    shapes = [(f"{place}_{x}", shape) for place, own in zip(places, layers) for x, shape in zip(_PARTS, own)]
+    return dict(sorted(shapes, key=lambda pair: len(pair[1]) == 1))
+
+
+def packed_features(size: int, *layers: Any) -> int:
+    """The width of the data that a vector of this size is for. `layers` are as for `packed_shapes`."""
+    fixed, with_one = (sum(map(math.prod, packed_shapes(n, *layers).values())) for n in (0, 1))
+    features, remainder = divmod(size - fixed, with_one - fixed)
+    if remainder or features < 1:
+        raise ShapeError(f"a vector of {size} elements fits no {layers[3]} of {layers[1]} x {layers[0]} units")
+    return features
+
+
+def unpacked(vector: Any, *layers: Any) -> dict[str, Any]:
+    """The parts of an array that is `RNN`'s vector, by name. `layers` are as for `packed_shapes`."""
+    parts, start = {}, 0
+    for name, shape in packed_shapes(packed_features(vector.size, *layers), *layers).items():
+        parts[name] = vector[start : (start := start + math.prod(shape))].reshape(shape)
+    return parts
 
 
 def _state_shapes(data: Any, layers: list[list[Shape]], state_size: int, mode: str) -> list[Shape]:

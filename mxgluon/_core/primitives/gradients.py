@@ -27,3 +27,12 @@ def custom_gradient(
 def assign(state: Value, value: Value) -> None:
     """Overwrites the array that the running operator received as `state`, once the operator returns."""
     active_trace().assignments.append((state, value))
+
+
+def advance(state: Value, value: Value, locate: Callable[[int], None] | None = None) -> None:
+    """`assign` for an auxiliary state: no gradient passes, so it may be an array that has one.
+
+    If the state is an input of the program, `locate` is told which.
+    """
+    assign(state, value := stop_gradient(value))
+    active_trace().new_states[value] = locate

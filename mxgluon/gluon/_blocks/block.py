@@ -189,6 +189,10 @@ class Block(Watched):
     def _saved_name(self, attribute: str) -> str:
         return attribute
 
+    def _joined_params(self) -> Sequence[Any]:
+        """Each a `Joined` of the block's own parameters."""
+        return ()
+
     def collect_params(self, select: str | None = None) -> ParameterDict:
         """Returns the parameters of this block and all its descendants, as a dict by name.
 
@@ -222,6 +226,8 @@ class Block(Watched):
             chosen = {x for name, x in (*result.items(), *structural.items()) if re.match(select, name)}
             result._params = {name: x for name, x in result.items() if x in chosen}
             structural = {name: x for name, x in structural.items() if x in chosen}
+        else:
+            result._joined = {path + x.name: x for path, block in blocks for x in block._joined_params()}
         result._structural = structural
         return result
 

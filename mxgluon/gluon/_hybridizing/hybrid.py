@@ -263,8 +263,7 @@ class HybridBlock(Block):
                     return self._uncached_call(*args, **kwargs)
         parameters = self._reg_params
         if parameters and any(x._data is None and not x._shape_is_known for x in parameters.values()):
-            if self._defines_own("infer_shape"):
-                self.infer_shape(*args)
+            if self._infer_by_own_rule(args):
                 if watch := getattr(_native.current_tracing(), "watch", None):
                     watch.builds |= not type(self).infer_shape.__module__.startswith("mxgluon.gluon")
             elif self._defines_own("hybrid_forward") and not self.hybrid_forward.__module__.startswith(
@@ -277,6 +276,12 @@ class HybridBlock(Block):
         return self.hybrid_forward(
             symbol if _native.current_tracing() else ndarray, *args, **kwargs, **operands
         )
+
+    def _infer_by_own_rule(self, args: Any) -> bool:
+        """Calls `infer_shape` for a call's arguments, if the class overrides it."""
+        if has_rule := self._defines_own("infer_shape"):
+            self.infer_shape(*args)
+        return has_rule
 
     def _on_symbols(self, args: Any, kwargs: Any) -> Any:
         outer, call.on_symbols = call.on_symbols, True

@@ -94,11 +94,12 @@ def _pack(name: str, matrix: Any, dtype: DType, by_columns: bool) -> list[Any]:
 
 
 @functools.cache
-def _read_only(numpy_style: bool) -> type:
+def read_only(numpy_style: bool, refusal: str) -> type:
+    """A kind of array that refuses writes in these words."""
     kind = FLAVOURS[numpy_style][0]
 
     def refuse(*args: Any) -> NoReturn:
-        raise ParameterError(_READ_ONLY)
+        raise ParameterError(refusal)
 
     writes = dict.fromkeys(["__setitem__", "__iadd__", "__isub__", "__imul__", "__itruediv__"], refuse)
     return type(kind.__name__, (kind,), {"__slots__": (), "__module__": kind.__module__, **writes})
@@ -178,7 +179,7 @@ class NarrowParameter(Parameter):
         if isinstance(matrix, Tracer):
             matrix._tracing.read_only[matrix._family] = _READ_ONLY
             return matrix
-        return matrix._alias(_read_only(matrix._numpy), True)
+        return matrix._alias(read_only(matrix._numpy, _READ_ONLY), True)
 
     def list_data(self) -> list[Any]:
         return [self.data(context) for context in self.list_ctx()]

@@ -227,6 +227,8 @@ class Parameter(Watched):
         return _native.deferred_zeros(FLAVOURS[x._numpy][0], x._fixed_shape, x._dtype.code, x._device)
 
     def _bind(self, arrays: list[Any]) -> None:
+        for array in arrays:
+            array._mark_parameter(True)
         if self._stype == "row_sparse":
             rows = numpy.arange(len(arrays[0]))
             arrays = [RowSparseNDArray._at(x.shape, rows, x) for x in arrays]
@@ -479,6 +481,8 @@ class Parameter(Watched):
 
     def set_data(self, data: Any) -> None:
         """Overwrites the value on every device.
+
+        The gradients of calls that were recorded before use the value that those calls read.
 
         Args:
             data: An mxgluon or NumPy array of the parameter's shape. It is converted to the parameter's

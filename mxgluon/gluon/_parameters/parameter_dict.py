@@ -16,7 +16,7 @@ from ..._core.engine import Context, to_numpy
 from ..._core.engine.context import Contexts, context_list
 from ..._core.errors import ParameterError
 from ..._core.formats.files.stored import same_bits
-from ..._core.formats.mxnet.arrays import open_arrays, save_arrays, ties_of
+from ..._core.formats.mxnet.arrays import open_arrays, save_arrays, ties_of, with_ties
 from ..._core.graph import DType
 from .loading import load_values
 from .narrow import computed_scales
@@ -47,6 +47,7 @@ class ParameterDict(Mapping[str, Parameter]):
     """
 
     _unregistered: Mapping[str, Parameter] = {}  # more to save and load; see `_saving/parameters.py`
+    _joined: Mapping[str, Any] = {}  # a `Joined` by structural name, for look-ups and for loading
 
     __eq__, __hash__ = object.__eq__, object.__hash__  # type: ignore[assignment]
 
@@ -61,7 +62,9 @@ class ParameterDict(Mapping[str, Parameter]):
         return self._prefix
 
     def __getitem__(self, key: str) -> Parameter:
-        return self._params[key] if key in self._params else self._structural[key]
+        if key in self._params:
+            return self._params[key]
+        return self._joined[key] if key in self._joined else self._structural[key]
 
     def __setitem__(self, key: str, parameter: Parameter) -> None:
         self._params[key] = parameter
@@ -212,6 +215,7 @@ class ParameterDict(Mapping[str, Parameter]):
         or the "saved" one.
         """
         source = f"the file {filename}" if filename else "the dict"
+        param_dict = self._in_parts(param_dict)
         found, extra = self._match(param_dict, restore_prefix, source)
         # Files with structural names hold the parameters that are attributes, and perhaps unregistered ones.
         expected = self._structural if self._structural.keys() & param_dict.keys() else self._params
@@ -236,6 +240,16 @@ class ParameterDict(Mapping[str, Parameter]):
                 f"{source} lacks the unregistered {_brief(absent)}, which is not loaded", stacklevel=4
             )
         load_values(found, ctx, cast_dtype, dtype_source)
+
+    def _in_parts(self, arrays: Any) -> Any:
+        """The arrays, with each that joins several parameters replaced by theirs."""
+        if self._joined.keys().isdisjoint(arrays):
+            return arrays
+        parts = {key: x for key, x in arrays.items() if key not in self._joined}
+        for key in self._joined.keys() & arrays.keys():
+            path = key.removesuffix(self._joined[key].name)
+            parts |= {path + name: x for name, x in self._joined[key].split(arrays[key]).items()}
+        return with_ties(parts, ties_of(arrays))
 
     def _named(self, key: str, prefix: str) -> Parameter | None:
         name = re.sub("^(arg|aux):", "", key)

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable
+from numbers import Integral
 from typing import Any
+
+import numpy
 
 from ... import _native, ndarray, symbol
 from ..._core.engine import Array
@@ -49,6 +53,11 @@ def finished(steps: list[Any], layout: str, merge: bool | None, valid_length: An
         return F.stack(*steps, axis=axis) if merge else steps
     masked = F.SequenceMask(F.stack(*steps, axis=axis), valid_length, use_sequence_length=True, axis=axis)
     return masked if merge or merge is None else as_steps(masked, len(steps), layout)
+
+
+def placeholder(shape: tuple[int, ...]) -> Any:
+    """Has a `shape` and `ndim`, and takes no memory."""
+    return numpy.broadcast_to(numpy.float32(0), shape)
 
 
 def new_states(
@@ -107,6 +116,27 @@ class RecurrentCell(Block):
     ) -> list[Any]:
         """The states before the first step: `func(shape=..., **kwargs)`, by default zeros."""
         return new_states(self.state_info(batch_size), self.prefix, func, kwargs)
+
+    def infer_shape(self, *args: Any, **kwargs: Any) -> None:
+        """Completes the shapes of the parameters, which otherwise the first step does.
+
+        It takes the arguments of a step, or those of MXNet 2.0, `(i, x, is_bidirect)`. There `x` is the input
+        of a stack of equal cells, and `i` is this one's place in it. With `is_bidirect`, each layer of the
+        stack has two directions.
+        """
+        if kwargs or (args and (args[0] is None or isinstance(args[0], Integral))):
+            self._infer_in_stack(*args, **kwargs)
+        elif isinstance(self, HybridBlock):
+            HybridBlock.infer_shape(self, *args)
+        else:
+            raise TypeError(f"{type(self).__name__}.infer_shape takes (i, x, is_bidirect)")
+
+    def _infer_in_stack(self, i: int | None, x: Any, is_bidirect: bool = False) -> None:
+        """A cell that has nothing to learn from it, or leaves that to its first step, does nothing."""
+
+    def _output_like(self, x: Any) -> Any:
+        """Something with the `shape` and `ndim` of an output for the input `x`, or None if that is unknown."""
+        return None
 
     def _first_states(self, step: Any, layout: str, given: Any) -> list[Any]:
         if given is not None:
@@ -180,3 +210,11 @@ class HybridRecurrentCell(RecurrentCell, HybridBlock):
         prefix: As for `Block`.
         params: As for `Block`.
     """
+
+    def _infer_by_own_rule(self, args: Any) -> bool:
+        if type(self).infer_shape is RecurrentCell.infer_shape:
+            return False
+        arguments = inspect.signature(self.infer_shape).parameters.values()
+        is_of_stack = len(args) == 2 and sum(x.kind is x.POSITIONAL_OR_KEYWORD for x in arguments) == 3
+        self.infer_shape(*((0, args[0], False) if is_of_stack else args))
+        return True

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ._base import HybridRecurrentCell
+from ._base import HybridRecurrentCell, placeholder
 from ._equations import Elman, Equations, GatedRecurrent, LongShortTerm
 
 
@@ -18,6 +18,9 @@ class Gated(Equations, HybridRecurrentCell):
 
     def _affine(self, F: Any, name: str, x: Any, weight: Any, bias: Any) -> Any:
         raise NotImplementedError
+
+    def _output_like(self, x: Any) -> Any:
+        return placeholder(self.state_info(1)[0]["shape"])
 
     def _activate(self, F: Any, x: Any, activation: Any) -> Any:
         return self._get_activation(F, x, activation)
@@ -68,6 +71,10 @@ class _Dense(Gated):
     def state_info(self, batch_size: int = 0) -> list[dict[str, Any]]:
         sizes = self._projection_size or self._hidden_size, self._hidden_size
         return [{"shape": (batch_size, size), "__layout__": "NC"} for size in sizes[: self._state_count]]
+
+    def _infer_in_stack(self, i: int | None, x: Any, is_bidirect: bool = False) -> None:
+        below = (self._projection_size or self._hidden_size) * (1 + bool(is_bidirect))
+        self.i2h_weight.shape = self._gates * self._hidden_size, below if i else int(x.shape[-1])
 
     def _affine(self, F: Any, name: str, x: Any, weight: Any, bias: Any) -> Any:
         return F.FullyConnected(x, weight, bias, num_hidden=self._gates * self._hidden_size)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from .._hybridizing.cache import is_free_symbol
-from ._base import HybridRecurrentCell, RecurrentCell, as_steps, finished, operators
+from ._base import HybridRecurrentCell, RecurrentCell, as_steps, finished, operators, placeholder
 
 
 class Wrapper(RecurrentCell):
@@ -33,6 +34,10 @@ class Wrapper(RecurrentCell):
         for i, cell in enumerate(self._cells):
             yield cell, None if states is None else list(states[sum(counts[:i]) : sum(counts[: i + 1])])
 
+    def _infer_in_stack(self, i: int | None, x: Any, is_bidirect: bool = False) -> None:
+        for cell in self._cells:
+            cell.infer_shape(i, x, is_bidirect or isinstance(self, BidirectionalCell))
+
     def _keeps_sequence_state(self) -> bool:
         return any(isinstance(cell, Wrapper) and cell._keeps_sequence_state() for cell in self._cells)
 
@@ -53,6 +58,18 @@ class _Stack(Wrapper):
 
     def __getitem__(self, i: int) -> Any:
         return self._cells[i]
+
+    def _infer_in_stack(self, i: int | None, x: Any, is_bidirect: bool = False) -> None:
+        given = x
+        for place, cell in enumerate(self._cells):
+            if given is None:  # Above a cell of the user's, all are taken to be equally wide.
+                cell.infer_shape(place, x, is_bidirect)
+            else:
+                cell.infer_shape(0 if place else i, given, is_bidirect)
+            given = cell._output_like(given)
+
+    def _output_like(self, x: Any) -> Any:
+        return functools.reduce(lambda below, cell: cell._output_like(below), self._cells, x)
 
     def _step(self, inputs: Any, states: Any) -> tuple[Any, list[Any]]:
         new: list[Any] = []
@@ -120,6 +137,12 @@ class BidirectionalCell(Wrapper, HybridRecurrentCell):
         self._output_prefix = output_prefix
         self.register_child(l_cell, "l_cell")
         self.register_child(r_cell, "r_cell")
+
+    def _output_like(self, x: Any) -> Any:
+        left, right = (cell._output_like(x) for cell in self._cells)
+        if left is None or right is None:
+            return None
+        return placeholder((1, left.shape[1] + right.shape[1], *left.shape[2:]))
 
     def hybrid_forward(self, F: Any, inputs: Any, states: Any) -> Any:
         raise NotImplementedError("a BidirectionalCell needs the whole sequence: call unroll")

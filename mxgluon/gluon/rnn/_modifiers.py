@@ -31,6 +31,9 @@ class DropoutCell(HybridRecurrentCell):
     def state_info(self, batch_size: int = 0) -> list[dict[str, Any]]:
         return []
 
+    def _output_like(self, x: Any) -> Any:
+        return x
+
     def hybrid_forward(self, F: Any, inputs: Any, states: Any) -> Any:
         return F.Dropout(inputs, p=self._rate, axes=self._axes) if self._rate else inputs, states
 
@@ -73,6 +76,9 @@ class ModifierCell(Wrapper, HybridRecurrentCell):
     def params(self) -> Any:
         """Those of `base_cell`."""
         return self.base_cell.params
+
+    def _output_like(self, x: Any) -> Any:
+        return self.base_cell._output_like(x)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.base_cell})"

@@ -9,6 +9,7 @@ from typing import Any
 
 from ..._core.engine import Pending
 from ..._core.errors import ShapeError
+from .._parameters.joined import Joined
 from ..block import HybridBlock
 from ._base import new_states
 from ._cells import GRUCell, LSTMCell, LSTMPCell, RNNCell
@@ -68,6 +69,16 @@ class _RNNLayer(HybridBlock):
             return attribute
         side, layer, part = match.groups()
         return f"_unfused.{layer}.{side}_cell.{part}" if self._dir == 2 else f"_unfused.{layer}.{part}"
+
+    @property
+    def rnn_param(self) -> Joined:
+        """All parameters as the one vector that MXNet 2.0 has: with `shape`, `data`, `grad` and `set_data`."""
+        names = [name for name in self._reg_params if re.fullmatch(r"[lr]\d+_.2._(weight|bias)", name)]
+        names.sort(key=lambda name: name.endswith("bias"))
+        return Joined("rnn_param", {self._saved_name(name): self._reg_params[name] for name in names})
+
+    def _joined_params(self) -> list[Joined]:
+        return [self.rnn_param]
 
     def state_info(self, batch_size: int = 0) -> list[dict[str, Any]]:
         """The "shape", "dtype" and "__layout__" of each state."""

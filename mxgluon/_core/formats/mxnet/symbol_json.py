@@ -38,21 +38,49 @@ def annotation_key(key: str) -> str:
     return f"__{key}__" if key in BARE_ANNOTATIONS else key
 
 
+def attributes_of(entry: dict[str, Any]) -> dict[str, str]:
+    """A stored node's settings. In 0.8, "param" held those and "attr" the annotations. Later files mix them."""
+    return our_settings(entry["op"], _texts(entry, *(("param",) if "param" in entry else ("attr", "attrs"))))
+
+
+def is_known(op_name: str) -> bool:
+    """Whether a stored node may have this operator."""
+    return op_name in ("null", *control.OPERATORS, *ENCLOSING) or find(our_name(op_name)) is not None
+
+
+def is_fused_narrow(entry: dict[str, Any]) -> bool:
+    """Whether MXNet has fused a stored node for int8 or bfloat16."""
+    texts = _texts(entry, "attrs") if entry["op"] in ENCLOSING else {}
+    return bool(parse(texts.get("quantized", "False"))) or "enabled_float_output" in texts
+
+
+def _is_annotation(key: str) -> bool:
+    return key.startswith("__") or key.endswith(BARE_ANNOTATIONS)
+
+
+def unknown_settings(entry: dict[str, Any]) -> list[str]:
+    """Those of a stored node that its operator does not take here."""
+    op = None if entry["op"] in ENCLOSING else find(our_name(entry["op"]))
+    if op is None or op.spec.extras:
+        return []
+    # 2.0 also writes the settings that were not given.
+    given = [key for key, text in attributes_of(entry).items() if text != "None" and key not in _UNUSED]
+    return [key for key in given if key not in op.spec.parameters and not _is_annotation(key)]
+
+
 def _read_call(entry: dict[str, Any], op: Op, inputs: list[Output]) -> NamedNode:
     op_name, parameters = our_name(entry["op"]), op.spec.parameters
-    # In 0.8, "param" held the settings and "attr" the annotations. Later files mix them.
+    if unknown := unknown_settings(entry):
+        raise MXNetError(f"{op_name} has no attribute {unknown[0]}")
     annotations = _texts(entry, "attr") if "param" in entry else {}
     settings: dict[str, Any] = {}
-    texts = _texts(entry, *(("param",) if "param" in entry else ("attr", "attrs")))
-    for key, text in our_settings(entry["op"], texts).items():
+    for key, text in attributes_of(entry).items():
         if key in parameters:
             settings[key] = parse(text, parameters[key], inputs)
-        elif key.startswith("__") or key.endswith(BARE_ANNOTATIONS):
+        elif _is_annotation(key):
             annotations[key] = text
         elif extras := op.spec.extras:
             settings.setdefault(extras, {})[key] = parse(text, parameters[extras])
-        elif key not in _UNUSED and text != "None":  # 2.0 also writes the settings that were not given.
-            raise MXNetError(f"{op_name} has no attribute {key}")
     if in_order := not annotations.pop("__inputs_in_attrs__", None):
         settings.update(place_inputs(op, settings, inputs))
     return apply(
@@ -74,7 +102,7 @@ def _bodies(entry: dict[str, Any]) -> list[Any]:
 
 def _read_enclosing(entry: dict[str, Any], inputs: list[Output]) -> NamedNode:
     texts = {key: x for key, x in _texts(entry, "attrs").items() if key != "subgraph"}
-    if parse(texts.get("quantized", "False")) or "enabled_float_output" in texts:
+    if is_fused_narrow(entry):
         raise MXNetError(
             f"{entry['op']} was fused for int8 or bfloat16 by MXNet, and only its float32 form is read; "
             "load the model that it was made from, and convert that"
@@ -147,9 +175,7 @@ def from_json(text: str | bytes, source: str = "the text") -> list[Output]:
         attributes = graph.get("attrs") or {}
         if (version := attributes.get(_VERSION_KEY, ("int", _VERSION))[1]) != _VERSION:
             raise MXNetError(f"expected version {_VERSION} of mxgluon's format, but got {version!r}")
-        if unknown := sorted(
-            x for x in _operators(graph) - {"null", *control.OPERATORS, *ENCLOSING} if not find(x)
-        ):
+        if unknown := sorted(x for x in _operators(graph) if not is_known(x)):
             raise MXNetError(
                 f"it uses operators that mxgluon does not have: {', '.join(unknown)}. If they are your own, "
                 "call mx.library.load or define them first"
