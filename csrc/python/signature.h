@@ -36,7 +36,7 @@ class Signature {
   std::pmr::vector<PyObject*> arrays;   // the Python objects of `call.arrays`
   std::pmr::vector<PyObject*> kinds;    // types whose addresses are in `words`
   size_t hash = 0;
-  bool diverts = false;  // a tracer, or something unhashable, is among the arguments
+  bool diverts = false;  // a tracer, a complex number or something unhashable is among the arguments
 
  private:
   enum class Tag : uint8_t { array, repeat, sequence, dict, slice, real, integral, size, integer, object };

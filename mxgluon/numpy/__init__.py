@@ -24,7 +24,8 @@ from numpy import (
 from .._core.engine import REGISTRY as _REGISTRY
 from .._core.ops.namespaces import expose as _expose
 from .._core.ops.namespaces import submodule as _submodule
-from . import random
+from . import fft, random
+from ._complex import *
 from ._derived import *
 from ._functions import *
 from .multiarray import array, asarray, from_dlpack, ndarray

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 import warnings
 from collections.abc import Iterable
@@ -9,19 +10,22 @@ from typing import Any
 
 import numpy
 
-from .. import symbol
-from .._core.engine import Array, Context, Op, Tracer, from_numpy
+from .. import _native, symbol
+from .._core.engine import Array, Context, Op, Tracer, current_tracing, from_numpy, leaves
 from .._core.engine.context import Contexts
 from .._core.errors import ShapeError
 from .._core.formats.files.atomic import Path
-from .._core.formats.onnx.importer import Input, Model, UnsupportedError, read_model, run_model
+from .._core.formats.onnx.importer import Input, Model, UnsupportedError, read_model, run_model, to_text
 from .._core.graph import DType
 from .._core.named import walk
 from ..gluon import HybridBlock, Parameter, ParameterDict
+from ..gluon._hybridizing.converted import home_of, rehearsed
 from ..gluon._hybridizing.export import named_graph
 from ..gluon._parameters.loading import load_values
 from ..ndarray import NDArray
 from ..symbol._compose import from_outputs
+from ..symbol._onnx import export, onnx_model
+from ._as_symbols import fits_symbols
 
 # A symbol is traced on examples. Their dynamic axes must outlast the model's strides and fit its tables.
 _EXAMPLE_SIZES = (64, 224, 8)
@@ -57,6 +61,15 @@ class ONNXBlock(HybridBlock):
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _operator=_operator(state["_model"]))
 
+    def _examples(self) -> list[NDArray]:
+        """Inputs of sizes that the model takes, if any of the usual ones do."""
+        for size in _EXAMPLE_SIZES:
+            examples = [from_numpy(NDArray, _example(x, size), home_of(self)) for x in self._model.inputs]
+            with contextlib.suppress(ShapeError):
+                rehearsed(self, (examples, {}))
+                break
+        return examples
+
     def forward(self, /, *args: Any, **kwargs: Any) -> Any:
         """The model's output, or a list of them if it has several."""
         model = self._model
@@ -66,13 +79,39 @@ class ONNXBlock(HybridBlock):
                 f"expected the inputs {names}, but got {len(args)} by position and {list(kwargs)}"
             )
         inputs = [*args, *(kwargs[name] for name in names[len(args) :])]
-        for name, x in zip(names, inputs):
-            if not isinstance(x, (Array, Tracer)):
+        for declared, x in zip(model.inputs, inputs):
+            is_listed = isinstance(x, (list, tuple))
+            if is_listed != declared.is_sequence or not all(
+                isinstance(a, (Array, Tracer)) for a in leaves(x)
+            ):
+                wanted = "a list of mxgluon arrays" if declared.is_sequence else "an mxgluon array"
                 raise TypeError(
-                    f"expected an mxgluon array for the input {name!r}, but got {type(x).__name__}"
+                    f"expected {wanted} for the input {declared.name!r}, but got {type(x).__name__}"
                 )
-        outputs = self._operator(inputs, [self._reg_params[name].data() for name in model.weights])
+        weights = [self._reg_params[name].data() for name in model.weights]
+        tracing = current_tracing()
+        if getattr(tracing, "for_file", False) and not fits_symbols(_Spelt(self), model.inputs, inputs, home_of(self)):
+            lengths = tuple(len(x) for x in inputs if isinstance(x, (list, tuple)))
+            with _native.Swap(export, is_whole=export.whole is self):
+                outputs = onnx_model(*leaves(inputs), *weights, model=to_text(model), lengths=lengths)
+        else:
+            outputs = self._operator(inputs, weights)
         return outputs[0] if len(outputs) == 1 else outputs
+
+
+class _Spelt(HybridBlock):
+    """An imported model that is always traced into primitives, and refuses what a graph could not follow."""
+
+    def __init__(self, block: ONNXBlock) -> None:
+        super().__init__(prefix="")
+        self._parts = block._operator, [block._reg_params[name].data for name in block._model.weights]
+
+    def forward(self, *inputs: Any) -> Any:
+        operator, weights = self._parts
+        outputs, tracing = operator(list(inputs), [data() for data in weights]), current_tracing()
+        if tracing is not None and tracing.for_file and tracing.measured:
+            raise UnsupportedError("the model's sizes or branches depend on data")
+        return outputs
 
 
 def _matching(argument: str, patterns: str | Iterable[str], names: list[str]) -> set[str]:
@@ -113,7 +152,7 @@ def import_to_gluon(
 
 
 def _example(declared: Input, size: int) -> Any:
-    if declared.shape is None:
+    if declared.shape is None or declared.is_sequence:
         raise UnsupportedError(f"a Symbol needs the rank of the input {declared.name!r}; use import_to_gluon")
     shape = [n if isinstance(n, int) else size if axis else 2 for axis, n in enumerate(declared.shape)]
     return numpy.ones(shape, declared.dtype.numpy)
@@ -127,19 +166,9 @@ def import_model(model_file: Path) -> tuple[symbol.Symbol, dict[str, Any], dict[
     model, weights = read_model(model_file)
     cpu = Context("cpu")
     block = ONNXBlock(model, weights, cpu)
-    for size in _EXAMPLE_SIZES:
-        examples = [from_numpy(NDArray, _example(x, size), cpu) for x in model.inputs]
-        try:
-            with warnings.catch_warnings():
-                warnings.filterwarnings("error", "the node .* needs")
-                outputs, arrays = named_graph(block, (examples, {}), model.body.inputs)
-            break
-        except ShapeError:
-            if size == _EXAMPLE_SIZES[-1]:
-                raise
-        except UserWarning as warning:
-            reason = str(warning).partition(") ")[2].partition(", so only")[0]
-            raise UnsupportedError(f"as a Symbol, the model {reason}; use import_to_gluon") from None
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*only mxgluon will load")
+        outputs, arrays = named_graph(block, (block._examples(), {}), model.body.inputs)
     learnt = set(model.weights) - model.fixed
     for node in walk(outputs):
         if node.op is None and node.name in arrays and node.name not in learnt:

@@ -12,8 +12,9 @@ from onnx.backend.test.case.node import collect_testcases
 from onnx.backend.test.runner import Runner
 
 import mxgluon as mx
+from mxgluon._core.engine import leaves
 from mxgluon._core.formats.onnx.importer import OPERATORS
-from mxgluon._core.formats.onnx.importer.rules import DTYPES
+from mxgluon._core.formats.onnx.importer.rules import DTYPES, MICROSOFT
 from tests.support.onnx_runtime import run_imported
 
 # These expect the draws of NumPy's generator. test_import.py checks the distributions.
@@ -30,7 +31,8 @@ def nodes_of(graph):
 def is_supported(model):
     nodes, graph = list(nodes_of(model.graph)), model.graph
     attributes = [attribute for node in nodes for attribute in node.attribute]
-    types = [x.type.tensor_type.elem_type for x in (*graph.input, *graph.output)]
+    ports = [x.type for x in (*graph.input, *graph.output)]
+    types = [x.tensor_type.elem_type or x.sequence_type.elem_type.tensor_type.elem_type for x in ports]
     types += [x.t.data_type for x in attributes if x.HasField("t")] + [
         x.i for x in attributes if x.name == "to"
     ]
@@ -51,6 +53,8 @@ def cases():
 
 
 def as_array(x):
+    if isinstance(x, list):
+        return list(map(as_array, x))
     return onnx.numpy_helper.to_array(x) if isinstance(x, onnx.TensorProto) else np.asarray(x)
 
 
@@ -59,13 +63,19 @@ def check(case, path):
     net = mx.onnx.import_to_gluon(path)
     for inputs, expected in case.data_sets:
         results = run_imported(net, *map(as_array, inputs))
-        expected = list(map(as_array, expected))
+        expected = leaves(as_array(list(expected)))
         assert [(y.shape, y.dtype) for y in results] == [(y.shape, y.dtype) for y in expected]
         if not RANDOM.match(case.name):
             Runner.assert_similar_outputs(expected, results, case.rtol, case.atol)
 
 
-@pytest.mark.parametrize("operator", sorted(OPERATORS.keys() - {x for x in OPERATORS if "Random" in x}))
+# ONNX has no cases for these. Other files test them.
+UNCOVERED = re.compile(
+    f"Random|{MICROSOFT}|Simplified|ConcatFromSequence|Sequence(At|Construct|Empty|Erase|Length)"
+)
+
+
+@pytest.mark.parametrize("operator", sorted(x for x in OPERATORS if not UNCOVERED.match(x)))
 def test_every_case_of_a_supported_operator_passes(operator, cases, tmp_path):
     if not onnx.defs.has(operator):
         pytest.skip(f"onnx {onnx.__version__} is older than {operator}")
@@ -83,4 +93,4 @@ def test_the_manual_gives_the_count_and_the_names():
     page = (Path(__file__).parents[2] / "docs" / "onnx.md").read_text()
     assert len(OPERATORS) >= 120
     assert f"{len(OPERATORS)} operators" in page
-    assert set(OPERATORS) <= set(re.findall(r"\w+", page.partition("### Operators")[2]))
+    assert {x.removeprefix(MICROSOFT) for x in OPERATORS} <= set(re.findall(r"\w+", page.partition("### Operators")[2]))

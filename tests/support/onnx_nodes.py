@@ -516,6 +516,57 @@ def _(d):
     return [d.data([2, 2, 3, 8]), d.data([5, half]), d.data([5, half]), d.rng.integers(0, 5, (2, 3))]
 
 
+@maker("DFT")
+def _(d):
+    shape, is_real = d.shape(2, 3), d.flip()
+    axis = d.int(1, len(shape) - 1)
+    d.must(axis=axis, **d.pick({}, {"inverse": 1}, {"onesided": int(is_real)}))
+    length = d.pick(None, np.array(d.int(2, 6)))
+    return [d.data([*shape, 2 - is_real], "float32"), length, np.array(axis) if d.opset >= 20 else None]
+
+
+@maker("STFT")
+def _(d):
+    size, is_real = d.int(2, 6), d.flip()
+    d.must(onesided=int(is_real and d.flip()))
+    signal, window = d.data([2, d.int(6, 12), 2 - is_real], "float32"), d.data([size], "float32")
+    return [signal, np.array(d.int(1, 4)), d.pick(window, None), np.array(size)]
+
+
+@maker("Col2Im")
+def _(d):
+    image, block, strides, pads = d.ints(2, 5, 7), d.ints(2, 1, 3), d.ints(2, 1, 3), d.ints(4, 0, 2)
+    d.must(strides=strides, pads=pads, dilations=(dilations := d.ints(2, 1, 2)))
+    reach = np.add(image, pads[:2]) + pads[2:] - np.multiply(dilations, np.subtract(block, 1)) - 1
+    columns = d.data([2, 2 * np.prod(block), np.prod(reach // strides + 1)], "float32")
+    return [columns, np.array(image), np.array(block)]
+
+
+@maker("RoiAlign")
+def _(d):
+    d.may(mode="max", output_height=2, output_width=3, sampling_ratio=2, spatial_scale=0.5)
+    d.may(coordinate_transformation_mode="output_half_pixel")
+    corners = np.sort(d.rng.uniform(-2, 9, (3, 2, 2)), axis=1).reshape(3, 4).astype("float32")
+    return [d.data([2, 2, 6, 7], "float32"), corners, d.rng.integers(0, 2, 3)]
+
+
+@maker("BitShift")
+def _(d):
+    d.must(direction=d.pick("LEFT", "RIGHT"))
+    shape = d.shape()
+    return [d.rng.integers(0, 256, shape).astype("uint8"), d.rng.integers(0, 8, d.like(shape)).astype("uint8")]
+
+
+@maker("TensorScatter")
+def _(d):
+    d.may(mode="circular")
+    d.must(axis=(axis := d.pick(1, 2, -2)))
+    shape = [2, 3, 4, 2]
+    update = d.data([2 if i == axis % 4 else n for i, n in enumerate(shape)], "float32")
+    starts = d.rng.integers(0, 7 if "mode" in d.attributes else 2, 2)
+    return [d.data(shape, "float32"), update, d.pick(None, starts)]
+
+
 def random_node(op, seed):
     """A model and its inputs by name. The first input has dynamic axes, and the others may be constants."""
     d = Draw(op, np.random.default_rng([seed, *op.encode()]))

@@ -9,13 +9,15 @@ import onnx
 import onnxruntime
 
 import mxgluon as mx
-from mxgluon._core.engine import from_numpy, leaves
+from mxgluon._core.engine import from_numpy, leaves, map_leaves
 
 
-def session(path):
+def session(path, optimize=True):
     onnxruntime.set_seed(1234)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
+    if not optimize:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     return onnxruntime.InferenceSession(os.fspath(path), options, providers=["CPUExecutionProvider"])
 
 
@@ -38,7 +40,7 @@ def run_row(case, path, inputs):
 def run_imported(net, *inputs):
     """The same for a block, with every shape and dtype kept."""
     with mx.util.np_shape():
-        return [y.asnumpy() for y in leaves(net(*(from_numpy(mx.np.ndarray, x) for x in inputs)))]
+        return [y.asnumpy() for y in leaves(net(*map_leaves(lambda x: from_numpy(mx.np.ndarray, x), inputs)))]
 
 
 def parse(text, opset=17, **initializers):

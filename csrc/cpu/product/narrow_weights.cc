@@ -11,39 +11,35 @@
 namespace mxgluon::cpu {
 namespace {
 
+// Activations may be rounded although the scales are float32. With bfloat16 scales they always are.
+constexpr Key<bool> kRounds{"rounds", kOptional};
 constexpr size_t kCodes = 1;
 // Up to so many rows, reading bfloat16 weights takes longer than multiplying them in float32.
 constexpr int64_t kMostWidenedRows = 4;
-
-// The plain microkernels round activations as the others do, so that the debug check can compare them.
-const Microkernel<float>& choose(DType codes, int64_t rows) {
-  const WeightMicrokernels& all = plain_only() ? baseline::weight_microkernels : weight_microkernels();
-  if (codes != DType::bf16)
-    return (codes == DType::i8 ? all.int8 : all.int4)[machine().sums_bytes && !plain_only()];
-  if (rows <= kMostWidenedRows || !machine().sums_bfloat16) return all.widened;
-  return plain_only() ? all.rounded : all.bfloat16;
-}
 
 struct Problem {
   explicit Problem(KernelSpec spec);
 
   DType dtype;
   int64_t rows, units, depth, row_stride;
-  bool has_scales, is_constant;
+  bool has_scales, is_constant, rounds;
   size_t scales;                            // their place among the inputs
   int64_t group_bytes, unit_bytes, groups;  // of a unit's codes
+  int64_t scale_bytes;
   Epilogue epilogue;
 };
 
 Problem::Problem(KernelSpec spec) {
   const TensorDesc &x = spec.inputs.at(0), &codes = spec.inputs.at(kCodes), &out = spec.outputs.at(0);
   dtype = codes.dtype, has_scales = dtype != DType::bf16, scales = spec.inputs.size() - 1;
+  const DType of_scales = has_scales ? spec.inputs[scales].dtype : DType::bf16;
+  scale_bytes = size_of(of_scales), rounds = spec[kRounds];
   if (x.rank() != 2 || x.dtype != DType::f32 || (x.shape[1] > 1 && x.strides[1] != 1) ||
-      (has_scales &&
-       ((dtype != DType::i8 && dtype != DType::u8) || spec.inputs[scales].dtype != DType::bf16))) {
+      (has_scales && dtype != DType::i8 && dtype != DType::u8) ||
+      (of_scales != DType::bf16 && of_scales != DType::f32)) {
     throw Error(
-        "narrow_matmul expects contiguous float32 rows, and codes in bfloat16, or in bytes with bfloat16 "
-        "scales");
+        "narrow_matmul expects contiguous float32 rows, and codes in bfloat16, or in bytes with bfloat16 or "
+        "float32 scales");
   }
   rows = x.shape[0], depth = x.shape[1], row_stride = x.strides[0], units = out.shape.at(1);
   group_bytes = dtype == DType::u8 ? kWeightGroup / 2 : kWeightGroup * size_of(dtype);
@@ -54,12 +50,25 @@ Problem::Problem(KernelSpec spec) {
   epilogue = read_epilogue(spec);
 }
 
+// The plain microkernels round activations as the others do, so that the debug check can compare them.
+const Microkernel<float>& choose(const Problem& problem) {
+  const WeightMicrokernels& all = plain_only() ? baseline::weight_microkernels : weight_microkernels();
+  if (problem.has_scales) {
+    const WeightMicrokernels::Integers& integers = problem.dtype == DType::i8 ? all.int8 : all.int4;
+    const bool sums_bytes = machine().sums_bytes && !plain_only();
+    if (problem.scale_bytes == 2) return integers.bfloat16_scales[sums_bytes];
+    return problem.rounds ? integers.float32_scales[sums_bytes] : integers.widened;
+  }
+  if (problem.rows <= kMostWidenedRows || !machine().sums_bfloat16) return all.widened;
+  return plain_only() ? all.rounded : all.bfloat16;
+}
+
 class NarrowMatmul final : public Kernel {
  public:
   explicit NarrowMatmul(const KernelSpec& spec)
       : problem_(spec),
         gemm_({1, problem_.rows, problem_.units, problem_.depth, false, !problem_.is_constant}, num_threads(),
-              choose(problem_.dtype, problem_.rows)),
+              choose(problem_)),
         width_(gemm_.microkernel().panel),
         code_words_(problem_.group_bytes / sizeof(float) * width_),
         group_words_(gemm_.microkernel().group_bytes * width_ / sizeof(float)),
@@ -85,7 +94,7 @@ class NarrowMatmul final : public Kernel {
   }
 
   void unpack(const void* packed, size_t input, void* to) const override {
-    const int64_t bytes = input == kCodes ? problem_.unit_bytes : problem_.groups * sizeof(uint16_t);
+    const int64_t bytes = input == kCodes ? problem_.unit_bytes : problem_.groups * problem_.scale_bytes;
     parallel_for(gemm_.panels(), workers_for(packed_bytes), [&](int64_t panel, int) {
       const Range units = gemm_.columns_of(panel);
       for (int64_t unit = units.begin; unit < units.end; ++unit)
@@ -117,6 +126,15 @@ class NarrowMatmul final : public Kernel {
     for (int64_t i = 0; bit && i < count; ++i) static_cast<uint8_t*>(codes)[i] ^= bit;
   }
 
+  void copy_scale(const void* from, int64_t source, void* to, int64_t place) const {
+    const auto copy = [&](auto bytes) {
+      std::memcpy(static_cast<char*>(to) + place * bytes, static_cast<const char*>(from) + source * bytes,
+                  bytes);
+    };
+    problem_.scale_bytes == 2 ? copy(std::integral_constant<int, 2>{})
+                              : copy(std::integral_constant<int, 4>{});
+  }
+
   void fill_panel(const KernelArgs& args, Range depth, Range units, float* to) const {
     const Range groups = groups_of(depth);
     for (int64_t group = groups.begin; group < groups.end; ++group, to += group_words_) {
@@ -127,9 +145,8 @@ class NarrowMatmul final : public Kernel {
       Lines<uint8_t>{codes, problem_.unit_bytes, 1, units.size(), bytes.size()}.copy(to, 1, width_);
       flip(to, code_words_ * sizeof(float));
       for (int64_t i = 0; problem_.has_scales && i < units.size(); ++i) {
-        std::memcpy(reinterpret_cast<uint16_t*>(to + code_words_) + i,
-                    args.input<uint16_t>(problem_.scales) + (units.begin + i) * problem_.groups + group,
-                    sizeof(uint16_t));
+        copy_scale(args.inputs[problem_.scales], (units.begin + i) * problem_.groups + group,
+                   to + code_words_, i);
       }
     }
   }
@@ -141,8 +158,7 @@ class NarrowMatmul final : public Kernel {
       const Range groups = groups_of(depth);
       for (int64_t group = groups.begin; group < groups.end; ++group, from += group_words_) {
         if (input != kCodes) {
-          std::memcpy(to + group * sizeof(uint16_t),
-                      reinterpret_cast<const uint16_t*>(from + code_words_) + column, sizeof(uint16_t));
+          copy_scale(from + code_words_, column, to, group);
           continue;
         }
         float words[kWeightGroup / 2];
@@ -189,7 +205,7 @@ class NarrowMatmul final : public Kernel {
 
 const Registration kRow{
     {.name = "narrow_matmul",
-     .attributes = {kEpilogue, kActivation},
+     .attributes = {kEpilogue, kActivation, kRounds},
      .make = make_only<NarrowMatmul>,
      .check =
          [](const KernelSpec& spec) {

@@ -136,13 +136,18 @@ template <int Count = kLanes>
   }
 }
 
+template <class Scale>
+Vec scales_at(const float* words, int vector) {
+  return load_as(reinterpret_cast<const Scale*>(words) + vector * kLanes);
+}
+
 // An item is a group's codes, its scale, and what its sums must add to undo the weights' offset. Each phase
 // masks one field out of every number in a word of weights, and activations are ordered to match.
-template <class Step, int Bits>
+template <class Step, int Bits, class Scale>
 struct Codes {
   using Number = Step::Number;
   static constexpr int kInWord = 4 / sizeof(Number), kPhases = 8 * sizeof(Number) / Bits;
-  static constexpr int kWords = kWeightGroup * Bits / 32, kBytes = 4 * kWords + 2;
+  static constexpr int kWords = kWeightGroup * Bits / 32, kBytes = 4 * kWords + sizeof(Scale);
   static constexpr int kScale = kWords * kPhases, kOffset = kScale + 1, kItem = kScale + 2;
   static constexpr int kRows = kVectorRegisters == 32 ? 6 : 4;  // Each sum is both an integer and a float.
 
@@ -218,9 +223,9 @@ struct Codes {
           Step::add(sums[2 * row], left, x), Step::add(sums[2 * row + 1], right, x);
         }
       }
-      stream.advance<kVectors / 2>();
-      const auto* const halves = reinterpret_cast<const uint16_t*>(b + kWords * kColumns);
-      const Vec scales[] = {load_as(halves), load_as(halves + kLanes)};
+      stream.advance<kVectors * sizeof(Scale) / 4>();
+      const Vec scales[] = {scales_at<Scale>(b + kWords * kColumns, 0),
+                            scales_at<Scale>(b + kWords * kColumns, 1)};
 #pragma GCC unroll 16
       for (int i = 0; i < Rows * kVectors; ++i) {
         const float* const item = a + i / kVectors * kItem;
@@ -230,6 +235,71 @@ struct Codes {
     }
 #pragma GCC unroll 16
     for (int i = 0; i < Rows * kVectors; ++i) store(place_of(i, out), totals[i]);
+    shared = stream;
+  }
+};
+
+// Integer codes with float32 scales, times activations that are not rounded. A field is converted where it
+// lies in its word, and the activation is divided by that power of two. Only the last field must be shifted,
+// since it holds the sign bit. An item is those activations, and what their sums must add to undo the
+// weights' offset.
+template <int Bits>
+struct WidenedCodes {
+  static constexpr int kPhases = 32 / Bits, kWords = kWeightGroup / kPhases, kBytes = 4 * kWords + 4;
+  static constexpr int kItem = kWeightGroup + 1, kRows = kVectorRegisters == 32 ? 8 : 6;
+
+  static void encode(const float* const* groups, int count, float* to) {
+    float factors[kWeightGroup];
+    for (int k = 0; k < kWeightGroup; ++k) factors[k] = 1.0f / (1 << (k % kPhases % (kPhases - 1) * Bits));
+    for (int i = 0; i < count; ++i, to += kItem) {
+      Vec total{};
+      for (int k = 0; k < kWeightGroup; k += kLanes)
+        total += load(groups[i] + k), store(to + k, load(groups[i] + k) * load(factors + k));
+      to[kWeightGroup] = sum_lanes(total) * -(1 << (Bits - 1));
+    }
+  }
+
+  static Vec field(const float* words, int phase) {
+    constexpr uint32_t kMask = (1 << Bits) - 1;
+    const auto bits = read<VecBits>(words);
+    return to_float(VecInt(phase == kPhases - 1 ? bits >> (32 - Bits) : bits & kMask << (phase * Bits)));
+  }
+
+  template <int Rows>
+  static void sum(const float* a, const float* b, int64_t groups, Stream& shared, float* out) {
+    constexpr int kSums = Rows * kVectors, kChains = Rows == 1 ? 4 : Rows == 2 ? 2 : 1;  // against latency
+    Stream stream = shared;
+#pragma GCC unroll 16
+    for (int i = 0; i < kSums; ++i) store(place_of(i, out), Vec{});
+    for (; groups > 0; --groups, a += Rows * kItem, b += kBytes * kColumns / 4) {
+      Vec sums[kChains * kSums];
+#pragma GCC unroll 16
+      for (int i = 0; i < kChains * kSums; ++i)
+        sums[i] = i < kSums ? splat(a[i / kVectors * kItem + kWeightGroup]) : Vec{};
+#pragma GCC unroll 1
+      for (int word = 0; word < kWords; ++word) {
+        stream.advance<kVectors>();
+#pragma GCC unroll 8
+        for (int phase = 0; phase < kPhases; ++phase) {
+          const Vec left = field(b + word * kColumns, phase),
+                    right = field(b + word * kColumns + kLanes, phase);
+#pragma GCC unroll 8
+          for (int row = 0; row < Rows; ++row) {
+            const Vec x = splat(a[row * kItem + word * kPhases + phase]);
+            const int at = phase % kChains * kSums + 2 * row;
+            sums[at] += x * left, sums[at + 1] += x * right;
+          }
+        }
+      }
+      stream.advance<kVectors>();
+#pragma GCC unroll 16
+      for (int i = kChains * kSums - 1; i >= kSums; --i) sums[i - kSums] += sums[i];
+#pragma GCC unroll 16
+      for (int i = 0; i < kSums; ++i) {
+        const Vec scale = scales_at<float>(b + kWords * kColumns, i % kVectors);
+        store(place_of(i, out), load(place_of(i, out)) + sums[i] * scale);
+      }
+    }
     shared = stream;
   }
 };
@@ -326,6 +396,24 @@ constexpr Microkernel<float> describe(const char* name, const char* format, doub
           .group_bytes = Format::kBytes};
 }
 
+template <class Portable, int Bits>
+constexpr WeightMicrokernels::Integers describe_integers(double portable_cycles) {
+  const auto either = [](const char* of_int8, const char* of_int4) { return Bits == 8 ? of_int8 : of_int4; };
+  const char *const format = either("int8", "int4"), *const wide_format = either("int8 f32", "int4 f32");
+  const char* name = either("int8 weights in shorts", "int4 weights in shorts");
+  WeightMicrokernels::Integers all{};
+  all.bfloat16_scales[0] = describe<Codes<Portable, Bits, uint16_t>>(name, format, portable_cycles);
+  all.float32_scales[0] = describe<Codes<Portable, Bits, float>>(name, wide_format, portable_cycles);
+#if defined(__AVX512F__) || defined(__aarch64__)
+  name = either("int8 weights", "int4 weights");
+  all.bfloat16_scales[1] = describe<Codes<ByteSums, Bits, uint16_t>>(name, format, 0.16);
+  all.float32_scales[1] = describe<Codes<ByteSums, Bits, float>>(name, wide_format, 0.16);
+#endif
+  name = either("int8 weights widened", "int4 weights widened");
+  all.widened = describe<WidenedCodes<Bits>>(name, wide_format, 0.6);
+  return all;
+}
+
 }  // namespace
 
 extern constinit const WeightMicrokernels weight_microkernels = {
@@ -336,15 +424,7 @@ extern constinit const WeightMicrokernels weight_microkernels = {
 #else
     .bfloat16 = {},
 #endif
-    .int8 = {describe<Codes<ShortSums, 8>>("int8 weights in shorts", "int8", 0.35),
-#if defined(__AVX512F__) || defined(__aarch64__)
-             describe<Codes<ByteSums, 8>>("int8 weights", "int8", 0.16)
-#endif
-    },
-    .int4 = {describe<Codes<NibbleSums, 4>>("int4 weights in shorts", "int4", 0.2),
-#if defined(__AVX512F__) || defined(__aarch64__)
-             describe<Codes<ByteSums, 4>>("int4 weights", "int4", 0.16)
-#endif
-    }};
+    .int8 = describe_integers<ShortSums, 8>(0.35),
+    .int4 = describe_integers<NibbleSums, 4>(0.2)};
 
 }  // namespace mxgluon::cpu::MXGLUON_ISA

@@ -37,6 +37,13 @@ class Ports(NamedTuple):
     updated: Sequence[int]
 
 
+class Complex:
+    """The base of `np.complexarray`. It is not hashable, so the cache diverts each call that is given one."""
+
+    # Takes those calls, and those that are given a complex number. `mxgluon.numpy` sets it.
+    take_call: Callable[[Op, Sequence[Any], dict[str, Any]], Any]
+
+
 class Op(CachedFunction):
     """An operator.
 
@@ -111,6 +118,8 @@ class Op(CachedFunction):
         given = leaves((args, kwargs))
         if any(isinstance(x, Pending) for x in given):
             return self._resolve_and_call(args, kwargs)
+        if any(isinstance(x, (Complex, complex)) for x in given):
+            return Complex.take_call(self, args, kwargs)
         # Symbols from outside any trace, and the scope of a call to `sym`, take the call for a named graph.
         tracing = current_tracing()
         for composer in (tracing, *(x for x in given if isinstance(x, Tracer) and x._tracing is None)):

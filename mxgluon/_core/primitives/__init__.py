@@ -11,8 +11,10 @@ from .cross_entropy import *
 from .dynamic import *
 from .elementwise import *
 from .factorizations import *
+from .fourier import *
 from .gradients import *
 from .indexing import *
+from .integer_products import *
 from .layout import *
 from .local_response import *
 from .narrow_weights import *

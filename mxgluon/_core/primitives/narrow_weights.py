@@ -1,14 +1,14 @@
 """Weights of (units, depth) that are stored in fewer than 32 bits.
 
-| codes | their shape | an element | scales, in bfloat16 |
+| codes | their shape | an element | scales |
 |---|---|---|---|
 | bfloat16 | (units, depth) | `code` | none |
 | int8 | (units, depth) | `code * scale` | (units, ceil(depth / 32)) |
 | uint8 | (units, ceil(depth / 2)) | `(nibble - 8) * scale`, low nibble first | (units, ceil(depth / 32)) |
 
 A model reads such a weight through `unpack_weight`, which gives it its meaning on every device. A back end
-that has a kernel for `narrow_matmul` never computes the float32 weight. `unpack_weight` also takes float32
-scales, but `narrow_matmul` does not.
+that has a kernel for `narrow_matmul` never computes the float32 weight. Ours have bfloat16 scales, and
+those of imported models float32 ones.
 """
 
 from __future__ import annotations
@@ -37,8 +37,11 @@ def packed_sizes(dtype: DType, depth: int) -> list[int]:
 
 
 @primitive
-def unpack_weight(codes: Value, *scales: Value, depth: int) -> Type:
-    """The float32 rows that these stand for. Any axes may stand in place of the units."""
+def unpack_weight(codes: Value, *scales: Value, depth: int, rounds: bool = False) -> Type:
+    """The float32 rows that these stand for. Any axes may stand in place of the units.
+
+    `rounds` is for the `narrow_matmul` that reads them.
+    """
     expected = [(*codes.shape[:-1], size) for size in packed_sizes(codes.dtype, depth)]
     if (given := [x.shape for x in (codes, *scales)]) != expected:
         raise ShapeError(f"{codes.dtype} rows of {depth} need codes and scales {expected}, but got {given}")
@@ -48,7 +51,7 @@ def unpack_weight(codes: Value, *scales: Value, depth: int) -> Type:
 
 
 @unpack_weight.define
-def _(codes: Value, *scales: Value, depth: int) -> Value:
+def _(codes: Value, *scales: Value, depth: int, rounds: bool = False) -> Value:
     whole, rows = cast(codes, float32), codes.shape[:-1]
     if not scales:
         return whole
@@ -70,12 +73,13 @@ def narrow_matmul(x: Value, codes: Value, *others: Value, depth: int, **attrs: A
 
     `others` are the scales, if the codes have any, and then the parts that the attribute `epilogue` names.
     A kernel may round `x`: to bfloat16 for such codes, and for integers to int8 with a scale for each group.
+    With float32 scales it may only if the attribute `rounds` says so.
     """
     return Type((*x.shape[:-1], codes.shape[0]), float32)
 
 
 @narrow_matmul.define
-def _(x: Value, codes: Value, *others: Value, depth: int, **attrs: Any) -> Value:
+def _(x: Value, codes: Value, *others: Value, depth: int, rounds: bool = False, **attrs: Any) -> Value:
     count = len(others) - len(attrs["epilogue"])
     weight = swap(unpack_weight(codes, *others[:count], depth=depth))
     return Node(matmul, [x, weight, *others[count:]], attrs, [matmul.infer(x, weight)]).outputs[0]

@@ -6,6 +6,7 @@ that has so many. Channels are last inside, so that each point is one contiguous
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -22,7 +23,7 @@ from .reduction import reduce
 from .resampling import clamp, corners, pixel_rows, ramp, total
 from .sources import scalar
 
-__all__ = ["roi_align", "roi_align_grad", "roi_peaks", "roi_pool"]
+__all__ = ["roi_align", "roi_align_grad", "roi_align_largest", "roi_peaks", "roi_pool"]
 
 Values = Sequence[Value]
 _NO_LIMIT = 2**31
@@ -101,6 +102,23 @@ def _(x: Value, regions: Value, **attrs: Any) -> Value:
         counts, visit, [full((regions.shape[0], *attrs["size"], x.shape[1]), 0, rows.dtype)]
     )
     return cast(move_axis(sums, -1, 1), x.dtype)
+
+
+def roi_align_largest(x: Value, regions: Value, **attrs: Any) -> Value:
+    """ONNX's other mode of `roi_align`: the largest of the samples' corners, each times its weight."""
+    rows, (counts, sample) = cast(pixel_rows(x), x.dtype.wide), _samples(x.shape, regions, **attrs)
+    counts = reshape(counts, (*counts.shape, 1))
+
+    def visit(i: Value, best: Values) -> Values:
+        terms = (
+            gather(rows, index) * cast(share, rows.dtype) * cast(counts, rows.dtype)
+            for index, share in sample(i)
+        )
+        largest = functools.reduce(maximum, terms)
+        return [where(i < counts, where(i > 0, maximum(best[0], largest), largest), best[0])]
+
+    start = full((regions.shape[0], *attrs["size"], x.shape[1]), 0, rows.dtype)
+    return cast(move_axis(_for_points(counts, visit, [start])[0], -1, 1), x.dtype)
 
 
 @primitive

@@ -6,11 +6,15 @@ from typing import Any
 
 from .. import primitives as p
 from ..graph import Graph, Node, Value, rewrite, same
-from ..graph.dtype import bfloat16
 
 
 def _unpacked_matrix(x: Value) -> Node | None:
     return x.made_by(p.unpack_weight) if x.ndim == 2 else None
+
+
+def weight_format(unpacking: Node) -> Any:
+    """Narrow weights can be joined if this is equal."""
+    return *(x.dtype for x in unpacking.inputs), unpacking.attrs.get("rounds")
 
 
 def _takes_whole_rows(node: Node) -> bool:
@@ -29,14 +33,14 @@ def _visit(node: Node, new: dict[Value, Value]) -> Any:
     inputs = [new[x] for x in node.inputs]
     if node.op is p.matmul and (turn := inputs[1].made_by(p.transpose_p)):
         weight = _unpacked_matrix(turn.inputs[0])
-        if weight and weight.inputs[-1].dtype is bfloat16 and node.outputs[0].dtype is inputs[0].dtype:
+        if weight and node.outputs[0].dtype is inputs[0].dtype:
             attrs = {"epilogue": (), "activation": "", **node.attrs, **weight.attrs}
             return p.narrow_matmul(inputs[0], *weight.inputs, *inputs[2:], **attrs)
     weights = [_unpacked_matrix(x) for x in inputs]
     if weights and (first := weights[0]):
         if _takes_whole_rows(node):
             return p.unpack_weight(*(_rows(node, x, *inputs[1:]) for x in first.inputs), **first.attrs)
-        alike = [x.inputs for x in weights if x and x.inputs[0].dtype is first.inputs[0].dtype]
+        alike = [x.inputs for x in weights if x and weight_format(x) == weight_format(first)]
         if node.op is p.concat_p and node.attrs["axis"] == 0 and len(alike) == len(inputs):
             return p.unpack_weight(*(p.concat(parts, 0) for parts in zip(*alike)), **first.attrs)
     # Backward unpacks one weight at a time, rather than have forward keep them all.

@@ -11,6 +11,7 @@ from .. import primitives as p
 from ..graph import Graph, Node, Type, Value, emitting
 from .fusion import substitute
 from .hoist_constants import constant_values
+from .keep_weights_narrow import weight_format
 
 
 def _merged(family: list[Node]) -> dict[Value, Value]:
@@ -33,7 +34,7 @@ def _kind(node: Node) -> Any:
     x, weight = node.inputs[:2]
     narrow = p.swap(weight).made_by(p.unpack_weight)
     epilogue = node.attrs.get("epilogue", ()), node.attrs.get("activation", "")
-    return x, node.phase, node.outputs[0].dtype, epilogue, narrow and narrow.inputs[0].dtype
+    return x, node.phase, node.outputs[0].dtype, epilogue, narrow and weight_format(narrow)
 
 
 def merge_products(graph: Graph, parameters: Collection[Value]) -> Graph:

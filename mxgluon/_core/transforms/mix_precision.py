@@ -47,6 +47,7 @@ NARROW_OPERATORS = frozenset(
         *("_contrib_DeformableConvolution", "_contrib_ModulatedDeformableConvolution"),
         "attention",
         "onnx",  # the whole of an imported model
+        "_onnx",  # and the same in a graph
     }
 )
 

@@ -25,7 +25,7 @@ from ...gluon._hybridizing.converted import Call, Source, guards_of, rehearsed, 
 from ...gluon._hybridizing.export import input_names
 from ...gluon.data import DataLoader, Dataset
 from ...io import DataBatch
-from ...onnx._import import _EXAMPLE_SIZES, ONNXBlock, _example
+from ...onnx._import import ONNXBlock
 from ._placement import constant_nodes
 
 _DATASET_BATCH = 32
@@ -178,12 +178,7 @@ class Signature:
             raise ValueError(
                 "expected calib_data or data_shapes, to learn what the network's inputs are like"
             )
-        for size in _EXAMPLE_SIZES:
-            call = self.call([_example(x, size) for x in self._network._model.inputs])
-            with contextlib.suppress(ShapeError):
-                rehearsed(self._network, call)
-                break
-        return call
+        return self.call(self._network._examples())
 
 
 def _arguments(network: HybridBlock) -> tuple[int, int | None]:

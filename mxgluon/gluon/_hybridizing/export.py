@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from ... import autograd
+from ... import _native, autograd
 from ... import name as naming
 from ..._core import partition
 from ..._core.engine import Array, Traced, Tracer, from_numpy, leaves, map_leaves, trace
@@ -20,6 +20,7 @@ from ..._core.formats.mxnet.symbol_json import to_json
 from ..._core.graph import active_trace
 from ..._core.graph.dtype import boolean
 from ..._core.named import Output, arguments_and_states, guards, variable, walk
+from ...symbol import _onnx as stored_onnx
 from .._parameters.parameter_dict import ties_among
 from .cache import Example
 
@@ -66,7 +67,8 @@ def named_graph(
 
     def for_file(*args: Any, **kwargs: Any) -> Any:
         active_trace().for_file = True
-        return block._as_own_call(body, args, kwargs)
+        with _native.Swap(stored_onnx.export, whole=block):
+            return block._as_own_call(body, args, kwargs)
 
     writers: dict[Any, Any] = {}  # the operator that has assigned each value to one of its inputs
 

@@ -19,6 +19,7 @@ from .bfloat16 import narrow_results, widen_sums
 from .channel_moves import CHANNEL_RULES, move_channels
 from .channelwise_layers import fuse_layer_scales, norm_along_rows
 from .convolution_chains import CHAIN_RULES, chain_convolutions
+from .fourier import call_pocketfft
 from .fuse_norms import fuse_norms
 from .fuse_quantized import fuse_quantized
 from .kernels import KernelLowering
@@ -72,6 +73,7 @@ class Backend(KernelLowering):
             t.recognize,
             t.skip_unread_pixels,
             partial(fuse_quantized, parameters=parameters),
+            call_pocketfft,
             norm_along_rows,
             partial(t.decompose, keep=_until_epilogues),
             t.prune_scans,

@@ -10,8 +10,10 @@ import functools
 import itertools
 import operator
 from collections import defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
+
+import numpy
 
 from ... import primitives as p
 from ...graph import Graph, Node, Type, Value, emitting, identity, same, same_shape
@@ -23,6 +25,7 @@ from ...transforms.patterns import Pattern, op, operand
 from ...transforms.simplify import simplify
 from . import quantized as q
 from .kernels import gains, takes
+from .unsigned_codes import resigned, resigned_zero, unsign_codes
 
 _WORD = 4  # channels that a product takes in one step
 
@@ -77,33 +80,72 @@ def _padded(x: _Coded, weight: Value, node: Node) -> tuple[Value, Value, dict[st
 _DECODED = op(p.dequantize).shared()
 
 
-@fusion((op(p.conv, _DECODED, _DECODED) | op(p.linear, _DECODED, _DECODED)).named("node"))
-def _product(node: Node) -> Value | None:
-    x, stored, biases = _source(node.inputs[0], per_sample=True), node.inputs[1].node, node.inputs[2:]
-    if x is None or stored is None or len(stored.inputs) > 2:
+def _data(x: Value) -> _Coded | None:
+    node = x.made_by(p.dequantize)
+    if node and node.inputs[0].dtype is int8 and node.inputs[1].ndim == 0:
+        codes, scale, *zero = node.inputs
+        return _Coded(resigned(codes), scale, resigned_zero(scale, next(iter(zero), None), int8))
+    return _source(x, per_sample=True)
+
+
+def _filters(node: Node) -> _Coded | None:
+    """A product's weights as int8 codes with their units first, and their grid."""
+    weight, by_columns = p.weight_of(node.op, node.inputs[1]) or (None, False)
+    if weight is None or not (stored := weight.made_by(p.dequantize)):
         return None
-    codes, scales = stored.inputs
-    if codes.dtype is not int8 or (scales.ndim and stored.attrs["axis"]):
+    codes, scales, zero = (*stored.inputs, None)[:3]
+    if codes.dtype not in (int8, uint8) or (scales.ndim and stored.attrs["axis"] != by_columns):
         return None
-    list(map(int, codes.shape))  # Records guards, since the answers hold only for weights of this shape.
-    if not takes(q.conv.name, [x.codes, codes], node.attrs):
+    if codes.dtype is uint8:
+        codes, zero = resigned(codes), resigned_zero(scales, zero, uint8)
+    return _Coded(p.swap(codes) if by_columns else codes, scales, zero)
+
+
+@fusion((op(p.conv, _DECODED) | op(p.linear, _DECODED) | op(p.matmul, _DECODED)).named("node"))
+def _product(node: Node, constants: Collection[Value]) -> Value | None:
+    if node.op is p.matmul and node.inputs[1] not in constants:
         return None
+    if (x := _data(node.inputs[0])) is None or (w := _filters(node)) is None:
+        return None
+    list(map(int, w.codes.shape))  # Records guards, since the answers hold only for weights of this shape.
+    if not takes(q.conv.name, [x.codes, w.codes], node.attrs):
+        return None
+    y = _layer(node, x, w.codes, w.scale, node.inputs[2:])
+    return y if w.zero is None else y - _offset_of_filters(node, x, w)
+
+
+def _offset_of_filters(node: Node, x: _Coded, w: _Coded) -> Value:
+    """What the weights' zero point adds to a product: a multiple of each group's sum of the data."""
+    y, groups = node.outputs[0], node.attrs.get("groups", 1)
+    ones = p.constant(numpy.ones((groups, *map(int, w.codes.shape[1:])), "int8"))
+    sums, factors = _layer(node, x, ones, p.scalar(1, float32), ()), w.offset * w.scale
+    if node.op is not p.conv:
+        return sums * factors
+    if 1 < groups < y.shape[1]:
+        sums = p.gather(sums, p.iota(y.shape[1]) / (y.shape[1] // groups), 1)
+    return sums * (p.along(factors, 1, y.ndim) if factors.ndim else factors)
+
+
+def _layer(node: Node, x: _Coded, codes: Value, scales: Value, biases: Sequence[Value]) -> Value:
+    """The product `node`, of `x` and symmetric weights."""
     data, weight, geometry = _padded(x, codes, node)
-    result, kind = node.outputs[0], q.conv if node.op is p.conv else q.linear
-    axis = 1 if node.op is p.conv else result.ndim - 1
+    kind, axis = (q.conv, 1) if node.op is p.conv else (q.linear, node.outputs[0].ndim - 1)
+    result = Type(p.replaced(node.outputs[0].shape, axis, codes.shape[0]), float32)
 
     def kernel(**parts: Value) -> Value:
-        return q.layer(kind, data, weight, parts, type=result.type, **geometry)
+        return q.layer(kind, data, weight, parts, type=result, **geometry)
 
     scales = p.broadcast_p(scales, shape=codes.shape[:1])
     zeros = scales * 0  # Unlike a repeated number, this is hoisted.
     bias = biases[0] if biases else zeros
     sums = p.reduce(p.cast(codes, float32), "sum", range(1, codes.ndim))
-    if x.scale.ndim == 0:
+    # A grid that each call finds goes by row, so that the factors by filter stay constants.
+    by_rows = (x.scale.ndim or x.scale.made_by(p.fit_grid)) and gains(q.conv.name, [data, weight], geometry)
+    if x.scale.ndim == 0 and not by_rows:
         bias = bias if x.zero is None else bias - sums * scales * (x.offset * x.scale)
         return kernel(scale=x.scale * scales, bias=bias)
 
-    if gains(q.conv.name, [data, weight], geometry):
+    if by_rows:
         rows = (*result.shape[:axis], *result.shape[axis + 1 :])
 
         def by_row(grid: Value) -> Value:
@@ -124,12 +166,14 @@ def _changed(layer: Node, parts: dict[str, Value], **attrs: Any) -> Value:
     return q.layer(layer.op, data, weight, {**q.parts_of(layer), **parts}, **{**layer.attrs, **attrs})
 
 
-@fusion(op(q.conv).named("conv") + operand("bias"))
-def _biased(conv: Node, bias: Value) -> Value | None:
-    y = conv.outputs[0]
-    if not same_shape(bias.shape, (y.shape[1], *[1] * (y.ndim - 2))):
+@fusion((op(q.conv) | op(q.linear)).named("layer") + operand("bias"))
+def _biased(layer: Node, bias: Value) -> Value | None:
+    y = layer.outputs[0]
+    axis = 1 if layer.op is q.conv else y.ndim - 1
+    shape = (*[1] * (y.ndim - bias.ndim), *bias.shape)
+    if not same_shape(shape, p.replaced([1] * y.ndim, axis, y.shape[axis])):
         return None
-    return _changed(conv, {"bias": q.parts_of(conv)["bias"] + p.reshape(bias, y.shape[1:2])})
+    return _changed(layer, {"bias": q.parts_of(layer)["bias"] + p.reshape(bias, (y.shape[axis],))})
 
 
 @fusion(op(p.reshape_p, op(q.linear).named("layer")).named("shaping"))
@@ -306,7 +350,8 @@ def fuse_quantized(graph: Graph, parameters: Collection[Value]) -> Graph:
     """What it does not recognize is left to the definitions, and so computes in float32."""
     if not any(node.op in (p.quantize, p.dequantize) for node in graph.nodes):
         return graph
-    graph = simplify(graph)  # Equal grids become the same values.
-    graph = _fit_while_encoding(fuse(fuse(graph, [_product]), [_biased, _reshaped]))
+    graph = simplify(unsign_codes(graph))  # Equal grids become the same values.
+    graph = simplify(fuse(graph, [_product], constants=constant_values(graph, parameters)))
+    graph = _fit_while_encoding(fuse(fuse(graph, [_biased]), [_reshaped]))
     graph = fuse(graph, [_FINISHED, _sum_as_codes, _concat_as_codes, _pool_as_codes, _encoded])
     return _merge_layers(graph, parameters)

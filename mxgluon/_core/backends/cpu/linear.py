@@ -47,7 +47,7 @@ def _is_matrix(x: Operand) -> bool:
 
 def _is_of_layer(node: Node, b: Operand) -> bool:
     """Whether the product may round as a layer does. `dot` and `matmul` are exact on exact inputs."""
-    return node.origin.op in _LAYERS or (node.origin.op == "onnx" and b.buffer.constant)
+    return node.origin.op in _LAYERS or (node.origin.op in ("onnx", "_onnx") and b.buffer.constant)
 
 
 def _matmul(lowering: Lowering, node: Node) -> Operand:

@@ -21,6 +21,8 @@ def _narrow_matmul(lowering: Lowering, node: Node) -> Operand:
     reuses = [(0, len(inputs) - 1)] if "residual" in names else []
     inputs += map(lowering.dense, scales)
     y, attrs = lowering.new(*result.type), {"epilogue": names, "activation": node.attrs["activation"]}
+    if node.attrs.get("rounds"):
+        attrs["rounds"] = True
     lowering.emit("narrow_matmul", inputs, [as_shape(y, shape)], attrs, reuses)
     return y
 

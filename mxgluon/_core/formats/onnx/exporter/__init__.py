@@ -1,6 +1,6 @@
 """From a traced function to an ONNX model. Rules translate primitives, so every operator exports."""
 
-from . import control, elementwise, network, quantization, structure, transformers
+from . import control, elementwise, fourier, network, quantization, structure, transformers
 from .attempts import check_not_fixed, first_right
 from .axes import Axis
 from .capture import Capture

@@ -25,6 +25,7 @@ _LARGEST_INLINE = 1024  # Smaller tensors may be shapes, which inference must be
 _WIDER = {int8: int32, uint8: int32, boolean: int32, bfloat16: float32}
 _ANY_TYPE = {"reshape", "transpose", "slice", "concat", "gather", "gather_along", "cast", "nonzero"}
 _ANY_TYPE |= {"stop_gradient", "custom_gradient", "cond", "scan", "quantize", "dequantize", "unpack_weight"}
+_ANY_TYPE |= {"integer_conv", "integer_matmul"}
 _ON_BOOLS = {
     "suppress",
     "greedy_matches",

@@ -23,7 +23,7 @@ def _(t: Target, y: Value, x: Value, weight: Value, *bias: Value) -> Value | Non
     return onnx("Gemm", y, x, weight, *bias, transB=1)
 
 
-def _windows(geometry: dict[str, Any], kernel: Shape) -> dict[str, Any]:
+def window_attributes(geometry: dict[str, Any], kernel: Shape) -> dict[str, Any]:
     attrs = {"strides": geometry["strides"], "pads": [*geometry["pads_begin"], *geometry["pads_end"]]}
     if None not in map(fixed, kernel):
         attrs["kernel_shape"] = list(map(fixed, kernel))
@@ -34,7 +34,7 @@ def _windows(geometry: dict[str, Any], kernel: Shape) -> dict[str, Any]:
 
 @rule(p.conv)
 def _(t: Target, y: Value, x: Value, w: Value, *bias: Value, **geometry: Any) -> Value:
-    return onnx("Conv", y, x, w, *bias, **_windows(geometry, w.shape[2:]))
+    return onnx("Conv", y, x, w, *bias, **window_attributes(geometry, w.shape[2:]))
 
 
 @rule(p.conv_grad_data)
@@ -42,7 +42,7 @@ def _(t: Target, y: Value, g: Value, w: Value, *bias: Value, size: Shape, **geom
     keys = "strides", "dilations", "pads_begin", "pads_end"
     axes = zip(size, g.shape[2:], w.shape[2:], *(geometry[key] for key in keys), strict=True)
     extra = [fixed(n - ((m - 1) * s + (k - 1) * d + 1 - b - e)) for n, m, k, s, d, b, e in axes]
-    attrs = _windows(geometry, w.shape[2:])
+    attrs = window_attributes(geometry, w.shape[2:])
     if None not in extra:
         return onnx("ConvTranspose", y, g, w, *bias, **attrs, output_padding=extra)
     # How much the strides left over is known only at run time: make the most, and cut.
@@ -70,7 +70,7 @@ def _(t: Target, y: Value, x: Value, kind: str, ceil: bool, **geometry: Any) -> 
     count_pad = kind == "avg" and geometry.get("count_pad", False) and any((*before, *after))
 
     def pooled(x: Value, before: Shape, after: Shape, **attrs: int) -> Value:
-        attrs.update(_windows({"strides": strides, "pads_begin": before, "pads_end": after}, window))
+        attrs.update(window_attributes({"strides": strides, "pads_begin": before, "pads_end": after}, window))
         like = Type((*x.shape[:2], *y.shape[2:]), y.dtype)
         return onnx("MaxPool" if kind == "max" else "AveragePool", like, x, **attrs)
 

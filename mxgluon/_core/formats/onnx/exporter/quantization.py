@@ -8,6 +8,7 @@ import numpy
 
 from .... import primitives as p
 from ....graph import DType, Value
+from .network import window_attributes
 from .target import Target, fixed, onnx, rule
 
 
@@ -29,3 +30,13 @@ def _(t: Target, y: Value, x: Value, scale: Value, *zero: Value, axis: int) -> V
     return onnx(
         "DequantizeLinear", y, x, *_grid(x.dtype, scale, zero), **({"axis": axis} if scale.ndim else {})
     )
+
+
+@rule(p.integer_matmul)
+def _(t: Target, y: Value, *inputs: Value) -> Value:
+    return onnx("MatMulInteger", y, *inputs)
+
+
+@rule(p.integer_conv)
+def _(t: Target, y: Value, *inputs: Value, **geometry: Any) -> Value:
+    return onnx("ConvInteger", y, *inputs, **window_attributes(geometry, inputs[1].shape[2:]))

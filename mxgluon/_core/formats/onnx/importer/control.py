@@ -6,26 +6,41 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from .... import primitives as p
-from ....errors import ShapeError, TracingError
+from ....engine import current_tracing
+from ....errors import MXNetError, ShapeError, TracingError
 from ....graph import Size, Value, active_trace, larger, smaller
 from ....graph.dtype import boolean, int64
 from ....ops.arguments import require
 from ....transforms.patterns import literal
 from .rules import rule
-from .sizes import foreseen, integers, sizes
-from .steps import Body
+from .sizes import follows_sizes, foreseen, integers, sizes
+from .steps import Body, Tensors
 
 Run = Callable[[Body, Sequence[Value]], list[Value]]
 _UNBOUNDED = 2**31 - 1
 
 
+def _tensors(values: Sequence[Value]) -> Sequence[Value]:
+    if any(isinstance(x, Tensors) for x in values):
+        raise ShapeError("the length of a sequence may depend on the branch, or change from step to step")
+    return values
+
+
 @rule("If")
 def _(flag: Value, then_branch: Body, else_branch: Body, run: Run) -> list[Value]:
-    if foreseen(flag) is None:
+    # A trace serves the sizes at which it takes the same branch, but an exported model must serve all.
+    keeps_both = getattr(current_tracing(), "for_onnx", False) and follows_sizes(flag)
+    if keeps_both or foreseen(flag) is None:
         try:
-            return p.cond(flag, lambda: run(then_branch, []), lambda: run(else_branch, []))
-        except ShapeError:
-            pass  # The shapes depend on the branch, so each gets a trace. A fault in the one taken recurs.
+            results = p.cond(
+                flag, lambda: _tensors(run(then_branch, [])), lambda: _tensors(run(else_branch, []))
+            )
+            if not keeps_both or all(y.dtype.is_float for y in results):  # Shapes must stay foreseeable.
+                return results
+        except (MXNetError, TypeError, ValueError, IndexError):
+            # The shapes depend on the branch, or one does not fit these inputs. So each gets a trace, and a
+            # fault in the one that is taken recurs.
+            pass
     return run(then_branch if integers(flag)[0] else else_branch, [])
 
 
@@ -43,7 +58,7 @@ def _(
     try:
         steps, draws = count, active_trace().generator
         # On unknown states, so that a condition which is a constant is one at every step.
-        unknown = [Value(x.shape, x.dtype) for x in start]
+        unknown = [Value(x.shape, x.dtype) for x in _tensors(start)]
         if flag is not None and not (literal(flag) and literal(step(unknown)[0][1])):
             # The number of steps is a size that depends on data, so a first run counts them.
             active_trace().generator = draws

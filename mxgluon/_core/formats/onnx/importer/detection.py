@@ -47,6 +47,36 @@ def _(
     return p.concat([p.along(column, 0, 2) for column in columns], 1)
 
 
+@rule("RoiAlign")
+def _(
+    x: Value,
+    boxes: Value,
+    images: Value,
+    coordinate_transformation_mode: str = "",
+    mode: str = "avg",
+    output_height: int = 1,
+    output_width: int = 1,
+    sampling_ratio: int = 0,
+    spatial_scale: float = 1.0,
+    *,
+    opset: int,
+) -> Value:
+    if x.ndim != 4 or boxes.shape != (images.size, 4):
+        raise ShapeError(
+            f"expected images of 4 axes and a box for each index, but got {x.shape} and {boxes.shape}"
+        )
+    mapping = coordinate_transformation_mode or ("half_pixel" if opset >= 16 else "output_half_pixel")
+    aligned = choice(
+        "coordinate_transformation_mode", mapping, {"half_pixel": True, "output_half_pixel": False}
+    )
+    regions = p.concat([p.reshape(p.cast(images, boxes.dtype.wide), (images.size, 1)), p.wide(boxes)], 1)
+    pool = choice("mode", mode, {"avg": p.roi_align, "max": p.roi_align_largest})
+    size = output_height, output_width
+    return pool(
+        x, regions, size=size, scale=spatial_scale, ratio=sampling_ratio, aligned=aligned, by_bin=False
+    )
+
+
 class _Tap(NamedTuple):
     pixel: Value
     weight: Value

@@ -11,9 +11,9 @@ import numpy
 
 from .... import primitives as p
 from ....graph import DType, Value
-from ....graph.dtype import boolean, float32, float64, int64, uint8
+from ....graph.dtype import boolean, float32, float64, int64
 from ....ops.activation import LeakyReLU
-from ....ops.arguments import as_value, choice, require
+from ....ops.arguments import as_value, choice
 from ....ops.sampling import normal, uniform
 from ....transforms.patterns import literal
 from .rules import element_type, rule
@@ -64,7 +64,6 @@ _PLAIN: dict[str, Callable[..., Value]] = {
     "Mean": lambda *xs: p.cast(p.total(map(p.wide, xs)) / len(xs), xs[0].dtype),
     "Min": lambda *xs: functools.reduce(p.minimum, xs),
     "Mish": lambda x: x * p.tanh(p.softplus(x)),
-    "Mul": p.mul,
     "Neg": p.neg,
     "Not": p.invert,
     "Or": p.bit_or,
@@ -128,6 +127,19 @@ def _(a: Value, b: Value, fmod: int = 0) -> Value:
     return p.where(a < 0, -rest, rest)
 
 
+@rule("BitShift")
+def _(x: Value, count: Value, direction: str) -> Value:
+    bits, whole = 8 * x.dtype.itemsize, p.cast(x, int64)
+    count = p.cast(count, int64)
+    count = p.where((count < 0) | (count > bits), bits, count)
+    # In three steps, since the whole power of two may not fit.
+    factors = [p.gather(p.constant(2 ** numpy.arange(23)), (count + i) / 3) for i in range(3)]
+    for factor in factors:
+        is_left = choice("direction", direction, {"LEFT": True, "RIGHT": False})
+        whole = whole * factor if is_left else (whole - whole % factor) / factor
+    return p.cast(whole, x.dtype)
+
+
 @rule("IsInf")
 def _(x: Value, detect_negative: int = 1, detect_positive: int = 1) -> Value:
     above, below = (p.scalar(flag, boolean) for flag in (detect_positive, detect_negative))
@@ -156,53 +168,6 @@ def _convert(x: Value, dtype: DType) -> Value:
 # `saturate` and `round_mode` concern only 8-bit floats.
 rule("Cast")(lambda x, to, saturate=1, round_mode="up": _convert(x, element_type(to)))
 rule("CastLike")(lambda x, like, saturate=1, round_mode="up": _convert(x, like.dtype))
-
-
-def _per_block(parameter: Value, x: Value, axis: int, block_size: int) -> Value:
-    if block_size:
-        return p.gather(parameter, p.iota(x.shape[axis]) / block_size, axis)
-    if parameter.size == 1:
-        return p.reshape(parameter, ())
-    return p.along(parameter, p.axis_index(axis, x.ndim), x.ndim)
-
-
-@rule("QuantizeLinear", settings=[1])
-def _(
-    x: Value,
-    scale: Value,
-    zero: Value | None = None,
-    axis: int = 1,
-    block_size: int = 0,
-    output_dtype: int = 0,
-    precision: int = 0,
-    saturate: int = 1,
-) -> Value:
-    dtype = zero.dtype if zero is not None else element_type(output_dtype) if output_dtype else uint8
-    require(
-        not output_dtype or element_type(output_dtype) is dtype, "expected the zero point's `output_dtype`"
-    )
-    real = element_type(precision) if precision else scale.dtype if scale.dtype.is_float else float64
-    y = p.cast(p.round_even(p.cast(x, real) / p.cast(_per_block(scale, x, axis, block_size), real)), float32)
-    if zero is not None:
-        y = y + p.cast(_per_block(zero, x, axis, block_size), float32)
-    limits = numpy.iinfo(dtype.numpy)
-    return p.cast(p.clamp(y, limits.min, limits.max), dtype)
-
-
-@rule("DequantizeLinear", settings=[1])
-def _(
-    x: Value,
-    scale: Value,
-    zero: Value | None = None,
-    axis: int = 1,
-    block_size: int = 0,
-    output_dtype: int = 0,
-) -> Value:
-    y = p.cast(x, float32)
-    if zero is not None:
-        y = y - p.cast(_per_block(zero, x, axis, block_size), float32)
-    y = y * p.cast(_per_block(scale, x, axis, block_size), float32)
-    return p.cast(y, element_type(output_dtype) if output_dtype else scale.dtype)
 
 
 # Random numbers come from our generator, so `mx.random.seed` decides them and a node's `seed` does not.

@@ -81,6 +81,34 @@ def _(x: Value, indices: Value, updates: Value, axis: int = 0, reduction: str = 
     return p.reshape(_scatter(p.reshape(x, (x.size,)), places, updates, reduction), x.shape)
 
 
+def written_into(cache: Value, update: Value, places: Value, axis: int) -> Value:
+    """`cache` with `update` along an axis. `places` is (batch, the update's size on that axis)."""
+    lines, size, inner = product(cache.shape[:axis]), cache.shape[axis], cache.shape[axis + 1 :]
+    starts = p.reshape(p.iota(lines) * size, (cache.shape[0], product(cache.shape[1:axis]), 1))
+    places = p.reshape(places, (places.shape[0], 1, places.shape[1]))
+    # A place beyond its own line must be an error, and not the start of the next.
+    rows = p.reshape(
+        p.where((places >= 0) & (places < size), starts + places, lines * size), update.shape[: axis + 1]
+    )
+    return p.reshape(p.scatter(p.reshape(cache, (lines * size, *inner)), rows, update), cache.shape)
+
+
+@rule("TensorScatter")
+def _(
+    cache: Value, update: Value, starts: Value | None = None, axis: int = -2, mode: str = "linear"
+) -> Value:
+    axis = p.axis_index(axis, cache.ndim)
+    require(axis > 0, "the first axis is the batch, and cannot be the sequence")
+    if p.replaced(update.shape, axis, 0) != p.replaced(cache.shape, axis, 0):
+        raise ShapeError(
+            f"the update {update.shape} and the cache {cache.shape} may differ only on axis {axis}"
+        )
+    places = p.reshape(p.iota(update.shape[axis]), (1, update.shape[axis]))
+    places = places if starts is None else places + p.along(p.cast(starts, int64), 0, 2)
+    wraps = choice("mode", mode, {"linear": False, "circular": True})
+    return written_into(cache, update, places % cache.shape[axis] if wraps else places, axis)
+
+
 @rule("OneHot", settings=[1, 2])
 def _(indices: Value, depth: Value, values: Value, axis: int = -1, *, opset: int) -> Value:
     (size,), axis = sizes(depth), p.axis_index(axis, indices.ndim + 1)

@@ -45,8 +45,9 @@ _SCHEMA = {
         10:double_data:*span 13:external_data:*StringStringEntryProto 14:data_location:int""",
     "StringStringEntryProto": "1:key:str 2:value:str",
     "ValueInfoProto": "1:name:str 2:type:TypeProto",
-    "TypeProto": """1:tensor_type:Tensor 4:sequence_type:span 5:map_type:span 8:sparse_tensor_type:span
+    "TypeProto": """1:tensor_type:Tensor 4:sequence_type:Sequence 5:map_type:span 8:sparse_tensor_type:span
         9:optional_type:span""",
+    "Sequence": "1:elem_type:TypeProto",
     "Tensor": "1:elem_type:int 2:shape:TensorShapeProto",
     "TensorShapeProto": "1:dim:*Dimension",
     "Dimension": "1:dim_value:int 2:dim_param:str",

@@ -7,6 +7,7 @@ import itertools
 import math
 import os
 from collections.abc import Iterable, Mapping
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy
@@ -19,7 +20,7 @@ from ...files.foreign import FormatError, foreign_cause
 from ...files.stored import Source, Stored, in_memory
 from .external import find_external
 from .messages import DecodeError, parse
-from .rules import DTYPES, NEWEST_OPSET, OPERATORS
+from .rules import DTYPES, MICROSOFT, NEWEST_OPSET, OPERATORS
 from .steps import Body, Step
 from .weights import take_weights
 
@@ -28,7 +29,13 @@ _TYPE_ATTRIBUTES = "to dtype output_dtype output_datatype precision softmax_prec
 # Limits on local functions, a few lines of which can stand for any number of nodes.
 _MOST_NODES, _DEEPEST_CALL = 1_000_000, 64
 _OPEN_FILES = 64  # of external data; the tensors of further ones are read at once
-_FOUR_BITS = {21: dtypes.uint8, 22: dtypes.int8}  # Constants of these types are read as bytes.
+# Codes of 16 and 4 bits, which constants may hold: the type that they are read as, and their range.
+_CODE_TYPES = {
+    4: (dtypes.int32, [0, 65535]),
+    5: (dtypes.int32, [-32768, 32767]),
+    21: (dtypes.uint8, [0, 15]),
+    22: (dtypes.int8, [-8, 7]),
+}
 _EXTERNAL = 1  # a TensorProto.DataLocation
 # The field that holds an attribute's value, by its AttributeProto.AttributeType.
 _ATTRIBUTE_FIELDS = dict(enumerate("f i s t g floats ints strings".split(), 1))
@@ -42,6 +49,7 @@ class Input(NamedTuple):
     name: str
     dtype: DType
     shape: tuple[int | str, ...] | None  # with the name, perhaps empty, of each dynamic axis
+    is_sequence: bool = False  # of such tensors
 
 
 class Model(NamedTuple):
@@ -78,6 +86,7 @@ class Reader:
         self._sizes: dict[Any, int] = {}
         self._calls = itertools.count()
         self._unsupported: set[str] = set()
+        self._ranges: dict[str, list[int]] = {}  # of the constants that are read as a wider type
 
     def finish(self, what: str) -> None:
         if self._unsupported:
@@ -92,20 +101,25 @@ class Reader:
         return DTYPES.get(code, DTYPES[1])
 
     def declared(self, value: Any) -> Input:
-        kind, described = next(iter(vars(value.type)), None), value.type.tensor_type
+        is_sequence = "sequence_type" in vars(value.type)
+        element = value.type.sequence_type.elem_type if is_sequence else value.type
+        kind, described = next(iter(vars(element)), None), element.tensor_type
         if kind != "tensor_type":
             self._unsupported.add(f"values of {kind or 'no type'}")
             return Input(value.name, DTYPES[1], None)
         shape = tuple(x.dim_value if x.dim_value > 0 else x.dim_param for x in described.shape.dim)
         return Input(
-            value.name, self._dtype(described.elem_type), shape if "shape" in vars(described) else None
+            value.name,
+            self._dtype(described.elem_type),
+            shape if "shape" in vars(described) else None,
+            is_sequence,
         )
 
     def _array(self, tensor: Any) -> Any:
         """The elements, which stay in their file if they are there as they would be in memory."""
         try:
-            if tensor.data_type in _FOUR_BITS and tensor.data_location != _EXTERNAL:
-                return self._decoded(tensor, _FOUR_BITS[tensor.data_type])
+            if tensor.data_type in _CODE_TYPES:
+                return self._decoded(tensor, _CODE_TYPES[tensor.data_type][0])
             dtype = self._dtype(tensor.data_type)
             return self._elements(tensor, dtype) if tensor.data_type in DTYPES else numpy.zeros(())
         except ValueError as error:
@@ -131,6 +145,12 @@ class Reader:
             message = onnx.TensorProto.FromString(b"".join(self._source.read(*x) for x in tensor.spans))
         except require("google.protobuf.message").DecodeError:
             raise ValueError("it is damaged") from None
+        if tensor.data_location == _EXTERNAL:
+            count = math.prod(tensor.dims)
+            size = 2 * count if dtype is dtypes.int32 else (count + 1) // 2
+            as_bytes = SimpleNamespace(dims=[size], external_data=tensor.external_data)
+            message.raw_data = find_external(as_bytes, dtypes.uint8, self._file, Source.at).read().tobytes()
+            message.ClearField("data_location")
         return onnx.numpy_helper.to_array(message).astype(dtype.numpy, copy=False)
 
     def attribute(self, attribute: Any, scope: Scope) -> Any:
@@ -161,10 +181,19 @@ class Reader:
                 self._unsupported.add(f"opset {step.opset}")
         if step.attributes and (rule or schema):
             taken = rule.attributes if rule else schema.attributes  # type: ignore[union-attr]
+            taken = {*taken, "opset"} if op == f"{MICROSOFT}QLinearSoftmax" else taken
             self._unsupported.update(f"{op} with {key}" for key in step.attributes if key not in taken)
         for key in _TYPE_ATTRIBUTES:
             if step.attributes.get(key):
                 self._dtype(step.attributes[key])
+
+    def _note_range(self, node: Any, step: Step) -> None:
+        """Tells a rule that asks for it the `code_range` of its codes or its zero point."""
+        if step.op == "Constant" and node.attribute and node.attribute[0].t.data_type in _CODE_TYPES:
+            self._ranges[step.outputs[0]] = _CODE_TYPES[node.attribute[0].t.data_type][1]
+        ranges = [self._ranges[name] for name in step.inputs if name in self._ranges]
+        if ranges and (rule := OPERATORS.get(step.op)) and "code_range" in rule.parameters:
+            step.attributes["code_range"] = ranges[0]
 
     def _size(self, nodes: Iterable[Any], depth: int = 0) -> int:
         """The number of nodes once all calls are inlined."""
@@ -215,12 +244,15 @@ class Reader:
             if op in OPERATORS and not scope.opset:
                 raise FormatError(f"the model uses {op}, but does not say of which opset")
             self._check(step)
+            self._note_range(node, step)
             steps.append(step)
         return steps
 
     def graph(self, graph: Any, scope: Scope) -> Body:
         names = scope.names(tensor.name for tensor in graph.initializer)
         constants = dict(zip(names, map(self._array, graph.initializer)))
+        types = zip(names, (tensor.data_type for tensor in graph.initializer))
+        self._ranges.update((name, _CODE_TYPES[code][1]) for name, code in types if code in _CODE_TYPES)
         if graph.sparse_initializer:
             self._unsupported.add("sparse initializers")
         inputs, outputs = (scope.names(x.name for x in ports) for ports in (graph.input, graph.output))
@@ -237,13 +269,13 @@ def standard_opset(message: Any) -> int | None:
     return max((entry.version for entry in message.opset_import if entry.domain in _STANDARD), default=None)
 
 
-def _check_names(body: Body, outer: set[str]) -> None:
+def check_names(body: Body, outer: set[str]) -> None:
     defined = {"", *outer, *body.inputs, *body.constants}
     for step in *body.steps, Step("the output", "", body.outputs, [], {}, 0):
         if missing := [name for name in step.inputs if name not in defined]:
             raise FormatError(f"{step.op} {step.name!r} reads {missing[0]!r}, which nothing before it makes")
         for inner in step.bodies:
-            _check_names(inner, defined)
+            check_names(inner, defined)
         defined.update(step.outputs)
 
 
@@ -271,6 +303,6 @@ def read_model(path: str | os.PathLike[str]) -> tuple[Model, dict[str, Any]]:
         if vars(output.type):
             reader.declared(output)
     reader.finish(path)
-    _check_names(body, set())
+    check_names(body, set())
     weights, fixed = take_weights(body)
     return Model(_with_constants_read(body), inputs, list(weights), fixed), weights

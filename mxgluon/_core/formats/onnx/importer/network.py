@@ -11,10 +11,12 @@ from typing import Any
 from .... import primitives
 from .... import primitives as p
 from ....graph import Size, Value, product, smaller
-from ....graph.dtype import float32, float64, int64
+from ....graph.dtype import float32, float64, int8, int64, uint8
 from ....ops.arguments import axes_of, choice, require
+from ....ops.resize import col2im
 from .reductions import root
-from .rules import element_type, rule
+from .rules import element_type, rule, with_attributes_of
+from .sizes import integers, sizes
 from .structure import padded
 
 Ints = Sequence[int]
@@ -66,20 +68,35 @@ def _biased(y: Value, bias: Value | None) -> Value:
     return y if bias is None else y + p.along(bias, 1, y.ndim)
 
 
-@rule("Conv")
-def _(
+def kernel_geometry(
     x: Value,
     w: Value,
-    bias: Value | None = None,
     auto_pad: str = "NOTSET",
     dilations: Ints = (),
     group: int = 1,
     kernel_shape: Ints = (),
     pads: Ints = (),
     strides: Ints = (),
+) -> dict[str, Any]:
+    """The attributes of `p.conv`, from those of `Conv`."""
+    return {"groups": group, **_geometry(x, _kernel(w, kernel_shape), auto_pad, dilations, pads, strides)}
+
+
+@rule("Conv")
+@with_attributes_of(kernel_geometry)
+def conv(x: Value, w: Value, bias: Value | None = None, **attributes: Any) -> Value:
+    return _biased(p.conv(x, w, **kernel_geometry(x, w, **attributes)), bias)
+
+
+@rule("Col2Im")
+def _(
+    x: Value, image: Value, block: Value, dilations: Ints = (), pads: Ints = (), strides: Ints = ()
 ) -> Value:
-    geometry = _geometry(x, _kernel(w, kernel_shape), auto_pad, dilations, pads, strides)
-    return _biased(p.conv(x, w, groups=group, **geometry), bias)
+    size, kernel = sizes(image), integers(block)
+    before, after = (pads or [0] * 2 * len(size))[: len(size)], (pads or [0] * 2 * len(size))[len(size) :]
+    whole = tuple(a + n + b for a, n, b in zip(before, size, after, strict=True))
+    y = col2im.body(x, whole, tuple(kernel), tuple(strides), tuple(dilations))
+    return p.slice_(y, (0, 0, *before), (*y.shape[:2], *size))
 
 
 @rule("ConvTranspose")
@@ -160,10 +177,13 @@ def _(
     *,
     outputs: int,
 ) -> list[Value]:
-    real = x if x.dtype.is_float else p.cast(x, float32)
+    # With these, codes reach the 8-bit kernel.
+    grid = [p.scalar(1, float32), p.scalar(0, x.dtype)] if x.dtype in (int8, uint8) else []
+    real = p.dequantize(x, *grid, axis=0) if grid else x if x.dtype.is_float else p.cast(x, float32)
     windows = _Windows(real, kernel_shape, ceil_mode, auto_pad, dilations, pads, strides)
     if windows.has_kernel and outputs == 1:
-        return [p.cast(windows.pool(real, "max"), x.dtype)]
+        y = windows.pool(real, "max")
+        return [p.quantize(y, *grid, axis=0) if grid else p.cast(y, x.dtype)]
     taps = windows.taps(real, -math.inf, -math.inf)
     y = functools.reduce(p.maximum, taps)
     order = [0, 1, *range(2, x.ndim)[:: -1 if storage_order else 1]]
@@ -280,7 +300,9 @@ def _standardize(x: Value, axis: int, eps: float, *affine: Value) -> list[Value]
 
 
 @rule("LayerNormalization")
-def _(x: Value, *affine: Value, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1) -> list[Value]:
+def layer_norm(
+    x: Value, *affine: Value, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+) -> list[Value]:
     axis = p.axis_index(axis, x.ndim)
     fits = all(vector.shape == x.shape[axis:] for vector in affine)
     y, centre, variance = _standardize(_stashed(x, stash_type), axis, epsilon, *(affine if fits else ()))
@@ -296,7 +318,7 @@ def _(x: Value, scale: Value, bias: Value, epsilon: float = 1e-5) -> Value:
 
 
 @rule("GroupNormalization")
-def _(
+def group_norm(
     x: Value, scale: Value, bias: Value, num_groups: int, epsilon: float = 1e-5, stash_type: int = 1
 ) -> Value:
     groups = p.reshape(x, (x.shape[0], num_groups, product(x.shape[1:]) // num_groups))
@@ -307,7 +329,7 @@ def _(
 
 
 @rule("RMSNormalization")
-def _(x: Value, scale: Value, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1) -> Value:
+def rms_norm(x: Value, scale: Value, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1) -> Value:
     wide, axes = p.wide(_stashed(x, stash_type)), range(p.axis_index(axis, x.ndim), x.ndim)
     return p.cast(wide / p.sqrt(p.mean(wide * wide, axes, keepdims=True) + epsilon), scale.dtype) * scale
 

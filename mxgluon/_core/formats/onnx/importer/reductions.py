@@ -9,7 +9,7 @@ from typing import Any
 from .... import primitives as p
 from ....engine import REGISTRY, current_tracing
 from ....graph import Value, product
-from ....graph.dtype import float16, float32, float64, int32
+from ....graph.dtype import float16, float32, float64
 from ....ops.arguments import axes_of
 from ....ops.reductions import extreme
 from ....ops.selection import _npi_unique
@@ -165,26 +165,17 @@ def _unrounded(x: Value) -> Value | None:
 
 
 @rule("MatMul")
-def _matmul(a: Value, b: Value) -> Value:
+def matmul(a: Value, b: Value) -> Value:
     # Rounding the weights of attention would put its result a whole float16 step off.
     if (shares := _unrounded(a)) is not None:
-        return p.cast(_matmul(shares, p.cast(b, float32)), float16)
+        return p.cast(matmul(shares, p.cast(b, float32)), float16)
     left = p.reshape(a, (1, a.size)) if a.ndim == 1 else a
     y = p.matmul(left, p.reshape(b, (b.size, 1)) if b.ndim == 1 else b)
     return p.reshape(y, (*y.shape[:-2], *a.shape[-2:-1], *(b.shape[-1:] if b.ndim > 1 else ())))
 
 
-@rule("MatMulInteger")
-def _(a: Value, b: Value, a_zero: Value | None = None, b_zero: Value | None = None) -> Value:
-    if a_zero is not None and a_zero.ndim == 1:
-        a_zero = p.reshape(a_zero, (a_zero.size, 1))
-    return _matmul(
-        *(p.cast(x, int32) - (0 if z is None else p.cast(z, int32)) for x, z in ((a, a_zero), (b, b_zero)))
-    )
-
-
 @rule("Gemm")
-def _gemm(
+def gemm(
     a: Value,
     b: Value,
     c: Value | None = None,
@@ -198,7 +189,7 @@ def _gemm(
         return x if factor == 1 else p.cast(p.cast(x, dtype) * factor, x.dtype)
 
     if a.ndim == 1:
-        y = _gemm(p.reshape(a, (1, a.size)), b, c, alpha, beta, 0, transB)
+        y = gemm(p.reshape(a, (1, a.size)), b, c, alpha, beta, 0, transB)
         return p.reshape(y, y.shape[1:])
     a = p.swap(a) if transA else a
     if transB and alpha == beta == 1 and c is not None and c.ndim == 1 and c.shape == b.shape[:1]:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy
 
 from .... import primitives as p
-from ....engine import current_tracing
+from ....engine import current_tracing, leaves, map_leaves
 from ....errors import DTypeError, MXNetError, ShapeError, TracingError
 from ....extras import require
 from ....graph import DType, Value, example
@@ -20,7 +20,7 @@ from .model import Input, Model, Reader, Scope, UnsupportedError, standard_opset
 from .patterns import recognize
 from .rules import DTYPES, OPERATORS
 from .sizes import tensor
-from .steps import Body, Step
+from .steps import Body, Step, Tensors
 
 _CODES = {dtype: code for code, dtype in DTYPES.items()}
 
@@ -65,12 +65,12 @@ def _apply(step: Step, scope: Mapping[str, Any]) -> Sequence[Any]:
         while given and given[-1] is None:
             given.pop()
         offered = {"opset": step.opset, "outputs": count, "run": lambda body, xs: _run(body, xs, scope)}
-        named = {key: x for key, x in (step.attributes | offered).items() if key in rule.parameters}
+        named = {key: x for key, x in (offered | step.attributes).items() if key in rule.parameters}
         results = rule.function(*given, **named)
     if results is None:
         body = _definition(step, inputs)
         return _run(body, inputs + [None] * (len(body.inputs) - len(inputs)), {})
-    results = [results] if isinstance(results, Value) else results
+    results = [results] if isinstance(results, (Value, Tensors)) else results
     if len(results) < count:
         raise UnsupportedError(f"expected at most {len(results)} outputs, but the node has {count}")
     return results
@@ -98,8 +98,10 @@ def _holds_all(wide: DType, narrow: DType) -> bool:
     return wide is narrow or (not narrow.is_float and numpy.can_cast(narrow.numpy, wide.numpy))
 
 
-def _checked(x: Value, declared: Input) -> Value:
-    name, dtype, shape = declared
+def _checked(x: Any, declared: Input) -> Any:
+    name, dtype, shape, is_sequence = declared
+    if is_sequence:
+        return Tensors(_checked(item, Input(name, dtype, None)) for item in x)
     # MXNet's programs hold indices and masks in float32, so an integer input takes any dtype.
     if dtype.is_float and x.dtype is not dtype:
         raise DTypeError(f"expected {dtype} for the input {name!r}, but got {x.dtype}")
@@ -121,8 +123,10 @@ def _checked(x: Value, declared: Input) -> Value:
     return y
 
 
-def run_model(model: Model, inputs: Sequence[Value], weights: Sequence[Value]) -> list[Value]:
-    """The model's outputs. `weights` are in the order of `model.weights`."""
+def run_model(model: Model, inputs: Sequence[Any], weights: Sequence[Value]) -> list[Any]:
+    """The model's outputs. `weights` are in the order of `model.weights`, and a sequence is a list."""
     checked = [_checked(x, declared) for x, declared in zip(inputs, model.inputs, strict=True)]
     outputs = _run(model.body, checked, dict(zip(model.weights, weights, strict=True)))
-    return recognize([*inputs, *weights], outputs)
+    outputs = [list(y) if isinstance(y, Tensors) else y for y in outputs]
+    raised = iter(recognize([*leaves(inputs), *weights], leaves(outputs)))
+    return map_leaves(lambda _: next(raised), outputs)

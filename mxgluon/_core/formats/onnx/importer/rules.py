@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from ....errors import DTypeError
 from ....graph import DType, dtype
 
+MICROSOFT = "com.microsoft."  # starts the names of ONNX Runtime's own operators
 NEWEST_OPSET = 29  # A later one may give an operator another meaning.
 # By the numbers of TensorProto.DataType.
 DTYPES = {
@@ -38,10 +39,31 @@ class Rule(NamedTuple):
 # None stands for an operator that is read through ONNX's own definition of it in simpler ones.
 OPERATORS: dict[str, Rule | None] = dict.fromkeys(
     """
-    AffineGrid BlackmanWindow CenterCropPad DynamicQuantizeLinear HammingWindow HannWindow
+    AffineGrid BlackmanWindow CenterCropPad HammingWindow HannWindow
     NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss
     """.split()
 )
+
+
+def _parameters(function: Callable[..., Any]) -> frozenset[str]:
+    return frozenset(inspect.signature(function).parameters) | getattr(function, "passed_on", frozenset())
+
+
+def with_attributes_of(other: Callable[..., Any]) -> Callable[[Callable[..., Any]], Any]:
+    """Marks a rule whose `**attributes` are those that `other` takes."""
+
+    def mark(function: Any) -> Any:
+        function.passed_on = _parameters(other)
+        return function
+
+    return mark
+
+
+def function_of(op: str) -> Callable[..., Any]:
+    """The rule of an operator that has one."""
+    found = OPERATORS[op]
+    assert found is not None
+    return found.function
 
 
 def rule(*names: str, settings: Sequence[int] = ()) -> Callable[[Callable[..., Any]], Any]:
@@ -54,7 +76,7 @@ def rule(*names: str, settings: Sequence[int] = ()) -> Callable[[Callable[..., A
     """
 
     def register(function: Callable[..., Any]) -> Any:
-        made = Rule(function, frozenset(inspect.signature(function).parameters), settings)
+        made = Rule(function, _parameters(function), settings)
         OPERATORS.update(dict.fromkeys(names, made))
         return function
 

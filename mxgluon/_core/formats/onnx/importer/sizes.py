@@ -181,6 +181,12 @@ def foreseen(x: Value) -> list[Any] | None:
     return list(arrays[x].flat)
 
 
+def follows_sizes(x: Value) -> bool:
+    """Whether `x` follows from constants and shapes alone, and some of those are symbolic."""
+    nodes, data = Graph.search([x], _is_data)
+    return not data and any(isinstance(node.attrs.get("value"), Dim) for node in nodes)
+
+
 def _element(x: Value, position: int) -> Size:
     # A shape may join sizes that are data to others, and each one that is read costs a probe.
     if node := x.made_by(p.concat_p) if x.ndim == 1 else None:

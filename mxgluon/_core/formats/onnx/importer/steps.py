@@ -6,6 +6,10 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 
+class Tensors(tuple[Any, ...]):
+    """The value of one of ONNX's sequences."""
+
+
 class Step(NamedTuple):
     """A node. An omitted input or output has the empty name."""
 

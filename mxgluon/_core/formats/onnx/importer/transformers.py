@@ -13,7 +13,7 @@ from ....ops.attention import attention
 from .rules import rule
 
 
-def _by_heads(x: Value, heads: Size) -> Value:
+def by_heads(x: Value, heads: Size) -> Value:
     """(batch, heads, length, width), from that or from (batch, length, heads * width)."""
     if x.ndim == 4:
         return x
@@ -21,24 +21,28 @@ def _by_heads(x: Value, heads: Size) -> Value:
     return p.transpose(p.reshape(x, (*x.shape[:2], heads, x.shape[2] // heads)), (0, 2, 1, 3))
 
 
-def _laid_out_like(y: Value, x: Value) -> Value:
+def merged_heads(y: Value) -> Value:
     batch, heads, length, width = y.shape
-    return y if x.ndim == 4 else p.reshape(p.transpose(y, (0, 2, 1, 3)), (batch, length, heads * width))
+    return p.reshape(p.transpose(y, (0, 2, 1, 3)), (batch, length, heads * width))
+
+
+def _laid_out_like(y: Value, x: Value) -> Value:
+    return y if x.ndim == 4 else merged_heads(y)
 
 
 @rule("RotaryEmbedding")
-def _(
+def rotated(
     x: Value,
     cos: Value,
     sin: Value,
     positions: Value | None = None,
     interleaved: int = 0,
     rotary_embedding_dim: int = 0,
-    num_heads: int = 0,
+    num_heads: Size = 0,
 ) -> Value:
-    data = _by_heads(x, num_heads)
+    data = by_heads(x, num_heads)
     turned, rest = rotary_embedding_dim or data.shape[3], []
-    if rotary_embedding_dim:
+    if rotary_embedding_dim and turned != data.shape[3]:
         rest = [p.narrow(data, 3, turned, data.shape[3] - turned)]
     half = turned // 2
     pairs, of_angles = ((half, 2), (half, 1)) if interleaved else ((2, half), (1, half))
@@ -47,10 +51,8 @@ def _(
         require(z.ndim == 3 and z.shape[2] == half, f"expected {half} angles for a token, but got {z.shape}")
     tables = [p.reshape(z, (z.shape[0], 1, z.shape[1], *of_angles)) for z in tables]
     part = p.narrow(data, 3, 0, turned)
-    rotated = p.rotate_pairs(
-        p.reshape(part, (*data.shape[:3], *pairs)), *tables, axis=4 if interleaved else 3
-    )
-    return _laid_out_like(p.concat([p.reshape(rotated, part.shape), *rest], 3), x)
+    y = p.rotate_pairs(p.reshape(part, (*data.shape[:3], *pairs)), *tables, axis=4 if interleaved else 3)
+    return _laid_out_like(p.concat([p.reshape(y, part.shape), *rest], 3), x)
 
 
 @rule("Attention")
@@ -84,7 +86,7 @@ def _(
         or v.dtype is not q.dtype
     ):
         return None
-    queries, keys, values = _by_heads(q, q_num_heads), _by_heads(k, kv_num_heads), _by_heads(v, kv_num_heads)
+    queries, keys, values = by_heads(q, q_num_heads), by_heads(k, kv_num_heads), by_heads(v, kv_num_heads)
     past: Size = 0
     if past_key is not None and past_value is not None:
         past, keys, values = (

@@ -15,8 +15,9 @@ from typing import Any
 import numpy
 
 from ....graph import DType
+from ....graph.dtype import int8, uint8
 from ...files.stored import Stored
-from .rules import OPERATORS
+from .rules import MICROSOFT, OPERATORS
 from .steps import Body, Step
 
 _SHAPE_ONLY = {"Shape", "Size", "EyeLike", "RandomNormalLike", "RandomUniformLike"}
@@ -33,13 +34,20 @@ _MOVES = set(
 )
 # Whatever their operands hold, they are weights: a matrix may start as the identity.
 _LAYERS = set("Conv ConvTranspose Einsum Gemm GRU LSTM MatMul RNN".split())
+_LAYERS |= {MICROSOFT + x for x in "Attention FusedConv FusedGemm FusedMatMul NhwcConv".split()}
 # The inputs that are statistics, masks and tables by the operator's definition.
 _BUFFER_INPUTS = {
     "Attention": (3,),
     "BatchNormalization": (3, 4),
     "NegativeLogLikelihoodLoss": (2,),
     "RotaryEmbedding": (1, 2),
+    "STFT": (2,),
     "SoftmaxCrossEntropyLoss": (2,),
+    f"{MICROSOFT}GatherBlockQuantized": (2,),
+    f"{MICROSOFT}GroupQueryAttention": (7, 8),
+    f"{MICROSOFT}MatMulBnb4": (2,),
+    f"{MICROSOFT}MatMulNBits": (2, 3),
+    f"{MICROSOFT}RotaryEmbedding": (2, 3),
 }
 _BUFFER_NAME = re.compile(
     r"(mask|inv_freq|(cos|sin)_cached?|(running|moving)_(mean|var|variance)|anchors|anchor_grid)$"
@@ -205,10 +213,17 @@ def take_weights(body: Body) -> tuple[dict[str, Any], set[str]]:
         for name, array in body.constants.items()
         if DType.of(array.dtype).is_float and array.ndim and array.size and name not in settings
     }
-    for name in weights:
+    # As parameters, the codes of quantized weights are packed once for all programs.
+    codes = {
+        name: array
+        for name, array in body.constants.items()
+        if array.ndim > 1 and array.size > 1 and DType.of(array.dtype) in (int8, uint8)
+    }
+    for name in weights | codes:
         del body.constants[name]
 
     fixed = _feeding(steps, buffers - variable, _reads_values) & weights.keys()
     fixed |= weights.keys() - _feeding(steps, body.outputs, _has_gradient)
     uses = _Uses(body, steps, weights)
-    return weights, fixed | {name for name, array in weights.items() if uses.is_buffer(name, array)}
+    fixed |= {name for name, array in weights.items() if name not in fixed and uses.is_buffer(name, array)}
+    return weights | codes, fixed | codes.keys()
