@@ -26,6 +26,7 @@
 #   make test-emulated   run the GPU's checks on the host, and compile every kernel with NVRTC
 #   make test-gpu        run them on a GPU; offline, with the packages that PYTHON has (see docs/cuda.md)
 #   make bench-gpu       race PyTorch there; ARGS goes to `python -m benchmarks.gpu`
+#                        With EMULATED=1, these two are rehearsed with no GPU.
 
 PYTHON ?= python3
 # MXNet 1.9.1 needs NumPy 1.23, which needs Python 3.11 or older.
@@ -121,8 +122,10 @@ bench-distributed: $(VENV)/mpi.extra .venv-peers/ready
 	"$(BIN)/python" -m benchmarks.distributed $(ARGS)
 
 ON_GPU := tests/core/backends/cuda/on_gpu
-GPU_CHECKS := $(foreach name,kernels engine models op_table training library sparse,$(ON_GPU)/check_$(name).py) \
-  tests/core/backends/cuda/test_declarations.py
+checks = $(foreach name,$(1),$(ON_GPU)/check_$(name).py)
+# The first have never run on hardware.
+NEW_GPU_CHECKS := $(call checks,attention decoding scans training library sparse)
+OLD_GPU_CHECKS := $(call checks,kernels engine models op_table) tests/core/backends/cuda/test_declarations.py
 
 # Only for the headers that our declarations are checked against.
 $(VENV)/headers: | $(VENV)/tools
@@ -130,27 +133,37 @@ $(VENV)/headers: | $(VENV)/tools
 	touch $@
 
 test-emulated: $(VENV)/test.extra $(VENV)/headers
-	OMP_NUM_THREADS=1 "$(BIN)/python" -m pytest -q -n auto -p tests.support.cuda_emulation $(GPU_CHECKS) \
-	  tests/distributed/check_emulated_gpu.py $(ARGS)
+	OMP_NUM_THREADS=1 "$(BIN)/python" -m pytest -q -n auto -p tests.support.cuda_emulation $(NEW_GPU_CHECKS) \
+	  $(OLD_GPU_CHECKS) $(call checks,sweep fallbacks) tests/distributed/check_emulated_gpu.py $(ARGS)
 
 # A copy of the package, built without oneDNN and without the network. PYTHONSAFEPATH lets it come first.
 GPU_SITE := $(abspath build/gpu/site)
 GPU_PYTHON = env PYTHONPATH="$(GPU_SITE):$(CURDIR)" PYTHONSAFEPATH=1 $(PYTHON)
-GPU_PYTEST = $(GPU_PYTHON) -m pytest -q -p no:benchmark -o pythonpath=
+GPU_PYTEST = $(GPU_PYTHON) -m pytest -q -p no:benchmark -o pythonpath= $(if $(EMULATED),-p tests.support.cuda_emulation)
+IN_PARALLEL = OMP_NUM_THREADS=1 $(GPU_PYTEST) -n logical --maxprocesses 16 --dist worksteal
+# The sanitizer checks our kernels, so the libraries are off for it.
+sanitized = MXGLUON_CUDA_LIBRARIES=0 MXGLUON_CUDA_AUTOTUNE=0 $(if $(EMULATED),,compute-sanitizer --tool $(1) \
+  --error-exitcode 1 --report-api-errors no --target-processes all) $(GPU_PYTEST)
+STARTED := $(shell date +%s)
 
+# PyTorch comes off the disk while the package builds.
 build-gpu:
+	$(PYTHON) -c "import torch" &
 	MXGLUON_ONEDNN=off $(PYTHON) $(PIP) -q --no-index --no-deps --no-build-isolation --upgrade \
 	  --config-settings=build-dir=build/gpu/cmake --target "$(GPU_SITE)" .
 
-# The sanitizer checks our kernels, so the libraries are off for it.
+# A stage runs even if one before it failed, since there may be no second chance.
 test-gpu: build-gpu
-	OMP_NUM_THREADS=1 $(GPU_PYTEST) -n logical --maxprocesses 16 --dist worksteal $(ON_GPU)/check_hardware.py \
-	  $(GPU_CHECKS) $(ARGS)
-	MXGLUON_CUDA_LIBRARIES=0 MXGLUON_CUDA_AUTOTUNE=0 compute-sanitizer --error-exitcode 1 --report-api-errors no \
-	  --target-processes all $(GPU_PYTEST) $(ON_GPU)/check_kernels.py $(ON_GPU)/check_engine.py
+	status=0; \
+	$(IN_PARALLEL) $(NEW_GPU_CHECKS) $(call checks,$(if $(EMULATED),fallbacks,hardware)) $(ARGS) || status=1; \
+	$(IN_PARALLEL) $(call checks,sweep) $(ARGS) || status=1; \
+	$(IN_PARALLEL) $(OLD_GPU_CHECKS) $(ARGS) || status=1; \
+	$(call sanitized,racecheck) $(call checks,attention) $(ARGS) || status=1; \
+	$(call sanitized,memcheck) $(call checks,attention decoding scans kernels engine) $(ARGS) || status=1; \
+	exit $$status
 
 bench-gpu: build-gpu
-	$(GPU_PYTHON) -m benchmarks.gpu $(ARGS)
+	$(GPU_PYTHON) -m benchmarks.gpu --started $(STARTED) $(if $(EMULATED),--emulated) $(ARGS)
 
 onnx-models: $(VENV)/test.extra
 	"$(BIN)/python" $(PIP) -q --no-deps openvino

@@ -64,6 +64,10 @@ MODELS = {
     "mobilenetv2": lambda: offered("model_zoo.vision.mobilenet_v2_1_0")(),
     "bert-base": lambda: encoder(12, 768, 12),
     "encoder": lambda: encoder(4, 256, 4),
+    "resnet-tiny": lambda: mx.gluon.model_zoo.vision.ResNetV1(
+        offered("model_zoo.vision.BottleneckV1"), [1], [64, 16]
+    ),
+    "encoder-tiny": lambda: encoder(1, 32, 2),
     "lstm": lambda: offered("rnn.LSTM")(650, num_layers=2, input_size=650),
     "mlp-tiny": lambda: mlp(64, 64, 64, 64),
     "mlp": lambda: mlp(256, 256),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import select
 import subprocess
 import tempfile
 from collections.abc import Callable, Iterator
@@ -22,20 +23,29 @@ class Connection:
         self._process = stack.enter_context(subprocess.Popen(command, cwd=ROOT, env=environment, **pipes))
         stack.callback(self._process.kill)
 
-    def receive(self) -> dict:
-        """The next report. If the worker has died, this prints its log and reports that it failed."""
+    def log(self) -> str:
+        """What the worker has printed. It must not be printing now."""
+        self._log.seek(0)
+        return self._log.read().strip()
+
+    def receive(self, patience: float | None = None) -> dict:
+        """The next report. If the worker has died, this prints its log and reports that it failed.
+
+        One that is silent for `patience` seconds is ended, and has failed too.
+        """
+        if not select.select([self._process.stdout], [], [], patience)[0]:
+            self._process.kill()
+            return {"status": "failed", "reason": f"no answer in {patience:.0f} s"}
         if line := self._process.stdout.readline():
             return json.loads(line)
-        code = self._process.wait()
-        self._log.seek(0)
-        log = self._log.read().strip()
+        code, log = self._process.wait(), self.log()
         print(log[-4000:])
         return {"status": "failed", "reason": f"exit code {code}: " + log.rpartition("\n")[2]}
 
-    def ask(self, request: object) -> dict:
-        if self._process.poll() is None:
+    def ask(self, request: object, patience: float | None = None) -> dict:
+        with suppress(BrokenPipeError):  # It has died, as `receive` will say.
             self._process.stdin.write(f"{json.dumps(request)}\n".encode())
-        return self.receive()
+        return self.receive(patience)
 
     def burst(self, seconds: float) -> dict:
         return self.ask(seconds)

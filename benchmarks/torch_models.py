@@ -124,6 +124,8 @@ MODELS = {
     "mobilenetv2": mobilenet_v2,
     "bert-base": lambda: encoder(12, 768, 12),
     "encoder": lambda: encoder(4, 256, 4),
+    "resnet-tiny": lambda: resnet(bottleneck, (1,), (16,)),
+    "encoder-tiny": lambda: encoder(1, 32, 2),
     "lstm": Lstm,
     "mlp-tiny": lambda: mlp(64, 64, 64, 64, 64),
     "mlp": lambda: mlp(784, 256, 256),

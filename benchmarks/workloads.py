@@ -65,7 +65,33 @@ WORKLOADS = (
     }
 )
 
+_SMOLLM2 = dict(
+    vocab_size=49152,
+    hidden_size=576,
+    intermediate_size=1536,
+    num_hidden_layers=30,
+    num_attention_heads=9,
+    num_key_value_heads=3,
+    rms_norm_eps=1e-5,
+    rope_theta=1e5,
+    tie_word_embeddings=True,
+)
+# A decoder's workload is one step. Its shape is the batch size and the capacity of the cache.
+DECODERS = {
+    "smollm2-135m": _SMOLLM2,
+    "decoder-tiny": _SMOLLM2 | dict(vocab_size=50, hidden_size=72, intermediate_size=32, num_hidden_layers=2),
+}
+
 GPU_WORKLOADS = {
     **FLOAT32_WORKLOADS,
+    "smollm2-decoding": Workload("smollm2-135m", (1, 256)),
     "train-resnet50": Workload("resnet50", (64, 3, 224, 224), learning_rate=0.001),
+}
+# Those that a GPU runs by default, each with what stands for it in emulation.
+REHEARSALS = {
+    "resnet50-b1": Workload("resnet-tiny", (1, 3, 16, 16)),
+    "bert-base-s128": Workload("encoder-tiny", (1, 8, 32)),
+    "smollm2-decoding": Workload("decoder-tiny", (1, 16)),
+    "train-resnet50": Workload("resnet-tiny", (2, 3, 16, 16), learning_rate=0.5),
+    "train-encoder": Workload("encoder-tiny", (2, 8, 32), learning_rate=0.5),
 }

@@ -55,7 +55,10 @@ std::vector<Method> cublas_methods(Gpu& gpu, const std::string& file, const Matm
   Libraries& libraries = *gpu.libraries;
   const std::lock_guard lock(libraries.mutex);
   const BlasLt& lt = libraries.lt ? *libraries.lt : libraries.lt.emplace(file);
-  if (!libraries.lt_handle) lt.cublasLtCreate(&libraries.lt_handle);
+  if (void* handle = nullptr; !libraries.lt_handle) {
+    lt.cublasLtCreate(&handle);
+    libraries.lt_handle = handle;
+  }
 
   const int type =
       std::array{CUDA_R_32F, CUDA_R_64F, CUDA_R_16F, CUDA_R_16BF}.at(static_cast<size_t>(problem.dtype));

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <optional>
 
+#include "cuda/attention.h"
 #include "cuda/launch.h"
 #include "cuda/products.h"
 #include "cuda/replay.h"
@@ -107,12 +108,13 @@ Gpu::Gpu(int index, void* context, Settings settings)
 void Gpu::upload(void* to, const void* from_host, int64_t bytes) {
   if (bytes == 0) return;
   const ContextScope scope(context);
-  driver().cuMemcpyHtoDAsync(to, from_host, bytes, nullptr);
-  // The driver has copied pageable memory aside by now. Memory that it knows, it reads in place.
   unsigned type = 0;
-  if (driver().cuPointerGetAttribute.attempt(&type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE, from_host) == 0) {
-    driver().cuStreamSynchronize(nullptr);
+  if (driver().cuPointerGetAttribute.attempt(&type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE, from_host) != 0) {
+    return uploads.copy(to, from_host, bytes);
   }
+  // Memory that the driver knows is page-locked, and is read in place.
+  driver().cuMemcpyHtoDAsync(to, from_host, bytes, nullptr);
+  driver().cuStreamSynchronize(nullptr);
 }
 
 void Gpu::download(void* to_host, const void* from, int64_t bytes) {
@@ -146,6 +148,7 @@ KernelPtr Gpu::make_kernel(const KernelSpec& spec) {
   const ContextScope scope(context);
   if (spec.name == "library") return std::make_unique<LibraryLaunch>(*this, spec);
   if (product_kind(spec)) return make_product(*this, spec);
+  if (spec.has("cuDNN")) return make_attention(*this, spec);
   return std::make_unique<Launch>(*this, spec);
 }
 
@@ -157,7 +160,7 @@ void Gpu::run(const Plan& plan, Phase phase, const Frame& frame) {
   if (std::ranges::any_of(plan.addresses,
                           [](const auto& address) { return address.base == Frame::kScalars; })) {
     frame.bases[Frame::kScalars] = table.emplace(*this, frame.scalars.size_bytes()).data();
-    driver().cuMemcpyHtoDAsync(table->data(), frame.scalars.data(), frame.scalars.size_bytes(), nullptr);
+    uploads.copy(table->data(), frame.scalars.data(), frame.scalars.size_bytes());
   }
   plan.run(phase, frame.bases);
 }

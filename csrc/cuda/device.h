@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "cuda/api.h"
+#include "cuda/uploads.h"
 #include "runtime/device.h"
 
 namespace mxgluon::cuda {
@@ -31,7 +32,7 @@ class GpuKernel : public Kernel {
   void run(const KernelArgs& args) const final { enqueue(args, nullptr); }
 };
 
-struct Libraries;
+class Libraries;
 
 class Gpu final : public Device {
  public:
@@ -70,6 +71,7 @@ class Gpu final : public Device {
   volatile int64_t* fault = nullptr;
   std::atomic<int64_t> captures = 0, replays = 0;
   const std::shared_ptr<Libraries> libraries;
+  Uploads uploads;
 
  private:
   std::mutex mutex_;

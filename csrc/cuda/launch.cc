@@ -73,6 +73,9 @@ Launch::Launch(Gpu& gpu, const KernelSpec& spec, int64_t splits) : gpu_(gpu) {
     }
     return grid;
   };
+  for (const Attributes& attrs : spec[Key<Records>{"first", kOptional}]) {
+    first_ = std::make_unique<Launch>(gpu, KernelSpec{spec.name, spec.inputs, spec.outputs, attrs});
+  }
   narrow_ = plan(entry, 1);
   if (width && std::ranges::all_of(spec.ints("multiples"), [&](int64_t n) { return n % width == 0; })) {
     wide_ = plan(entry + "_wide", width);
@@ -103,6 +106,7 @@ Launch::Launch(Gpu& gpu, const KernelSpec& spec, int64_t splits) : gpu_(gpu) {
 }
 
 void Launch::enqueue(const KernelArgs& args, Stream stream) const {
+  enqueue_first(args, stream);
   const auto word = [](const volatile void* address) { return reinterpret_cast<uint64_t>(address); };
   std::array<uint64_t, kMaxWords> words;
   uint64_t* const operands = words.data() + kScheduleWords;

@@ -1,6 +1,6 @@
 // Chooses how to run a product. The candidates are the libraries' likeliest algorithms, each with the
 // epilogue built in or applied afterwards, and the generated kernel at several splits. They are timed once
-// for each problem, as graphs, so that the cost of launching does not hide the differences.
+// for each problem, and a library's winner is then compared with the generated kernel.
 #include "cuda/products.h"
 
 #include <algorithm>
@@ -8,56 +8,14 @@
 #include <numeric>
 
 #include "cuda/launch.h"
-#include "cuda/replay.h"
+#include "cuda/trial.h"
 
 namespace mxgluon::cuda {
 namespace {
 
 constexpr int kMethodsTimed = 10;
-constexpr size_t kChoicesKept = 1024;
 // Below this many multiplications any method takes about as long as its launch.
-constexpr double kWorthTiming = 1 << 18;
-
-// The launch that applies an epilogue which the library lacks.
-constexpr Key<Records> kFinish{"finish"};
-
-class LibraryKernel final : public GpuKernel {
- public:
-  LibraryKernel(Gpu& gpu, const KernelSpec& spec, const Choice& choice, Ints alignments)
-      : method_(*choice.method), alignments_(std::move(alignments)), plain_(gpu, spec, 1) {
-    if (choice.finishes)
-      finish_.emplace(gpu, KernelSpec{spec.name, spec.inputs, spec.outputs, spec[kFinish].at(0)});
-    implementation = method_.name + (finish_ ? ", then the epilogue" : "");
-    scratch_bytes = method_.workspace_bytes > 0 ? method_.workspace_bytes + kWorkspaceAlignment : 0;
-  }
-
-  void enqueue(const KernelArgs& args, Stream stream) const override {
-    for (size_t i = 0; i < alignments_.size(); ++i) {
-      // A view that starts at an odd place in its array.
-      const void* address = i < args.inputs.size() ? args.inputs[i] : args.outputs[0];
-      if (reinterpret_cast<uintptr_t>(address) % alignments_[i]) return plain_.enqueue(args, stream);
-    }
-    KernelArgs aligned = args;
-    const uintptr_t workspace = (reinterpret_cast<uintptr_t>(args.scratch) + kWorkspaceAlignment - 1);
-    aligned.scratch = scratch_bytes ? reinterpret_cast<void*>(workspace & -kWorkspaceAlignment) : nullptr;
-    method_.enqueue(aligned, stream);
-    if (finish_) finish_->enqueue(args, stream);
-  }
-
- private:
-  static constexpr int64_t kWorkspaceAlignment = 256;
-
-  Method method_;
-  Ints alignments_;
-  Launch plain_;
-  std::optional<Launch> finish_;
-};
-
-std::vector<TensorDesc> operands_of(const KernelSpec& spec) {
-  std::vector<TensorDesc> operands = spec.inputs;
-  operands.push_back(spec.outputs[0]);
-  return operands;
-}
+constexpr double kWorthChoosing = 1 << 18;
 
 // The problem as a matrix product, if it is one.
 std::optional<Matmul> as_matmul(const KernelSpec& spec) {
@@ -91,67 +49,97 @@ std::optional<Matmul> as_matmul(const KernelSpec& spec) {
 
 class Chooser {
  public:
-  Chooser(Gpu& gpu, const KernelSpec& spec) : gpu_(gpu), spec_(spec), operands_(operands_of(spec)) {
-    for (size_t i = 0; i < operands_.size(); ++i) {
-      alignments_.push_back(std::gcd<int64_t>(16, spec.ints("offsets")[i] * size_of(operands_[i].dtype)));
+  Chooser(Gpu& gpu, const KernelSpec& spec) : gpu_(gpu), spec_(spec) {
+    for (int64_t offset : spec.ints("offsets")) {
+      alignments_.push_back(std::gcd<int64_t>(16, offset * size_of(spec.outputs[0].dtype)));
     }
   }
 
-  std::unique_ptr<GpuKernel> build(const Choice& choice) const {
-    if (choice.method) return std::make_unique<LibraryKernel>(gpu_, spec_, choice, alignments_);
-    return std::make_unique<Launch>(gpu_, spec_, choice.splits);
-  }
-
-  // The module stands for the dtype and the epilogue.
-  std::string key() const {
-    std::string text = spec_.text("module");
-    const auto append = [&](const Ints& numbers) {
-      text.append(reinterpret_cast<const char*>(numbers.data()), numbers.size() * sizeof(int64_t));
-    };
-    for (const TensorDesc& operand : operands_) append(operand.shape), append(operand.strides);
+  KernelPtr kernel() const {
+    Ints details = alignments_;
     for (const char* name : {"strides", "pads_begin", "pads_end", "dilations"}) {
-      if (spec_.has(name)) append(spec_.ints(name));
+      details.insert(details.end(), spec_.ints(name).begin(), spec_.ints(name).end());
     }
-    append(alignments_);
-    return text;
-  }
-
-  Choice choose() const {
-    const Ints& extents = spec_.ints("extents");
-    const bool tiled = spec_.text("schedule") == "tiles";
-    const double work = tiled ? 64. * 64 * 16 * extents[0] * extents[1] : 16. * extents[0];
-    const bool timed = gpu_.settings.autotune && work >= kWorthTiming;
-    std::vector<Choice> candidates = library_choices(timed ? kMethodsTimed : 1);
-    candidates.emplace_back();
-    if (!timed) return candidates.front();
-    for (int64_t splits : {1, 2, 3, 4, 6, 8, 12, 16, 24, 32}) {
-      if (!tiled || splits * 2 > extents[1] || splits * extents[0] > 8 * gpu_.multiprocessors) break;
-      candidates.push_back({std::nullopt, false, splits});
-    }
-    try {
-      return fastest(candidates, static_cast<int>(std::clamp(4e9 / work, 1., 8.)));
-    } catch (const OutOfMemory&) {
-      return candidates.front();
-    }
+    return build(gpu_, spec_, gpu_.libraries->choice_for(spec_, details, [&] { return choose(); }),
+                 alignments_);
   }
 
  private:
+  Choice choose() const {
+    const Ints& extents = spec_.ints("extents");
+    const bool tiled = spec_.text("schedule") == "tiles";
+    const double work = (tiled ? 64. * 64 * 16 : 16.) * extents[0] * (extents.size() > 1 ? extents[1] : 1);
+    if (work < kWorthChoosing) return {};
+    const bool timed = gpu_.settings.autotune;
+    std::vector<Choice> candidates = library_choices(timed ? kMethodsTimed : 1);
+    if (candidates.empty() && spec_.has("cuDNN")) {
+      gpu_.libraries->report("cuDNN has no engine for a convolution on this GPU");
+    }
+    candidates.emplace_back();
+    for (int64_t splits : {1, 2, 3, 4, 6, 8, 12, 16, 24, 32}) {
+      if (!timed || !tiled || splits * 2 > extents[1] || splits * extents[0] > 8 * gpu_.multiprocessors)
+        break;
+      candidates.push_back({std::nullopt, false, splits});
+    }
+    if (candidates.size() == 1 || !is_floating(spec_.outputs[0].dtype)) return {};
+    try {
+      const Trial trial(gpu_, spec_, alignments_);
+      for (size_t i = 0; i < spec_.inputs.size(); ++i) {
+        const float high = i == 1 ? std::sqrt(3. / depth()) : 1;  // The sums have a spread of about a half.
+        trial.randomize(i, -high, high);
+      }
+      const int repeats = static_cast<int>(std::clamp(4e9 / work, 1., 8.));
+      return checked(trial, timed ? trial.fastest(candidates, repeats) : candidates.front());
+    } catch (const OutOfMemory&) {
+      return candidates.front();  // With no room for a second set of operands, it goes untried.
+    }
+  }
+
+  // How many terms each result has, at most.
+  int64_t depth() const {
+    const TensorDesc& b = spec_.inputs[1];
+    const ProductKind kind = *product_kind(spec_);
+    if (kind == ProductKind::matmul) return b.shape[1];
+    if (kind == ProductKind::convolution) return b.size() / b.shape[0];
+    return b.size() / b.shape[1] / (kind == ProductKind::data_gradient ? spec_.integer("groups") : 1);
+  }
+
+  // This looks for faults and not for rounding, of which Winograd's and FFT engines have a good deal.
+  Choice checked(const Trial& trial, const Choice& choice) const {
+    if (!choice.method) return choice;
+    const DType dtype = spec_.outputs[0].dtype;
+    const double tolerance = size_of(dtype) == 2 || (dtype == DType::f32 && gpu_.settings.tf32) ? 0.03 : 2e-3;
+    try {
+      if (agree(trial.results(choice)[0], trial.results({})[0], tolerance, 0.25)) return choice;
+      throw Error("its results were wrong");
+    } catch (const OutOfMemory&) {
+      throw;
+    } catch (const Error& error) {
+      gpu_.libraries->report(choice.method->name + " did not pass its trial for " + spec_.name + " (" +
+                             error.what() + ")");
+      return {};
+    }
+  }
+
   std::vector<Choice> library_choices(int count) const {
     std::vector<Choice> found;
-    if (!spec_.has("cuBLASLt")) return found;
     const auto place = [&](const char* name) {
       return spec_.has(name) ? static_cast<int>(spec_.integer(name)) : -1;
     };
     const std::string& activation = spec_.text("activation");
     const auto gather = [&](Epilogue epilogue, bool finishes) {
-      const auto keep = [&](std::vector<Method> methods) {
-        for (Method& method : methods) found.push_back({std::move(method), finishes});
+      const auto ask = [&](const char* library, const std::function<std::vector<Method>()>& find) {
+        if (!spec_.has(library)) return;
+        for (Method& method : gpu_.libraries->ask(library, find))
+          found.push_back({std::move(method), finishes});
       };
       if (const auto matmul = as_matmul(spec_)) {
-        keep(cublas_methods(gpu_, spec_.text("cuBLASLt"), *matmul, epilogue, alignments_, count));
+        ask("cuBLASLt", [&] {
+          return cublas_methods(gpu_, spec_.text("cuBLASLt"), *matmul, epilogue, alignments_, count);
+        });
       }
-      if (spec_.has("cuDNN") && (count > 1 || found.empty()))
-        keep(cudnn_methods(gpu_, spec_, epilogue, alignments_, count));
+      if (count > 1 || found.empty())
+        ask("cuDNN", [&] { return cudnn_convolutions(gpu_, spec_, epilogue, alignments_, count); });
     };
     // cuBLASLt's GELU is the tanh approximation, so only ReLU is left to the libraries.
     if (activation.empty() || activation == "relu")
@@ -160,56 +148,8 @@ class Chooser {
     return found;
   }
 
-  Choice fastest(const std::vector<Choice>& candidates, int repeats) const {
-    const Driver& cu = driver();
-    std::list<Storage> memory;
-    std::vector<void*> pointers;
-    for (const TensorDesc& operand : operands_) {
-      int64_t last = 0;
-      for (int64_t axis = 0; axis < operand.rank(); ++axis)
-        last += (operand.shape[axis] - 1) * operand.strides[axis];
-      const int64_t bytes = (last + 1) * size_of(operand.dtype);
-      pointers.push_back(memory.emplace_back(gpu_, bytes).data());
-      cu.cuMemsetD8Async(pointers.back(), 0x2d, bytes, nullptr);  // a small normal number in every format
-    }
-    Owned start(cu.cuEventDestroy), stop(cu.cuEventDestroy);
-    cu.cuEventCreate(&start.handle, 0);
-    cu.cuEventCreate(&stop.handle, 0);
-
-    const Choice* best = &candidates.front();
-    float best_time = INFINITY;
-    for (const Choice& candidate : candidates) {
-      const auto kernel = build(candidate);
-      const Storage scratch(gpu_, kernel->scratch_bytes);
-      const KernelArgs args{std::span(pointers).first(spec_.inputs.size()), std::span(pointers).last(1),
-                            scratch.data()};
-      std::optional<Owned> graph;
-      try {
-        graph.emplace(capture([&](Stream stream) {
-          for (int i = 0; i < repeats; ++i) kernel->enqueue(args, stream);
-        }));
-      } catch (const Error&) {
-        continue;  // A library may offer an algorithm and then decline to run it.
-      }
-      float time = INFINITY;
-      cu.cuGraphLaunch(*graph, nullptr);
-      for (int round = 0; round < 3 && (round == 0 || time < 1.5f * best_time); ++round) {
-        float milliseconds = 0;
-        cu.cuEventRecord(start, nullptr);
-        cu.cuGraphLaunch(*graph, nullptr);
-        cu.cuEventRecord(stop, nullptr);
-        cu.cuEventSynchronize(stop);
-        cu.cuEventElapsedTime(&milliseconds, start, stop);
-        time = std::min(time, milliseconds);
-      }
-      if (time < best_time) best = &candidate, best_time = time;
-    }
-    return *best;
-  }
-
   Gpu& gpu_;
   const KernelSpec& spec_;
-  const std::vector<TensorDesc> operands_;
   Ints alignments_;
 };
 
@@ -224,17 +164,7 @@ std::optional<ProductKind> product_kind(const KernelSpec& spec) {
 
 KernelPtr make_product(Gpu& gpu, const KernelSpec& spec) {
   if (spec.inputs[0].size() == 0 || spec.inputs[1].size() == 0) return std::make_unique<Launch>(gpu, spec);
-  const Chooser chooser(gpu, spec);
-  auto& choices = gpu.libraries->choices;
-  const std::string key = chooser.key();
-  const auto known = std::ranges::find_if(choices, [&](const auto& entry) { return entry.first == key; });
-  if (known == choices.end()) {
-    choices.emplace_front(key, chooser.choose());
-    if (choices.size() > kChoicesKept) choices.pop_back();
-  } else {
-    choices.splice(choices.begin(), choices, known);
-  }
-  return chooser.build(choices.front().second);
+  return Chooser(gpu, spec).kernel();
 }
 
 }  // namespace mxgluon::cuda

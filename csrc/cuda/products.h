@@ -1,11 +1,7 @@
 // Matrix products and convolutions: the ways in which the libraries can do one, and the choice among them.
 #pragma once
 
-#include <functional>
-#include <list>
-#include <optional>
-
-#include "cuda/device.h"
+#include "cuda/libraries.h"
 
 namespace mxgluon::cuda {
 
@@ -20,13 +16,6 @@ struct Epilogue {
   bool relu = false;
 };
 
-// One algorithm of a library. It holds no state between runs, so steps may share it.
-struct Method {
-  std::string name;
-  int64_t workspace_bytes;
-  std::function<void(const KernelArgs&, Stream)> enqueue;
-};
-
 // The result is dense and row-major.
 struct Matmul {
   struct Operand {
@@ -38,27 +27,11 @@ struct Matmul {
   Operand a, b;
 };
 
-// What won for a problem: a library's method, or else the generated kernel with this many splits.
-struct Choice {
-  std::optional<Method> method;
-  bool finishes = false;  // the method leaves the epilogue to a generated kernel
-  int64_t splits = 0;
-};
-
-// A GPU's library handles, made on first use. A handle serves one thread at a time.
-struct Libraries {
-  std::mutex mutex;
-  std::optional<BlasLt> lt;
-  std::optional<Dnn> dnn;
-  void *lt_handle = nullptr, *dnn_handle = nullptr;
-  std::list<std::pair<std::string, Choice>> choices;  // the most recently used first
-};
-
 // Each gives up to `count` methods, the likeliest first. `alignments` has each operand's, in bytes.
 std::vector<Method> cublas_methods(Gpu& gpu, const std::string& file, const Matmul& problem,
                                    Epilogue epilogue, const Ints& alignments, int count);
-std::vector<Method> cudnn_methods(Gpu& gpu, const KernelSpec& spec, Epilogue epilogue, const Ints& alignments,
-                                  int count);
+std::vector<Method> cudnn_convolutions(Gpu& gpu, const KernelSpec& spec, Epilogue epilogue,
+                                       const Ints& alignments, int count);
 
 KernelPtr make_product(Gpu& gpu, const KernelSpec& spec);
 

@@ -5,12 +5,16 @@
 // the phase is captured again. Scalars are read from a table on the device, which is rewritten when they
 // change.
 //
+// An input that is written in place, such as a decoder's cache, is never staged, since a step touches little
+// of it. Each set of such arrays gets a graph of its own, the second time that it is seen.
+//
 // The graph is not a chain: a step waits only for those whose memory conflicts with its own, so that a weight
 // gradient runs beside the next layer's work, and an optimizer's small kernels run side by side.
 #include "cuda/replay.h"
 
 #include <algorithm>
 #include <bitset>
+#include <list>
 #include <optional>
 
 #include "runtime/programs/plan.h"
@@ -21,6 +25,8 @@ namespace {
 
 // Steps are compared in pairs, so they are taken this many at a time, one lot after the other.
 constexpr size_t kLot = 256;
+// How many sets of written inputs a phase keeps graphs for.
+constexpr size_t kVariants = 8;
 // The widest access of any kernel.
 constexpr uintptr_t kWidest = 16;
 
@@ -118,28 +124,25 @@ class Replay final : public Binding {
 
   void run(Phase phase, const Frame& frame) override {
     Recording& recording = phase == Phase::forward ? forward_ : backward_;
-    if (!plan_.straight || !recording.has_run) {
-      gpu_.run(plan_, phase, frame);
-      if (plan_.straight) recording.uses = find_uses(phase, frame);
-      recording.has_run = true;
-      return;
-    }
+    if (plan_.straight && recording.variants.empty()) recording.uses = find_uses(phase, frame);
+    Variant* const variant = plan_.straight ? seen_before(recording, frame) : nullptr;
+    if (!variant) return gpu_.run(plan_, phase, frame);
     const ContextScope scope(gpu_.context);
     for (Use& use : recording.uses) {
       const std::byte* address = frame.bases[use.base];
-      if (use.staged || (address == use.address && reinterpret_cast<uintptr_t>(address) % kWidest == 0))
-        continue;
+      const bool stays = address == use.address && reinterpret_cast<uintptr_t>(address) % kWidest == 0;
+      if (use.staged || use.in_place() || stays) continue;
       const size_t slot = use.base - Frame::kExternals;
       if (!staging_[slot]) staging_[slot].emplace(gpu_, plan_.externals[slot]->bytes);
       use.staged = true;
-      recording.graph.reset();
+      for (Variant& other : recording.variants) other.graph.reset();
     }
     refresh_scalars(frame.scalars);
-    if (!recording.graph) recording.graph.emplace(record(phase, recording, frame));
+    if (!variant->graph) variant->graph.emplace(record(phase, recording, frame));
     for (const Use& use : recording.uses) {
       if (use.staged && use.needs_contents) gpu_.copy(stage(use), frame.bases[use.base], bytes(use));
     }
-    driver().cuGraphLaunch(*recording.graph, nullptr);
+    driver().cuGraphLaunch(*variant->graph, nullptr);
     ++gpu_.replays;
     for (const Use& use : recording.uses) {
       if (use.staged && use.written) gpu_.copy(frame.bases[use.base], stage(use), bytes(use));
@@ -151,13 +154,34 @@ class Replay final : public Binding {
   struct Use {
     size_t base;
     const std::byte* address;  // on the first run
-    bool needs_contents = false, written = false, staged = false;
+    bool is_input, needs_contents, written = false, staged = false;
+
+    bool in_place() const { return is_input && written; }
   };
-  struct Recording {
-    bool has_run = false;
-    std::vector<Use> uses;
+  struct Variant {
+    std::vector<const std::byte*> in_place;
     std::optional<Owned> graph;
   };
+  struct Recording {
+    std::vector<Use> uses;
+    std::list<Variant> variants;  // the most recently used first
+  };
+
+  static Variant* seen_before(Recording& recording, const Frame& frame) {
+    std::vector<const std::byte*> addresses;
+    for (const Use& use : recording.uses) {
+      if (use.in_place()) addresses.push_back(frame.bases[use.base]);
+    }
+    std::list<Variant>& variants = recording.variants;
+    if (const auto found = std::ranges::find(variants, addresses, &Variant::in_place);
+        found != variants.end()) {
+      variants.splice(variants.begin(), variants, found);
+      return &variants.front();
+    }
+    variants.push_front({std::move(addresses), std::nullopt});
+    if (variants.size() > kVariants) variants.pop_back();
+    return nullptr;
+  }
 
   std::byte* stage(const Use& use) const { return staging_[use.base - Frame::kExternals]->data(); }
   int64_t bytes(const Use& use) const { return plan_.externals[use.base - Frame::kExternals]->bytes; }
@@ -177,8 +201,10 @@ class Replay final : public Binding {
         const size_t base = plan_.addresses[step.first + j].base, slot = base - Frame::kExternals;
         if (base < Frame::kExternals || slot >= plan_.externals.size()) continue;  // Tables never move.
         const bool writes = j >= step.source->inputs.size();
-        const Use first{base, frame.bases[base], !writes || is_changed_in_place(static_cast<int>(slot))};
-        found.try_emplace(base, first).first->second.written |= writes;
+        const bool is_input = slot < static_cast<size_t>(plan_.program->inputs);
+        const bool needs_contents = !writes || is_changed_in_place(static_cast<int>(slot));
+        found.try_emplace(base, Use{base, frame.bases[base], is_input, needs_contents})
+            .first->second.written |= writes;
       }
     }
     std::vector<Use> uses;
@@ -189,7 +215,7 @@ class Replay final : public Binding {
   void refresh_scalars(std::span<const uint64_t> scalars) {
     if (std::ranges::equal(scalars, uploaded_)) return;
     if (!table_) table_.emplace(gpu_, scalars.size_bytes());
-    driver().cuMemcpyHtoDAsync(table_->data(), scalars.data(), scalars.size_bytes(), nullptr);
+    gpu_.uploads.copy(table_->data(), scalars.data(), scalars.size_bytes());
     uploaded_.assign(scalars.begin(), scalars.end());
   }
 

@@ -6,8 +6,11 @@ import warnings
 
 import numpy as np
 
+import mxgluon as mx
 from tests.kernels import convolutions, layers, narrow_weights, products, thin, winograd
 from tests.kernels.case import Draw, run
+from tests.kernels.sweep import GPUS
+from tests.support import cuda_emulation
 
 # With how often each is drawn.
 FAMILIES = {
@@ -35,7 +38,9 @@ def tell(**message):
     print(json.dumps(message), flush=True)
 
 
-def main(seed):
+def main(seed, target):
+    if target == "emulated-gpu":
+        cuda_emulation.install()
     warnings.filterwarnings("ignore", ".*no b?float16 arithmetic")
     np.seterr(all="ignore")
     for line in sys.stdin:
@@ -45,11 +50,12 @@ def main(seed):
         mode = "training" if case.gradients else "inference"
         tell(case=f"{family.__name__}, {draw.precision}, {mode}, {draw.threads} threads: {case.description}")
         try:
-            run(case, draw, kernels)
+            with mx.gpu() if target in GPUS else mx.cpu():
+                run(case, draw, kernels)
         except Exception as error:
             failure = f"{type(error).__name__}: {error}"
         tell(failure=failure, kernels=[f"{kernel} in {draw.precision}: {name}" for kernel, name in kernels])
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]))
+    main(int(sys.argv[1]), sys.argv[2])

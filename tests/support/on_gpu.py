@@ -1,5 +1,6 @@
 """Runs one function on the CPU and on the GPU, and compares."""
 
+import contextlib
 import sys
 
 import numpy
@@ -55,6 +56,19 @@ def run(function, arrays, device, gradients):
         mx.autograd.backward(outputs, heads)
     assert all(y.context == device for y in outputs)
     return [*outputs, *(x.grad for x in variables)]
+
+
+def steps_of(function, *arrays, device=None, gradients=False):
+    """The kernel and the implementation of each step on the GPU."""
+    arrays = tuple(x.as_in_context(device or mx.gpu()) for x in arrays)
+    for x in arrays if gradients else ():
+        x.attach_grad()
+    with mx.autograd.record() if gradients else contextlib.nullcontext():
+        return [step[:2] for step in function._steps(arrays, {})]
+
+
+def kernels_of(function, *arrays, gradients=False):
+    return [kernel for kernel, _ in steps_of(function, *arrays, gradients=gradients)]
 
 
 def assert_agrees(function, *arrays, gradients=False, tolerance=None):

@@ -13,7 +13,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from ..graph import Graph, Type, Value, same
 from ..graph.dtype import boolean
@@ -29,11 +29,13 @@ from .sources import iota, scalar, scalar_p
 
 __all__ = ["AttentionSteps", "attention", "attention_grad", "attention_steps"]
 
+_T = TypeVar("_T")
 AttentionSteps = tuple[tuple[str, int], ...]
 _OTHER_OPERANDS = {"softmax": 0, "causal": 0, "tanh": 0, "add": 1, "sub": 1, "mul": 1, "div": 1, "where": 2}
+_OTHER_OPERANDS["dropout"] = 2  # Only kernels meet this step: see transforms/draw_dropout.py.
 
 
-def attention_steps(steps: AttentionSteps, others: Sequence[Value]) -> Iterator[tuple[str, int, list[Value]]]:
+def attention_steps(steps: AttentionSteps, others: Sequence[_T]) -> Iterator[tuple[str, int, list[_T]]]:
     """Each step's name, its place and its other operands."""
     rest = iter(others)
     for name, place in steps:

@@ -2,7 +2,8 @@
 
 from ..primitives.reverse import decompose
 from .differentiate import differentiate
-from .fuse_attention import fuse_attention
+from .draw_dropout import draw_dropout
+from .fuse_attention import fuse_attention, raise_attention
 from .fuse_elementwise import fuse_elementwise
 from .fuse_epilogues import fuse_epilogues
 from .groups import Chain, Instruction, fused
@@ -10,7 +11,7 @@ from .hoist_constants import hoist_constants
 from .keep_weights_narrow import keep_weights_narrow
 from .loops import prune_scans, unroll_scans
 from .merge_products import merge_products
-from .mix_precision import NARROW_OPERATORS, Precision, mix_precision, narrow_dtypes
+from .mix_precision import NARROW_OPERATORS, Precision, mix_precision, narrow_dtypes, precision_of
 from .pipeline import Pass, run_passes
 from .recognize import SMOOTH, recognize
 from .recompute import recompute

@@ -6,10 +6,11 @@ mask. After differentiation the weights have a second reader, so training must r
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from .. import primitives as p
 from ..graph import Graph, Node, Shape, Value, same, same_shape
+from ..primitives.reverse import decompose, differentiable, varying_values
 from .fusion import fuse, fusion
 from .patterns import Step, after, literal, op, operand
 
@@ -17,12 +18,6 @@ _STEPS = (p.add, p.sub, p.mul, p.div, p.where_p, p.tanh, p.reshape_p, p.softmax_
 
 # Whether a back end has a kernel for a node of `attention`.
 Fits = Callable[[Node], bool]
-
-
-def order_of_result(like: Sequence[int]) -> tuple[int, ...]:
-    """Laid out like the queries, the heads are already side by side for the layer that follows."""
-    last = len(like) - 1
-    return (*(axis for axis in like if axis != last), last)
 
 
 def _unflattened(x: Value) -> Value:
@@ -129,3 +124,14 @@ def _attend(first: Node, path: Sequence[Step], v: Value, last: Node, fits: Fits)
 
 def fuse_attention(graph: Graph, fits: Fits) -> Graph:
     return fuse(graph, [_attend], fits=fits)
+
+
+def raise_attention(graph: Graph, sources: Collection[Value], fits: Fits) -> Graph:
+    """Ahead of differentiation by `sources`. A learnt mask or scale needs the stored scores' gradient."""
+    graph = fuse_attention(graph, fits)
+    if not (sources and any(node.op is p.attention for node in graph.nodes)):
+        return graph
+    graph = differentiable(graph)
+    varying = varying_values(graph, sources)
+    learnt = {x.origin for x in graph.nodes if x.op is p.attention and not varying.isdisjoint(x.inputs[3:])}
+    return decompose(graph, keep=lambda node: node.op is not p.attention or node.origin not in learnt)

@@ -61,6 +61,12 @@ class Precision:
     default: ClassVar[Precision | None] = None  # for the nodes whose origin has none
 
 
+def precision_of(node: Node) -> DType | None:
+    """The dtype that mixed precision asks of the products within a composite, such as attention."""
+    precision = node.origin.precision or Precision.default
+    return precision.dtype if precision and node.origin.op in precision.operators else None
+
+
 def _bodies(node: Node) -> tuple[Graph, ...]:
     return (
         (node.attrs["body"],)

@@ -4,6 +4,9 @@ The extension talks to `driver.cc` as it would to NVIDIA's driver, and the gener
 the host's C++ compiler. So the sources, launch tables, arena offsets and graphs are those that a GPU would
 get, with the plain kernels in place of the libraries. Every source is also compiled by NVRTC, to an sm_90
 cubin.
+
+The libraries are off, unless a test switches them on: `cublas.cc` and `cudnn.cc` then stand in for them.
+Only `mx.gpu(1)` times the candidates for a product.
 """
 
 import ctypes
@@ -20,6 +23,7 @@ from mxgluon._core.backends.cuda import compiler, devices, libraries
 HERE = Path(__file__).parent
 ROOT = HERE.parents[2]
 FOLDER = ROOT / "build" / "cuda-emulation"
+_STAND_INS = {"cuBLASLt": "cublas.cc", "cuDNN": "cudnn.cc"}
 
 
 def _build(text, *flags, suffix=".so"):
@@ -63,21 +67,28 @@ class HostCompiler:
         return [f"{path}\0k{i}_\0".encode() for i in range(len(sources))]
 
 
+def _library(name, *flags):
+    parts = [ROOT / "csrc" / name for name in ("cuda/api.h", "cpu/fused/scalars.h", "runtime/half.h")]
+    stamp = hashlib.sha256(b"".join(part.read_bytes() for part in (*parts, HERE / "library.h"))).hexdigest()
+    return _build(
+        f"{(HERE / name).read_text()}// {stamp}\n", "-O1", f"-I{ROOT / 'csrc'}", f"-I{HERE}", *flags
+    )
+
+
 def install():
     """Makes `mx.gpu(0)` and `mx.gpu(1)` emulated GPUs, for the rest of the process.
 
     Call it before any use.
     """
-    os.environ.update(MXGLUON_CUDA_LIBRARIES="0", MXGLUON_CUDA_AUTOTUNE="0", MXGLUON_CUDA_CACHE=str(FOLDER))
-    parts = [ROOT / "csrc" / name for name in ("cuda/api.h", "cpu/fused/scalars.h", "runtime/half.h")]
-    stamp = hashlib.sha256(b"".join(part.read_bytes() for part in parts)).hexdigest()
-    text = f"{(HERE / 'driver.cc').read_text()}// {stamp}\n"
+    os.environ.update(MXGLUON_CUDA_LIBRARIES="0", MXGLUON_CUDA_AUTOTUNE="1", MXGLUON_CUDA_CACHE=str(FOLDER))
     # With this name, it is what `dlopen` finds in place of the real driver.
-    driver = _build(text, "-O1", f"-I{ROOT / 'csrc'}", "-Wl,-soname,libcuda.so.1")
-    ctypes.CDLL(driver, ctypes.RTLD_GLOBAL)
+    ctypes.CDLL(_library("driver.cc", "-Wl,-soname,libcuda.so.1"), ctypes.RTLD_GLOBAL)
     host_compiler = HostCompiler()
     devices.compiler_for = lambda architecture: host_compiler
+    devices._find = lambda library, architecture: _library(_STAND_INS[library])
+    devices.device("gpu", 1)
+    os.environ["MXGLUON_CUDA_AUTOTUNE"] = "0"
 
 
-def pytest_configure():
+def pytest_configure(config):
     install()

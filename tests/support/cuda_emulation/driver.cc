@@ -5,7 +5,8 @@
 // which CUDA does not promise gives a wrong answer. A module is a shared library, named by its "cubin".
 //
 // A device address has a tag in its upper bits, which only the driver takes off. So host code that reads
-// device memory crashes, as it would with a GPU.
+// device memory crashes, as it would with a GPU. An upload must be from page-locked memory, and reads it as
+// late as it may.
 #undef _FORTIFY_SOURCE  // It forbids jumps between stacks.
 #include <dlfcn.h>
 #include <setjmp.h>
@@ -53,6 +54,7 @@ struct Stream {
 std::recursive_mutex mutex;
 std::map<const char*, size_t> allocations;
 size_t used_bytes = 0;
+std::vector<std::function<void()>> pending_uploads;
 thread_local void* current_context = nullptr;
 
 jmp_buf scheduler, fibers[kThreads];
@@ -132,12 +134,19 @@ bool overran() {
   return false;
 }
 
+int finish_uploads() {
+  const std::lock_guard lock(mutex);
+  for (const auto& upload : std::exchange(pending_uploads, {})) upload();
+  return 0;
+}
+
 int submit(void* handle, std::function<void()> work) {
   if (!current_context) return kInvalidValue;
   const std::lock_guard lock(mutex);
   if (auto* stream = static_cast<Stream*>(handle)) {  // Our own streams exist only to capture.
     stream->ends = {stream->graph.emplace_back(std::make_shared<Node>(std::move(work), stream->ends)).get()};
   } else {
+    finish_uploads();
     work();
   }
   return 0;
@@ -208,7 +217,11 @@ int cuMemcpyDtoDAsync_v2(void* to, const void* from, size_t bytes, void* stream)
   return copy(to, true, from, true, bytes, stream);
 }
 int cuMemcpyHtoDAsync_v2(void* to, const void* from, size_t bytes, void* stream) {
-  return copy(to, true, from, false, bytes, stream);
+  if (stream || !current_context || !is_on_device(to) || !is_allocated(static_cast<const char*>(from)))
+    return kInvalidValue;
+  const std::lock_guard lock(mutex);
+  pending_uploads.push_back([=] { std::memcpy(untagged(to), from, bytes); });
+  return 0;
 }
 int cuMemcpyDtoHAsync_v2(void* to, const void* from, size_t bytes, void* stream) {
   return copy(to, false, from, true, bytes, stream);
@@ -249,10 +262,15 @@ int cuLaunchKernelEx(const CUlaunchConfig* config, Function* function, char*** p
   });
 }
 
+// For the other libraries of the emulation.
+void* emulated_host_address(void* address) { return untagged(address); }
+int emulated_submit(void* stream, const std::function<void()>& work) { return submit(stream, work); }
+
 int cuStreamCreate(Stream** stream, unsigned) { return give(stream, new Stream); }
 int cuStreamDestroy_v2(Stream* stream) { return delete stream, 0; }
 int cuStreamSynchronize(void*) {
   const std::lock_guard lock(mutex);
+  finish_uploads();
   return overran() ? kIllegalAddress : 0;
 }
 int cuStreamBeginCapture_v2(Stream* stream, int) { return stream ? 0 : kInvalidValue; }
@@ -284,11 +302,11 @@ int cuGraphLaunch(Graph* graph, void* stream) {
 int cuGraphDestroy(Graph* graph) { return delete graph, 0; }
 int cuGraphExecDestroy(Graph* graph) { return delete graph, 0; }
 
-// Work is done when it is issued, so events have nothing to wait for, and all work takes the same time.
+// Other work is done when it is issued, so events have nothing to wait for, and all work takes the same time.
 int cuEventCreate(void** event, unsigned) { return give(event, finished); }
 int cuEventDestroy_v2(void*) { return 0; }
 int cuEventRecord(void*, void*) { return 0; }
-int cuEventSynchronize(void*) { return 0; }
+int cuEventSynchronize(void*) { return finish_uploads(); }
 int cuStreamWaitEvent(void*, void*, unsigned) { return 0; }
 int cuEventElapsedTime(float* milliseconds, void*, void*) { return give(milliseconds, 1); }
 }

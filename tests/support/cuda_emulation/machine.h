@@ -37,6 +37,18 @@ T __shfl_xor_sync(unsigned, T x, int mask) {
   return x;
 }
 
+inline int __syncthreads_or(int mine) {
+  emulated_lanes[threadIdx.x] = mine;
+  __syncthreads();
+  if (threadIdx.x == 0) {
+    for (int other = 1; other < 256; ++other) emulated_lanes[0] |= emulated_lanes[other];
+  }
+  __syncthreads();
+  mine = emulated_lanes[0];
+  __syncthreads();
+  return mine;
+}
+
 // Threads take turns, so these need not be atomic.
 template <class T>
 void atomicAdd(T* to, T x) {

@@ -14,7 +14,7 @@ from ...transforms.fuse_epilogues import EPILOGUE_OPS
 from ..lowering import Rule
 from ..rules import COMMON_RULES
 from .arrays import ARRAY_RULES, OF_FLOATS, awaits_array_kernel, choose_array_kernels, has_array_kernel
-from .attention import ATTENTION_RULES, draw_dropout, fuse_attention, raise_attention
+from .attention import ATTENTION_RULES, fuse_attention, raise_attention
 from .bfloat16 import narrow_results, widen_sums
 from .channel_moves import CHANNEL_RULES, move_channels
 from .channelwise_layers import fuse_layer_scales, norm_along_rows
@@ -93,7 +93,7 @@ class Backend(KernelLowering):
             partial(chain_convolutions, parameters=parameters),
             partial(t.decompose, keep=_to_the_end),
             partial(t.hoist_constants, parameters=parameters),
-            draw_dropout,
+            t.draw_dropout,
             t.fuse_elementwise,
         ]
         return t.run_passes(graph, passes)

@@ -16,7 +16,8 @@ from ..operand import Operand
 from ..rules import COMMON_RULES
 from . import loops
 from .arrays import ARRAY_RULES, emit_scatter
-from .attention import ATTENTION_RULES, expand_attention, suits_kernel
+from .attention import ATTENTION_RULES
+from .choose_attention import narrow_attention, raise_attention, suits_kernel
 from .devices import describe, device, load_kernels, memory_info, num_gpus
 from .expansions import EXPANSIONS, expand, repeat_casts
 from .fold_weights import fold_scales, narrow_batch_norms
@@ -25,15 +26,17 @@ from .interop import array_interface, borrow, dlpack_stream, hand_over
 from .linear import LINEAR_RULES
 from .merge_loops import merge_loops
 from .pooling import POOLING_RULES
+from .scans import SCAN_RULES
 
-# The composites that a later pass looks for.
-_UNTIL_EPILOGUES = {*EPILOGUE_OPS, *EXPANSIONS, *ATTENTION_RULES}
-_UNTIL_ATTENTION = {*EPILOGUE_OPS, *EXPANSIONS, p.softmax_p, p.batch_norm_inference}
+_WITH_KERNELS = {*ATTENTION_RULES, *LINEAR_RULES, *SCAN_RULES}
+# Those, and the composites that a later pass looks for.
+_UNTIL_EPILOGUES = {*_WITH_KERNELS, *EPILOGUE_OPS, *EXPANSIONS, p.unpack_weight}
+_UNTIL_ATTENTION = {*_UNTIL_EPILOGUES, p.softmax_p, p.batch_norm_inference}
 
 
 def early_passes(sources: Collection[Value]) -> list[t.Pass]:
     """Those that come before differentiation by `sources`, and before mixed precision."""
-    return [expand_attention]
+    return [partial(raise_attention, sources=sources)]
 
 
 class Backend(Lowering):
@@ -44,6 +47,7 @@ class Backend(Lowering):
         **ATTENTION_RULES,
         **LINEAR_RULES,
         **POOLING_RULES,
+        **SCAN_RULES,
     }
 
     def optimize(self, graph: Graph, parameters: Collection[Value]) -> Graph:
@@ -54,6 +58,7 @@ class Backend(Lowering):
             t.unroll_scans,  # A jump waits for the device, and cannot be captured.
             partial(t.decompose, keep=lambda node: node.op in _UNTIL_ATTENTION),
             partial(t.widen, ops={p.cumsum_p, p.scatter_p}),
+            narrow_attention,
             t.simplify,
             partial(t.fuse_attention, fits=suits_kernel),
             partial(narrow_batch_norms, parameters=parameters),
@@ -62,10 +67,12 @@ class Backend(Lowering):
             partial(t.fuse_epilogues, parameters=parameters),
             fold_scales,
             partial(t.merge_products, parameters=parameters),
+            t.keep_weights_narrow,
             expand,
-            partial(t.decompose, keep=lambda node: node.op in ATTENTION_RULES),
+            partial(t.decompose, keep=lambda node: node.op in _WITH_KERNELS),
             repeat_casts,
             partial(t.hoist_constants, parameters=parameters),
+            t.draw_dropout,
             fuse_rows,
             t.fuse_elementwise,
             merge_loops,

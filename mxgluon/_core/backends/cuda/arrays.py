@@ -1,4 +1,4 @@
-"""Kernels that make, index, sort and scan arrays. Data is dense, and seen as (outer, axis, inner)."""
+"""Kernels that make and index arrays. Data is dense, and seen as (outer, axis, inner)."""
 
 from __future__ import annotations
 
@@ -8,6 +8,9 @@ from ...graph.dtype import boolean, int64
 from ..lowering import Lowering, Rule, around, as_shape
 from ..operand import Operand
 from .source import Source, Wide, stored
+
+# A write looks through this many for a later one to its place. So a decoder's cache takes one launch.
+_FEW_INDICES = 128
 
 
 def _iota(lowering: Lowering, node: Node) -> Operand:
@@ -37,7 +40,7 @@ def _each_indexed(k: Source, table: Shape, count: Size) -> str:
     outer, size, inner = table
     return f"""{k.each_element(outer * count * inner)}
         {k.unravel("n", ["slab", "i", "column"], (outer, count, inner))}
-        const i64 index = a.indices[i], size = {k.size(size)};
+        const i64 index = a.indices[i], size = {k.size(size)}, count = {k.size(count)};
         const i64 at = (slab * size + index) * {k.size(inner)} + column;
         const bool valid = in_range(a.schedule, index, size);"""
 
@@ -71,7 +74,11 @@ def _scatter(lowering: Lowering, node: Node) -> Operand:
     table = around(x.shape, node.attrs["axis"])
     inputs = {"indices": lowering.dense(indices), "updates": lowering.dense(updates)}
     y = lowering.copy_of(lowering.operand(x))
-    if not node.attrs["add"]:
+    if not node.attrs["add"] and indices.size <= _FEW_INDICES:
+        write = (
+            "for (i64 j = i + 1; j < count; ++j) if (a.indices[j] == index) return; a.y[at] = a.updates[n];"
+        )
+    elif not node.attrs["add"]:
         inputs["writers"] = _last_writers(lowering, inputs["indices"], table[1])
         write = "if (a.writers[index] == i + 1) a.y[at] = a.updates[n];"
     elif x.dtype is boolean:
@@ -89,39 +96,9 @@ def emit_scatter(lowering: Lowering, table: Operand, inputs: dict[str, Operand],
     k.emit(lowering, body, "flat", [product(inputs["updates"].shape)])
 
 
-def _argsort(lowering: Lowering, node: Node) -> Operand:
-    x, (y, spare) = node.inputs[0], (lowering.new(*node.outputs[0].type) for _ in range(2))
-    shape = around(x.shape, node.attrs["axis"])
-    k = Source("argsort", {"x": lowering.dense(x)}, {"y": y, "spare": spare})
-    body = f"""{k.each_element(x.size)}
-        {k.unravel("n", ["slab", "i", "column"], shape)}
-        const i64 inner = {k.size(shape[2])}, line = n - i * inner;
-        sort_pass<{int(node.attrs["descending"])}>(
-            a.schedule, a.x + line, a.y + line, a.spare + line, i, {k.size(shape[1])}, inner);"""
-    k.emit(lowering, body, "flat", [x.size], doubling_to=shape[1])
-    return y
-
-
-def _cumsum(lowering: Lowering, node: Node) -> Operand:
-    x, axis, y = node.inputs[0], node.attrs["axis"], lowering.new(*node.outputs[0].type)
-    outer, length, inner = shape = around(x.shape, axis)
-    along, total = axis == x.ndim - 1, "double" if x.dtype.is_float else "u64"
-    k = Source("cumsum", {"x": lowering.shaped(x, shape)}, {"y": as_shape(y, shape)})
-    body = f"""const Team team(a.schedule, {int(along)});
-        {k.unravel("team.line", ["slab", "column"], (outer, inner))}
-        const i64 inner = {k.size(inner)};
-        const i64 length = team.line < {k.size(outer * inner)} ? {k.size(length)} : 0;
-        const i64 line = slab * length * inner + column;
-        running_sum<{total}>(team, a.x + line, a.y + line, length, inner);"""
-    k.emit(lowering, body, "rows" if along else "columns", [outer * inner, length], reuses=[(0, 0)])
-    return y
-
-
 ARRAY_RULES: dict[p.Primitive, Rule] = {
     p.iota_p: _iota,
     p.random_uniform_p: _random_uniform,
     p.gather_p: _gather,
     p.scatter_p: _scatter,
-    p.argsort_p: _argsort,
-    p.cumsum_p: _cumsum,
 }

@@ -13,9 +13,18 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from ...errors import MXNetError
+from .libraries import INSTALL_HINT
 
 INCLUDE = Path(__file__).parent / "include"
-HEADERS = ("machine.cuh", "scalars.cuh", "threads.cuh", "arrays.cuh", "product.cuh", "attention.cuh")
+HEADERS = (
+    "machine.cuh",
+    "scalars.cuh",
+    "threads.cuh",
+    "arrays.cuh",
+    "narrow.cuh",
+    "product.cuh",
+    "attention.cuh",
+)
 _CACHED_FILES = 8192
 _DIGEST_BYTES = 32
 
@@ -58,19 +67,33 @@ def _trim(folder: Path) -> None:
 
 
 class Compiler:
-    """NVRTC, for one architecture such as 90."""
+    """NVRTC, for one architecture such as 90. For a GPU that is newer than NVRTC, the "cubins" are PTX."""
 
     def __init__(self, library: str, architecture: int) -> None:
         self._nvrtc = ctypes.CDLL(library)
         major, minor = ctypes.c_int(), ctypes.c_int()
         self._nvrtc.nvrtcVersion(ctypes.byref(major), ctypes.byref(minor))
         self.version = f"{major.value}.{minor.value}"
-        self._options = [f"--gpu-architecture=sm_{architecture}", "--std=c++17", "--fmad=false"]
+        target = self._newest_target(architecture)
+        # The driver compiles PTX for any later GPU.
+        self._result, kind = ("CUBIN", "sm") if target == architecture else ("PTX", "compute")
+        self._options = [f"--gpu-architecture={kind}_{target}", "--std=c++17", "--fmad=false"]
         # NVRTC's own cache would repeat ours, and start the driver.
         if (major.value, minor.value) >= (12, 9):
             self._options.append("--no-cache")
         self._folder = cache_folder()
         _trim(self._folder)
+
+    def _newest_target(self, architecture: int) -> int:
+        count = ctypes.c_int()
+        self._nvrtc.nvrtcGetNumSupportedArchs(ctypes.byref(count))
+        self._nvrtc.nvrtcGetSupportedArchs(targets := (ctypes.c_int * count.value)())
+        if architecture < min(targets):
+            raise MXNetError(
+                f"NVRTC {self.version} needs compute capability {min(targets) / 10} or later, "
+                f"but the GPU has {architecture / 10}: {INSTALL_HINT}"
+            )
+        return int(max(target for target in targets if target <= architecture))
 
     def compile(self, sources: Sequence[str]) -> list[bytes]:
         """A cubin for each source."""
@@ -104,6 +127,6 @@ class Compiler:
             if status or nvrtc.nvrtcCompileProgram(program, len(options), options):
                 log = fetch("ProgramLog").rstrip(b"\0").decode(errors="replace")
                 raise MXNetError(f"NVRTC {self.version} could not compile a kernel:\n{log}")
-            return fetch("CUBIN")
+            return fetch(self._result)
         finally:
             nvrtc.nvrtcDestroyProgram(ctypes.byref(program))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import threading
+import warnings
 from collections.abc import Mapping
 
 from .... import _native
@@ -57,8 +58,7 @@ def _open(index: int) -> _native.Gpu:
         raise MXNetError(message) from None
     if not 0 <= index < count:
         raise MXNetError(f"there is no gpu({index}): this process sees {count} GPU{'s' * (count != 1)}")
-    switches = _switch("MXGLUON_TF32", "0"), _switch("MXGLUON_CUDA_AUTOTUNE", "1")
-    return _native.cuda_device(index, *switches)
+    return _native.cuda_device(index, uses_tf32(), autotunes())
 
 
 @functools.cache
@@ -77,10 +77,32 @@ def load_kernels(gpu: _native.Gpu, sources: Mapping[str, str]) -> None:
                 _loaded.add((gpu.index, key))
 
 
+def uses_libraries() -> bool:
+    return _switch("MXGLUON_CUDA_LIBRARIES", "1")
+
+
+def uses_tf32() -> bool:
+    return _switch("MXGLUON_TF32", "0")
+
+
+def autotunes() -> bool:
+    return _switch("MXGLUON_CUDA_AUTOTUNE", "1")
+
+
+@functools.cache
+def _find_or_warn(library: str, architecture: int) -> str | None:
+    try:
+        return _find(library, architecture)
+    except MXNetError as error:
+        message = f"{error}. Until then generated kernels run in its place, and may be slower"
+        warnings.warn(message, RuntimeWarning, stacklevel=1)
+        return None
+
+
 def library_attrs(gpu: _native.Gpu, *names: str) -> dict[str, str]:
-    """The attributes that tell a kernel where these libraries are. Empty if MXGLUON_CUDA_LIBRARIES is 0."""
-    wanted = names if _switch("MXGLUON_CUDA_LIBRARIES", "1") else ()
-    return {name: _find(name, gpu.architecture) for name in wanted}
+    """The attributes that tell a kernel where these libraries are, for those that may and can be used."""
+    wanted = names if uses_libraries() else ()
+    return {name: file for name in wanted if (file := _find_or_warn(name, gpu.architecture))}
 
 
 def memory_info(index: int) -> tuple[int, int]:

@@ -21,7 +21,8 @@ from .pooling import each_pixel, pixel_offset
 from .source import Source, Wide, computed, stored
 
 _GEOMETRY = ("strides", "pads_begin", "pads_end", "dilations", "groups")
-_TILE, _SLAB = 64, 16  # as in include/product.cuh
+TILE, _SLAB = 64, 16  # as in include/product.cuh
+_FEW_ROWS = 8
 
 
 class _Product(NamedTuple):
@@ -35,7 +36,7 @@ class _Product(NamedTuple):
     left: tuple[str, bool]
     right: tuple[str, bool]
     result: tuple[str, str]  # the offset of (`row`, `column`), and its channel
-    multiples: Sequence[Size]
+    multiples: Sequence[Size]  # for wide accesses; a matmul's begin with its columns
 
 
 def _expression(y: Value) -> str:
@@ -49,35 +50,51 @@ def _expression(y: Value) -> str:
     return f"{function_name(y.node.op.name)}({', '.join(map(_expression, y.node.inputs))})"
 
 
-def _epilogue(k: Source, activation: str, at: str, channel: str) -> str:
+def _epilogue(k: Source, activation: str, at: str, channel: str, lanes: str = "V") -> str:
     """Finishes and stores `y`."""
     places = {"bias": channel, "residual": at}
     text = "".join(
-        f"{{ const auto x = load<V>(a.{name} + {places[name]}); EACH(v, V) y[v] += x[v]; }}\n"
+        f"{{ const auto x = load<{lanes}>(a.{name} + {places[name]}); EACH(v, {lanes}) y[v] += x[v]; }}\n"
         for name in places
         if name in k.inputs
     )
     if activation:
         primitive, attrs = ACTIVATIONS[activation]
-        text += f"EACH(v, V) y[v] = {_expression(primitive(Value((), k.outputs['y'].dtype), **attrs))};\n"
+        result = primitive(Value((), k.outputs["y"].dtype), **attrs)
+        text += f"EACH(v, {lanes}) y[v] = {_expression(result)};\n"
     return text + f"store(a.y + {at}, y);"
 
 
 def _tiles(lowering: Lowering, k: Source, problem: _Product, activation: str) -> dict[str, Any]:
     dtype = k.outputs["y"].dtype
-    grid = (problem.batches, *((size + _TILE - 1) // _TILE for size in (problem.rows, problem.columns)))
+    grid = (problem.batches, *((size + TILE - 1) // TILE for size in (problem.rows, problem.columns)))
     (left, left_along), (right, right_along) = problem.left, problem.right
     address = f"[&](i64 i, i64 k) -> const {stored(dtype)}*"
+    of_right = "[&](i64 i, i64 k)" if "codes" in k.inputs else address
     body = f"""{k.unravel("blockIdx.x", ["batch", "down", "across"], grid)}
         multiply_tile<{computed(dtype)}, V, {int(left_along)}, {int(right_along)}>(
             a.schedule, down * kTile, {k.size(problem.rows)}, across * kTile, {k.size(problem.columns)},
-            {k.size(problem.depth)}, {address} {{ {left} }}, {address} {{ {right} }},
+            {k.size(problem.depth)}, {address} {{ {left} }}, {of_right} {{ {right} }},
             [&](i64 row, i64 column, Pack<{computed(dtype)}, V> y) {{
                 {_epilogue(k, activation, *problem.result)}
             }});"""
     extents = product(grid), (problem.depth + _SLAB - 1) // _SLAB
-    wide = Wide(4, problem.multiples, [*k.inputs, "y"])
-    return k.launch(lowering, body, "tiles", extents, wide, partial_bytes=_TILE**2 * dtype.wide.itemsize)
+    wide = Wide(4, problem.multiples, {*k.inputs, "y"} - {"scales"})
+    return k.launch(lowering, body, "tiles", extents, wide, partial_bytes=TILE**2 * dtype.wide.itemsize)
+
+
+def _rows(lowering: Lowering, k: Source, problem: _Product, activation: str) -> dict[str, Any]:
+    """One product of a few rows, whose operands both run along the depth."""
+    number, most = computed(k.outputs["y"].dtype), 1 if same(problem.rows, 1) else _FEW_ROWS
+    sizes = ", ".join(map(k.size, (problem.rows, problem.columns, problem.depth)))
+    body = f"""constexpr i64 batch = 0;
+        multiply_rows<{number}, V, {most}>(a.schedule, {sizes},
+            [&](i64 i, i64 k) {{ {problem.left[0]} }}, [&](i64 i, i64 k) {{ {problem.right[0]} }},
+            [&](i64 row, i64 column, Pack<{number}, 1> y) {{
+                {_epilogue(k, activation, *problem.result, "1")}
+            }});"""
+    wide = Wide(8, problem.multiples[1:], ["a", "b", "codes"])
+    return k.launch(lowering, body, "rows", [problem.columns, problem.depth], wide)
 
 
 def _emit(lowering: Lowering, node: Node, k: Source, channels: Size, attrs: dict[str, Any]) -> None:
@@ -135,7 +152,30 @@ def _matmul(lowering: Lowering, node: Node) -> Operand:
         multiples += [strides[0], strides[2 - along], x.shape[1 + along]]
     result = k.offset(["batch", "row", "column"], k.outputs["y"].strides), "column"
     problem = _Product(batches, rows, columns, depth, sides[0], sides[1], result, multiples)
-    _emit(lowering, node, k, columns, _tiles(lowering, k, problem, node.attrs.get("activation", "")))
+    plain = _rows if same(batches * rows, 1) and sides[0][1] and sides[1][1] else _tiles
+    _emit(lowering, node, k, columns, plain(lowering, k, problem, node.attrs.get("activation", "")))
+    return y
+
+
+def _narrow_matmul(lowering: Lowering, node: Node) -> Operand:
+    """No library reads these formats, so this is always a generated kernel."""
+    x, codes, *others = node.inputs
+    (columns, length), rows, depth = codes.shape, product(x.shape[:-1]), x.shape[-1]
+    names = ["scales"] * (len(others) - len(node.attrs["epilogue"])) + [*node.attrs["epilogue"]]
+    inputs = dict(zip(("a", "codes", *names), map(lowering.dense, node.inputs), strict=True))
+    y = lowering.new(*node.outputs[0].type)
+    k = Source("narrow_matmul", inputs, {"y": y})
+    left, right = f"return a.a + i * {k.size(depth)} + k;", f"a.codes + i * {k.size(length)}"
+    if "scales" in inputs:
+        right = (
+            f"return Coded<{stored(codes.dtype)}>{{{right}, a.scales + i * {k.size(others[0].shape[1])}, k}};"
+        )
+    else:
+        right = f"return {right} + k;"
+    result = f"row * {k.size(columns)} + column", "column"
+    problem = _Product(1, rows, columns, depth, (left, True), (right, True), result, [columns, depth])
+    attrs = (_rows if rows <= _FEW_ROWS else _tiles)(lowering, k, problem, node.attrs["activation"])
+    lowering.emit(k.name, [*inputs.values()], [y], attrs)
     return y
 
 
@@ -239,4 +279,8 @@ def _conv(lowering: Lowering, node: Node) -> Operand:
     return y
 
 
-LINEAR_RULES: dict[p.Primitive, Rule] = {p.matmul: _matmul, **dict.fromkeys(_PROBLEMS, _conv)}
+LINEAR_RULES: dict[p.Primitive, Rule] = {
+    p.matmul: _matmul,
+    p.narrow_matmul: _narrow_matmul,
+    **dict.fromkeys(_PROBLEMS, _conv),
+}

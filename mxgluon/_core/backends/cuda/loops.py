@@ -45,7 +45,7 @@ def function_name(op: str) -> str:
     return op if op in _MATH else f"op::{op}"
 
 
-def _literal(lowering: Lowering, x: Operand) -> str | None:
+def literal_text(lowering: Lowering, x: Operand) -> str | None:
     """The text of an operand that is the same number on every call."""
     if x.buffer.space is not Space.SCALARS:
         return None
@@ -87,7 +87,7 @@ class _Loop:
     ) -> None:
         self.lowering, self.first = lowering, len(inputs)
         self.code: dict[int, Instruction] = dict(enumerate(chain.code, self.first))
-        self.literals = {i: text for i, x in enumerate(inputs) if (text := _literal(lowering, x))}
+        self.literals = {i: text for i, x in enumerate(inputs) if (text := literal_text(lowering, x))}
         self.stores: dict[str, int] = {}
         self.totals: dict[str, int] = {}
         written = {}

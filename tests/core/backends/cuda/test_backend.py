@@ -76,6 +76,13 @@ def test_a_cubin_is_compiled_once_and_a_damaged_one_again(nvrtc, tmp_path, monke
     assert nvrtc.compile([KERNEL]) == [cubin]
 
 
+def test_a_gpu_that_is_newer_than_nvrtc_gets_ptx_and_one_too_old_a_message(nvrtc):
+    [image] = compiler.Compiler(libraries.find("NVRTC"), 990).compile([KERNEL])
+    assert b".target sm_" in image and b".entry fill" in image and image.endswith(b"\0")
+    with pytest.raises(mx.MXNetError, match=r"but the GPU has 3\.0.*pip install"):
+        compiler.Compiler(libraries.find("NVRTC"), 30)
+
+
 def test_a_kernel_that_does_not_compile_shows_the_log(nvrtc):
     with pytest.raises(mx.MXNetError, match="nonsense"):
         nvrtc.compile([KERNEL.replace("thread_number", "nonsense")])

@@ -25,7 +25,7 @@ PARTS = {
         "CUBLAS|CUDA_R_",
         {"cublasLtMatmulHeuristicResult_t": "algo workspaceSize state"},
     ),
-    "cudnn.h": ("cudnn", "CUDNN", {}),
+    "cudnn.h": ("cudnn", "CUDNN|M..OR_VERSION|PATCH_LEVEL", {}),
 }
 COMPARISON = """
 #include <type_traits>

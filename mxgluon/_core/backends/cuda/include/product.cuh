@@ -8,10 +8,27 @@
 
 constexpr int kTile = 64, kSlab = 16;
 
+template <class T>
+using SlabTile = Pack<T, 4>[kSlab][kTile / 4 + 1];
+
+// Two sides that take turns, each with a slab of either operand.
+template <class T>
+__device__ auto& slab_memory() {
+  __shared__ SlabTile<T> tiles[2][2];
+  return tiles;
+}
+
+template <class T>
+__device__ void multiply_slabs(Pack<T, 4> (&sums)[4], const SlabTile<T> (&tiles)[2], int y, int x) {
+  EACH(step, kSlab) {
+    const Pack<T, 4> p = tiles[0][step][y], q = tiles[1][step][x];
+    EACH(i, 4) EACH(j, 4) sums[i][j] = multiply_add(p[i], q[j], sums[i][j]);
+  }
+}
+
 // Four elements of a slab for each thread, neighbours along the depth or else across the lines.
 template <class T, int V, bool along_depth>
 struct Slab {
-  using Tile = Pack<T, 4>[kSlab][kTile / 4 + 1];
   const int line = along_depth ? threadIdx.x / 4 : threadIdx.x % 16 * 4;
   const int depth = along_depth ? threadIdx.x % 4 * 4 : threadIdx.x / 16;
   Pack<T, 4> held;
@@ -21,13 +38,13 @@ struct Slab {
     EACH(part, 4 / V) {
       const i64 i = first_line + line + (along_depth ? 0 : part),
                 k = first_depth + depth + (along_depth ? part : 0);
-      const auto* from = address(i, k);
+      const auto from = address(i, k);
       const Pack<T, V> x = from && i < lines && k < depths ? load<V>(from) : repeat<V>(T(0));
       EACH(v, V) held[part + v] = x[v];
     }
   }
 
-  __device__ void put(Tile& tile) const {
+  __device__ void put(SlabTile<T>& tile) const {
     if constexpr (along_depth) {
       EACH(v, 4) tile[depth + v][line / 4][line % 4] = held[v];
     } else {
@@ -43,7 +60,7 @@ __device__ void multiply_tile(const Schedule& schedule, i64 first_row, i64 rows,
                               i64 columns, i64 depths, Left left, Right right, Finish finish) {
   Slab<T, V, left_along_depth> a;
   Slab<T, V, right_along_depth> b;
-  __shared__ typename decltype(a)::Tile tiles[2][2];
+  auto& tiles = slab_memory<T>();
   const u32 slabs = u32((depths + kSlab - 1) / kSlab), share = (slabs + gridDim.y - 1) / gridDim.y;
   const i64 begin = i64(blockIdx.y) * share * kSlab, end = op::minimum(begin + i64(share) * kSlab, depths);
   // A warp covers 4 x 8 of the threads' squares, so that it reads little of either slab.
@@ -60,10 +77,7 @@ __device__ void multiply_tile(const Schedule& schedule, i64 first_row, i64 rows,
     __syncthreads();
     a.fetch(left, first_row, rows, k + kSlab, end);
     b.fetch(right, first_column, columns, k + kSlab, end);
-    EACH(step, kSlab) {
-      const Pack<T, 4> p = tiles[side][0][step][y], q = tiles[side][1][step][x];
-      EACH(i, 4) EACH(j, 4) sums[i][j] = multiply_add(p[i], q[j], sums[i][j]);
-    }
+    multiply_slabs(sums, tiles[side], y, x);
   }
 
   if (gridDim.y > 1) {
@@ -86,4 +100,25 @@ __device__ void multiply_tile(const Schedule& schedule, i64 first_row, i64 rows,
     EACH(v, V) values[v] = sums[i][part + v];
     if (row < rows && column < columns) finish(row, column, values);
   }
+}
+
+// A product of at most `R` rows, as in decoding, takes as long as reading the right operand. So a team sweeps each
+// of its columns once, along the depth, for all the rows.
+template <class T, int V, int R, class Left, class Right, class Finish>
+__device__ void multiply_rows(const Schedule& schedule, i64 rows, i64 columns, i64 depths, Left left,
+                              Right right, Finish finish) {
+  const Team team(schedule, true);
+  const i64 end = team.line < columns ? depths : 0;
+  Pack<T, R> sums = repeat<R>(T(0));
+#pragma unroll 4
+  for (i64 k = team.member * V; k < end; k += team.size * V) {
+    const Pack<T, V> w = load<V>(right(team.line, k));
+    EACH(row, R) if (row < rows) {
+      const Pack<T, V> x = load<V>(left(row, k));
+      EACH(v, V) sums[row] = multiply_add(x[v], w[v], sums[row]);
+    }
+  }
+  team.reduce(sums, [](T p, T q) { return op::add(p, q); });
+  if (team.line >= columns || team.member > 0) return;
+  EACH(row, R) if (row < rows) finish(row, team.line, repeat<1>(sums[row]));
 }

@@ -160,6 +160,16 @@ def test_copies_between_devices_keep_values_and_gradients():
     assert_close(x.grad, (x > 0).astype("float32"))
 
 
+def test_an_upload_has_read_its_source_when_it_returns():
+    for size, count in (1000, 50), (1_500_000, 2):  # Each of the second goes round the staging memory.
+        source, arrays = numpy.arange(size, dtype="int32"), []
+        for _ in range(count):
+            arrays.append(np.array(source, "int32", ctx=mx.gpu()))
+            source += 1
+        for i, x in enumerate(arrays):
+            numpy.testing.assert_array_equal(x.asnumpy(), source - count + i)
+
+
 def test_mixed_devices_and_a_bad_index_are_named():
     with pytest.raises(mx.MXNetError, match=r"gpu\(0\).*cpu\(0\)|cpu\(0\).*gpu\(0\)"):
         np.ones(3, ctx=mx.gpu()) + np.ones(3)

@@ -12,7 +12,7 @@ import torch
 import mxgluon as mx
 from mxgluon import np
 from mxgluon._core.engine import CachedFunction
-from tests.support.on_gpu import assert_agrees, values
+from tests.support.on_gpu import assert_agrees, steps_of, values
 
 
 def slowly_three():
@@ -112,3 +112,13 @@ def test_whichever_convolution_is_fastest_is_right(dtype, tolerance):
 
     arrays = (values(*shape, dtype=dtype) for shape in [(8, 32, 30, 28), (32, 32, 3, 3), (32,)])
     assert_agrees(layers, *arrays, gradients=True, tolerance=tolerance)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize("causal, key_heads, length", [(False, 8, 1024), (True, 2, 1000)])
+def test_large_attention_runs_on_cudnn(dtype, causal, key_heads, length, capfd):
+    attend = CachedFunction(lambda *arrays: mx.npx.attention(*arrays, causal=causal))
+    arrays = [values(2, n, length, 64, dtype=dtype, seed=i) for i, n in enumerate((8, key_heads, key_heads))]
+    assert_agrees(attend, *arrays, gradients=True)
+    used = [name for kernel, name in steps_of(attend, *arrays, gradients=True) if "attention" in kernel]
+    assert [name.split()[0] for name in used] == ["cuDNN"] * 2, capfd.readouterr().err

@@ -8,15 +8,11 @@ from mxgluon import np, npx
 from mxgluon._core import primitives as p
 from mxgluon._core.engine import CachedFunction
 from mxgluon._core.graph import DType, Value
-from tests.support.on_gpu import assert_agrees, assert_close, compiled, values
+from tests.support.on_gpu import assert_agrees, assert_close, compiled, kernels_of, values
 
 FLOATS = ["float32", "float64", "float16", "bfloat16"]
 DTYPES = [*FLOATS, "int8", "uint8", "int32", "int64", "bool"]
 SPECIAL = [0.0, -0.0, 0.5, -0.5, 1, -1, 1.5, 2.5, -3, 7, 100, -130, 300, 3e9, -1e30, "inf", "-inf", "nan"]
-
-
-def kernels_of(function, *arrays):
-    return [step[0] for step in function._steps(tuple(x.as_in_context(mx.gpu()) for x in arrays), {})]
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -197,30 +193,17 @@ def test_pooling_and_its_gradient_agree(kind):
         assert_agrees(pools, np.round(values(*shape)), gradients=True)  # rounded, to have ties
 
 
-@pytest.mark.parametrize("dtype", ["float32", "int8"])
-@pytest.mark.parametrize("axis", [0, 1])
-def test_sorting_is_stable_and_scans_agree(dtype, axis):
-    @compiled
-    def scans(x: Value):
-        ranks = [p.argsort(x, axis, descending) for descending in (False, True)]
-        return [*ranks, p.argreduce(x, axis, True), p.argreduce(x, axis, False), p.cumsum(x, axis)]
-
-    for shape in [(3, 5), (33, 64), (2, 1000), (129, 3)]:
-        x = np.round(values(*shape) * 4).astype(dtype)
-        if dtype == "float32":
-            x[1, 1] = x[1, 2] = float("nan")
-        assert_agrees(scans, x)
-
-
 @pytest.mark.parametrize("dtype", ["float32", "float16", "int64", "uint8"])
 def test_scatter_adds_all_updates_or_keeps_the_last(dtype):
     @compiled
     def indexed(x: Value, indices: Value, updates: Value):
         return [p.gather(x, indices, 1), *(p.scatter(x, indices, updates, 1, add) for add in (False, True))]
 
-    for inner in (1, 8):
-        indices = np.array(numpy.random.default_rng(0).integers(0, 9, 300), dtype="int64")
-        assert_agrees(indexed, values(2, 11, inner, dtype=dtype), indices, values(2, 300, inner, dtype=dtype))
+    for count, inner in (300, 1), (300, 8), (20, 8):
+        indices = np.array(numpy.random.default_rng(0).integers(0, 9, count), dtype="int64")
+        assert_agrees(
+            indexed, values(2, 11, inner, dtype=dtype), indices, values(2, count, inner, dtype=dtype)
+        )
 
 
 @pytest.mark.parametrize("size", [1, 7, 1024, 1030])
@@ -230,34 +213,3 @@ def test_random_numbers_equal_the_cpus(size):
         mx.random.seed(2**40 + 5)
         draws.append([mx.nd.random.uniform(-1, 3, size, ctx=device).asnumpy() for _ in range(2)])
     numpy.testing.assert_array_equal(*draws)
-
-
-@pytest.mark.parametrize(
-    "width, dtype", [(64, "float32"), (20, "float32"), (128, "float32"), (32, "float16")]
-)
-def test_attention_is_one_kernel(width, dtype):
-    def attend(q, k, v, mask):
-        q, k, v = (x.reshape(x.shape[0], -1, 2, width).transpose(0, 2, 1, 3) for x in (q, k, v))
-        mixed = npx.softmax(q @ k.swapaxes(-1, -2) / width**0.5 + mask) @ v
-        return mixed.transpose(0, 2, 1, 3).reshape(q.shape[0], -1, 2 * width) * 2
-
-    attend = CachedFunction(attend)
-    for queries, keys in [(5, 3), (33, 150)]:
-        mask = values(2, 1, 1, keys, dtype=dtype)
-        mask[0, ..., : keys // 2] = -float("inf")
-        shapes = [(2, n, 2 * width) for n in (queries, keys, keys)]
-        arrays = [*(values(*shape, dtype=dtype, seed=i) for i, shape in enumerate(shapes)), mask]
-        assert_agrees(attend, *arrays)
-    assert kernels_of(attend, *arrays) == ["attention", "fused"]
-
-
-def test_attention_reads_repeated_heads_where_they_lie():
-    def attend(q, k, v):
-        q, k, v = (x.reshape(*x.shape[:3], 8) for x in (q, k, v))  # The kernel is made for one width.
-        k, v = (x.repeat(3, axis=1) for x in (k, v))
-        return npx.softmax(q @ k.swapaxes(-1, -2)) @ v
-
-    attend = CachedFunction(attend)
-    arrays = [values(2, heads, 19, 8, seed=i) for i, heads in enumerate((6, 2, 2))]
-    assert_agrees(attend, *arrays)
-    assert kernels_of(attend, *arrays) == ["attention"]
