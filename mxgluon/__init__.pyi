@@ -4,10 +4,10 @@
 # mypy: ignore-errors
 from typing import Any as _Any
 from mxgluon import ( amp as amp, attribute as attribute, autograd as autograd, base as base, callback as callback, compat as compat, context as context, contrib as contrib, device as device,
-engine as engine, executor as executor, gluon as gluon, image as image, initializer as initializer, io as io, kvstore as kvstore, library as library, lr_scheduler as lr_scheduler, metric as metric,
-model as model, module as module, name as name, ndarray as ndarray, numpy as numpy, numpy_extension as numpy_extension, onnx as onnx, operator as operator, optimizer as optimizer,
-profiler as profiler, random as random, recordio as recordio, registry as registry, rnn as rnn, runtime as runtime, subgraph as subgraph, symbol as symbol, test_utils as test_utils, util as util,
-visualization as visualization, )
+engine as engine, executor as executor, executor_manager as executor_manager, gluon as gluon, image as image, initializer as initializer, io as io, kvstore as kvstore, library as library,
+lr_scheduler as lr_scheduler, metric as metric, model as model, module as module, monitor as monitor, name as name, ndarray as ndarray, numpy as numpy, numpy_extension as numpy_extension,
+onnx as onnx, operator as operator, optimizer as optimizer, profiler as profiler, random as random, recordio as recordio, registry as registry, rnn as rnn, runtime as runtime, subgraph as subgraph,
+symbol as symbol, test_utils as test_utils, util as util, visualization as visualization, )
 from mxgluon._core.engine.context import ( current_context as current_context, )
 from mxgluon._core.errors import ( MXNetError as MXNetError, )
 from mxgluon.attribute import ( AttrScope as AttrScope, )
@@ -18,6 +18,6 @@ from mxgluon.util import ( is_np_array as is_np_array, is_np_shape as is_np_shap
 use_np_array as use_np_array, use_np_shape as use_np_shape, )
 from mxgluon.context import Context as _Device; Device = _Device; from mxgluon._core.engine.context import current_context as _current_device; current_device = _current_device;
 from mxgluon import image as _img; img = _img; from mxgluon import initializer as _init; init = _init; from mxgluon import kvstore as _kv; kv = _kv; from mxgluon import module as _mod; mod = _mod;
-from mxgluon import ndarray as _nd; nd = _nd; from mxgluon import numpy as _np; np = _np; from mxgluon import numpy_extension as _npx; npx = _npx; from mxgluon import random as _rnd; rnd = _rnd;
-from mxgluon import symbol as _sym; sym = _sym; from mxgluon import visualization as _viz; viz = _viz;
+from mxgluon import monitor as _mon; mon = _mon; from mxgluon import ndarray as _nd; nd = _nd; from mxgluon import numpy as _np; np = _np; from mxgluon import numpy_extension as _npx; npx = _npx;
+from mxgluon import random as _rnd; rnd = _rnd; from mxgluon import symbol as _sym; sym = _sym; from mxgluon import visualization as _viz; viz = _viz;
 __version__: _Any

@@ -10,7 +10,9 @@ from . import names
 from .names import Known
 
 DISTRIBUTED = 'use the synchronous store "mpi", and start the job with mpiexec (docs/distributed.md)'
-QUANTIZED = "use contrib.quantization.quantize_net or quantize_model on the float model (docs/quantization.md)"
+QUANTIZED = (
+    "use contrib.quantization.quantize_net or quantize_model on the float model (docs/quantization.md)"
+)
 CUSTOM = "no file that was checked registers it; import its mx.operator.register before you load the graph"
 SETTING = "MXNet 1.9.1 may lack it too; if it changes nothing, delete it from the file"
 PYTHON_2 = "mxgluon needs Python 3.10 or later"

@@ -57,7 +57,11 @@ def _attribute(owner: Any, name: str) -> list[Any]:
 
 def _is_searchable(owner: Any) -> bool:
     """Our modules and classes. A look-up goes no further, so that it runs nobody's properties."""
-    module = owner.__name__ if isinstance(owner, types.ModuleType) else isinstance(owner, type) and owner.__module__
+    module = (
+        owner.__name__
+        if isinstance(owner, types.ModuleType)
+        else isinstance(owner, type) and owner.__module__
+    )
     return isinstance(module, str) and module.partition(".")[0] in ("mxgluon", "mxnet")
 
 
@@ -83,7 +87,11 @@ def find(dotted: str, imported: bool = False) -> Known | None:
 def keywords(function: Any) -> Collection[str] | None:
     """Those that it takes, or None for any."""
     if isinstance(op := inspect.unwrap(function, stop=lambda x: isinstance(x, Op)), Op):
-        extra = *COMMON_KEYWORDS, *op._synonyms, *((*BARE_ANNOTATIONS, "num_args") if op is not function else ())
+        extra = (
+            *COMMON_KEYWORDS,
+            *op._synonyms,
+            *((*BARE_ANNOTATIONS, "num_args") if op is not function else ()),
+        )
         return None if op.spec.extras else {*op.spec.parameters, *extra}
     try:
         parameters = inspect.signature(function, follow_wrapped=not isinstance(function, type)).parameters

@@ -35,7 +35,9 @@ _PYTHON_2 = [
         r"\basync\b(?! +(?:def|for|with)\b)": "async_",
     }.items()
 ]
-_MAGIC = re.compile(r"^([ \t]*)(?:(?:\w+ *= *)?(?:!(?!=)|%+[a-zA-Z]|\?).*(?:(?<=\\)\n.*)*|[\w.]+\?+ *$)", re.M)
+_MAGIC = re.compile(
+    r"^([ \t]*)(?:(?:\w+ *= *)?(?:!(?!=)|%+[a-zA-Z]|\?).*(?:(?<=\\)\n.*)*|[\w.]+\?+ *$)", re.M
+)
 _TIMED = re.compile(r"^([ \t]*)%time(?:it)? +(?:-\w *\d* +)*", re.MULTILINE)
 _PYTHON_CELL = re.compile(r"\s*(?!\s|%%)|\s*%%(?:time|capture|prun|px|python|writefile +\S+\.py)")
 
@@ -105,5 +107,7 @@ def _cell(text: str, number: int) -> Source:
     try:
         return Source(_tree(text), number)
     except (SyntaxError, ValueError):
-        code = _MAGIC.sub(lambda found: f"{found[1]}pass" + "\n" * found[0].count("\n"), _TIMED.sub(r"\1", text))
+        code = _MAGIC.sub(
+            lambda found: f"{found[1]}pass" + "\n" * found[0].count("\n"), _TIMED.sub(r"\1", text)
+        )
     return _parsed(textwrap.dedent(code), number)

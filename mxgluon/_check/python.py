@@ -20,7 +20,10 @@ Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 _PACKAGES = "mxnet", "mxgluon"
 _IMPORTERS = "import_module", "__import__", "importorskip", "try_import"
 _HANDLED = {"ImportError", "ModuleNotFoundError", "AttributeError", "Exception", "BaseException"}
-_BUILT_IN = {*dir(builtins), *"basestring cmp execfile file long raw_input reduce reload unichr unicode xrange".split()}
+_BUILT_IN = {
+    *dir(builtins),
+    *"basestring cmp execfile file long raw_input reduce reload unichr unicode xrange".split(),
+}
 _STORE_KEYWORDS = "kvstore", "kv_store", "default"
 
 
@@ -109,7 +112,9 @@ class _Reader(ast.NodeVisitor):
     def visit_Import(self, node: ast.Import) -> None:
         for alias in node.names:
             found, package = self.noted(alias, self.imported(alias, alias.name)), alias.name.partition(".")[0]
-            self.bind(alias.asname or package, found if alias.asname or package not in _PACKAGES else names.ROOT)
+            self.bind(
+                alias.asname or package, found if alias.asname or package not in _PACKAGES else names.ROOT
+            )
 
     def visit_ImportFrom(self, node: ast.ImportFrom) -> None:
         module = None if node.level else self.imported(node, node.module or "")
@@ -270,7 +275,9 @@ class _Reader(ast.NodeVisitor):
 
     def visit_Try(self, node: ast.Try) -> None:
         # A `try` around a whole program is no plan for doing without a name.
-        is_attempt = len(node.body) <= 3 or all(isinstance(x, (ast.Import, ast.ImportFrom)) for x in node.body)
+        is_attempt = len(node.body) <= 3 or all(
+            isinstance(x, (ast.Import, ast.ImportFrom)) for x in node.body
+        )
         before = len(self.report.findings)
         with self.optionally(is_attempt and any(map(_recovers, node.handlers))):
             self.visit_all(node.body)

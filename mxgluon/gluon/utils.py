@@ -160,5 +160,7 @@ def split_rnn_params(
     """The matrices and biases in the vector of `npx.rnn`, under names such as "l0_i2h_weight"."""
     layers = hidden_size, num_layers, bidirectional, mode, projection_size
     if (features := packed_features(param.size, *layers)) != input_size:
-        raise ValueError(f"the vector is that of layers with {features} inputs, but input_size is {input_size}")
+        raise ValueError(
+            f"the vector is that of layers with {features} inputs, but input_size is {input_size}"
+        )
     return unpacked(param, *layers)

@@ -35,7 +35,9 @@ def _trained(param_arrays: Any, grad_arrays: Any) -> Iterator[tuple[int, Any, An
     return ((i, copies, gradients) for i, (copies, gradients) in pairs if gradients[0] is not None)
 
 
-def _update_params_on_kvstore(param_arrays: Any, grad_arrays: Any, kvstore: KVStore, param_names: Any) -> None:
+def _update_params_on_kvstore(
+    param_arrays: Any, grad_arrays: Any, kvstore: KVStore, param_names: Any
+) -> None:
     for i, copies, gradients in _trained(param_arrays, grad_arrays):
         kvstore.pushpull(param_names[i], gradients, copies)
 

@@ -37,11 +37,11 @@ random_randint as random_randint, random_uniform_like as random_uniform_like, ra
 reset_arrays as reset_arrays, reshape_like as reshape_like, rint as rint, rmsprop_update as rmsprop_update, rmspropalex_update as rmspropalex_update, rotary_embedding as rotary_embedding,
 round as round, rsqrt as rsqrt, sample_exponential as sample_exponential, sample_gamma as sample_gamma, sample_generalized_negative_binomial as sample_generalized_negative_binomial,
 sample_multinomial as sample_multinomial, sample_negative_binomial as sample_negative_binomial, sample_normal as sample_normal, sample_poisson as sample_poisson, sample_uniform as sample_uniform,
-scatter_nd as scatter_nd, sgd_mom_update as sgd_mom_update, sgd_update as sgd_update, shape_array as shape_array, shuffle as shuffle, sigmoid as sigmoid, sign as sign,
-signsgd_update as signsgd_update, signum_update as signum_update, sin as sin, sinh as sinh, size_array as size_array, slice_axis as slice_axis, slice_like as slice_like, smooth_l1 as smooth_l1,
-softmax as softmax, softmax_cross_entropy as softmax_cross_entropy, softmin as softmin, softsign as softsign, sort as sort, space_to_depth as space_to_depth,
-sparse_cross_entropy as sparse_cross_entropy, sqrt as sqrt, square as square, squeeze as squeeze, stack as stack, sum as sum, take as take, tan as tan, tanh as tanh, tile as tile, topk as topk,
-transpose as transpose, trunc as trunc, unravel_index as unravel_index, where as where, write_cache as write_cache, zeros_like as zeros_like, )
+sample_unique_zipfian as sample_unique_zipfian, scatter_nd as scatter_nd, sgd_mom_update as sgd_mom_update, sgd_update as sgd_update, shape_array as shape_array, shuffle as shuffle,
+sigmoid as sigmoid, sign as sign, signsgd_update as signsgd_update, signum_update as signum_update, sin as sin, sinh as sinh, size_array as size_array, slice_axis as slice_axis,
+slice_like as slice_like, smooth_l1 as smooth_l1, softmax as softmax, softmax_cross_entropy as softmax_cross_entropy, softmin as softmin, softsign as softsign, sort as sort,
+space_to_depth as space_to_depth, sparse_cross_entropy as sparse_cross_entropy, sqrt as sqrt, square as square, squeeze as squeeze, stack as stack, sum as sum, take as take, tan as tan, tanh as tanh,
+tile as tile, topk as topk, transpose as transpose, trunc as trunc, unravel_index as unravel_index, where as where, write_cache as write_cache, zeros_like as zeros_like, )
 from mxgluon.ndarray.contrib import ( ctc_loss as ctc_loss, )
 def BatchNorm_v1(data,gamma,beta,moving_mean,moving_var,eps=0.001,momentum=0.9,fix_gamma=True,use_global_stats=False,output_mean_var=False,axis=1,cudnn_off=False,min_calib_range=None,max_calib_range=None,**kw)->_Any:...
 def Convolution_v1(data,weight,bias=None,kernel=None,stride=(),dilate=(),pad=(),num_filter=None,num_group=1,workspace=1024,no_bias=False,cudnn_tune=None,cudnn_off=False,layout=None,**kw)->_A:...

@@ -4,7 +4,8 @@
 # mypy: ignore-errors
 from typing import Any as _Any
 from mxgluon.numpy.multiarray import ndarray as _A
-from mxgluon.numpy import ( linalg as linalg, multiarray as multiarray, random as random, )
+from mxgluon.numpy import ( fft as fft, linalg as linalg, multiarray as multiarray, random as random, )
+from mxgluon.numpy._complex import ( angle as angle, complexarray as complexarray, conjugate as conjugate, imag as imag, real as real, )
 from mxgluon.numpy._derived import ( corrcoef as corrcoef, cov as cov, diag_indices_from as diag_indices_from, ediff1d as ediff1d, gcd as gcd, interp as interp, isin as isin, lcm as lcm,
 resize as resize, )
 from mxgluon.numpy._functions import ( allclose as allclose, array_equal as array_equal, broadcast_arrays as broadcast_arrays, can_cast as can_cast, fliplr as fliplr, flipud as flipud,
@@ -194,6 +195,7 @@ def var(a,axis=None,dtype=None,*,ddof=0,keepdims=False,**kw)->_A:...
 def vdot(a,b,**kw)->_A:...
 def vsplit(ary,indices_or_sections,**kw)->_Any:...
 NAN: float; NINF: float; NZERO: float; NaN: float; PINF: float; PZERO: float; absolute = abs; alltrue = all; arccos = acos; arccosh = acosh; asin = arcsin; asinh = arcsinh; atan = arctan;
-atan2 = arctan2; atanh = arctanh; bitwise_not = bitwise_invert; concatenate = concat; e: float; euler_gamma: float; inf: float; invert = bitwise_invert; max = amax;
-from mxgluon.numpy._functions import shares_memory as _may_share_memory; may_share_memory = _may_share_memory; min = amin; nan: float; pi: float; product = prod; rad2deg = degrees; radians = deg2rad;
-remainder = mod; round = around; round_ = around; sometrue = any; transpose = permute_dims; true_divide = divide; vstack = row_stack; zeros = empty; zeros_like = empty_like; bool = bool_; pow = power;
+atan2 = arctan2; atanh = arctanh; bitwise_not = bitwise_invert; concatenate = concat; from mxgluon.numpy._complex import conjugate as _conj; conj = _conj; e: float; euler_gamma: float; inf: float;
+invert = bitwise_invert; max = amax; from mxgluon.numpy._functions import shares_memory as _may_share_memory; may_share_memory = _may_share_memory; min = amin; nan: float; pi: float; product = prod;
+rad2deg = degrees; radians = deg2rad; remainder = mod; round = around; round_ = around; sometrue = any; transpose = permute_dims; true_divide = divide; vstack = row_stack; zeros = empty;
+zeros_like = empty_like; bool = bool_; pow = power;

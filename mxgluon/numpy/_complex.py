@@ -45,7 +45,9 @@ class complexarray(Complex):
 
     def __init__(self, real: Any, imag: Any = None) -> None:
         if imag is None and (isinstance(real, complexarray) or not isinstance(real, Methods)):
-            given = real if isinstance(real, (complexarray, numpy.ndarray)) else numpy.asarray(real, "complex64")
+            given = (
+                real if isinstance(real, (complexarray, numpy.ndarray)) else numpy.asarray(real, "complex64")
+            )
             real, imag = given.real, given.imag
         real = _floating(real, imag)
         imag = np.zeros_like(real) if imag is None else _floating(imag, real)
@@ -75,7 +77,9 @@ class complexarray(Complex):
         return complexarray(self.real, -self.imag)
 
     conjugate = conj
-    __getitem__, __neg__, copy, detach, to_device = map(_by_parts, "__getitem__ __neg__ copy detach to_device".split())
+    __getitem__, __neg__, copy, detach, to_device = map(
+        _by_parts, "__getitem__ __neg__ copy detach to_device".split()
+    )
     reshape, transpose, swapaxes, squeeze = map(_by_parts, "reshape transpose swapaxes squeeze".split())
     flatten, sum, mean = map(_by_parts, "flatten sum mean".split())
 
@@ -150,7 +154,9 @@ class complexarray(Complex):
 
 
 def is_complex(x: Any) -> bool:
-    return isinstance(x, complexarray) or (not isinstance(x, (Methods, numbers.Real)) and numpy.iscomplexobj(x))
+    return isinstance(x, complexarray) or (
+        not isinstance(x, (Methods, numbers.Real)) and numpy.iscomplexobj(x)
+    )
 
 
 def _floating(x: Any, beside: Any) -> Any:

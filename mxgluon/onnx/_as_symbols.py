@@ -31,7 +31,9 @@ def _other_shapes(declared: Sequence[Input], shapes: Shapes) -> Iterator[Shapes]
     for group in sorted({tuple(sorted(group)) for group in groups.values()}):
         size = shapes[group[0][0]][group[0][1]]
         for other in sorted({1, size + 1, 2 * size} - {size}):
-            yield [tuple(other if (i, a) in group else n for a, n in enumerate(x)) for i, x in enumerate(shapes)]
+            yield [
+                tuple(other if (i, a) in group else n for a, n in enumerate(x)) for i, x in enumerate(shapes)
+            ]
 
 
 def fits_symbols(block: HybridBlock, declared: Sequence[Input], inputs: Sequence[Any], ctx: Context) -> bool:
@@ -41,7 +43,9 @@ def fits_symbols(block: HybridBlock, declared: Sequence[Input], inputs: Sequence
 
     def call_at(shapes: Shapes) -> Any:
         kinds = ((FLAVOURS[x._numpy][0], x._dtype.numpy) for x in inputs)
-        return [from_numpy(kind, numpy.ones(shape, dtype), ctx) for (kind, dtype), shape in zip(kinds, shapes)], {}
+        return [
+            from_numpy(kind, numpy.ones(shape, dtype), ctx) for (kind, dtype), shape in zip(kinds, shapes)
+        ], {}
 
     def runs(call: Any) -> bool:
         try:

@@ -90,7 +90,9 @@ class ONNXBlock(HybridBlock):
                 )
         weights = [self._reg_params[name].data() for name in model.weights]
         tracing = current_tracing()
-        if getattr(tracing, "for_file", False) and not fits_symbols(_Spelt(self), model.inputs, inputs, home_of(self)):
+        if getattr(tracing, "for_file", False) and not fits_symbols(
+            _Spelt(self), model.inputs, inputs, home_of(self)
+        ):
             lengths = tuple(len(x) for x in inputs if isinstance(x, (list, tuple)))
             with _native.Swap(export, is_whole=export.whole is self):
                 outputs = onnx_model(*leaves(inputs), *weights, model=to_text(model), lengths=lengths)

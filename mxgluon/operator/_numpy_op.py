@@ -27,7 +27,12 @@ class _OnNumpy(CustomOp):
 
     def backward(self, req: Any, out_grad: Any, in_data: Any, out_data: Any, in_grad: Any, aux: Any) -> None:
         self._call(
-            self.operator.backward, req, out_grad=out_grad, in_data=in_data, out_data=out_data, in_grad=in_grad
+            self.operator.backward,
+            req,
+            out_grad=out_grad,
+            in_data=in_data,
+            out_data=out_data,
+            in_grad=in_grad,
         )
 
 

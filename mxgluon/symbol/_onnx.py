@@ -31,8 +31,12 @@ def onnx_model(*data: Value, model: str, lengths: Sequence[int] = ()) -> list[Va
     if for_file and export.is_whole and not any("Sequence" in step.op for step in parsed.body.walk()):
         return list(_unwritable(*data, types=(Type((1,), float32),) * len(parsed.body.outputs)))
     if len(data) != len(parsed.inputs) + len(parsed.weights) + sum(lengths) - len(lengths):
-        raise TypeError(f"expected {len(parsed.inputs)} inputs and {len(parsed.weights)} weights, but got {len(data)}")
+        raise TypeError(
+            f"expected {len(parsed.inputs)} inputs and {len(parsed.weights)} weights, but got {len(data)}"
+        )
     rest, counts = iter(data), iter(lengths)
-    inputs = [list(itertools.islice(rest, next(counts))) if x.is_sequence else next(rest) for x in parsed.inputs]
+    inputs = [
+        list(itertools.islice(rest, next(counts))) if x.is_sequence else next(rest) for x in parsed.inputs
+    ]
     results = leaves(run_model(parsed, inputs, list(rest)))
     return list(_unwritable(*data, types=tuple(y.type for y in results))) if for_file else results

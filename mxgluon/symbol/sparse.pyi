@@ -38,11 +38,11 @@ random_randint as random_randint, random_uniform_like as random_uniform_like, ra
 reset_arrays as reset_arrays, reshape_like as reshape_like, rint as rint, rmsprop_update as rmsprop_update, rmspropalex_update as rmspropalex_update, rotary_embedding as rotary_embedding,
 round as round, rsqrt as rsqrt, sample_exponential as sample_exponential, sample_gamma as sample_gamma, sample_generalized_negative_binomial as sample_generalized_negative_binomial,
 sample_multinomial as sample_multinomial, sample_negative_binomial as sample_negative_binomial, sample_normal as sample_normal, sample_poisson as sample_poisson, sample_uniform as sample_uniform,
-scatter_nd as scatter_nd, sgd_mom_update as sgd_mom_update, sgd_update as sgd_update, shape_array as shape_array, shuffle as shuffle, sigmoid as sigmoid, sign as sign,
-signsgd_update as signsgd_update, signum_update as signum_update, sin as sin, sinh as sinh, size_array as size_array, slice_axis as slice_axis, slice_like as slice_like, smooth_l1 as smooth_l1,
-softmax as softmax, softmax_cross_entropy as softmax_cross_entropy, softmin as softmin, softsign as softsign, sort as sort, space_to_depth as space_to_depth,
-sparse_cross_entropy as sparse_cross_entropy, sqrt as sqrt, square as square, squeeze as squeeze, stack as stack, subtract as subtract, sum as sum, take as take, tan as tan, tanh as tanh,
-tile as tile, topk as topk, transpose as transpose, trunc as trunc, unravel_index as unravel_index, where as where, write_cache as write_cache, zeros_like as zeros_like, )
+sample_unique_zipfian as sample_unique_zipfian, scatter_nd as scatter_nd, sgd_mom_update as sgd_mom_update, sgd_update as sgd_update, shape_array as shape_array, shuffle as shuffle,
+sigmoid as sigmoid, sign as sign, signsgd_update as signsgd_update, signum_update as signum_update, sin as sin, sinh as sinh, size_array as size_array, slice_axis as slice_axis,
+slice_like as slice_like, smooth_l1 as smooth_l1, softmax as softmax, softmax_cross_entropy as softmax_cross_entropy, softmin as softmin, softsign as softsign, sort as sort,
+space_to_depth as space_to_depth, sparse_cross_entropy as sparse_cross_entropy, sqrt as sqrt, square as square, squeeze as squeeze, stack as stack, subtract as subtract, sum as sum, take as take,
+tan as tan, tanh as tanh, tile as tile, topk as topk, transpose as transpose, trunc as trunc, unravel_index as unravel_index, where as where, write_cache as write_cache, zeros_like as zeros_like, )
 from mxgluon.symbol.contrib import ( ctc_loss as ctc_loss, )
 from mxgluon.symbol.op import ( BatchNorm_v1 as BatchNorm_v1, Convolution_v1 as Convolution_v1, Pooling_v1 as Pooling_v1, SoftmaxOutput as SoftmaxOutput, add_n as add_n,
 broadcast_axis as broadcast_axis, broadcast_plus as broadcast_plus, broadcast_sub as broadcast_sub, cast as cast, concat as concat, flatten as flatten, make_loss as make_loss, max_axis as max_axis,

@@ -93,4 +93,6 @@ def test_the_manual_gives_the_count_and_the_names():
     page = (Path(__file__).parents[2] / "docs" / "onnx.md").read_text()
     assert len(OPERATORS) >= 120
     assert f"{len(OPERATORS)} operators" in page
-    assert {x.removeprefix(MICROSOFT) for x in OPERATORS} <= set(re.findall(r"\w+", page.partition("### Operators")[2]))
+    assert {x.removeprefix(MICROSOFT) for x in OPERATORS} <= set(
+        re.findall(r"\w+", page.partition("### Operators")[2])
+    )

@@ -71,7 +71,9 @@ def gqa(length, past, ends, total, *rest, packed=False, **attributes):
     cache = [f(batch, 2, past, 16) * is_filled for _ in "kv"]
     inputs = *qkv, *cache, i32(*ends), np.int32(total), *rest
     data = [i for i, x in enumerate(inputs[:7]) if x is not None]
-    return row("GroupQueryAttention", *inputs, num_heads=4, kv_num_heads=2, outputs="ykv", data=data, **attributes)
+    return row(
+        "GroupQueryAttention", *inputs, num_heads=4, kv_num_heads=2, outputs="ykv", data=data, **attributes
+    )
 
 
 MASK = np.array([[1, 1, 1], [1, 1, 0]], "int32")
@@ -85,7 +87,9 @@ ROWS = [
     row("MatMulInteger", u8(2, 3, 8), i8(8, 5), u8(), i8(5), standard=True),
     row("QLinearMatMul", *coded(u8(2, 3, 8)), *coded(i8(8, 5)), *grid(0.05), standard=True),
     row("QLinearMatMul", *coded(u8(2, 3, 8)), *coded(u8(2, 8, 5)), *grid(0.2), data=(0, 3), standard=True),
-    row("QLinearMatMul", *coded(i8(3, 8)), i8(8, 5), scales(5), i8(5) * 0, *grid(0.05, "int8"), standard=True),
+    row(
+        "QLinearMatMul", *coded(i8(3, 8)), i8(8, 5), scales(5), i8(5) * 0, *grid(0.05, "int8"), standard=True
+    ),
     row(
         "QLinearConv",
         *coded(u8(2, 4, 5, 6)),
@@ -93,8 +97,23 @@ ROWS = [
         standard=True,
         **WINDOW,
     ),
-    row("QLinearConv", *coded(u8(1, 4, 7)), *coded(u8(8, 1, 3)), *grid(0.1), group=4, pads=[1, 1], standard=True),
-    row("QLinearConv", *coded(i8(1, 3, 5, 5)), *coded(i8(4, 3, 3, 3)), *grid(0.1, "int8"), standard=True, **WINDOW),
+    row(
+        "QLinearConv",
+        *coded(u8(1, 4, 7)),
+        *coded(u8(8, 1, 3)),
+        *grid(0.1),
+        group=4,
+        pads=[1, 1],
+        standard=True,
+    ),
+    row(
+        "QLinearConv",
+        *coded(i8(1, 3, 5, 5)),
+        *coded(i8(4, 3, 3, 3)),
+        *grid(0.1, "int8"),
+        standard=True,
+        **WINDOW,
+    ),
     row("SimplifiedLayerNormalization", f(2, 3, 8), f(8), standard=True),
     row("QuantizeLinear", f(2, 3), *grid(0.02)),
     row("DequantizeLinear", *coded(u8(2, 3))),
@@ -109,11 +128,20 @@ ROWS = [
     row("QLinearSoftmax", *coded(u8(2, 3, 9)), np.float32(1 / 256), np.uint8(0), axis=1, opset=13),
     row("QLinearConcat", *grid(0.03), *coded(u8(2, 3)), *coded(u8(2, 4)), axis=1, data=(2, 5)),
     row("QLinearWhere", f(4, 3) > 0, *coded(u8(4, 3)), *coded(u8(3)), *grid(0.03), data=(0, 1)),
-    row("QGemm", *coded(u8(3, 8)), i8(5, 8), scales(5), i8(5) * 0, i32(*range(5)) * 99, *grid(0.05), transB=1),
+    row(
+        "QGemm", *coded(u8(3, 8)), i8(5, 8), scales(5), i8(5) * 0, i32(*range(5)) * 99, *grid(0.05), transB=1
+    ),
     row("QGemm", *coded(u8(8, 3)), *coded(i8(8, 5)), i32(*range(5)) * 99, transA=1, alpha=0.5),
     row("MatMulIntegerToFloat", u8(2, 3, 8), i8(8, 5), scales(1), scales(5), u8(1), i8(5), f(5)),
     row("DynamicQuantizeMatMul", f(2, 3, 8), u8(8, 5), scales(1), u8(1), f(5)),
-    row("DynamicQuantizeLSTM", *LSTM, *[scales(1), i8(1) * 0] * 2, hidden_size=5, outputs="yhc", tolerance=0.05),
+    row(
+        "DynamicQuantizeLSTM",
+        *LSTM,
+        *[scales(1), i8(1) * 0] * 2,
+        hidden_size=5,
+        outputs="yhc",
+        tolerance=0.05,
+    ),
     nbits(64, 32),
     nbits(200, 128, 4, "packed", None, f(20), rows=(9,)),
     nbits(40, 16, 4, "real"),
@@ -149,7 +177,17 @@ ROWS = [
     row("RotaryEmbedding", f(2, 2, 3, 16), np.array([4]), *ANGLES, interleaved=1, data=(0, 1)),
     row("Attention", f(2, 3, 8), f(8, 24), f(24), MASK, num_heads=2, data=(0, 3)),
     row("Attention", f(2, 3, 8), f(8, 20), f(20), i32(3, 2), num_heads=2, qkv_hidden_sizes=[8, 8, 4]),
-    row("Attention", f(2, 3, 8), f(8, 24), f(24), None, f(2, 2, 2, 4, 4), num_heads=2, unidirectional=1, outputs="yp"),
+    row(
+        "Attention",
+        f(2, 3, 8),
+        f(8, 24),
+        f(24),
+        None,
+        f(2, 2, 2, 4, 4),
+        num_heads=2,
+        unidirectional=1,
+        outputs="yp",
+    ),
     row("QAttention", u8(2, 3, 8), i8(8, 24), f(24), scales(), scales(), MASK, u8(), i8() * 0, num_heads=2),
     row("MultiHeadAttention", f(2, 4, 8), f(2, 3, 8), f(2, 3, 6), f(22), MASK, f(1, 2, 4, 3), num_heads=2),
     row(
@@ -235,7 +273,9 @@ FORMULAS = [
     (row("GroupNorm", f(2, 3, 3, 4), f(4), f(4), groups=2, activation=0), group_norm),
     (
         row("SkipGroupNorm", f(2, 3, 3, 4), f(4), f(4), f(2, 4), f(4), groups=2, activation=1),
-        lambda x, a, b, skip, bias: (y := group_norm(x + skip[:, None, None] + bias, a, b)) / (1 + np.exp(-y)),
+        lambda x, a, b, skip, bias: (
+            (y := group_norm(x + skip[:, None, None] + bias, a, b)) / (1 + np.exp(-y))
+        ),
     ),
 ]
 
@@ -248,4 +288,6 @@ def test_a_node_for_gpus_computes_its_formula(row, formula, path):
 
 def test_every_operator_of_onnx_runtime_has_a_row():
     rows = [*ROWS, *(row for row, _ in FORMULAS)]
-    assert {x for x in OPERATORS if x.startswith(MICROSOFT)} == {MICROSOFT + x.op for x in rows if not x.standard}
+    assert {x for x in OPERATORS if x.startswith(MICROSOFT)} == {
+        MICROSOFT + x.op for x in rows if not x.standard
+    }

@@ -118,7 +118,9 @@ def bfloat16(net, x, folder):
 def test_conversions_leave_the_sizes_free(name, steps, save, tmp_path):
     text, initializers = MODELS[name]
     path, draws = save(text, **initializers), np.random.default_rng(1)
-    first, *others = (draws.normal(size=size).astype("float32") for size in [(2, 4, 12), (1, 4, 9), (3, 4, 20)])
+    first, *others = (
+        draws.normal(size=size).astype("float32") for size in [(2, 4, 12), (1, 4, 9), (3, 4, 20)]
+    )
     net, example = mx.onnx.import_to_gluon(path), mx.nd.array(first)
     tolerance = 0.06 if {calibrated, int8, bfloat16} & set(steps) else 1e-5
     for step in steps:

@@ -554,7 +554,10 @@ def _(d):
 def _(d):
     d.must(direction=d.pick("LEFT", "RIGHT"))
     shape = d.shape()
-    return [d.rng.integers(0, 256, shape).astype("uint8"), d.rng.integers(0, 8, d.like(shape)).astype("uint8")]
+    return [
+        d.rng.integers(0, 256, shape).astype("uint8"),
+        d.rng.integers(0, 8, d.like(shape)).astype("uint8"),
+    ]
 
 
 @maker("TensorScatter")

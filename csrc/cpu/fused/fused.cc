@@ -287,7 +287,9 @@ CheckPolicy check(const KernelSpec& spec) {
     terms = std::max(terms, y.size() / std::max<int64_t>(Extent(y, true).count, 1));
   // Their SIMD forms round otherwise than the C library's, and what follows may subtract the rest away.
   const bool approximates =
-      count_of(spec, {"exp", "expm1", "log", "log2", "log10", "log1p", "pow", "sigmoid", "erf", "erfinv", "lgamma", "digamma", "sin", "cos", "tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh"});
+      count_of(spec, {"exp",    "expm1",  "log",     "log2", "log10", "log1p", "pow",  "sigmoid", "erf",
+                      "erfinv", "lgamma", "digamma", "sin",  "cos",   "tan",   "asin", "acos",    "atan",
+                      "atan2",  "sinh",   "cosh",    "tanh", "asinh", "acosh", "atanh"});
   return {.terms = terms, .approximates = approximates, .keeps_kind = true};
 }
 

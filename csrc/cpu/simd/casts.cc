@@ -59,7 +59,8 @@ void truncate(void* out, const void* a, const void*, const void*, int64_t count,
   __builtin_memcpy(results, &last, count * sizeof(To));
 }
 
-// AVX2 cannot convert 64-bit integers. Those below 2^51 can be read from, or put in, the low bits of a float64.
+// AVX2 cannot convert 64-bit integers. Those below 2^51 can be read from, or put in, the low bits of a
+// float64.
 template <class From, class To>
 void convert_long(void* out, const void* a, const void*, const void*, int64_t count, unsigned) {
   constexpr int kStep = kLanesOf<Wide>;
@@ -95,7 +96,8 @@ void convert_long(void* out, const void* a, const void*, const void*, int64_t co
   for (int64_t i = 0; i < count; ++i) results[i] = one(x[i]);
 }
 
-[[gnu::flatten]] void truncate_doubles(void* out, const void* a, const void*, const void*, int64_t count, unsigned) {
+[[gnu::flatten]] void truncate_doubles(void* out, const void* a, const void*, const void*, int64_t count,
+                                       unsigned) {
   constexpr int kStep = kLanesOf<Wide>;
   typedef int32_t Results __attribute__((vector_size(sizeof(Vec) / 2)));
   const auto convert = [](int32_t* to, Wide x, int64_t count) {

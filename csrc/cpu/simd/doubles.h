@@ -1,5 +1,5 @@
-// Vectors of float64, of the same bytes as `Vec`, with the basic functions that cpu/simd/vector.h has for that.
-// Code for both kinds takes the vector's type as a template parameter `V`.
+// Vectors of float64, of the same bytes as `Vec`, with the basic functions that cpu/simd/vector.h has for
+// that. Code for both kinds takes the vector's type as a template parameter `V`.
 #pragma once
 
 #include <type_traits>
@@ -17,7 +17,7 @@ inline constexpr bool kIsWide = std::is_same_v<V, Wide>;
 template <class V>
 using ScalarOf = std::conditional_t<kIsWide<V>, double, float>;
 template <class T>
-using VectorOf = std::conditional_t<std::is_same_v<T, double>, Wide, Vec>;
+using FloatsOf = std::conditional_t<std::is_same_v<T, double>, Wide, Vec>;
 template <class V>
 inline constexpr int kLanesOf = sizeof(V) / sizeof(V{}[0]);
 
@@ -85,7 +85,8 @@ inline double max_lanes(Wide x) {
   return fold_all(x, [](Wide a, Wide b) { return maximum(a, b); });
 }
 
-// Folds each of as many vectors as they have lanes, at two shuffles a vector. Lane i of the result is from x[i].
+// Folds each of as many vectors as they have lanes, at two shuffles a vector. Lane i of the result is from
+// x[i].
 template <class V, int Count = kLanesOf<V>, class Combine>
 [[gnu::always_inline]] inline V fold_each(const V* x, Combine combine) {
   if constexpr (Count == 1) {

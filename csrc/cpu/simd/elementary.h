@@ -133,7 +133,8 @@ template <class V>
 inline V log(V x) {
   return detail::logarithm<detail::kLogTerms<V>>(x, [](V whole, V f, V loss) {
     const V high = filled<V>(kIsWide<V> ? detail::kWideLn2High : detail::kLn2High);
-    return whole * high + (f - (loss - whole * filled<V>(kIsWide<V> ? detail::kWideLn2Low : detail::kLn2Low)));
+    return whole * high +
+           (f - (loss - whole * filled<V>(kIsWide<V> ? detail::kWideLn2Low : detail::kLn2Low)));
   });
 }
 
@@ -187,7 +188,8 @@ template <class V>
   const V shifted = x * filled<V>(2 * std::numbers::inv_pi) + rounder, quarters = shifted - rounder;
   V angle;
   if constexpr (kIsWide<V>) {
-    angle = ((x - quarters * 0x1.921fb544p0) - quarters * 0x1.0b4611a6p-34) - quarters * 0x1.3198a2e037073p-69;
+    angle =
+        ((x - quarters * 0x1.921fb544p0) - quarters * 0x1.0b4611a6p-34) - quarters * 0x1.3198a2e037073p-69;
   } else {
     angle = in_doubles([](Wide x, Wide n) { return (x - n * 0x1.921fb544p0) - n * 0x1.0b4611a626331p-34; }, x,
                        quarters);
@@ -340,7 +342,8 @@ inline Wide short_exp2(Wide x) {
 
 // Precise enough to be multiplied by an exponent of float32.
 inline Wide short_log2(Wide x) {
-  return logarithm<5>(x, [](Wide whole, Wide f, Wide loss) { return (f - loss) * std::numbers::log2e + whole; });
+  return logarithm<5>(x,
+                      [](Wide whole, Wide f, Wide loss) { return (f - loss) * std::numbers::log2e + whole; });
 }
 
 }  // namespace detail
@@ -403,7 +406,8 @@ inline Wide pow(Wide x, Wide y) {
       sum(exponent.high - doublings * detail::kWideLn2High, exponent.low - doublings * detail::kWideLn2Low);
   const Pair head = sum(filled<Wide>(1), rest.high);
   const Wide curve = rest.high * rest.high * detail::series<2, 14>(rest.high, detail::kOfExp);
-  const Wide power = (head.high + (curve + (head.low + rest.low * head.high))) * detail::power_of_two(doublings);
+  const Wide power =
+      (head.high + (curve + (head.low + rest.low * head.high))) * detail::power_of_two(doublings);
   const WideInt zero = (x == 0.0) & (y > 0.0);
   const WideInt usual = (abs(x) >= 0x1p-1022) & (abs(x) < kInfinity) & (abs(exponent.high) < 700.0);
   return detail::patched(detail::signed_power(zero ? Wide{} : power, x, y), ~(usual | zero), library, x, y);

@@ -127,7 +127,8 @@ struct Folder {
     auto* total = static_cast<Total*>(totals);
     if (rows == 1) return absorb(total, x, columns);
     int64_t i = 0;
-    for (; i + kWidth <= columns; i += kWidth) absorb(total + i, fold_vectors(x + i, rows, columns, read), kWidth);
+    for (; i + kWidth <= columns; i += kWidth)
+      absorb(total + i, fold_vectors(x + i, rows, columns, read), kWidth);
     if (const int rest = columns - i) {
       const auto reader = [=](const T* from) { return read_first(from, rest, end); };
       absorb(total + i, fold_vectors(x + i, rows, columns, reader), rest);

@@ -1,7 +1,7 @@
 // Loops over rows of pixels. Colour is computed with a pixel in each lane, and resampling with a channel in
 // each. Loops that only convert are left to the compiler.
 #include "cpu/image/loops.h"
-#include "cpu/simd/vector.h"
+#include "cpu/simd/doubles.h"
 
 namespace mxgluon::cpu::MXGLUON_ISA {
 namespace {

@@ -1,7 +1,7 @@
 // The loops of `cpu/layers/local_response.h`.
 #include "cpu/layers/local_response.h"
 
-#include "cpu/simd/vector.h"
+#include "cpu/simd/elementary.h"
 
 namespace mxgluon::cpu::MXGLUON_ISA {
 namespace {

@@ -17,8 +17,8 @@ using Carrier = std::conditional_t<sizeof(V{}[0]) == sizeof(float), float, doubl
 template <class V, class Function>
 [[gnu::always_inline]] inline void map_each(void* out, const void* a, int64_t count, Function function) {
   using T = Carrier<V>;
-  constexpr int kStep = kLanesOf<VectorOf<T>>;
-  const auto apply = [function](VectorOf<T> x) { return VectorOf<T>(function(V(x))); };
+  constexpr int kStep = kLanesOf<FloatsOf<T>>;
+  const auto apply = [function](FloatsOf<T> x) { return FloatsOf<T>(function(V(x))); };
   auto* results = static_cast<T*>(out);
   const auto* x = static_cast<const T*>(a);
   int64_t i = 0;
@@ -36,8 +36,8 @@ template <class V, class Function, bool IsShort>
 [[gnu::flatten]] void map_two(void* out, const void* a, const void* b, const void*, int64_t count,
                               unsigned repeated) {
   using T = Carrier<V>;
-  constexpr int kStep = kLanesOf<VectorOf<T>>;
-  const auto apply = [](VectorOf<T> x, VectorOf<T> y) { return VectorOf<T>(Function{}(V(x), V(y))); };
+  constexpr int kStep = kLanesOf<FloatsOf<T>>;
+  const auto apply = [](FloatsOf<T> x, FloatsOf<T> y) { return FloatsOf<T>(Function{}(V(x), V(y))); };
   auto* results = static_cast<T*>(out);
   const auto *x = static_cast<const T*>(a), *y = static_cast<const T*>(b);
   const int64_t whole = count & -kStep, x_moves = repeated & 1 ? 0 : -1, y_moves = repeated & 2 ? 0 : -1;
@@ -115,7 +115,9 @@ constexpr MapLoops::Row kFloatMaps[] = {
     {"relu", unary<V>([](V x) { return at_least(x, V{}); })},
     {"neg", unary<V>([](V x) { return -x; })},
     {"abs", unary<V>([](V x) { return abs(x); })},
-    {"sign", unary<V>([](V x) { return x != x ? x : x == 0 ? V{} : copysign(filled<V>(1), x); })},
+    {"sign", unary<V>([](V x) { return x != x   ? x
+                                       : x == 0 ? V{}
+                                                : copysign(filled<V>(1), x); })},
     {"sqrt", unary<V>([](V x) { return sqrt(x); }), 4},
     {"floor", unary<V>([](V x) { return floor(x); })},
     {"ceil", unary<V>([](V x) { return rounded<Rounding::up>(x); })},
@@ -217,7 +219,8 @@ template <class T, class Compare>
     };
     const __m256i packed =
         _mm256_packs_epi16(_mm256_packs_epi32(eight(0), eight(8)), _mm256_packs_epi32(eight(16), eight(24)));
-    write(bools, _mm256_permutevar8x32_epi32(_mm256_abs_epi8(packed), _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7)));
+    write(bools,
+          _mm256_permutevar8x32_epi32(_mm256_abs_epi8(packed), _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7)));
   }
   out = bools, a = x, b = y;
 #endif
@@ -251,10 +254,12 @@ template <class T>
   T* results = static_cast<T*>(out);
   const auto* bools = static_cast<const uint8_t*>(a);
   const T *x = static_cast<const T*>(b), *y = static_cast<const T*>(c);
-  for (; count >= kRepeats; count -= kRepeats, results += kRepeats, bools += step(1), x += step(2), y += step(4)) {
+  for (; count >= kRepeats;
+       count -= kRepeats, results += kRepeats, bools += step(1), x += step(2), y += step(4)) {
 #pragma GCC unroll 16
     for (int i = 0; i < kRepeats; i += kStep) {
-      const auto first = vector_at(x + i), second = vector_at(y + i), chosen = falsehoods<T>(bools + i) ? second : first;
+      const auto first = vector_at(x + i), second = vector_at(y + i),
+                 chosen = falsehoods<T>(bools + i) ? second : first;
       std::memcpy(results + i, &chosen, sizeof chosen);
     }
   }

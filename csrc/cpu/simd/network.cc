@@ -4,7 +4,7 @@
 // Across channels, a loop keeps four vectors of accumulators in registers while it walks a window or a few
 // rows, which hides the latency of addition. Long sums move to double every few thousand elements.
 #include "cpu/layers/network_loops.h"
-#include "cpu/simd/vector.h"
+#include "cpu/simd/elementary.h"
 
 namespace mxgluon::cpu::MXGLUON_ISA {
 namespace {

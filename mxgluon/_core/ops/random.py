@@ -342,7 +342,9 @@ def _sample_unique_zipfian(range_max: int, shape: Any = None) -> Any:
     drawn = p.narrow(p.argsort(arrivals, 1), 1, 0, sizes[1])
     times = p.gather_along(arrivals, drawn, 1)
     waits = p.narrow(times, 1, sizes[1] - 1, 1) - times
-    repeats = sampling.poisson(sizes[:1], p.reduce(waits * _zipf_chances(drawn, range_max), "sum", [1], False))
+    repeats = sampling.poisson(
+        sizes[:1], p.reduce(waits * _zipf_chances(drawn, range_max), "sum", [1], False)
+    )
     return [drawn, p.cast(repeats, int64) + sizes[1]]
 
 

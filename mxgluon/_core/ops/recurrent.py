@@ -27,7 +27,12 @@ def _layer_shapes(
 
 
 def _shapes_for(
-    features: Size, state_size: int, num_layers: int, bidirectional: bool, mode: str, projection_size: int | None
+    features: Size,
+    state_size: int,
+    num_layers: int,
+    bidirectional: bool,
+    mode: str,
+    projection_size: int | None,
 ) -> list[list[Shape]]:
     rows = choice("mode", mode, p.GATES) * state_size
     if state_size < 1 or num_layers < 1:
@@ -43,7 +48,12 @@ def _shapes_for(
 
 
 def packed_shapes(
-    features: int, state_size: int, num_layers: int, bidirectional: bool, mode: str, projection_size: int | None = None
+    features: int,
+    state_size: int,
+    num_layers: int,
+    bidirectional: bool,
+    mode: str,
+    projection_size: int | None = None,
 ) -> dict[str, Any]:
     """The shapes in `RNN`'s vector, in its order, under names such as "l0_i2h_weight"."""
     layers = _shapes_for(features, state_size, num_layers, bidirectional, mode, projection_size)
@@ -57,7 +67,9 @@ def packed_features(size: int, *layers: Any) -> int:
     fixed, with_one = (sum(map(math.prod, packed_shapes(n, *layers).values())) for n in (0, 1))
     features, remainder = divmod(size - fixed, with_one - fixed)
     if remainder or features < 1:
-        raise ShapeError(f"a vector of {size} elements fits no {layers[3]} of {layers[1]} x {layers[0]} units")
+        raise ShapeError(
+            f"a vector of {size} elements fits no {layers[3]} of {layers[1]} x {layers[0]} units"
+        )
     return features
 
 

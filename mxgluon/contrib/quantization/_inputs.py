@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import inspect
 import numbers
 import re
@@ -15,7 +14,7 @@ import numpy
 from ... import _native
 from ..._core.engine import Array, Context, Op, from_numpy, leaves, map_leaves
 from ..._core.engine.tracing.tracer import FLAVOURS
-from ..._core.errors import MXNetError, ShapeError
+from ..._core.errors import MXNetError
 from ..._core.named import NamedNode, Output
 from ..._core.named.graph import flattened
 from ..._core.ops.namespaces import find

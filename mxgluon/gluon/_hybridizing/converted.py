@@ -146,7 +146,10 @@ def read(block: HybridBlock, example: Callable[[], Call], ctx: Context) -> Sourc
             outputs, arrays = named_graph(block, call, names)
         except Inexpressible:
             return None
-    if any(node.op is not None and (node.op_name == "_onnx" or find(node.op_name) is None) for node in walk(outputs)):
+    if any(
+        node.op is not None and (node.op_name == "_onnx" or find(node.op_name) is None)
+        for node in walk(outputs)
+    ):
         return None  # An imported model stands as one node, with its layers inside.
     return Source(
         outputs,

@@ -135,7 +135,7 @@ class RecurrentCell(Block):
         """A cell that has nothing to learn from it, or leaves that to its first step, does nothing."""
 
     def _output_like(self, x: Any) -> Any:
-        """Something with the `shape` and `ndim` of an output for the input `x`, or None if that is unknown."""
+        """Something with the `shape` and `ndim` of an output for the input `x`, or None if unknown."""
         return None
 
     def _first_states(self, step: Any, layout: str, given: Any) -> list[Any]:

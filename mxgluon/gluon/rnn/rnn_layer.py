@@ -72,7 +72,7 @@ class _RNNLayer(HybridBlock):
 
     @property
     def rnn_param(self) -> Joined:
-        """All parameters as the one vector that MXNet 2.0 has: with `shape`, `data`, `grad` and `set_data`."""
+        """All parameters as MXNet 2.0's one vector, with `shape`, `data`, `grad` and `set_data`."""
         names = [name for name in self._reg_params if re.fullmatch(r"[lr]\d+_.2._(weight|bias)", name)]
         names.sort(key=lambda name: name.endswith("bias"))
         return Joined("rnn_param", {self._saved_name(name): self._reg_params[name] for name in names})

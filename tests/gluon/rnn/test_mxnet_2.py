@@ -20,7 +20,9 @@ def stack(kind, *cells):
 
 
 @pytest.mark.parametrize("kind", [rnn.RNNCell, rnn.LSTMCell, rnn.GRUCell])
-@pytest.mark.parametrize("place, is_bidirect, size", [(0, False, 7), (0, True, 7), (1, False, 3), (2, True, 6)])
+@pytest.mark.parametrize(
+    "place, is_bidirect, size", [(0, False, 7), (0, True, 7), (1, False, 3), (2, True, 6)]
+)
 def test_a_cell_learns_its_input_size_from_its_place_in_a_stack(kind, place, is_bidirect, size):
     cell = kind(3)
     cell.infer_shape(place, np.ones((2, 5, 7)), is_bidirect)
@@ -34,7 +36,9 @@ def test_a_stack_tells_each_cell_the_width_of_the_one_below(kind):
         rnn.DropoutCell(0.1),
         rnn.LSTMPCell(9, 4),
         rnn.ResidualCell(rnn.GRUCell(4)),
-        rnn.BidirectionalCell(stack(rnn.HybridSequentialRNNCell, rnn.RNNCell(2), rnn.RNNCell(5)), rnn.LSTMCell(3)),
+        rnn.BidirectionalCell(
+            stack(rnn.HybridSequentialRNNCell, rnn.RNNCell(2), rnn.RNNCell(5)), rnn.LSTMCell(3)
+        ),
         rnn.VariationalDropoutCell(rnn.ZoneoutCell(rnn.RNNCell(6))),
     )
     x = np.ones((2, 5, 7))
@@ -107,7 +111,9 @@ def test_a_layer_shows_its_parameters_as_the_vector_of_the_operator(options, tmp
 
 
 def test_the_vector_takes_an_initializer_for_each_kind_of_part():
-    init = mx.init.RNNFused("rnn_tanh", 1, 2, h2h_weight_initializer="ones", h2h_bias_initializer=mx.init.Constant(5))
+    init = mx.init.RNNFused(
+        "rnn_tanh", 1, 2, h2h_weight_initializer="ones", h2h_bias_initializer=mx.init.Constant(5)
+    )
     vector = gluon.Parameter("rnn_param", shape=(14,), init=mx.init.create(init.dumps()))
     vector.initialize(default_init=mx.init.Constant(7))
     assert vector.data().tolist() == [7] * 6 + [1] * 4 + [0, 0, 5, 5]

@@ -39,7 +39,7 @@ def annotation_key(key: str) -> str:
 
 
 def attributes_of(entry: dict[str, Any]) -> dict[str, str]:
-    """A stored node's settings. In 0.8, "param" held those and "attr" the annotations. Later files mix them."""
+    """A stored node's settings. In 0.8, "param" held those and "attr" the annotations. Later, they mix."""
     return our_settings(entry["op"], _texts(entry, *(("param",) if "param" in entry else ("attr", "attrs"))))
 
 

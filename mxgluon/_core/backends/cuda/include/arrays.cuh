@@ -39,9 +39,10 @@ __device__ void add_atomically(T* to, T x) {
 }
 
 // A stable merge sort in which threads need not cooperate, so that one long line uses the whole GPU. In each
-// pass a thread makes four places of the result. The first pass ranks each element in a run of 32, by counting.
-// Each later one merges pairs of runs: a thread finds by bisection where its places begin in both. Only the first
-// `count` of a run are kept, so the top few of a long line cost little more than that first pass.
+// pass a thread makes four places of the result. The first pass ranks each element in a run of 32, by
+// counting. Each later one merges pairs of runs: a thread finds by bisection where its places begin in both.
+// Only the first `count` of a run are kept, so the top few of a long line cost little more than that first
+// pass.
 constexpr int kSortedEach = 4;
 
 template <class T, class Place>
@@ -88,7 +89,9 @@ __device__ void sort_pass(const Schedule& schedule, const T* x, i64* y, i64 stri
   const i64 skipped = first - begin, wanted = op::minimum(lefts + rights, count);
   if (skipped >= wanted) return;
   const auto read = [&](i64 at) { return Item{keys[from + at], places[from + at]}; };
-  const auto left_wins = [&](i64 i, i64 j) { return read(begin + i).template precedes<descending>(read(middle + j)); };
+  const auto left_wins = [&](i64 i, i64 j) {
+    return read(begin + i).template precedes<descending>(read(middle + j));
+  };
   i64 low = op::relu(skipped - rights), high = op::minimum(skipped, lefts);
   while (low < high) {
     const i64 i = (low + high) >> 1;

@@ -1,9 +1,10 @@
-// Attention and its gradient, which store no scores: the softmax runs along with the keys, and backward computes
-// the weights again.
+// Attention and its gradient, which store no scores: the softmax runs along with the keys, and backward
+// computes the weights again.
 //
-// attention.py generates a `Problem` for one head of keys. It has the sizes; the rows `q(head, query)`, `k(key)`
-// and so on; and what happens to a score before the softmax (`score`) and to a weight after it (`gain`).
-// A thread has four neighbouring columns in each of `C` tiles, and 16 neighbouring threads share a row.
+// attention.py generates a `Problem` for one head of keys. It has the sizes; the rows `q(head, query)`,
+// `k(key)` and so on; and what happens to a score before the softmax (`score`) and to a weight after it
+// (`gain`). A thread has four neighbouring columns in each of `C` tiles, and 16 neighbouring threads share a
+// row.
 
 template <class T>
 struct Score {
@@ -80,12 +81,13 @@ __device__ bool join_splits(const Schedule& schedule, State (&rows)[R]) {
   return true;
 }
 
-// For decoding. A block takes one query, and each row of threads its own keys, so nothing waits until the end.
-// A hidden key is not read, and so a step costs what the cache holds, whatever its capacity.
+// For decoding. A block takes one query, and each row of threads its own keys, so nothing waits until the
+// end. A hidden key is not read, and so a step costs what the cache holds, whatever its capacity.
 constexpr int kKeysEach = 8;
 
 template <class T, int V, int C, class Problem>
-__device__ void attend_one(const Schedule& schedule, const Problem& p, i64 head, i64 query, i64 first_column) {
+__device__ void attend_one(const Schedule& schedule, const Problem& p, i64 head, i64 query,
+                           i64 first_column) {
   const int x = threadIdx.x % 16, y = threadIdx.x / 16;
   const i64 column = first_column + x * 4, round = 16 * kKeysEach;
   Running<T, C> rows[1];
@@ -98,7 +100,8 @@ __device__ void attend_one(const Schedule& schedule, const Problem& p, i64 head,
     T scores[kKeysEach] = {};
     Pack<T, 4> values[kKeysEach][C];
     EACH(u, kKeysEach) sees[u] = key(u) < p.keys && !p.hides(head, query, key(u));
-    EACH(u, kKeysEach) EACH(c, C) values[u][c] = load_quad<V>(p.v(key(u)), column + c * kTile, sees[u] * p.width);
+    EACH(u, kKeysEach)
+    EACH(c, C) values[u][c] = load_quad<V>(p.v(key(u)), column + c * kTile, sees[u] * p.width);
     for (i64 at = x * 4; at < p.depth; at += kTile) {
       const Pack<T, 4> q = load_quad<V>(p.q(head, query), at, p.depth);
       EACH(u, kKeysEach) {
@@ -130,7 +133,8 @@ __device__ void attend_one(const Schedule& schedule, const Problem& p, i64 head,
   if (y == 0) state.template finish<V>(p, head, query, column);
 }
 
-// The products of one tile of 64 queries by 64 keys, through the slabs of product.cuh. A thread has 4 x 4 of it.
+// The products of one tile of 64 queries by 64 keys, through the slabs of product.cuh. A thread has 4 x 4 of
+// it.
 template <class T, int V>
 struct Squares {
   using Square = Pack<T, 4>[4];
@@ -184,7 +188,8 @@ struct Squares {
     for (int slab = 0; first + slab * kSlab < end; ++slab, side ^= 1) {
       auto& tiles = slab_memory<T>()[side];
       if (along / 4 == slab) {
-        EACH(step, 4) EACH(v, 4) tiles[0][along % 4 * 4 + step][across][v] = turned ? weights[step][v] : weights[v][step];
+        EACH(step, 4)
+        EACH(v, 4) tiles[0][along % 4 * 4 + step][across][v] = turned ? weights[step][v] : weights[v][step];
       }
       b.put(tiles[1]);
       __syncthreads();
@@ -197,10 +202,12 @@ struct Squares {
   template <class Problem>
   __device__ void pull_back(Square& weights, Square& of_dots, const Problem& p, i64 head, i64 first_query,
                             i64 first_key) {
-    add_dots(weights, [&](i64 i) { return p.q(head, i); }, first_query, p.queries,
-             [&](i64 j) { return p.k(j); }, first_key, p.keys, p.depth);
-    add_dots(of_dots, [&](i64 i) { return p.g(head, i); }, first_query, p.queries,
-             [&](i64 j) { return p.v(j); }, first_key, p.keys, p.width);
+    add_dots(
+        weights, [&](i64 i) { return p.q(head, i); }, first_query, p.queries, [&](i64 j) { return p.k(j); },
+        first_key, p.keys, p.depth);
+    add_dots(
+        of_dots, [&](i64 i) { return p.g(head, i); }, first_query, p.queries, [&](i64 j) { return p.v(j); },
+        first_key, p.keys, p.width);
     Draws draws;
     EACH(i, 4) {
       const i64 row = first_query + y * 4 + i, query = op::minimum(row, p.queries - 1);
@@ -217,7 +224,8 @@ struct Squares {
   }
 
   template <int C, class Rows>
-  __device__ void put(const Square (&sums)[C], Rows rows, i64 first, i64 count, i64 first_column, i64 width) const {
+  __device__ void put(const Square (&sums)[C], Rows rows, i64 first, i64 count, i64 first_column,
+                      i64 width) const {
     EACH(i, 4) if (const i64 row = first + y * 4 + i; row < count) {
       EACH(c, C) store_quad<V>(rows(row), first_column + c * kTile + x * 4, width, sums[c][i]);
     }
@@ -234,8 +242,9 @@ __device__ void attend_tile(const Schedule& schedule, const Problem& p, i64 head
   for (i64 first_key = i64(blockIdx.y) * kTile; first_key < p.keys; first_key += i64(gridDim.y) * kTile) {
     if (tile.all_hidden(p, head, first_query, first_key)) continue;
     Pack<T, 4> weights[4] = {};
-    tile.add_dots(weights, [&](i64 i) { return p.q(head, i); }, first_query, p.queries,
-                  [&](i64 j) { return p.k(j); }, first_key, p.keys, p.depth);
+    tile.add_dots(
+        weights, [&](i64 i) { return p.q(head, i); }, first_query, p.queries, [&](i64 j) { return p.k(j); },
+        first_key, p.keys, p.depth);
     const i64 key = first_key + tile.x * 4;
     EACH(i, 4) {
       const i64 query = op::minimum(first_query + tile.y * 4 + i, p.queries - 1);
@@ -254,8 +263,8 @@ __device__ void attend_tile(const Schedule& schedule, const Problem& p, i64 head
     EACH(c, C) {
       Pack<T, 4> sums[4];
       EACH(i, 4) EACH(v, 4) sums[i][v] = rows[i].sums[c][v];
-      tile.template add_mixed<false>(sums, weights, [&](i64 j) { return p.v(j); }, first_key, p.keys,
-                                     first_column + c * kTile, p.width);
+      tile.template add_mixed<false>(
+          sums, weights, [&](i64 j) { return p.v(j); }, first_key, p.keys, first_column + c * kTile, p.width);
       EACH(i, 4) EACH(v, 4) rows[i].sums[c][v] = sums[i][v];
     }
   }
@@ -277,7 +286,10 @@ __device__ void pull_to_queries(const Problem& p, i64 head, i64 first_query, i64
     if (tile.all_hidden(p, head, first_query, first_key)) continue;
     Pack<T, 4> weights[4] = {}, of_dots[4] = {};
     tile.pull_back(weights, of_dots, p, head, first_query, first_key);
-    EACH(c, C) tile.template add_mixed<false>(sums[c], of_dots, [&](i64 j) { return p.k(j); }, first_key, p.keys, first_column + c * kTile, p.depth);
+    EACH(c, C)
+    tile.template add_mixed<false>(
+        sums[c], of_dots, [&](i64 j) { return p.k(j); }, first_key, p.keys, first_column + c * kTile,
+        p.depth);
   }
   tile.put(sums, [&](i64 i) { return p.dq(head, i); }, first_query, p.queries, first_column, p.depth);
 }
@@ -294,8 +306,12 @@ __device__ void pull_to_keys(const Problem& p, i64 first_key, i64 first_column) 
       tile.pull_back(weights, of_dots, p, head, first_query, first_key);
       EACH(c, C) {
         const i64 column = first_column + c * kTile;
-        tile.template add_mixed<true>(of_keys[c], of_dots, [&](i64 i) { return p.q(head, i); }, first_query, p.queries, column, p.depth);
-        tile.template add_mixed<true>(of_values[c], weights, [&](i64 i) { return p.g(head, i); }, first_query, p.queries, column, p.width);
+        tile.template add_mixed<true>(
+            of_keys[c], of_dots, [&](i64 i) { return p.q(head, i); }, first_query, p.queries, column,
+            p.depth);
+        tile.template add_mixed<true>(
+            of_values[c], weights, [&](i64 i) { return p.g(head, i); }, first_query, p.queries, column,
+            p.width);
       }
     }
   }

@@ -1,5 +1,5 @@
-// Weights in int8 or int4, as mxgluon/_core/primitives/narrow_weights.py lays them out. They are widened as they
-// are loaded, so a product reads only the codes and scales from memory.
+// Weights in int8 or int4, as mxgluon/_core/primitives/narrow_weights.py lays them out. They are widened as
+// they are loaded, so a product reads only the codes and scales from memory.
 
 constexpr int kWeightGroup = 32;
 
@@ -16,7 +16,8 @@ struct Coded {
 template <int V, class Code>
 __device__ Pack<float, V> load(Coded<Code> from) {
   constexpr int kEach = is<Code, u8> ? 2 : 1;
-  const auto codes = *reinterpret_cast<const Pack<Code, (V + kEach - 1) / kEach>*>(from.row + u64(from.at) / kEach);
+  const auto codes =
+      *reinterpret_cast<const Pack<Code, (V + kEach - 1) / kEach>*>(from.row + u64(from.at) / kEach);
   const float scale = widen(from.scales[u64(from.at) / kWeightGroup]);
   Pack<float, V> x;
   EACH(v, V) {

@@ -102,8 +102,8 @@ __device__ void multiply_tile(const Schedule& schedule, i64 first_row, i64 rows,
   }
 }
 
-// A product of at most `R` rows, as in decoding, takes as long as reading the right operand. So a team sweeps each
-// of its columns once, along the depth, for all the rows.
+// A product of at most `R` rows, as in decoding, takes as long as reading the right operand. So a team sweeps
+// each of its columns once, along the depth, for all the rows.
 template <class T, int V, int R, class Left, class Right, class Finish>
 __device__ void multiply_rows(const Schedule& schedule, i64 rows, i64 columns, i64 depths, Left left,
                               Right right, Finish finish) {

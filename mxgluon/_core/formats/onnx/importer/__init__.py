@@ -23,4 +23,13 @@ from .replay import run_model
 from .rules import OPERATORS
 from .text import from_text, to_text
 
-__all__ = ["OPERATORS", "Input", "Model", "UnsupportedError", "from_text", "read_model", "run_model", "to_text"]
+__all__ = [
+    "OPERATORS",
+    "Input",
+    "Model",
+    "UnsupportedError",
+    "from_text",
+    "read_model",
+    "run_model",
+    "to_text",
+]

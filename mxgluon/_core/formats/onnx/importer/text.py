@@ -1,4 +1,4 @@
-"""A model, without its weights, as JSON. That is how a symbol file holds what MXNet's operators cannot say."""
+"""A model, without its weights, as JSON. So a symbol file holds what MXNet's operators cannot say."""
 
 from __future__ import annotations
 
@@ -32,7 +32,9 @@ def _restored(x: Any) -> Any:
         dtype, shape, data = x["tensor"]
         return numpy.frombuffer(base64.b64decode(data), DType.of(dtype).numpy).reshape(shape)
     inputs, outputs, rows, constants = x["graph"]
-    steps = [Step(op, name, xs, ys, _each(_restored, given), opset) for op, name, xs, ys, given, opset in rows]
+    steps = [
+        Step(op, name, xs, ys, _each(_restored, given), opset) for op, name, xs, ys, given, opset in rows
+    ]
     return Body(inputs, outputs, steps, _each(_restored, constants))
 
 
@@ -49,11 +51,16 @@ def to_text(model: Model) -> str:
 def from_text(text: str) -> Model:
     try:
         graph, rows, weights = json.loads(text)
-        inputs = [Input(name, DType.of(dtype), None if shape is None else tuple(shape), many) for name, dtype, shape, many in rows]
+        inputs = [
+            Input(name, DType.of(dtype), None if shape is None else tuple(shape), many)
+            for name, dtype, shape, many in rows
+        ]
         check_names(body := _restored(graph), set(weights))
         unknown = sorted({step.op for step in body.walk()} - OPERATORS.keys())
     except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
         raise FormatError(f"the ONNX model in this graph is malformed ({error})") from None
     if unknown:
-        raise UnsupportedError(f"the ONNX model in this graph needs what is not supported: {', '.join(unknown)}")
+        raise UnsupportedError(
+            f"the ONNX model in this graph needs what is not supported: {', '.join(unknown)}"
+        )
     return Model(body, inputs, weights, set())
