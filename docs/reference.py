@@ -16,6 +16,7 @@ from pathlib import Path
 from pdoc import doc, render
 
 import mxgluon
+from mxgluon._core import borrowed
 from mxgluon._core.engine import Op
 
 
@@ -23,7 +24,8 @@ def members(module):
     names = getattr(module, "__all__", None)
     if names is None:  # Such a package gathers its files' names, whereas such a file only imports them.
         names = [x for x in vars(module) if not x.startswith("_")] if hasattr(module, "__path__") else []
-    return {name: getattr(module, name) for name in sorted(names, key=str.lower)}
+    own = set(names) - set(borrowed.names(module.__name__))
+    return {name: getattr(module, name) for name in sorted(own, key=lambda name: (name.lower(), name))}
 
 
 def public_modules():

@@ -44,10 +44,10 @@ _SOURCES = {
     },
     **{
         path.rpartition(".")[2]: f"{_ROOT}:{path}"
-        for path in "base._as_list base.mx_real_t base.numeric_types base.string_types gluon.Block gluon.HybridBlock "
-        "gluon.nn.HybridSequential gluon.nn.Sequential initializer.Uniform io.DataBatch io.DataDesc "
-        "io.DataIter model.save_checkpoint module.Module ndarray.NDArray ndarray.load optimizer.get_updater "
-        "symbol.Symbol".split()
+        for path in "base._as_list base.mx_real_t base.numeric_types base.string_types gluon.Block "
+        "gluon.HybridBlock gluon.nn.HybridSequential gluon.nn.Sequential initializer.Uniform io.DataBatch "
+        "io.DataDesc io.DataIter model.save_checkpoint module.Module ndarray.NDArray ndarray.load "
+        "optimizer.get_updater symbol.Symbol".split()
     },
     "kvs": f"{_ROOT}:kvstore",
     "nd_load": f"{_ROOT}:ndarray.load",
@@ -55,11 +55,6 @@ _SOURCES = {
     "opt": f"{_ROOT}:optimizer",
     "sym_load": f"{_ROOT}:symbol.load",
     "initializer.random": f"{_ROOT}:random",
-}
-# Private names, which no star import brings.
-_PRIVATE = {
-    "model": "_create_kvstore _initialize_kvstore _update_params _update_params_on_kvstore",
-    "module.base_module": "_check_input_names _parse_data_desc",
 }
 # The files of MXNet's packages whose names are all at the top of ours.
 _FILES = {
@@ -95,8 +90,6 @@ def find(module: str, name: str) -> Any:
     """What MXNet's module has by this name, or None."""
     if name in names(module):
         return pkgutil.resolve_name(_SOURCES.get(f"{_key(module)}.{name}") or _SOURCES.get(name, name))
-    if name in _PRIVATE.get(_key(module), "").split():
-        return pkgutil.resolve_name(f"{_ROOT}.module._lent:{name}")
     if name in files(module):
         return pkgutil.resolve_name(module)
     if _key(module) in _PARTIAL and not name.startswith("_"):

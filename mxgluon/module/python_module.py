@@ -32,7 +32,7 @@ class PythonModule(BaseModule):
     def update(self, *args: Any, **kwargs: Any) -> None:
         """Does nothing, since there are no parameters."""
 
-    init_params = init_optimizer = update
+    init_params = init_optimizer = install_monitor = update
 
     def update_metric(self, eval_metric: Any, labels: Any, pre_sliced: bool = False) -> None:
         """Updates the metric, if the module was bound with labels."""

@@ -117,6 +117,11 @@ class SequentialModule(BaseModule):
         for module in self._modules:
             module.update()
 
+    def install_monitor(self, mon: Any) -> None:
+        """Lets a `monitor.Monitor` watch each module."""
+        for module in self._modules:
+            module.install_monitor(mon)
+
     def get_outputs(self, merge_multi_context: bool = True) -> list[Any]:
         """The outputs of the last module."""
         return self._modules[-1].get_outputs(merge_multi_context=merge_multi_context)

@@ -1,5 +1,6 @@
-"""The modules that are made of others, and `FeedForward`, each against a plain `Module`."""
+"""What is built on `Module` or used beside it, mostly against a plain `Module`."""
 
+import logging
 import pickle
 
 import numpy
@@ -8,6 +9,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import mxgluon as mx
 from mxgluon import nd, sym
+from mxgluon.contrib.svrg_optimization import SVRGModule
+from mxgluon.executor_manager import _split_input_slice
 
 X = numpy.random.default_rng(0).normal(size=(12, 4)).astype("float32")
 Y = X[:, :3].argmax(1)
@@ -171,3 +174,100 @@ def test_feed_forward_predicts_with_its_present_parameters():
     model.predict(X)
     model.arg_params["b_bias"][:] = [0, 0, 50]
     assert_allclose(model.predict(X)[:, 2], 1)
+
+
+def test_a_monitor_sees_inner_values_and_arguments_at_its_interval():
+    executor = sym.sum(sym.square(sym.var("x"), name="inner")).bind(mx.cpu(), {"x": nd.array([1, 2])})
+    monitor = mx.mon.Monitor(2, nd.max, "inner|x", sort=True)
+    monitor.install(executor)
+    seen = []
+    for _ in range(3):
+        monitor.tic()
+        executor.forward()
+        seen.append([(step, name, float(text)) for step, name, text in monitor.toc()])
+    assert seen == [[(1, "inner_output", 4), (1, "x", 2)], [], [(3, "inner_output", 4), (3, "x", 2)]]
+
+
+def test_a_monitor_sees_the_dropout_mask_that_the_batch_uses():
+    executor = (sym.Dropout(sym.var("x"), name="drop") + 0).bind(mx.cpu(), {"x": nd.arange(200)})
+    monitor = mx.mon.Monitor(1, nd.sum, "drop")
+    monitor.install(executor)
+    monitor.tic()
+    total = executor.forward(True)[0].sum().asscalar()
+    assert [float(text) for _, _, text in monitor.toc()] == [total]
+
+
+def noisy():
+    return classifier(sym.Dropout(sym.BatchNorm(dense(sym.var("data"), "a"), name="norm")))
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: mx.mod.Module(noisy()),
+        lambda: mx.mod.SequentialModule().add(mx.mod.Module(noisy()), take_labels=True),
+        lambda: mx.mod.BucketingModule(lambda key: (noisy(), ["data"], ["softmax_label"]), 1),
+    ],
+    ids=["Module", "SequentialModule", "BucketingModule"],
+)
+def test_a_monitor_logs_each_batch_of_fit_and_changes_no_result(build, caplog):
+    results = []
+    for monitor in None, mx.mon.Monitor(1, pattern="a_output"):
+        mx.random.seed(0)
+        module = build()
+        with caplog.at_level(logging.INFO):
+            module.fit(mx.io.NDArrayIter(X, Y, 4), num_epoch=1, initializer=Ramp(), monitor=monitor)
+        arguments, states = module.get_params()
+        results.append(arguments | states)
+    assert_same(*results)
+    assert caplog.text.count("a_output") == 3
+
+
+class Softmax(mx.operator.NumpyOp):
+    def __init__(self):
+        super().__init__(need_top_grad=False)
+
+    def list_arguments(self):
+        return ["data", "label"]
+
+    def infer_shape(self, in_shape):
+        return [in_shape[0], in_shape[0][:1]], [in_shape[0]]
+
+    def forward(self, in_data, out_data):
+        numpy.exp(in_data[0], out=out_data[0])
+        out_data[0] /= out_data[0].sum(1, keepdims=True)
+
+    def backward(self, out_grad, in_data, out_data, in_grad):
+        in_grad[0][:] = out_data[0] - numpy.eye(3)[in_data[1].astype(int)]
+
+
+def test_a_loss_in_numpy_trains_as_the_built_in_one_does():
+    own = Softmax()(data=dense(dense(sym.var("data"), "a"), "b"), name="softmax")
+    assert_same(*(fitted(mx.mod.Module(x)).get_params()[0] for x in (own, classifier())))
+
+
+def test_svrg_corrects_each_gradient_with_those_of_the_snapshot():
+    line = sym.FullyConnected(sym.var("data"), num_hidden=1, no_bias=True, name="line")
+    module = SVRGModule(sym.LinearRegressionOutput(line, name="softmax"), update_freq=2)
+    batches, start = mx.io.NDArrayIter(X, Y, 4), mx.init.Constant(0.5)
+    module.fit(
+        batches, eval_metric="mse", num_epoch=3, initializer=start, optimizer_params={"learning_rate": 0.1}
+    )
+
+    def gradient(weight, rows=slice(None)):
+        return (X[rows] @ weight - Y[rows]) @ X[rows] / len(X[rows])
+
+    weight = numpy.full(4, 0.5)
+    for epoch in range(3):
+        if epoch != 1:
+            snapshot = weight
+        for rows in numpy.arange(12).reshape(3, 4):
+            weight = weight - 0.1 * (gradient(weight, rows) - gradient(snapshot, rows) + gradient(snapshot))
+    assert_allclose(module.get_params()[0]["line_weight"].asnumpy()[0], weight, atol=1e-5)
+
+
+def test_a_batch_is_split_by_the_devices_loads():
+    assert _split_input_slice(10, [1, 1, 1]) == [slice(0, 3), slice(3, 6), slice(6, 10)]
+    assert _split_input_slice(8, [3, 1]) == [slice(0, 6), slice(6, 8)]
+    with pytest.raises(ValueError, match="without samples"):
+        _split_input_slice(1, [1, 1])

@@ -30,7 +30,7 @@ class SVRGModule(Module):
 
     def update_full_grads(self, train_data: Any) -> None:
         """Takes a snapshot, and averages its gradient over the batches of `train_data`, which it resets."""
-        snapshot, totals, count = self._snapshot, list[Any](), 0
+        snapshot, totals, count = self._snapshot, list[Any](), 0.0
         if not snapshot.binded:
             snapshot.bind(self.data_shapes, self.label_shapes, grad_req=self._grad_req)
         snapshot.set_params(*self.get_params())
@@ -39,7 +39,7 @@ class SVRGModule(Module):
             snapshot.forward_backward(batch)
             gradients = _gradients(snapshot)
             totals = [a + b for a, b in zip(totals or [0] * len(gradients), gradients)]
-            count += 1
+            count += 1 - (batch.pad or 0) / snapshot._exec_group.batch_size  # as MXNet counts
         train_data.reset()
         if not count:
             raise ModuleError("expected at least one batch to average over")

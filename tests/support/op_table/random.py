@@ -73,7 +73,33 @@ def leaves_out_the_impossible(x):
     assert sorted(x) == [0, 2]
 
 
+ZIPF = np.diff(np.log([1, 2, 3, 4])) / math.log(4)  # the probabilities of three classes
+
+
+def has_zipfs_law(classes, true_counts, drawn_counts):
+    mean = ZIPF @ [0, 1, 2]
+    moments(mean, ZIPF @ [0, 1, 4] - mean**2, "int64")(classes)
+    np.testing.assert_allclose(true_counts, N * ZIPF[[2, 0]])
+    np.testing.assert_allclose(drawn_counts, N * ZIPF[classes])
+
+
+def draws_until_two_differ(classes, tries):
+    assert (classes[:, 0] != classes[:, 1]).all()
+    mean = ZIPF @ [0, 1, 2]
+    moments(mean, ZIPF @ [0, 1, 4] - mean**2, "int64")(classes[:, 0])
+    wait = ZIPF @ (1 / (1 - ZIPF))  # After the first draw, the wait for another class is geometric.
+    moments(1 + wait, ZIPF @ ((1 + ZIPF) / (1 - ZIPF) ** 2) - wait**2, "int64")(tries)
+
+
 CASES = [
+    Case(
+        "_contrib_rand_zipfian",
+        [np.float32([2, 0])],
+        {"num_sampled": N, "range_max": 3},
+        check=has_zipfs_law,
+        wrt=[],
+    ),
+    Case("_sample_unique_zipfian", attrs={"range_max": 3, "shape": (N, 2)}, check=draws_until_two_differ),
     *(case for name, row in CLASSIC.items() for case in classic_rows(name, *row)),
     *(
         Case(f"_np_random_{name}", attrs={**given, "size": N}, check=moments(*want))
