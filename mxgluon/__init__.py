@@ -23,7 +23,7 @@ from .util import (
     use_np_shape,
 )
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 nd, np, npx, sym = ndarray, numpy, numpy_extension, symbol
 

@@ -11,9 +11,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import mxgluon as mx
 from mxgluon import gluon, nd
-from tests.released.write import DTYPES, convnet, train, trainer_of, update
+from tests.released.write import DTYPES, NARROW, WORDS, convnet, language_model, train, trainer_of, update
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/expected.npz"))
+since_the_second = pytest.mark.parametrize("folder", RELEASES[1:], ids=lambda path: path.name)
 
 
 @pytest.fixture(params=RELEASES, ids=lambda path: path.name)
@@ -95,6 +96,31 @@ def test_dense_sparse_and_numpy_arrays(folder, expected):
         assert_array_equal(x.asnumpy(), expected["table"])
     scalar, empty = mx.npx.load(folder / "numpy.nd")
     assert (scalar.shape, scalar.item(), empty.shape) == ((), 7, (0, 3))
+
+
+@since_the_second
+def test_a_tied_weight_loads_under_each_of_its_names(folder, expected):
+    net = language_model()
+    net[2].weight = gluon.Parameter("weight", shape=(8, 64))
+    net.load_parameters(folder / "tied.params")
+    assert_close(net(nd.array(WORDS)), expected["tied"])
+
+
+@since_the_second
+@pytest.mark.parametrize("narrow", NARROW)
+def test_narrow_weights(folder, expected, narrow):
+    (net := language_model(narrow)).load_parameters(folder / f"{narrow}.safetensors")
+    imported = gluon.SymbolBlock.imports(
+        folder / f"{narrow}-symbol.json", "data", folder / f"{narrow}-0000.params"
+    )
+    for model in net, imported:
+        assert_close(model(nd.array(WORDS)), expected[narrow], 1e-2)
+
+
+@since_the_second
+def test_a_random_state_gives_the_same_draws(folder, expected):
+    mx.random.load_state(folder / "random.state")
+    assert_array_equal(nd.random.uniform(shape=8).asnumpy(), expected["drawn"])
 
 
 def test_no_file_names_a_module_of_ours(folder):

@@ -10,10 +10,12 @@ import numpy
 
 import mxgluon as mx
 from mxgluon import amp, autograd, gluon, nd
-from mxgluon.contrib.quantization import quantize_net
+from mxgluon.contrib.quantization import quantize_net, quantize_weights
 from mxgluon.gluon import nn
 
 DTYPES = "float16 float32 float64 int8 uint8 int32 int64 bool".split()
+NARROW = "bfloat16", "int8", "int4"
+WORDS = [[3, 1, 7]]
 
 
 def convnet():
@@ -38,6 +40,16 @@ class Branching(gluon.HybridBlock):
         return F.contrib.cond(x.sum() > 0, lambda: F.tanh(halved), lambda: halved * 2)
 
 
+def language_model(narrow=None):
+    """Its table is also its last layer's weight."""
+    net = nn.HybridSequential()
+    net.add(nn.Embedding(8, 64), nn.Dense(64, flatten=False), nn.Dense(8, flatten=False, in_units=64))
+    net[2].share_parameters({"weight": net[0].weight})
+    net.initialize(mx.init.Xavier())
+    net(nd.array(WORDS))
+    return quantize_weights(net, narrow) if narrow else net
+
+
 def trainer_of(net, optimizer):
     schedule = mx.lr_scheduler.FactorScheduler(step=2, factor=0.5, base_lr=0.01)
     settings = {"lr_scheduler": schedule} | ({"momentum": 0.9} if optimizer == "sgd" else {})
@@ -55,6 +67,21 @@ def train(net, trainer, x, steps):
 def update(updater, weight):
     updater(0, nd.cos(weight), weight)
     return weight.asnumpy()
+
+
+def write_later_formats(folder, expected):
+    """Those that the first release did not have."""
+    net = language_model()
+    net.save_parameters(folder / "tied.params", deduplicate=True)
+    expected["tied"] = net(nd.array(WORDS)).asnumpy()
+    for narrow in NARROW:
+        net = language_model(narrow)
+        net.hybridize()
+        expected[narrow] = net(nd.array(WORDS)).asnumpy()
+        net.save_parameters(folder / f"{narrow}.safetensors")
+        net.export(folder / narrow)
+    mx.random.save_state(folder / "random.state")
+    expected["drawn"] = nd.random.uniform(shape=8).asnumpy()
 
 
 def write(folder):
@@ -103,6 +130,7 @@ def write(folder):
     nd.save(folder / "dense.nd", {dtype: nd.array(table, dtype=dtype) for dtype in DTYPES})
     nd.save(folder / "sparse.nd", [nd.array(table).tostype(stype) for stype in ("csr", "row_sparse")])
     mx.npx.save(folder / "numpy.nd", [mx.np.array(7), mx.np.zeros((0, 3))])
+    write_later_formats(folder, expected)
     numpy.savez_compressed(folder / "expected.npz", **expected)
 
 
