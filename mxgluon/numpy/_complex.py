@@ -19,8 +19,8 @@ __all__ = ["angle", "complexarray", "conj", "conjugate", "imag", "real"]
 # The operators that do the same to the real and to the imaginary parts.
 _BY_PARTS = frozenset(
     """
-    add broadcast_to concatenate copy cumsum expand_dims flip hstack mean moveaxis negative ravel repeat reshape
-    roll squeeze stack subtract sum swapaxes take tile transpose vstack where
+    add broadcast_to concatenate copy cumsum expand_dims flip hstack mean moveaxis negative ravel repeat
+    reshape roll squeeze stack subtract sum swapaxes take tile transpose vstack where
     array_split diagonal diff pad split take_along_axis trace zeros_like
     """.split()
 )

@@ -10,9 +10,8 @@ from .._core.engine import REGISTRY
 from .._core.errors import DTypeError, ShapeError
 from ._complex import complexarray, is_complex
 
-__all__ = """
-    fft fft2 fftfreq fftn fftshift hfft ifft ifft2 ifftn ifftshift ihfft irfft irfft2 irfftn rfft rfft2 rfftfreq rfftn
-    """.split()
+__all__ = ["fft", "fft2", "fftn", "hfft", "ifft", "ifft2", "ifftn", "ihfft", "irfft", "irfft2", "irfftn"]
+__all__ += ["fftfreq", "fftshift", "ifftshift", "rfft", "rfft2", "rfftfreq", "rfftn"]
 
 _Ints = Sequence[int] | None
 _OPPOSITE = {None: "forward", "backward": "forward", "forward": "backward"}

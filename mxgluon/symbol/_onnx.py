@@ -24,7 +24,7 @@ _unwritable = p.Primitive("an ONNX interpreter", lambda *inputs, types: list(typ
 
 @op(name="_onnx")
 def onnx_model(*data: Value, model: str, lengths: Sequence[int] = ()) -> list[Value]:
-    """Runs a model from its text. `data` are its inputs, with sequences of `lengths`, and then its weights."""
+    """Runs a model from its text. `data` are its inputs, with sequences of `lengths`, then its weights."""
     from .._core.formats.onnx.importer import from_text, run_model  # It is large, so it loads on first use.
 
     parsed, for_file = from_text(model), active_trace().for_file

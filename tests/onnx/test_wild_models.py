@@ -32,19 +32,22 @@ MODELS = {
         'z = Resize<mode="linear">(x, , scales) y = Conv(z, w)', scales=np.array([1, 1, 1.5], "float32")
     ),
     "spectrum": model(
-        """signal = ReduceMean<axes=[1], keepdims=0>(x) waves = Unsqueeze(signal, last) z = STFT(waves, hop, window)
-        power = ReduceSumSquare<axes=[3], keepdims=0>(z) bins = Transpose<perm=[0, 2, 1]>(power) y = Conv(bins, w)""",
+        """signal = ReduceMean<axes=[1], keepdims=0>(x) waves = Unsqueeze(signal, last)
+        z = STFT(waves, hop, window) power = ReduceSumSquare<axes=[3], keepdims=0>(z)
+        bins = Transpose<perm=[0, 2, 1]>(power) y = Conv(bins, w)""",
         window=normal(6),
         **ints(last=[2], hop=2),
     ),
     "sequence": model(
-        """parts = SplitToSequence<axis=1>(x) first = SequenceAt(parts, zero) rest = SequenceErase(parts, zero)
-        turned = SequenceInsert(rest, first) z = ConcatFromSequence<axis=1>(turned) y = Conv(z, w)""",
+        """parts = SplitToSequence<axis=1>(x) first = SequenceAt(parts, zero)
+        rest = SequenceErase(parts, zero) turned = SequenceInsert(rest, first)
+        z = ConcatFromSequence<axis=1>(turned) y = Conv(z, w)""",
         **ints(zero=0),
     ),
     "stack in a loop": model(
         """z = Conv(x, w) none = SequenceEmpty() pair = SequenceConstruct(x, z) n = SequenceLength(pair)
-        all = Loop(n, , none) <body = step (int64 i, bool on, seq(float) before) => (bool still, seq(float) after) {
+        all = Loop(n, , none) <body = step (int64 i, bool on, seq(float) before)
+        => (bool still, seq(float) after) {
             still = Identity(on) part = SequenceAt(pair, i) after = SequenceInsert(before, part)
         }> y = ConcatFromSequence<axis=1>(all)"""
     ),
@@ -55,12 +58,14 @@ MODELS = {
     ),
     "branch on a size": model(
         """z = Conv(x, w) n = Shape<end=1>(x) single = Equal(n, one)
-        y = If(single) <then_branch = a () => (u) { u = Neg(z) }, else_branch = b () => (v) { v = Relu(z) }>""",
+        y = If(single) <then_branch = a () => (u) { u = Neg(z) },
+        else_branch = b () => (v) { v = Relu(z) }>""",
         **ints(one=[1]),
     ),
     "branch on data": model(
         """total = ReduceSum<keepdims=0>(x) up = Greater(total, level) y = If(up) <
-        then_branch = a () => (u) { u = Conv(x, w) }, else_branch = b () => (v) { c = Conv(x, w) v = Neg(c) }>""",
+        then_branch = a () => (u) { u = Conv(x, w) },
+        else_branch = b () => (v) { c = Conv(x, w) v = Neg(c) }>""",
         level=np.float32(0),
     ),
     "recurrent": model(
