@@ -69,6 +69,6 @@ def check(paths: Iterable[str]) -> Report:
             _check_file(path, report)
         except (FormatError, OSError) as error:
             report.unread[path] = getattr(error, "strerror", None) or str(error)
-        except RecursionError:
+        except (RecursionError, MemoryError):  # The second is the parser's, when its stack is full.
             report.unread[path] = "it is nested too deeply"
     return report

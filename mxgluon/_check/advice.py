@@ -20,15 +20,15 @@ PACKAGES = {"horovod": DISTRIBUTED, "byteps": DISTRIBUTED}
 STORES = "dist_async", "dist_async_device", "dist_device_async"
 
 _OWN_OPERATOR = "write it with mx.op or operator.CustomOp (docs/extensions.md)"
-_HOOK = "use Block.register_op_hook, or set MXGLUON_CHECK=1 (docs/profiling.md)"
 _ONE_DEVICE = "a graph runs on one device; split the model into blocks, or use several devices for the batch"
 _NUMPY = "use NumPy's, on x.asnumpy()"
 
 # Patterns of `Known.full_name`, each of which also covers the names below it. The first that fits counts.
 _NAMES = {
-    "monitor mon *.install_monitor *.set_monitor_callback": _HOOK,
-    "*.quantized_* *.quantize_asym *.calibrate_entropy contrib.quant contrib.quantization.*": QUANTIZED,
-    "kvstore_server kvstore.KVStoreBase kvstore.KVStoreServer kvstore.base kvstore.kvstore_server": DISTRIBUTED,
+    "*.set_monitor_callback": "use mx.monitor.Monitor, or Block.register_op_hook (docs/profiling.md)",
+    "contrib.quant": "use mx.contrib.quantization",
+    "*.quantized_* *.quantize_asym *.calibrate_entropy contrib.quantization.*": QUANTIZED,
+    "kvstore_server *.kvstore_server *.KVStoreBase *.KVStoreServer kvstore.base": DISTRIBUTED,
     "*.set_gradient_compression profiler.set_kvstore_handle": "leave it out; gradients are sent whole",
     "model._* executor_manager module.executor_group": "use Module, which shares a batch among its devices",
     "*.debug_str *.get_optimized_symbol": "use explain, on a SymbolBlock (docs/profiling.md)",
@@ -36,14 +36,17 @@ _NAMES = {
     "*.multi_lars *.preloaded_multi_* *multi_*lamb_update *multi_*adamw_update *._mp_adamw_update": (
         "use gluon.Trainer, which updates all parameters in one program"
     ),
-    "*.contrib.fft *.contrib.ifft": "use np.fft",
+    "*.WarpCTC": "use CTCLoss, or gluon.loss.CTCLoss",
+    "*.CaffeOp *.CaffeLoss *.CaffeDataIter": "there is no Caffe plugin; use MXNet's own layer or iterator",
+    "ndarray.numpy symbol.numpy": "use mx.np, or F.np in hybrid_forward",
+    "ndarray.numpy_extension symbol.numpy_extension": "use mx.npx, or F.npx in hybrid_forward",
+    "*.rnn_unroll": "use the cell's own unroll",
     "*.IdentityAttachKLSparseReg *.random_pdf_* *.RROIAlign *.count_sketch *.hawkesll *.rand_zipfian "
     "*._sample_unique_zipfian *.edge_id *.dgl_* rtc tvmop gluon.probability": _OWN_OPERATOR,
-    "operator.NumpyOp operator.NDArrayOp operator.PythonOp": "use operator.CustomOp (docs/extensions.md)",
+    "operator.NDArrayOp operator.PythonOp": "use operator.CustomOp (docs/extensions.md)",
     "operator.get_operator_arguments": "use inspect.signature of the operator",
     "autograd.get_symbol": "use net.export, or call the block on sym.var",
     "contrib.autograd": "use mx.autograd",
-    "contrib.svrg_optimization": "write its update with gluon.Trainer or Module",
     "contrib.tensorboard": "log the metric's value from a batch_end_callback, with TensorBoard's own writer",
     "contrib.tensorrt": "export the model to ONNX for TensorRT (docs/onnx.md)",
     "contrib.text.embedding": "read the vectors yourself, and give them to an Embedding with set_data",
@@ -57,7 +60,7 @@ _NAMES = {
     "base.data_dir*": "use the environment variable MXNET_HOME, or ~/.mxnet",
     "base.with_metaclass": "use Python's `metaclass=`",
     "base.* *.handle": "there is no C API to call; share arrays through DLPack, or see docs/extensions.md",
-    "optimizer.ccSGD optimizer.Test": "use optimizer.SGD",
+    "*.ccSGD optimizer*.Test": "use optimizer.SGD",
     "*.set_lr_scale": "use set_lr_mult",
     "*.DataLoaderV1 gluon.data.dataloader.*": "use gluon.data.DataLoader",
     "gluon.contrib.data.vision": "use gluon.data.DataLoader or image.ImageDetIter",
@@ -78,7 +81,6 @@ _METHODS = (
     "image.ImageDetIter.draw_next",
     "image.ImageIter.check_valid_image",
     "kvstore.KVStore.set_gradient_compression",
-    "module.Module.install_monitor",
     "optimizer.Optimizer.set_lr_scale",
 )
 # Arguments that are accepted only as None.

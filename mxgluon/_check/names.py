@@ -78,6 +78,13 @@ def member(owner: Known, name: str, imported: bool = False) -> Known | None:
     return Known(f"{owner.name}.{name}", tuple(found))
 
 
+def starred(module: Known, name: str) -> Known | None:
+    """What `from module import *` gives this name."""
+    if all(name not in getattr(x, "__all__", vars(x)) for x in module.objects):
+        return Known(f"{module.name}.{name}", ())
+    return member(module, name)
+
+
 def find(dotted: str, imported: bool = False) -> Known | None:
     """A name below `mx`."""
     steps = filter(None, dotted.split("."))

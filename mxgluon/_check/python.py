@@ -55,7 +55,7 @@ class _Reader(ast.NodeVisitor):
         self.path, self.report, self.cell = path, report, 0
         self.scope: Scope = collections.ChainMap()
         self.outside_class: Scope | None = None  # what a method sees
-        self.is_optional = self.uses_mxnet = False
+        self.is_optional = self.uses_mxnet = self.loads_library = False
         self.functions: collections.deque[tuple[Function, Scope, int, bool]] = collections.deque()
         self.stars: list[Known | None] = []  # what `import *` has drawn on
         self.defined: set[str] = set()  # any name or attribute, in any scope
@@ -84,7 +84,8 @@ class _Reader(ast.NodeVisitor):
         self.uses_mxnet |= found is not None
         if found is None or not found.is_missing:
             return found
-        self.report.findings.add(self.finding(node, found.name, advice.for_name(found)))
+        may_be_loaded = self.loads_library and found.full_name.startswith(("ndarray.", "symbol."))
+        self.report.findings.add(self.finding(node, found.name, advice.for_name(found), may_be_loaded))
         return None
 
     def bind(self, name: str, value: Known | None) -> None:
@@ -137,7 +138,7 @@ class _Reader(ast.NodeVisitor):
         for star in reversed(self.stars):
             if star is None:
                 return names.ROOT if node.id == "mx" else None
-            if (found := names.member(star, node.id)) is None or not found.is_missing:
+            if (found := names.starred(star, node.id)) is None or not found.is_missing:
                 return found
         self.doubts.append((node.id, self.finding(node, found.name, advice.for_name(found))))  # type: ignore[union-attr, arg-type]
         return None
@@ -206,6 +207,8 @@ class _Reader(ast.NodeVisitor):
             self.supply(first, texts[1])
         if function and function.full_name == "operator.register" and texts[0]:
             self.report.supplied.add(advice.custom_operator(texts[0]))
+        if function and function.full_name == "library.load":
+            self.loads_library = True
         if function and function.full_name == "kvstore.create":
             self.check_store(node, texts[0])
         for keyword in node.keywords:
