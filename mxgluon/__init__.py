@@ -40,6 +40,8 @@ _SHORT_NAMES = {
 
 
 def __getattr__(attribute: str) -> _Any:
+    if attribute == "__all__":
+        return sorted({*_absent.starred(__name__), *_SHORT_NAMES})
     module = _absent.submodule(__name__, _SHORT_NAMES.get(attribute, attribute))
     return globals().setdefault(attribute, module)
 

@@ -34,8 +34,6 @@ class _Package(ModuleType):
     """`mxnet` itself. It reports another version, so it cannot be our package, and forwards to it instead."""
 
     def __getattr__(self, name: str) -> Any:
-        if name == "__all__":
-            return [name for name in dir(self) if not name.startswith("_")]
         return getattr(sys.modules[_OURS], name)
 
     def __setattr__(self, name: str, value: Any) -> None:

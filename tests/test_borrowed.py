@@ -54,3 +54,15 @@ print(Identity.__name__, DataBatch.__name__, Adam.__name__, symbols.Symbol.__nam
         subprocess.check_output([sys.executable, "-c", code]).split()
         == b"Identity DataBatch Adam Symbol".split()
     )
+
+
+def test_a_star_import_of_a_package_brings_the_modules_that_load_on_first_use():
+    code = """
+import mxgluon.compat; mxgluon.compat.install()
+from mxnet.gluon import *
+print(rnn.GRU.__name__, data.Dataset.__name__, Trainer.__name__)
+from mxnet import *
+print(init.Xavier.__name__, optimizer.SGD.__name__, nd.NDArray.__name__)
+"""
+    printed = subprocess.check_output([sys.executable, "-c", code], text=True)
+    assert printed.split() == "GRU Dataset Trainer Xavier SGD NDArray".split()

@@ -7,6 +7,7 @@ from types import ModuleType
 
 import pytest
 
+from mxgluon._core import absent
 from tests.support import api_snapshot, write_stubs
 from tests.support.isolation import run_alone
 from tests.support.public_api import members, public_modules
@@ -32,6 +33,12 @@ def test_the_stubs_are_current():
     run_alone(compare_the_stubs)
 
 
+def shows_everything(module):
+    if not hasattr(module, "__all__"):
+        return True
+    return hasattr(module, "__path__") and set(module.__all__) >= set(absent.starred(module.__name__))
+
+
 def test_no_module_shows_what_it_imports_for_itself():
     modules = public_modules()
     del modules["mxgluon.test_utils"]  # MXNet's does, and tests written for it rely on that.
@@ -39,7 +46,7 @@ def test_no_module_shows_what_it_imports_for_itself():
         f"{path}.{name}"
         for path, module in modules.items()
         for name, value in members(module).items()
-        if not hasattr(module, "__all__")
+        if shows_everything(module)
         if (value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", "mxgluon"))[:7]
         != "mxgluon"
     ]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import importlib
 import importlib.util
+import pkgutil
 import sys
 from typing import Any
 
@@ -27,12 +28,22 @@ def missing_name(module: str, name: str) -> AttributeError:
     return AttributeError(message(f"{module}.{name}"))
 
 
+def starred(package: str) -> list[str]:
+    """What a star import of a package without `__all__` brings, with its unloaded submodules."""
+    found = sys.modules[package]
+    names = {*vars(found), *(x.name for x in pkgutil.iter_modules(found.__path__))}
+    return sorted(name for name in names if not name.startswith("_"))
+
+
 def submodule(module: str, name: str) -> Any:
     """The public submodule or the borrowed name, imported now. Without one, it raises `missing_name`."""
+    is_package = "__path__" in getattr(sys.modules.get(module), "__dict__", ())
+    if name == "__all__" and is_package:
+        return starred(module)
     if (found := borrowed.find(module, name)) is not None:
         return found
     path, is_public = f"{module}.{name}", name.isidentifier() and not name.startswith("_")
-    if not (is_public and hasattr(sys.modules.get(module), "__path__") and importlib.util.find_spec(path)):
+    if not (is_public and is_package and importlib.util.find_spec(path)):
         raise missing_name(module, name)
     found = importlib.import_module(path)
     add_getattr()
