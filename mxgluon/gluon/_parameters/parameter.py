@@ -224,7 +224,8 @@ class Parameter(Watched):
     def _zero_gradient(self, x: Any) -> Any:
         if self._grad_stype != "default":
             return kind_of(self._grad_stype)._zeros(x.shape, x._dtype, x.context)
-        return _native.deferred_zeros(FLAVOURS[x._numpy][0], x._fixed_shape, x._dtype.code, x._device)
+        shape = x._fixed_shape if self._stype == "default" else x.shape
+        return _native.deferred_zeros(FLAVOURS[x._numpy][0], shape, x._dtype.code, x._device)
 
     def _bind(self, arrays: list[Any]) -> None:
         for array in arrays:

@@ -82,3 +82,15 @@ def test_get_merges_shapes_and_refuses_other_settings():
     assert parameters["a_w"].shape == (2, 3)
     with pytest.raises(ValueError, match="dtype"):
         parameters.get("w", dtype="float64")
+
+
+def test_a_row_sparse_parameter_may_have_a_dense_gradient():
+    weight = gluon.Parameter("weight", shape=(3, 2), stype="row_sparse", init="ones")
+    weight.initialize()
+    trainer = gluon.Trainer([weight], "sgd", {"learning_rate": 1})
+    with autograd.record():
+        y = nd.dot(nd.array([[0, 2, 0]]), weight.row_sparse_data(nd.array([1])))
+    y.backward()
+    assert (weight.grad().stype, weight.grad().tolist()) == ("default", [[0, 0], [2, 2], [0, 0]])
+    trainer.step(1)
+    assert weight.row_sparse_data(nd.arange(3)).asnumpy().tolist() == [[1, 1], [-1, -1], [1, 1]]
