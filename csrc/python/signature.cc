@@ -87,7 +87,7 @@ void Signature::walk(PyObject* object, IntRole role, int depth) {
       add_object(PyTuple_GET_ITEM(item.ptr(), 0));
       walk(PyTuple_GET_ITEM(item.ptr(), 1), role, depth + 1);
     }
-  } else if (is(types().tracer) || (PyComplex_CheckExact(object) && !guarded_)) {
+  } else if (is(types().tracer) || ((PyComplex_CheckExact(object) || PyIter_Check(object)) && !guarded_)) {
     diverts = true;
   } else if (PyFloat_Check(object) || is(types().numpy_floating)) {
     add_real(Tag::real, PyFloat_AsDouble(object));

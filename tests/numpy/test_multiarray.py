@@ -146,3 +146,15 @@ def test_npx_shares_memory_with_numpy():
     mx.npx.from_dlpack(mx.npx.to_dlpack_for_write(shared))[0] = 3
     assert isinstance(shared, np.ndarray)
     assert source.tolist() == [3, 0]
+
+
+@both_ways
+def test_arrays_to_join_may_come_from_a_generator(compiled):
+    def function(x):
+        return np.concatenate(x[i] * 2 for i in (1, 0)) + np.stack(map(abs, [x[0], x[1]])).reshape(-1)
+
+    (x := np.array([[1, 2], [3, 4]])).attach_grad()
+    with mx.autograd.record():
+        y = compiled(function)(x)
+    y.backward()
+    assert (y.tolist(), x.grad.tolist()) == ([7, 10, 5, 8], [[3, 3], [3, 3]])

@@ -116,6 +116,9 @@ class Op(CachedFunction):
     def _divert(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         args, kwargs = self._as_body_takes(args, kwargs)
         given = leaves((args, kwargs))
+        if any(map(_is_iterator, given)):  # as in `np.concatenate(x.ravel() for x in arrays)`
+            args, kwargs = map_leaves(lambda x: list(x) if _is_iterator(x) else x, (args, kwargs))
+            return self(*args, **kwargs)
         if any(isinstance(x, Pending) for x in given):
             return self._resolve_and_call(args, kwargs)
         if any(isinstance(x, (Complex, complex)) for x in given):
@@ -281,6 +284,10 @@ def _imported(data: Any, like: Array | Tracer | None) -> Any:
 
 def _find(name: str, numpy: bool) -> Op:
     return REGISTRY[name].as_numpy if numpy else REGISTRY[name]
+
+
+def _is_iterator(x: Any) -> bool:
+    return hasattr(type(x), "__next__")
 
 
 def _advances_variable(target: Tracer, value: Value) -> bool:

@@ -14,6 +14,7 @@ from ._convolutional import (
     Conv3DLSTMCell,
     Conv3DRNNCell,
 )
+from ._dynamic import dynamic_unroll
 from ._modifiers import DropoutCell, ModifierCell, ResidualCell, VariationalDropoutCell, ZoneoutCell
 
 __all__ = [
@@ -40,4 +41,5 @@ __all__ = [
     "SequentialRNNCell",
     "VariationalDropoutCell",
     "ZoneoutCell",
+    "dynamic_unroll",
 ]

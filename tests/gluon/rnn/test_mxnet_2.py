@@ -117,3 +117,13 @@ def test_the_vector_takes_an_initializer_for_each_kind_of_part():
     vector = gluon.Parameter("rnn_param", shape=(14,), init=mx.init.create(init.dumps()))
     vector.initialize(default_init=mx.init.Constant(7))
     assert vector.data().tolist() == [7] * 6 + [1] * 4 + [0, 0, 5, 5]
+
+
+def test_dynamic_unroll_is_beside_the_cells_and_takes_np_arrays():
+    cell, x, lengths = rnn.GRUCell(3), np.random.normal(size=(4, 2, 5)), np.array([4, 2])
+    cell.initialize()
+    states = [np.zeros((2, 3))]
+    expected, _ = cell.unroll(4, x, states, "TNC", merge_outputs=True, valid_length=lengths)
+    y, _ = rnn.rnn_cell.dynamic_unroll(cell, x, states, valid_length=lengths)
+    assert isinstance(y, np.ndarray)
+    numpy.testing.assert_allclose(y.asnumpy(), expected.asnumpy(), atol=1e-6)
