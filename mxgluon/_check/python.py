@@ -76,7 +76,7 @@ class _Reader(ast.NodeVisitor):
                 self.report.findings.add(Finding(place, "Python 2", advice.PYTHON_2))
 
     def finding(self, node: Any, what: str, remedy: str, optional: bool = False) -> Finding:
-        line = node.end_lineno if isinstance(node, ast.Attribute) else node.lineno
+        line = (isinstance(node, ast.Attribute) and node.end_lineno) or node.lineno
         return Finding(Place(self.path, self.cell, line), what, remedy, optional or self.is_optional)
 
     def noted(self, node: ast.AST, found: Known | None) -> Known | None:
@@ -182,7 +182,7 @@ class _Reader(ast.NodeVisitor):
             self.assign(target, value)
 
     def visit_AnnAssign(self, node: ast.AnnAssign | ast.NamedExpr) -> None:
-        self.assign(node.target, node.value and self.visit(node.value))
+        self.assign(node.target, self.visit(node.value) if node.value else None)
 
     visit_NamedExpr = visit_AnnAssign
 
