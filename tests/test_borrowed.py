@@ -45,14 +45,15 @@ def test_those_files_can_be_imported_from_mxnet():
     code = """
 import mxgluon.compat; mxgluon.compat.install()
 from mxnet.gluon.contrib.nn.basic_layers import Identity
+from mxnet.contrib.onnx.onnx2mx.import_model import import_model
 from mxnet.io.io import DataBatch
 from mxnet.optimizer.optimizer import Adam
 import mxnet.symbol.symbol as symbols
-print(Identity.__name__, DataBatch.__name__, Adam.__name__, symbols.Symbol.__name__)
+print(*(x.__name__ for x in (Identity, import_model, DataBatch, Adam, symbols.Symbol)))
 """
     assert (
         subprocess.check_output([sys.executable, "-c", code]).split()
-        == b"Identity DataBatch Adam Symbol".split()
+        == b"Identity import_model DataBatch Adam Symbol".split()
     )
 
 

@@ -126,3 +126,16 @@ def test_the_state_of_the_generators_of_libraries_comes_back():
     assert mx.random.get_state()["libraries"] == used
     mx.random.set_state(before)
     assert mx.random.get_state() == before
+
+
+def test_out_may_follow_the_arguments_by_position():
+    x = nd.arange(50)
+    for _ in range(2):
+        before = x.tolist()
+        assert nd.shuffle(x, x) is x
+        assert x.tolist() != before and sorted(x.tolist()) == list(range(50))
+    assert nd.elemwise_add(x, -x, x) is x and x.tolist() == [0] * 50
+    with pytest.raises(TypeError, match="positional"):
+        nd.shuffle(x, 3)
+    with pytest.raises(TypeError):
+        mx.sym.shuffle(mx.sym.var("a"), mx.sym.var("b"))

@@ -59,6 +59,7 @@ _SOURCES = {
 # The files of MXNet's packages whose names are all at the top of ours.
 _FILES = {
     "contrib.amp": "amp",
+    "contrib.onnx": "mx2onnx mx2onnx.export_model onnx2mx onnx2mx.import_model onnx2mx.import_to_gluon",
     "gluon.contrib.cnn": "conv_layers",
     "gluon.contrib.data": "sampler",
     "gluon.contrib.nn": "basic_layers",

@@ -87,6 +87,7 @@ class Trainer:
         self._amp_loaded: dict[str, float] = {}  # the loss scaler's state, while there is none to take it
         self._updaters = [optimizers.get_updater(optimizer)]
         self._update_on_kvstore, self._kv_initialized, self._params_to_init = False, True, ()
+        self._kvstore_params = {"kvstore": kvstore, "update_on_kvstore": False}
         self._ranks = SharedParameters(self._params) if self._kvstore.num_workers > 1 else None
         self._has_loaded_states = False
         self._forget_programs()

@@ -61,3 +61,10 @@ def test_a_cell_knows_the_number_of_its_step(hybridize):
     assert cell._counter == 2
     cell.reset()
     assert cell._counter == -1
+
+
+def test_a_trainer_says_that_no_store_runs_its_optimizer():
+    weight = gluon.Parameter(shape=1)
+    weight.initialize()
+    trainer = gluon.Trainer([weight], "sgd", kvstore="local", update_on_kvstore=True)
+    assert trainer._kvstore_params == {"kvstore": "local", "update_on_kvstore": False}

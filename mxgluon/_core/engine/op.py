@@ -94,12 +94,16 @@ class Op(CachedFunction):
         return self if self.numpy else Op(self.body, self.name, numpy=True, **self._options)
 
     def _as_body_takes(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
-        """Resolves synonyms, and NumPy's further positions: `out` or the device, and then the keywords."""
+        """Resolves synonyms, and further positions: `out`, or in NumPy the device, and then the keywords."""
         named = [(self._synonyms.get(key, key), x) for key, x in kwargs.items()]
         named = [(key, self._parsed(key, x) if isinstance(x, str) else x) for key, x in named]
         count = len(self.spec.positional)
-        if len(args) > count and not self.spec.takes_more and self.name.startswith(("_np_", "_npi_")):
-            later = ["ctx" if isinstance(args[count], Context) else "out", *self.spec.keyword_only]
+        if len(args) > count and not self.spec.takes_more:
+            extra = args[count]  # A symbol from outside any trace cannot be written to.
+            is_array = isinstance(extra, Array) or (isinstance(extra, Tracer) and extra._tracing is not None)
+            later = ["out"] if is_array else []
+            if self.name.startswith(("_np_", "_npi_")):
+                later = ["ctx" if isinstance(extra, Context) else "out", *self.spec.keyword_only]
             if len(args) <= count + len(later):
                 args, named = args[:count], [*zip(later, args[count:]), *named]
         if len(keywords := dict(named)) < len(named):

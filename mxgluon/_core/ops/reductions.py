@@ -306,8 +306,8 @@ _register_position("argmin", False)
 
 @op
 def argmax_channel(data: Value) -> Value:
-    """The position of the first largest element along the last axis."""
-    return p.cast(p.argreduce(data, -1, True), data.dtype)
+    """The position of the first largest element along axis 1, which is that of the channels."""
+    return p.cast(p.argreduce(data, 1, True), data.dtype)
 
 
 @op

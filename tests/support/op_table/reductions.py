@@ -68,7 +68,7 @@ CASES = [
     Case("norm", [0 * X], reference=np.linalg.norm, gradient=lambda heads, x: [x]),
     Case("argmax", [X], {"axis": 1}, lambda x: x.argmax(1), dtype="float32"),
     Case("argmin", [X], {"axis": -1, "keepdims": True}, lambda x: x.argmin(-1)[..., None], dtype="float32"),
-    Case("argmax_channel", [X[0]], reference=lambda x: x.argmax(1), dtype="float32"),
+    *(Case("argmax_channel", [x], reference=lambda x: x.argmax(1), dtype="float32") for x in (X[0], X)),
     Case("cumsum", [X], {"axis": 1}, lambda x: x.cumsum(1)),
     Case("_contrib_allclose", [X, X + 1e-3], {"atol": 1e-2}, lambda a, b: np.uint8(1), wrt=[]),
     Case("_contrib_allclose", [X, X + 1e-3], reference=lambda a, b: np.uint8(0), wrt=[]),
