@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import re
 import warnings
 from collections.abc import Iterable
@@ -28,7 +27,8 @@ from ..symbol._onnx import export, onnx_model
 from ._as_symbols import fits_symbols
 
 # A symbol is traced on examples. Their dynamic axes must outlast the model's strides and fit its tables.
-_EXAMPLE_SIZES = (64, 224, 8)
+# Each pair is for the first input and for the others, which may be states with the batch on a later axis.
+_EXAMPLE_SIZES = ((64, 64), (224, 224), (8, 8), (224, 2), (512, 2))
 
 
 def _operator(model: Model) -> Op:
@@ -62,13 +62,20 @@ class ONNXBlock(HybridBlock):
         vars(self).update(state, _operator=_operator(state["_model"]))
 
     def _examples(self) -> list[NDArray]:
-        """Inputs of sizes that the model takes, if any of the usual ones do."""
-        for size in _EXAMPLE_SIZES:
-            examples = [from_numpy(NDArray, _example(x, size), home_of(self)) for x in self._model.inputs]
-            with contextlib.suppress(ShapeError):
+        """Inputs of sizes that the model takes."""
+        first_error = None
+        for lead, rest in _EXAMPLE_SIZES:
+            arrays = [_example(x, rest if i else lead) for i, x in enumerate(self._model.inputs)]
+            examples = [from_numpy(NDArray, x, home_of(self)) for x in arrays]
+            try:
                 rehearsed(self, (examples, {}))
-                break
-        return examples
+            except (ShapeError, ValueError) as error:
+                first_error = first_error or error
+            else:
+                return examples
+        raise ShapeError(
+            f"the model takes none of the usual sizes, so it needs example inputs: {first_error}"
+        )
 
     def forward(self, /, *args: Any, **kwargs: Any) -> Any:
         """The model's output, or a list of them if it has several."""

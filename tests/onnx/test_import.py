@@ -189,10 +189,10 @@ def test_import_model_has_recurrent_layers(op, gates, lengths, save):
     np.testing.assert_allclose(run_symbol(path, **feed)[0], run_onnx(path, *feed.values())[0], atol=1e-5)
 
 
-def test_import_model_refuses_what_a_symbol_cannot_say(save):
+def test_import_model_keeps_whole_what_mxnets_operators_cannot_say(save):
     path = save("(int32[2] x) => (int32[2] y) { y = BitwiseNot(x) }", 18)
-    with pytest.raises(mx.MXNetError, match="bitwise arithmetic.*import_to_gluon"):
-        mx.onnx.import_model(path)
+    graph = mx.sym.load_json(mx.onnx.import_model(path)[0].tojson())
+    assert graph.eval(x=mx.nd.array([0, 5], dtype="int32"))[0].asnumpy().tolist() == [-1, -6]
 
 
 @pytest.mark.parametrize(
@@ -306,11 +306,13 @@ def test_one_error_lists_all_that_is_unsupported(save):
         """(bool c, uint16[2] x) => (float[2] y) {
             a = local.Mystery(x)
             b = Relu<leak=1.0>(a)
-            y = If<then_branch = t () => (float[2] r) { r = DFT(b) },
-                   else_branch = e () => (float[2] r) { r = STFT(b) }>(c)
+            y = If<then_branch = t () => (float[2] r) { r = ImageDecoder(b) },
+                   else_branch = e () => (float[2] r) { r = Optional(b) }>(c)
         }"""
     )
-    with pytest.raises(mx.MXNetError, match="DFT, Relu with leak, STFT, local.Mystery, the type uint16"):
+    with pytest.raises(
+        mx.MXNetError, match="ImageDecoder, Optional, Relu with leak, local.Mystery, the type uint16"
+    ):
         mx.onnx.import_to_gluon(path)
 
 

@@ -15,6 +15,7 @@ WEIGHT = np.arange(6, dtype="float32").reshape(2, 3) - 2
 
 def test_every_field_is_as_onnx_declares_it():
     nested = {"Tensor": onnx.TypeProto.Tensor, "Dimension": onnx.TensorShapeProto.Dimension}
+    nested["Sequence"] = onnx.TypeProto.Sequence
     for name, kind in KINDS.items():
         declared = (nested.get(name) or getattr(onnx, name)).DESCRIPTOR.fields_by_number
         assert all(declared[key >> 3].name == field for key, (field, _, _) in kind.fields.items()), name

@@ -120,6 +120,7 @@ def bfloat16(net, x, folder):
     ids=lambda steps: "-".join(step.__name__ for step in steps),
 )
 @pytest.mark.parametrize("name", MODELS)
+@pytest.mark.filterwarnings("ignore:.*no convolution or dense layer")  # Branches stay in float32.
 def test_conversions_leave_the_sizes_free(name, steps, save, tmp_path):
     text, initializers = MODELS[name]
     path, draws = save(text, **initializers), np.random.default_rng(1)
@@ -148,6 +149,36 @@ def test_a_branch_that_is_not_taken_need_not_fit(save):
     assert_allclose(run_imported(net, long, np.array(True))[0], long @ w, atol=1e-5)
     with pytest.raises(mx.MXNetError, match="MatMul"):
         run_imported(net, short, np.array(True))
+
+
+@pytest.mark.parametrize(
+    "shapes", [[(1, 1, 2, 2), (1, 1, 2)], [(1, 1, 3), (1, 1, 2)], [(1, 1, 2), (1, 3, 2)]]
+)
+def test_nor_need_a_recurrent_layer_in_such_a_branch(shapes, save):
+    path = save(
+        """(float[] x, float[] h, bool on) => (float[] y) { y = If(on) <
+        then_branch = a () => (u) { all = RNN<hidden_size=2>(x, w, w, , , h) u = ReduceSum<keepdims=0>(all) },
+        else_branch = b () => (v) { v = ReduceSum<keepdims=0>(x) }> }""",
+        w=normal(1, 2, 2),
+    )
+    net, (x, h) = mx.onnx.import_to_gluon(path), (normal(*shape) for shape in shapes)
+    assert_allclose(run_imported(net, x, h, np.array(False))[0], x.sum(), atol=1e-5)
+    with pytest.raises((mx.MXNetError, ValueError), match="RNN.*expected"):
+        run_imported(net, x, h, np.array(True))
+
+
+def test_a_model_whose_state_has_its_batch_second_is_quantized_without_data(save):
+    path = save(
+        """(float[?, 1, ?] x, float[1, ?, 4] state) => (float[?, 4, ?] y) {
+        z = Conv(x, w) h = Transpose<perm=[1, 2, 0]>(state) y = Add(z, h) }""",
+        w=normal(4, 1, 128),
+    )
+    inputs = normal(3, 1, 140), normal(1, 3, 4)
+    (want,), (got,) = (
+        run_onnx(path, *inputs),
+        run_imported(quantize_net(mx.onnx.import_to_gluon(path)), *inputs),
+    )
+    assert 0 < abs(got - want).max() < 0.05 * abs(want).max()
 
 
 def test_sequences_come_and_go_as_lists(save):

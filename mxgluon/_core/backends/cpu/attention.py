@@ -38,9 +38,14 @@ def raise_attention(graph: Graph, sources: Collection[Value]) -> Graph:
 
 
 def _may_narrow(node: Node) -> bool:
-    """Under mixed precision, and where the values come from an int8 layer, which rounds more than that."""
+    """Under mixed precision, and where the values come from an int8 layer, which rounds more than that.
+
+    An imported model has said where it rounds. A later layer would turn any further error into other codes.
+    """
     if t.precision_of(node) is bfloat16:
         return True
+    if node.origin.op in ("onnx", "_onnx"):
+        return False
     sources = Graph.search(node.inputs[2:3], lambda x: x.node is None or x.node.op not in _PASSING_ON)[1]
     return any(x.node and x.node.op in QUANTIZED_RULES for x in sources)
 

@@ -109,6 +109,10 @@ def _layer(
     layout: int = 0,
     linear_before_reset: int = 0,
 ) -> list[Value]:
+    require(
+        x.ndim == w.ndim == r.ndim == 3 and x.shape[2] == w.shape[2],
+        f"expected X, W and R of 3 axes, and X as wide as W, but got {x.shape}, {w.shape} and {r.shape}",
+    )
     ways = choice(
         "direction", direction, {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
     )
@@ -119,6 +123,10 @@ def _layer(
     x = p.move_axis(x, choice("layout", layout, (0, 1)), 0)
     zeros = p.full((len(ways), x.shape[1], r.shape[2]), 0, x.dtype)
     first = [zeros if s is None else p.move_axis(s, layout, 0) for s in ([h, c] if op == "LSTM" else [h])]
+    for state in first:
+        require(
+            state.shape == zeros.shape, f"expected initial states of {zeros.shape}, but got {state.shape}"
+        )
     bias = p.full((len(ways), 2 * r.shape[1]), 0, x.dtype) if bias is None else bias
     lengths = None if lengths is None else p.cast(lengths, int64)
     extras, count = {"alpha": list(activation_alpha), "beta": list(activation_beta)}, len(_DEFAULTS[op])
