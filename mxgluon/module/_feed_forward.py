@@ -51,7 +51,7 @@ class FeedForward:
         **kwargs: Any,
     ) -> None:
         self.symbol: Any = symbol if isinstance(symbol, Symbol) else None
-        self.sym_gen = symbol if self.symbol is None else None
+        self.sym_gen: Any = symbol if self.symbol is None else None
         self.ctx, self.optimizer, self.initializer, self.kwargs = ctx, optimizer, initializer, kwargs
         self.begin_epoch, self.num_epoch, self.epoch_size = begin_epoch, num_epoch, epoch_size
         self.arg_params, self.aux_params, self.numpy_batch_size = arg_params, aux_params, numpy_batch_size
@@ -92,7 +92,7 @@ class FeedForward:
         batches = self._batches(X, y, train=True)
         batches.reset()
         names = _names(batches.provide_data), _names(batches.provide_label)
-        options = logger or logging, self.ctx, work_load_list
+        options: Any = logger or logging, self.ctx, work_load_list
         module: Any = (
             BucketingModule(lambda key: (self.sym_gen(key), *names), batches.default_bucket_key, *options)
             if self.sym_gen

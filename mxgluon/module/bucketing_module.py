@@ -22,11 +22,11 @@ def _of_current(name: str) -> Any:
     return property(lambda self: getattr(self._curr_module, name), doc="That of the last batch's bucket.")
 
 
-def _on_current(step: Callable[..., Any]) -> Any:
+def _on_current(step: Any) -> Any:
     return functools.wraps(step)(lambda self, *args, **kwargs: step(self._curr_module, *args, **kwargs))
 
 
-def _on_default(step: Callable[..., None]) -> Any:
+def _on_default(step: Any) -> Any:
     """The default bucket has all the parameters, so it takes the steps that set them up."""
 
     @functools.wraps(step)
