@@ -123,3 +123,13 @@ def test_a_loader_becomes_an_iterator():
         found = [(x.label[0].asnumpy().tolist(), x.data[0].dtype, x.pad) for x in batches]
         assert found == [([1, 2, 3], np.float32, 0), ([4, 5, 0], np.float32, 1)]
         batches.reset()
+
+
+def test_an_option_may_be_text_none_or_a_whole_float(folder):
+    path = folder / "plain.rec"
+    expected = io.ImageRecordIter(path, (3, 4, 4), 2, resize=9, pad=2, mirror=True, shuffle=True, seed=3)
+    options = dict(resize=9.0, pad="2", mirror="true", shuffle=1, seed=np.int64(3), mean_img="", rotate=None)
+    found = io.ImageRecordIter(path, "(3, 4, 4)", 2.0, aug_seq="aug_default", ctx="cpu", **options)
+    ours, theirs = found.next(), expected.next()
+    np.testing.assert_array_equal(pixels([ours]), pixels([theirs]))
+    assert ours.index.tolist() == theirs.index.tolist()
