@@ -116,6 +116,27 @@ def parameters(action: str, mx: Any, folder: Path, workers: int) -> Step:
     return lambda: (getattr(net, f"{action}_parameters")(path), mx.nd.waitall())
 
 
+def sparse_model(kind: str, mx: Any, folder: Path, workers: int) -> Step:
+    """A training step under `Module`, on 256 rows that each have 40 of a million features."""
+    rows, sym = (256, 40), mx.sym
+    columns = numpy.sort(numpy.random.default_rng(0).choice(SPARSE_COLUMNS, rows, replace=False))
+    weight = sym.var("weight", shape=(SPARSE_COLUMNS, 2 if kind == "linear" else 16), stype="row_sparse")
+    if kind == "embedding":
+        x = mx.nd.array(columns, dtype="float32")
+        y = sym.sum(sym.Embedding(sym.var("data"), weight, SPARSE_COLUMNS, 16, sparse_grad=True), axis=1)
+    else:
+        parts = numpy.ones(columns.size, "float32"), columns.ravel(), numpy.arange(rows[0] + 1) * rows[1]
+        x = mx.nd.sparse.csr_matrix(parts, (rows[0], SPARSE_COLUMNS))
+        y = sym.sparse.dot(sym.var("data", stype="csr"), weight)
+    y = y if kind == "linear" else sym.FullyConnected(sym.relu(y), num_hidden=2)
+    module = mx.mod.Module(sym.SoftmaxOutput(y, name="softmax"))
+    module.bind([("data", x.shape)], [("softmax_label", rows[:1])])
+    module.init_params(mx.init.Constant(0.01))
+    module.init_optimizer(optimizer="sgd" if kind == "linear" else "adam")
+    batch = mx.io.DataBatch([x], [mx.nd.arange(rows[0]) % 2])
+    return lambda: (module.forward_backward(batch), module.update(), mx.nd.waitall())
+
+
 IMAGE_CASES = {
     **{f"ImageRecordIter, {x}": functools.partial(record_iter, x) for x in RECIPES},
     **{f"DataLoader, {x}": functools.partial(loader, x) for x in (*RECIPES, "own block")},
@@ -138,6 +159,7 @@ OTHER_CASES = {
         ]
     },
     **{f"{x} ResNet-18's parameters": functools.partial(parameters, x) for x in ("save", "load")},
+    **{f"sparse Module, {x}": functools.partial(sparse_model, x) for x in ("linear", "deep", "embedding")},
 }
 
 
