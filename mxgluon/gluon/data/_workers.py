@@ -31,10 +31,40 @@ from ...io._threads import Task, Threads
 from ._seeding import Seeds
 
 _PARENT_CHECK_SECONDS = 0.5
+# A fault for each page of a batch would take longer than copying it.
+_MAP_AT_ONCE = mmap.MAP_SHARED | getattr(mmap, "MAP_POPULATE", 0)
 
 
 class _WorkerTraceback(Exception):
     """The cause of an error that a worker raised: where it happened, as text."""
+
+
+class _Pickler(pickle.Pickler):
+    """Leaves out the elements of dense arrays, and lists the bytes that each is to take."""
+
+    def __init__(self, file: Any) -> None:
+        super().__init__(file, pickle.HIGHEST_PROTOCOL)
+        self.arrays: list[tuple[Array, int, int]] = []
+        self.size = 0
+
+    def persistent_id(self, item: Any) -> Any:
+        if not isinstance(item, Array) or item._is_sparse:
+            return None
+        start, self.size = self.size, self.size + item.size * item._dtype.itemsize
+        self.arrays.append((item, start, self.size))
+        return type(item), item.shape, item._dtype, start
+
+
+class _Unpickler(pickle.Unpickler):
+    def __init__(self, memory: memoryview, begin: int) -> None:
+        super().__init__(io.BytesIO(memory[begin:]))
+        self._memory = memory
+
+    def persistent_load(self, reference: Any) -> Array:
+        kind, shape, dtype, start = reference
+        array = empty(kind, shape, dtype, Context("cpu"))
+        array._upload(numpy.frombuffer(self._memory, numpy.uint8, math.prod(shape) * dtype.itemsize, start))
+        return array
 
 
 class _Slot:
@@ -48,44 +78,21 @@ class _Slot:
     def _memory(self, size: int) -> memoryview:
         if self._map is None or len(self._map) < size:
             if os.fstat(self._file.fileno()).st_size < size:
-                self._file.truncate(size + size // 4)
-            self._map = mmap.mmap(self._file.fileno(), 0)
+                self._file.truncate(size + size // 8)
+            self._map = mmap.mmap(self._file.fileno(), 0, _MAP_AT_ONCE)
         return memoryview(self._map)
 
     def put(self, batch: Any) -> tuple[int, int]:
         """Gives where the pickle starts and ends."""
-        arrays: list[tuple[Array, int, int]] = []
-
-        class Pickler(pickle.Pickler):
-            def persistent_id(self, item: Any) -> Any:
-                if not isinstance(item, Array) or item._is_sparse:
-                    return None
-                start = arrays[-1][2] if arrays else 0
-                arrays.append((item, start, start + item.size * item._dtype.itemsize))
-                return type(item), item.shape, item._dtype, start
-
-        Pickler(text := io.BytesIO(), pickle.HIGHEST_PROTOCOL).dump(batch)
-        begin = arrays[-1][2] if arrays else 0
-        memory = self._memory(end := begin + text.tell())
-        for array, start, stop in arrays:
+        (pickler := _Pickler(text := io.BytesIO())).dump(batch)
+        memory = self._memory(end := pickler.size + text.tell())
+        for array, start, stop in pickler.arrays:
             array._download(numpy.frombuffer(memory[start:stop], numpy.uint8))
-        memory[begin:end] = text.getbuffer()
-        return begin, end
+        memory[pickler.size : end] = text.getbuffer()
+        return pickler.size, end
 
     def get(self, begin: int, end: int) -> Any:
-        memory = self._memory(end)
-
-        class Unpickler(pickle.Unpickler):
-            def persistent_load(self, reference: Any) -> Array:
-                kind, shape, dtype, start = reference
-                array = empty(kind, shape, dtype, Context("cpu"))
-                array._upload(numpy.frombuffer(memory, numpy.uint8, math.prod(shape) * dtype.itemsize, start))
-                return array
-
-        try:
-            return Unpickler(io.BytesIO(memory[begin:end])).load()
-        finally:
-            memory = memoryview(b"")  # The class would keep the mapping until a collection.
+        return _Unpickler(self._memory(end)[:end], begin).load()
 
     def close(self) -> None:
         self._map = None
@@ -106,6 +113,7 @@ def _serve(
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent gets it too, and ends us.
     _native.set_num_threads(1)
     _native.set_recording(False)
+    Context("cpu").empty_cache()  # A write to the parent's spare memory would first copy it, page by page.
     seeds.start_worker(first)
     with Context("cpu"), contextlib.suppress(EOFError, ConnectionError):
         # The other workers hold copies of the parent's end, so its death does not close the pipe.

@@ -203,3 +203,25 @@ def test_a_generator_for_each_sample_moves_on_too_even_if_frozen():
 def test_a_key_that_the_first_sample_lacks_is_not_dropped():
     with pytest.raises(ValueError, match="same keys"):
         list(DataLoader([{"a": 1}, {"a": 2, "b": 3}], 2))
+
+
+def test_a_worker_returns_empty_repeated_and_shrinking_arrays():
+    def batchify(sizes):
+        x = mx.np.arange(sizes[0], dtype="int64")
+        return {"twice": (x, x), "empty": x[:0], "view": x[1:], "half": x.astype("bfloat16")[:3], "text": "a"}
+
+    sizes = [30_000, 5, 9000, 4]
+    loader = DataLoader(sizes, 1, batchify_fn=batchify, num_workers=1, prefetch=1)
+    for size, batch in zip(sizes, loader, strict=True):
+        assert [x.tolist() for x in batch["twice"]] == [list(range(size))] * 2
+        assert batch["view"].tolist() == list(range(1, size)) and batch["half"].tolist() == [0, 1, 2]
+        assert (batch["empty"].shape, batch["text"]) == ((0,), "a")
+
+
+def test_a_worker_frees_each_batch_without_the_collector():
+    def batchify(samples):
+        gc.disable()
+        return (x := nd.ones(1 << 18)), x._device.statistics()["live_bytes"]
+
+    held = [size for _, size in DataLoader(range(6), 1, batchify_fn=batchify, num_workers=1)]
+    assert max(held) < held[0] + (1 << 20)
