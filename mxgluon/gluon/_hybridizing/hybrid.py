@@ -13,6 +13,7 @@ from ... import _native, autograd, ndarray, symbol
 from ..._core import partition
 from ..._core.engine import (
     Array,
+    Context,
     StatefulFunction,
     Tracer,
     current_context,
@@ -22,8 +23,10 @@ from ..._core.engine import (
     undoing,
     untraced,
 )
+from ..._core.engine.context import context_of
 from ..._core.errors import MXNetError
 from ..._core.named import infer
+from .._blocks import naming
 from .._blocks.block import Block, first_array
 from .._watching import call
 from .cache import BlockCache, is_free_symbol
@@ -39,6 +42,15 @@ _OBSOLETE_OPTIONS = (
     "backward_bulk_size",
     "partition_if_dynamic",
 )
+
+
+def _context_in_force(x: Any) -> Context | None:
+    """The device of an array, if an eager call on it has no mode, device or name to set."""
+    if not isinstance(x, Array) or _native.current_tracing() is not None:
+        return None
+    if (x._numpy and not _native.is_np_array()) or (_native.is_recording() and _native.check_needs_places()):
+        return None
+    return ctx if (ctx := context_of(x._device)) is current_context() else None
 
 
 class HybridBlock(Block):
@@ -85,8 +97,17 @@ class HybridBlock(Block):
         if direct is not None or (self._active and (direct := self._find_direct(args, kwargs)) is not None):
             return direct(*args, **kwargs)
         is_observed = self._forward_hooks or self._forward_pre_hooks or call.observer is not None
-        is_plain = not (self._active or is_observed or self._defines_both())
-        return self._as_own_call(self._uncached_call if is_plain else self._forward_with_hooks, args, kwargs)
+        is_classic = self._is_classic()
+        if self._active or is_observed or (is_classic and self._defines_own("forward")):
+            return self._as_own_call(self._forward_with_hooks, args, kwargs)
+        if not args or (ctx := _context_in_force(args[0])) is None:
+            return self._as_own_call(self._uncached_call, args, kwargs)
+        # A thin layer takes less time than the two calls above would take to find nothing to do.
+        try:
+            return self._call_own_forward(ctx, is_classic, args, kwargs)
+        except Exception as error:
+            naming.name_in_error(error, self)
+            raise
 
     def _find_direct(self, args: Any, kwargs: Any) -> BlockCache | None:
         """The first call takes it too: the long way turns NumPy mode on, which would key a second trace."""
@@ -261,21 +282,30 @@ class HybridBlock(Block):
             if tracing.place.precision != self._amp_precision:
                 with tracing.marking(precision=self._amp_precision):
                     return self._uncached_call(*args, **kwargs)
+        return self._call_own_forward(ctx, self._is_classic(), args, kwargs)
+
+    def _call_own_forward(self, ctx: Context | None, is_classic: bool, args: Any, kwargs: Any) -> Any:
+        """Calls `hybrid_forward` or else `forward`, once the modes and the device are set."""
         parameters = self._reg_params
-        if parameters and any(x._data is None and not x._shape_is_known for x in parameters.values()):
-            if self._infer_by_own_rule(args):
-                if watch := getattr(_native.current_tracing(), "watch", None):
-                    watch.builds |= not type(self).infer_shape.__module__.startswith("mxgluon.gluon")
-            elif self._defines_own("hybrid_forward") and not self.hybrid_forward.__module__.startswith(
-                "mxgluon.gluon"
-            ):
-                self._infer_through_symbols(args, kwargs)
-        if not self._defines_own("hybrid_forward"):
+        for parameter in parameters.values():
+            if parameter._data is None and not parameter._shape_is_known:
+                self._infer_for_call(args, kwargs)
+                break
+        if not is_classic:
             return self.forward(*args, **kwargs)
-        operands = {key: parameter._operand(ctx) for key, parameter in parameters.items()}
-        return self.hybrid_forward(
-            symbol if _native.current_tracing() else ndarray, *args, **kwargs, **operands
-        )
+        operands = {}
+        for key, parameter in parameters.items():
+            operands[key] = parameter._operand(ctx)
+        front_end = symbol if _native.current_tracing() else ndarray
+        return self.hybrid_forward(front_end, *args, **kwargs, **operands)
+
+    def _infer_for_call(self, args: Any, kwargs: Any) -> None:
+        """Completes the shapes of parameters that the block's operators may not be able to tell."""
+        if self._infer_by_own_rule(args):
+            if watch := getattr(_native.current_tracing(), "watch", None):
+                watch.builds |= not type(self).infer_shape.__module__.startswith("mxgluon.gluon")
+        elif self._is_classic() and not self.hybrid_forward.__module__.startswith("mxgluon.gluon"):
+            self._infer_through_symbols(args, kwargs)
 
     def _infer_by_own_rule(self, args: Any) -> bool:
         """Calls `infer_shape` for a call's arguments, if the class overrides it."""
