@@ -79,7 +79,7 @@ class MAE(_classic.MAE):
 
     def _measure(self, label: Host, pred: Host) -> tuple[Any, int]:
         rows = errors(label, pred)
-        return abs(rows).mean(1).sum(), len(rows)
+        return numpy.abs(rows, out=rows).mean(1).sum(), len(rows)
 
 
 class MSE(_classic.MSE):
@@ -87,7 +87,7 @@ class MSE(_classic.MSE):
 
     def _measure(self, label: Host, pred: Host) -> tuple[Any, int]:
         rows = errors(label, pred)
-        return (rows**2).mean(1).sum(), len(rows)
+        return numpy.square(rows, out=rows).mean(1).sum(), len(rows)
 
 
 class RMSE(MSE):

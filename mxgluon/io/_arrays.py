@@ -33,6 +33,8 @@ def _named(source: Any, default_name: str) -> list[tuple[str, Any]]:
 def _rows(source: Any, positions: numpy.ndarray) -> Any:
     if isinstance(source, ndarray.NDArray):
         return REGISTRY["take"](source.as_nd_ndarray(), ndarray.array(positions, source.context, "int64"))
+    if type(source) is numpy.ndarray:
+        return ndarray.array(source[positions], dtype="float32")
     # A data set on disk, such as h5py's, wants its indices distinct and in order.
     distinct, inverse = numpy.unique(positions, return_inverse=True)
     return ndarray.array(numpy.asarray(source[distinct])[inverse], dtype="float32")

@@ -14,8 +14,12 @@ def errors(label: Host, pred: Host) -> Host:
     """The differences, a row for each sample. A vector counts as a column."""
     label, pred = (x.reshape(-1, 1) if x.ndim < 2 else x for x in (label, pred))
     check_label_shapes(label, pred)
-    difference = label.astype(float) - pred
+    difference = numpy.subtract(label, pred, dtype=float)
     return difference.reshape(len(difference), math.prod(difference.shape[1:]))
+
+
+def _mean_square(values: Host) -> Any:
+    return numpy.square(values, out=values).mean()
 
 
 @register
@@ -26,7 +30,7 @@ class MAE(Mean):
         super().__init__(name, output_names, label_names)
 
     def _measure(self, label: Host, pred: Host) -> tuple[Any, int]:
-        return abs(errors(label, pred)).mean(), 1
+        return numpy.abs(rows := errors(label, pred), out=rows).mean(), 1
 
 
 @register
@@ -37,7 +41,7 @@ class MSE(Mean):
         super().__init__(name, output_names, label_names)
 
     def _measure(self, label: Host, pred: Host) -> tuple[Any, int]:
-        return (errors(label, pred) ** 2).mean(), 1
+        return _mean_square(errors(label, pred)), 1
 
 
 @register
@@ -48,7 +52,7 @@ class RMSE(Mean):
         super().__init__(name, output_names, label_names)
 
     def _measure(self, label: Host, pred: Host) -> tuple[Any, int]:
-        return math.sqrt((errors(label, pred) ** 2).mean()), 1
+        return math.sqrt(_mean_square(errors(label, pred))), 1
 
 
 @register
