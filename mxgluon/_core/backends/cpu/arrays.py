@@ -12,24 +12,11 @@ from ...transforms.patterns import op, operand
 from ..lowering import Lowering, Rule, around, as_shape
 from ..operand import Operand, channels_last
 from ..rules import on_dense
+from ..selection import ranking, select_first
 from .network import as_it_lies
 
 _REGIONS = p.roi_align, p.roi_align_grad, p.roi_peaks
 _RESPONSES = p.local_response, p.local_response_grad
-
-
-@p.primitive
-def ranking(x: Value, *places: Value, axis: int, descending: bool, size: Size) -> Type:
-    """`size` positions of `argsort`: the first, or those at a vector of places."""
-    return Type(p.replaced(x.shape, axis, size), int64)
-
-
-@fusion(op(p.slice_p, op(p.argsort_p, operand("x")).named("sort")).named("window"))
-def _selection(x: Value, sort: Node, window: Node) -> Value | None:
-    axis, starts, steps = sort.attrs["axis"], window.attrs["starts"], window.attrs["steps"]
-    if not all(same(start, 0) for start in starts) or set(steps) != {1}:
-        return None
-    return ranking(x, **sort.attrs, size=window.attrs["sizes"][axis])  # type: ignore[no-any-return]
 
 
 @fusion(op(p.gather_p, op(p.argsort_p, operand("x")).named("sort"), operand("places")).named("pick"))
@@ -106,7 +93,7 @@ def _is_prepared(node: Node) -> bool:
 
 def choose_array_kernels(graph: Graph) -> Graph:
     """Selects where only the start of an order is read, and lets gathers mend their own indices."""
-    graph = fuse(graph, [_selection, _order_statistics])
+    graph = fuse(graph, [select_first, _order_statistics])
     return rewrite_where(graph, _is_prepared, lambda node, *inputs: _PREPARATIONS[node.op](node, *inputs))
 
 

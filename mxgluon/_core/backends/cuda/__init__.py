@@ -11,9 +11,11 @@ from ... import primitives as p
 from ... import transforms as t
 from ...graph import Graph, Value
 from ...transforms.fuse_epilogues import EPILOGUE_OPS
+from ...transforms.fusion import fuse
 from ..lowering import Lowering, Rule
 from ..operand import Operand
 from ..rules import COMMON_RULES
+from ..selection import select_first
 from . import loops
 from .arrays import ARRAY_RULES, emit_scatter
 from .attention import ATTENTION_RULES
@@ -60,6 +62,7 @@ class Backend(Lowering):
             partial(t.widen, ops={p.cumsum_p, p.scatter_p}),
             narrow_attention,
             t.simplify,
+            partial(fuse, fusions=[select_first]),
             partial(t.fuse_attention, fits=suits_kernel),
             partial(narrow_batch_norms, parameters=parameters),
             partial(t.decompose, keep=lambda node: node.op in _UNTIL_EPILOGUES),

@@ -93,7 +93,10 @@ class Compiler:
                 f"NVRTC {self.version} needs compute capability {min(targets) / 10} or later, "
                 f"but the GPU has {architecture / 10}: {INSTALL_HINT}"
             )
-        return int(max(target for target in targets if target <= architecture))
+        if architecture in targets:
+            return architecture
+        # The first of a generation, since a later one may be withdrawn, as 10.1 was by CUDA 13.
+        return int(max((x for x in targets if x < architecture), key=lambda x: (x % 10 == 0, x)))
 
     def compile(self, sources: Sequence[str]) -> list[bytes]:
         """A cubin for each source."""

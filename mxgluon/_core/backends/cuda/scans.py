@@ -7,6 +7,7 @@ from ...graph import Node, Size, product, same
 from ...graph.dtype import float64, int32, int64
 from ..lowering import Lowering, Rule, around, as_shape
 from ..operand import Operand
+from ..selection import ranking
 from .source import Source
 
 _SORTED_EACH = 4  # as in include/arrays.cuh
@@ -75,4 +76,4 @@ def _cumsum(lowering: Lowering, node: Node) -> Operand:
     return y
 
 
-SCAN_RULES: dict[p.Primitive, Rule] = {p.argsort_p: _sort, p.cumsum_p: _cumsum}
+SCAN_RULES: dict[p.Primitive, Rule] = {p.argsort_p: _sort, ranking: _sort, p.cumsum_p: _cumsum}

@@ -56,3 +56,9 @@ def test_the_top_few_are_those_of_a_stable_sort(axis):
             got, want = (mx.npx.topk(x.as_in_context(device), **settings) for device in (mx.gpu(), mx.cpu()))
             for a, b in zip(got, want, strict=True):
                 numpy.testing.assert_array_equal(a.asnumpy(), b.asnumpy())
+
+
+def test_the_top_few_need_no_whole_sort():
+    x = values(3, 500)
+    assert "ranking" in kernels_of(CachedFunction(lambda x: mx.npx.topk(x, k=5, ret_typ="both")), x)
+    assert_agrees(lambda x: (np.argsort(x)[:, :40], np.argsort(-x)[:2, :3], np.argsort(x, 0)[:0]), x)
