@@ -1,5 +1,6 @@
 // Attention as a graph of cuDNN's operations. Its fused engines recognize exactly these two graphs, so the
-// order of the operations and of their inputs matters, and so does the multiplication by one.
+// order of the operations and of their inputs matters. So do the multiplication by one, and the statistics
+// that inference computes and never reads.
 #include <cmath>
 
 #include "cuda/attention.h"
@@ -27,10 +28,11 @@ class Attention : public OperationGraph {
     const Tensor top = reduce(CUDNN_REDUCE_TENSOR_MAX, s, intermediate(rows));
     const Tensor powers = apply(CUDNN_POINTWISE_EXP, apply(CUDNN_POINTWISE_SUB, s, top));
     const Tensor total = reduce(CUDNN_REDUCE_TENSOR_ADD, powers, intermediate(rows));
-    if (spec_.outputs.size() > 1) {
-      pointwise(CUDNN_POINTWISE_ADD, {top, apply(CUDNN_POINTWISE_LOG, total)}, operand(kStatistics, rows));
-    }
-    multiply(apply(CUDNN_POINTWISE_DIV, powers, total), data(kValues), data(kResult));
+    const Tensor statistics = spec_.outputs.size() > 1 ? operand(kStatistics, rows) : intermediate(rows);
+    pointwise(CUDNN_POINTWISE_ADD, {top, apply(CUDNN_POINTWISE_LOG, total)}, statistics);
+    // A product's operands must have one dtype.
+    const Tensor weights = pointwise(CUDNN_POINTWISE_DIV, {powers, total}, like(s, stored_));
+    multiply(weights, data(kValues), data(kResult));
   }
 
   void backward() {

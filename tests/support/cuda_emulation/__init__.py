@@ -23,7 +23,7 @@ from mxgluon._core.backends.cuda import compiler, devices, libraries
 HERE = Path(__file__).parent
 ROOT = HERE.parents[2]
 FOLDER = ROOT / "build" / "cuda-emulation"
-_STAND_INS = {"cuBLASLt": "cublas.cc", "cuDNN": "cudnn.cc"}
+STAND_INS = {"cuBLASLt": "cublas.cc", "cuDNN": "cudnn.cc"}
 
 
 def _build(text, *flags, suffix=".so"):
@@ -85,7 +85,7 @@ def install():
     ctypes.CDLL(_library("driver.cc", "-Wl,-soname,libcuda.so.1"), ctypes.RTLD_GLOBAL)
     host_compiler = HostCompiler()
     devices.compiler_for = lambda architecture: host_compiler
-    devices._find = lambda library, architecture: _library(_STAND_INS[library])
+    devices._find = lambda library, architecture: _library(STAND_INS[library])
     devices.device("gpu", 1)
     os.environ["MXGLUON_CUDA_AUTOTUNE"] = "0"
 

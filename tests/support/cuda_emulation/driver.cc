@@ -309,4 +309,18 @@ int cuEventRecord(void*, void*) { return 0; }
 int cuEventSynchronize(void*) { return finish_uploads(); }
 int cuStreamWaitEvent(void*, void*, unsigned) { return 0; }
 int cuEventElapsedTime(float* milliseconds, void*, void*) { return give(milliseconds, 1); }
+
+// What the real cuDNN and its NVRTC ask for while they compile an engine. See cudnn_planner.cc.
+int cuLibraryLoadData(void** library) { return give(library, finished); }
+int cuLibraryGetKernel(void** kernel) { return give(kernel, finished); }
+int cuLibraryUnload() { return 0; }
+int cuKernelSetAttribute() { return 0; }
+int cuKernelGetAttribute(int* value) { return give(value, 0); }
+// clang-format off
+#define ABSENT(name) int name() { return kNotFound; }
+ABSENT(cuGetErrorName) ABSENT(cuGetExportTable) ABSENT(cuCtxGetLimit) ABSENT(cuCtxPopCurrent)
+ABSENT(cuCtxPushCurrent) ABSENT(cuStreamGetCtx) ABSENT(cuLinkCreate) ABSENT(cuLinkAddData)
+ABSENT(cuLinkComplete) ABSENT(cuLinkDestroy) ABSENT(cuLaunchKernel) ABSENT(cuLaunchCooperativeKernel)
+ABSENT(cuLibraryLoadFromFile) ABSENT(cuOccupancyMaxPotentialClusterSize)
+// clang-format on
 }
