@@ -124,17 +124,17 @@ bench-distributed: $(VENV)/mpi.extra .venv-peers/ready
 ON_GPU := tests/core/backends/cuda/on_gpu
 checks = $(foreach name,$(1),$(ON_GPU)/check_$(name).py)
 # The first have never run on hardware.
-NEW_GPU_CHECKS := $(call checks,attention decoding scans training library sparse)
+NEW_GPU_CHECKS := $(call checks,attention decoding scans composites training library sparse)
 OLD_GPU_CHECKS := $(call checks,kernels engine models op_table) tests/core/backends/cuda/test_declarations.py
 
-# Only for the headers that our declarations are checked against.
+# For the headers that our declarations are checked against, and the cuDNN that plans our graphs.
 $(VENV)/headers: | $(VENV)/tools
 	"$(BIN)/python" $(PIP) -q --no-deps nvidia-cublas==13.1.2.11 nvidia-cudnn-cu13==9.19.0.56
 	touch $@
 
 test-emulated: $(VENV)/test.extra $(VENV)/headers
 	OMP_NUM_THREADS=1 "$(BIN)/python" -m pytest -q -n auto -p tests.support.cuda_emulation $(NEW_GPU_CHECKS) \
-	  $(OLD_GPU_CHECKS) $(call checks,sweep fallbacks) tests/distributed/check_emulated_gpu.py $(ARGS)
+	  $(OLD_GPU_CHECKS) $(call checks,sweep fallbacks cudnn_plans) tests/distributed/check_emulated_gpu.py $(ARGS)
 
 # A copy of the package, built without oneDNN and without the network. PYTHONSAFEPATH lets it come first.
 GPU_SITE := $(abspath build/gpu/site)
@@ -149,8 +149,8 @@ STARTED := $(shell date +%s)
 # PyTorch comes off the disk while the package builds.
 build-gpu:
 	$(PYTHON) -c "import torch" &
-	MXGLUON_ONEDNN=off $(PYTHON) $(PIP) -q --no-index --no-deps --no-build-isolation --upgrade \
-	  --config-settings=build-dir=build/gpu/cmake --target "$(GPU_SITE)" .
+	MXGLUON_ONEDNN=off CMAKE_BUILD_PARALLEL_LEVEL=$$(nproc) $(PYTHON) $(PIP) -q --no-index --no-deps \
+	  --no-build-isolation --upgrade --config-settings=build-dir=build/gpu/cmake --target "$(GPU_SITE)" .
 
 # A stage runs even if one before it failed, since there may be no second chance.
 test-gpu: build-gpu
