@@ -22,7 +22,7 @@ from pathlib import Path
 
 import mxgluon as mx
 from benchmarks.operators_calls import REFUSALS, calls
-from benchmarks.operators_engines import Call, Gluon, arrays_of, best_seconds, digest, save
+from benchmarks.operators_engines import Call, Gluon, arrays_of, best_seconds, digest, save, settle
 from benchmarks.pipes import ROOT, Connection
 from mxgluon._core.engine import REGISTRY
 
@@ -52,18 +52,27 @@ class Peers:
         self._pythons, self._stack = pythons, stack
         self._workers: dict[str, Connection] = {}
 
-    def race(self, row: Row, request: dict) -> None:
-        for peer, python in self._pythons.items():
-            if peer not in self._workers:
-                command = [python, "-m", "benchmarks.operators_engines", peer]
-                self._workers[peer] = Connection(command, dict(os.environ), self._stack)
-            answer = self._workers[peer].ask(request)
-            if answer["status"] == "timed":
-                row.peer, row.theirs = peer, answer["seconds"]
-                return
-            row.remarks += f"{peer} {answer['status']} {answer.get('reason', '')}; "
-            if answer["status"] == "failed":
-                del self._workers[peer]
+    def _ask(self, peer: str, request: dict | None) -> dict:
+        if peer not in self._workers:
+            command = [self._pythons[peer], "-m", "benchmarks.operators_engines", peer]
+            self._workers[peer] = Connection(command, dict(os.environ), self._stack)
+        answer = self._workers[peer].ask(request)
+        if answer["status"] == "failed":
+            del self._workers[peer]
+        return answer
+
+    def race(self, requests: Sequence[tuple[Row, dict]]) -> None:
+        """Each peer in turn gets the calls that those before it could not run."""
+        for peer in self._pythons:
+            waiting = [(row, request) for row, request in requests if not row.peer]
+            for row, request in waiting:
+                answer = self._ask(peer, request)
+                if answer["status"] == "timed":
+                    row.peer, row.theirs = peer, answer["seconds"]
+                else:
+                    row.remarks += f"{peer} {answer['status']} {answer.get('reason', '')}; "
+            if waiting:
+                self._ask(peer, None)
 
 
 def _described(call: Call) -> str:
@@ -72,7 +81,7 @@ def _described(call: Call) -> str:
 
 
 def race(named_calls: Iterable, peers: Peers, folder: Path, budget: float) -> Iterable[Row]:
-    """One engine runs all the calls of an operator before the next does, since idle threads spin."""
+    """One engine runs all the calls of an operator, and its threads go to sleep, before the next starts."""
     engine = Gluon(mx, REGISTRY.__getitem__, asynchronous=False)
     for name, each in named_calls:
         requests = []
@@ -87,9 +96,9 @@ def race(named_calls: Iterable, peers: Peers, folder: Path, budget: float) -> It
             row = Row(name, kind, _described(call), best_seconds(step, budget))
             save(call, path := folder / str(len(requests)))
             requests.append((row, {"path": str(path), "digest": outputs, "budget": budget}))
-        for row, request in requests:
-            peers.race(row, request)
-            yield row
+        settle()
+        peers.race(requests)
+        yield from (row for row, _ in requests)
 
 
 def _means(title: str, rows: Sequence[Row], key: Callable[[Row], str]) -> Iterable[str]:

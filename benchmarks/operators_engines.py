@@ -26,6 +26,8 @@ from benchmarks.pipes import reporter
 
 SAMPLES = 500
 LONGEST_SECONDS = 20
+# The system counts a running thread's time at each of its ticks, which may be this far apart.
+SETTLING_SECONDS = 0.005
 
 
 @dataclass
@@ -269,11 +271,27 @@ def best_seconds(step: Callable[[], Any], budget: float) -> float:
     return best
 
 
+def settle() -> None:
+    """Waits for this process's idle threads to stop spinning, which would slow the next engine."""
+    for _ in range(100):
+        before = time.process_time()
+        time.sleep(SETTLING_SECONDS)
+        if time.process_time() - before < SETTLING_SECONDS / 4:
+            return
+
+
 def serve(engine: Any) -> None:
-    """Each request names a call's file. The call is timed if its outputs agree with those in the request."""
+    """Each request names a call's file. The call is timed if its outputs agree with those in the request.
+
+    A request of None ends this engine's turn.
+    """
     warnings.simplefilter("ignore")
     with reporter() as report:
         for request in map(json.loads, sys.stdin):
+            if request is None:
+                settle()
+                report(status="settled")
+                continue
             signal.alarm(LONGEST_SECONDS)
             try:
                 call = load(Path(request["path"]))
