@@ -7,6 +7,8 @@
 // When few positions are wanted, the row is dealt into twice as many groups. Half of the groups' minima are
 // enough keys to fill the result, so only keys up to the median of the minima are sorted. When a few places
 // are named, only the keys that share their leading digit with one of those are.
+//
+// The vectorized sorts of x86-simd-sort and Highway are not stable, and the former is only for x86.
 #include <algorithm>
 #include <bit>
 #include <numeric>

@@ -3,6 +3,9 @@
 // Each reduces its argument to a short range and sums a Taylor series there, with as many terms as the type
 // needs. They are within a few units in the last place, and follow C's on NaN, infinities and signed zeros.
 // A lane's result never depends on its neighbours.
+//
+// They are our own because they are inlined into other loops, such as softmax's and the products' epilogues,
+// and written once for every width. glibc's libmvec exists only on Linux, and SLEEF has no erfinv or digamma.
 #pragma once
 
 #include <math.h>
@@ -299,14 +302,14 @@ template <class V>
 inline V asinh(V x) {
   const V size = abs(x);
   const auto large = size > detail::kDwarfsOne;
-  const V logarithm = log1p(large ? size : size + size * size / (1 + sqrt(1 + size * size)));
+  const V logarithm = log1p(large ? size - 1 : size + size * size / (1 + sqrt(1 + size * size)));
   return copysign(large ? logarithm + filled<V>(std::numbers::ln2) : logarithm, x);
 }
 
 template <class V>
 inline V acosh(V x) {
   const auto large = x > detail::kDwarfsOne;
-  const V logarithm = log1p(large ? x : (x - 1) + sqrt((x - 1) * (x + 1)));
+  const V logarithm = log1p(large ? x - 1 : (x - 1) + sqrt((x - 1) * (x + 1)));
   return x < 1 ? filled<V>(kNaN) : large ? logarithm + filled<V>(std::numbers::ln2) : logarithm;
 }
 
@@ -329,10 +332,6 @@ inline V signed_power(V power, V x, V y) {
   return (x < 0) & (x > -kInfinity) & ~whole ? filled<V>(kNaN) : power;
 }
 
-}  // namespace detail
-
-namespace detail {
-
 // 2^x, to float32's precision.
 inline Wide short_exp2(Wide x) {
   const Wide bounded = at_least(at_most(x, filled<Wide>(130)), filled<Wide>(-160));
@@ -347,6 +346,14 @@ inline Wide short_log2(Wide x) {
 }
 
 }  // namespace detail
+
+inline Vec exp2(Vec x) {
+  const Vec bounded = at_least(at_most(x, splat(130)), splat(-160));
+  const Vec shifted = bounded + detail::kRounder, rest = bounded - (shifted - detail::kRounder);
+  const VecInt whole = VecInt(bits_of(shifted) - bits_of(splat(detail::kRounder))), half = whole >> 1;
+  const Vec power = detail::series<0, 7>(rest * filled<Vec>(std::numbers::ln2), detail::kOfExp);
+  return power * detail::power_of_two(half) * detail::power_of_two(whole - half);
+}
 
 inline Vec pow(Vec x, Vec y) {
   const auto power = [](Wide x, Wide y) { return detail::short_exp2(y * detail::short_log2(x)); };

@@ -79,6 +79,7 @@ constexpr MapLoop long_binary(Function) {
 
 // For one base that is positive, finite and not 1. Its logarithm is taken once.
 [[gnu::flatten]] void raise_base(void* out, float base, const void* exponents, int64_t count) {
+  if (base == 2) return map_each<Vec>(out, exponents, count, [](Vec y) { return exp2(y); });
   const Wide factor = detail::short_log2(filled<Wide>(base));
   const auto power = [factor](Wide y) { return detail::short_exp2(y * factor); };
   map_each<Vec>(out, exponents, count, [power](Vec y) { return in_doubles(power, y); });
@@ -163,6 +164,11 @@ constexpr MapLoops::Row kIntegerMaps[] = {
     {"relu", unary<V>([](V x) { return x > 0 ? x : V{}; })},
     {"abs", unary<V>([](V x) { return x < 0 ? V(-Bits(x)) : x; })},
     {"sign", unary<V>([](V x) { return (x < 0) - (x > 0); })},
+    {"neg", unary<Bits>([](Bits x) { return -x; })},
+    {"invert", unary<Bits>([](Bits x) { return ~x; })},
+    {"bit_and", binary<Bits>([](Bits a, Bits b) { return a & b; })},
+    {"bit_or", binary<Bits>([](Bits a, Bits b) { return a | b; })},
+    {"bit_xor", binary<Bits>([](Bits a, Bits b) { return a ^ b; })},
     {nullptr, nullptr},
 };
 

@@ -105,15 +105,16 @@ inline Wide lgamma(Wide x) {
 inline Wide digamma(Wide x) {
   const WideInt negative = x < 0.0;
   const Wide z = negative ? 1.0 - x : x;
-  // The recurrence climbs to where the asymptotic series is exact. Its fractions share one division.
+  // The recurrence climbs to where the asymptotic series is exact. Its fractions share one division, except
+  // the first, which may dwarf the others and their rounding.
   constexpr int kSteps = 10;
   const WideInt climbs = z < kSteps;
-  Wide above = filled<Wide>(1), below = z;
-  for (int k = 1; k < kSteps; ++k) above = above * (z + k) + below, below *= z + k;
+  Wide above = filled<Wide>(1), below = z + 1.0;
+  for (int k = 2; k < kSteps; ++k) above = above * (z + k) + below, below *= z + k;
   const Wide top = climbs ? z + kSteps : z, inverse = 1.0 / top, square = inverse * inverse;
   const Wide tail =
       square * detail::series<1, 8>(square, [](int k) { return detail::kBernoulli[k] / (2 * k); });
-  const Wide result = log(top) - 0.5 * inverse - tail - (climbs ? above / below : Wide{});
+  const Wide result = log(top) - 0.5 * inverse - tail - (climbs ? above / below + 1.0 / z : Wide{});
   if (!any(negative)) return result;
   const Wide fraction = x - round(x),
              reflected = result - std::numbers::pi / tan(std::numbers::pi * fraction);

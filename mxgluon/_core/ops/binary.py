@@ -16,7 +16,7 @@ from ..errors import ShapeError
 from ..graph import Value, active_trace
 from ..graph.dtype import boolean, uint8
 from .arguments import arrays_of, as_value, numpy_op, on_numbers, promoted, truth
-from .elementwise import is_finite, is_nan, sign_bit
+from .elementwise import is_finite, is_nan
 
 Binary = Callable[[Any, Any], Value]
 
@@ -97,12 +97,7 @@ _FUNCTIONS = {
     "fmax": _Function(lambda a, b: p.where(is_nan(b) | (a >= b), a, b), "The larger, ignoring NaN,"),
     "fmin": _Function(lambda a, b: p.where(is_nan(b) | (a <= b), a, b), "The smaller, ignoring NaN,"),
     "arctan2": _Function(p.atan2, "The angle, as that of the point (x2, x1),", ordered=True, floating=True),
-    "copysign": _Function(
-        lambda a, b: p.where(sign_bit(b), -abs(a), abs(a)),
-        "The first, with the second's sign,",
-        ordered=True,
-        floating=True,
-    ),
+    "copysign": _Function(p.copysign, "The first, with the second's sign,", ordered=True, floating=True),
     "ldexp": _Function(lambda a, b: a * 2**b, "`x1 * 2**x2`", ordered=True, floating=True),
     "logaddexp": _Function(_log_add_exp, "`log(exp(x1) + exp(x2))`", floating=True),
 }

@@ -18,8 +18,9 @@ Unary = Callable[[Value], Value]
 
 
 def _round_away(x: Value) -> Value:
-    whole = p.trunc(x)
-    return p.where(abs(x - whole) >= 0.5, whole + p.sign(x), whole)
+    # Adding a half itself would carry the number just below a half up to one.
+    half = 0.5 - float(numpy.finfo(x.dtype.wide.numpy).epsneg) / 2
+    return p.cast(p.trunc(p.wide(x) + p.copysign(half, p.wide(x))), x.dtype)
 
 
 def _cube_root(x: Value) -> Value:
@@ -29,15 +30,6 @@ def _cube_root(x: Value) -> Value:
     step = (size / (root * root) - root) / 3  # Newton's, since 1 / 3 is rounded
     root = p.cast(root + p.stop_gradient(p.where(is_finite(step), step, 0)), x.dtype)
     return p.where(x < 0, -root, root)
-
-
-def _logarithm(x: Value, base: int) -> Value:
-    """Measured from the nearest power of the base, so that a power gives a whole number."""
-    wide, scale = p.wide(x), math.log(base)
-    rough = p.stop_gradient(p.log(wide) / scale)
-    is_normal = abs(rough) < (1000 if x.dtype is float64 else 120) / math.log2(base)
-    whole = p.where(is_normal, p.round_even(rough), 0)
-    return p.cast(whole + p.log(wide / base**whole) / scale, x.dtype)
 
 
 def _gamma(x: Value) -> Value:
@@ -60,8 +52,6 @@ def logical_not(x: Value) -> Value:
 is_nan = _test(lambda x: p.ne(x, x))
 is_infinite = _test(lambda x: p.eq(abs(x), math.inf))
 is_finite = _test(lambda x: abs(x) < math.inf, True)
-# Dividing by it shows the sign of a zero.
-sign_bit = _test(lambda x: (x < 0) | (1 / x < 0))
 
 # Integers are converted for these: back again by the classic operator, and not by NumPy's.
 _REAL: dict[str, tuple[Unary, str]] = {
@@ -69,8 +59,8 @@ _REAL: dict[str, tuple[Unary, str]] = {
     "expm1": (p.expm1, "`exp(x) - 1`, accurate near zero,"),
     "log": (p.log, "The natural logarithm"),
     "log1p": (p.log1p, "`log(1 + x)`, accurate near zero,"),
-    "log2": (lambda x: _logarithm(x, 2), "The logarithm to base 2"),
-    "log10": (lambda x: _logarithm(x, 10), "The logarithm to base 10"),
+    "log2": (p.log2, "The logarithm to base 2"),
+    "log10": (p.log10, "The logarithm to base 10"),
     "sqrt": (p.sqrt, "The square root"),
     "cbrt": (_cube_root, "The cube root"),
     "reciprocal": (lambda x: 1 / x, "The reciprocal"),
@@ -138,7 +128,7 @@ _EXACT_NUMPY: dict[str, tuple[Unary, str]] = {
     "isfinite": (is_finite, "The test for a finite number"),
     "isposinf": (_test(lambda x: p.eq(x, math.inf)), "The test for positive infinity"),
     "isneginf": (_test(lambda x: p.eq(x, -math.inf)), "The test for negative infinity"),
-    "signbit": (lambda x: sign_bit(x) if x.dtype.is_float else x < 0, "The sign bit"),
+    "signbit": (lambda x: (p.copysign(1, x) if x.dtype.is_float else x) < 0, "The sign bit"),
 }
 _NUMPY_ALIASES = {
     "absolute": ["_np_abs", "_npi_abs"],

@@ -89,6 +89,8 @@ round_even = _smooth("round", _flat)
 exp = _smooth("exp", lambda g, y, x: g * y)
 expm1 = _smooth("expm1", lambda g, y, x: g * (y + 1))
 log = _smooth("log", lambda g, y, x: g / x)
+log2 = _smooth("log2", lambda g, y, x: g / x * (1 / math.log(2)))
+log10 = _smooth("log10", lambda g, y, x: g / x * (1 / math.log(10)))
 log1p = _smooth("log1p", lambda g, y, x: g / (x + 1))
 sqrt = _smooth("sqrt", lambda g, y, x: g * 0.5 / y)
 sin = _smooth("sin", lambda g, y, x: g * cos(x))
@@ -120,6 +122,9 @@ mod = Elementwise(
 )
 power = Elementwise("pow", "numeric", _pow_gradient)
 atan2 = _smooth("atan2", lambda g, y, a, b: (g * b / (a * a + b * b), -g * a / (a * a + b * b)))
+copysign: Elementwise = _smooth("copysign", lambda g, y, a, b: (g * sign(a) * copysign(1, b), None))
+# Dividing by it shows the sign of a zero.
+copysign.define(lambda a, b: where((b < 0) | (1 / b < 0), -abs(a), abs(a)))
 # NaN propagates. On a tie the first operand takes the gradient.
 maximum = Elementwise("maximum", "any", lambda g, y, a, b: _choice(a >= b, g))
 minimum = Elementwise("minimum", "any", lambda g, y, a, b: _choice(a <= b, g))

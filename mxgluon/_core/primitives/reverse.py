@@ -19,7 +19,8 @@ def decompose(graph: Graph, keep: Callable[[Node], bool]) -> Graph:
     """Expands every composite that `keep` declines, and those that its definition uses in turn."""
 
     def expands(node: Node) -> bool:
-        return node.op.definition is not None and not keep(node)
+        # Every back end has the scalar primitives. Their definitions are for file formats.
+        return node.op.definition is not None and not node.op.elementwise and not keep(node)
 
     while any(map(expands, graph.nodes)):
         graph = rewrite_where(graph, expands, lambda node, *inputs: node.op.definition(*inputs, **node.attrs))

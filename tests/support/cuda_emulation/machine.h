@@ -68,6 +68,7 @@ inline unsigned atomicInc(unsigned* to, unsigned limit) {
 MATH(floor) MATH(ceil) MATH(trunc) MATH(rint) MATH(exp) MATH(expm1) MATH(log) MATH(log1p) MATH(sqrt) MATH(sin)
 MATH(cos) MATH(tan) MATH(asin) MATH(acos) MATH(atan) MATH(sinh) MATH(cosh) MATH(tanh) MATH(asinh) MATH(acosh)
 MATH(atanh) MATH(erf) MATH(lgamma) MATH(atan2) MATH(fabs) MATH(fmod) MATH(copysign) MATH(pow) MATH(fma) MATH(fmax)
+MATH(log2) MATH(log10)
     // clang-format on
 
     template <class T>

@@ -21,7 +21,7 @@ from .source import Source, Wide, computed, stored
 
 _MATH = frozenset(
     "floor ceil trunc exp expm1 log log1p sqrt sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh "
-    "erf erfinv lgamma atan2".split()
+    "log2 log10 erf erfinv lgamma atan2 copysign".split()
 )
 # For each reduction, the function that combines two values, and the value that changes nothing.
 REDUCTIONS = {

@@ -283,7 +283,8 @@ def recurrent_layers(write: Writer, values: dict[str, Any], given: dict[str, Any
 
 
 _SAME_NAME = (
-    "abs sign relu floor ceil trunc exp expm1 log log1p sqrt sin cos tan sinh cosh tanh erf erfinv sigmoid"
+    "abs sign relu floor ceil trunc exp expm1 log log2 log10 log1p sqrt sin cos tan sinh cosh tanh "
+    "erf erfinv sigmoid"
 )
 _RENAMED = {"neg": "negative", "lgamma": "gammaln", "pow": "broadcast_power", "stop_gradient": "BlockGrad"}
 _RENAMED |= {f"a{name}": f"arc{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")}

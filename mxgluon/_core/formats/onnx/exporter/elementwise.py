@@ -24,6 +24,15 @@ def _log1p(x: Value) -> Value:
     return p.where(p.eq(u, 1) | p.eq(u, math.inf), x, p.log(u) * (x / (u - 1)))
 
 
+def _logarithm(x: Value, base: int) -> Value:
+    """Measured from the nearest power of the base, so that a power gives a whole number."""
+    scale = math.log(base)
+    rough = p.log(x) / scale
+    is_normal = abs(rough) < (1000 if x.dtype is float64 else 120) / math.log2(base)
+    whole = p.where(is_normal, p.round_even(rough), 0)
+    return whole + p.log(x / base**whole) / scale
+
+
 def _atan2(a: Value, b: Value) -> Value:
     angle = p.atan(p.where(p.eq(abs(a), abs(b)), p.sign(a) * p.sign(b), a / b))
     return p.where(b < 0, p.where(a < 0, angle - math.pi, angle + math.pi), angle)
@@ -73,6 +82,8 @@ _FORMULAS: dict[str, Callable[..., Value]] = {
     "trunc": lambda x: p.where(x < 0, p.ceil(x), p.floor(x)),
     "expm1": lambda x: p.tanh(x * 0.5) * (p.exp(x) + 1),
     "log1p": _log1p,
+    "log2": lambda x: _logarithm(x, 2),
+    "log10": lambda x: _logarithm(x, 10),
     "atan2": _atan2,
     "erfinv": _erfinv,
     "lgamma": _lgamma,

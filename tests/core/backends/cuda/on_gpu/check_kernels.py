@@ -13,6 +13,7 @@ from tests.support.on_gpu import assert_agrees, assert_close, compiled, kernels_
 FLOATS = ["float32", "float64", "float16", "bfloat16"]
 DTYPES = [*FLOATS, "int8", "uint8", "int32", "int64", "bool"]
 SPECIAL = [0.0, -0.0, 0.5, -0.5, 1, -1, 1.5, 2.5, -3, 7, 100, -130, 300, 3e9, -1e30, "inf", "-inf", "nan"]
+BINARY = "add sub mul div mod pow atan2 copysign maximum minimum eq ne lt le bit_and bit_or bit_xor".split()
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -24,12 +25,8 @@ def test_scalar_primitives_agree_on_special_values(dtype):
     def everything(a: Value, b: Value):
         results = [p.cast(a, DType.of(name)) for name in DTYPES]
         for op in scalars:
-            binary = (
-                op.name
-                in "add sub mul div mod pow atan2 maximum minimum eq ne lt le bit_and bit_or bit_xor".split()
-            )
             try:
-                results.append(op(a, b) if binary else op(a))
+                results.append(op(a, b) if op.name in BINARY else op(a))
             except TypeError:  # not defined for this dtype
                 continue
         return results
