@@ -1,5 +1,5 @@
-// The inner loops of pooling, the norms and softmax. float32 runs in vectors, and float64, from the same
-// source, one element at a time.
+// The inner loops of pooling, the norms and softmax. One source serves vectors of float32 and of
+// float64.
 //
 // Across channels, a loop keeps four vectors of accumulators in registers while it walks a window or a few
 // rows, which hides the latency of addition. Long sums move to double every few thousand elements.
@@ -9,22 +9,14 @@
 namespace mxgluon::cpu::MXGLUON_ISA {
 namespace {
 
-using MXGLUON_ISA::at_least, MXGLUON_ISA::exp, MXGLUON_ISA::log, MXGLUON_ISA::max_lanes, MXGLUON_ISA::maximum,
-    MXGLUON_ISA::splat, MXGLUON_ISA::sum_lanes;
-double splat(double x) { return x; }
-double exp(double x) { return __builtin_exp(x); }
-double log(double x) { return __builtin_log(x); }
+using MXGLUON_ISA::at_least, MXGLUON_ISA::splat;
+Wide splat(double x) { return filled<Wide>(x); }
 double at_least(double x, double bound) { return bound > x ? bound : x; }
-double maximum(double a, double b) { return b != b ? b : at_least(a, b); }
-double sum_lanes(double x) { return x; }
-double max_lanes(double x) { return x; }
-float lane(Vec x, int i) { return x[i]; }
-double lane(double x, int) { return x; }
 
 template <class T>
-using Pack = decltype(splat(T{}));
+using Pack = FloatsOf<T>;
 template <class T>
-constexpr int kWidth = sizeof(Pack<T>) / sizeof(T);
+constexpr int kWidth = kLanesOf<Pack<T>>;
 constexpr int kGroup = 4;
 
 int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
@@ -35,15 +27,17 @@ struct Whole {
   static constexpr int kPacks = Packs;
   int64_t offset;
 
-  Vec get(const float* array, int k = 0, float = 0) const { return load(array + offset + k * kLanes); }
-  double get(const double* array, int k = 0, double = 0) const { return array[offset + k]; }
-  void put(float* array, Vec x, int k = 0) const { store(array + offset + k * kLanes, x); }
-  void put(double* array, double x, int k = 0) const { array[offset + k] = x; }
-
-  template <class P>
-  void add_widened(double* array, P x, int k) const {
-    constexpr int kCount = sizeof(x) / sizeof(lane(x, 0));
-    for (int i = 0; i < kCount; ++i) array[offset + k * kCount + i] += lane(x, i);
+  template <class T>
+  Pack<T> get(const T* array, int k = 0, std::type_identity_t<T> = 0) const {
+    return load(array + offset + k * kWidth<T>);
+  }
+  template <class T>
+  void put(T* array, Pack<T> x, int k = 0) const {
+    store(array + offset + k * kWidth<T>, x);
+  }
+  template <class V>
+  void add_widened(double* array, V x, int k) const {
+    for (int i = 0; i < kLanesOf<V>; ++i) array[offset + k * kLanesOf<V> + i] += x[i];
   }
 };
 
@@ -51,11 +45,15 @@ struct Remainder {
   static constexpr int kPacks = 1;
   int64_t offset, count;
 
-  Vec get(const float* array, int = 0, float rest = 0) const {
+  template <class T>
+  Pack<T> get(const T* array, int = 0, std::type_identity_t<T> rest = 0) const {
     return load_first(array + offset, count, rest);
   }
-  void put(float* array, Vec x, int = 0) const { store_first(array + offset, x, count); }
-  void add_widened(double* array, Vec x, int) const {
+  template <class T>
+  void put(T* array, Pack<T> x, int = 0) const {
+    store_first(array + offset, x, count);
+  }
+  void add_widened(double* array, auto x, int) const {
     for (int i = 0; i < count; ++i) array[offset + i] += x[i];
   }
 };
@@ -66,8 +64,8 @@ template <class T, int Packs = 1, class Body>
   for (; begin + Packs * kWidth<T> <= end; begin += Packs * kWidth<T>) body(Whole<Packs>{begin});
   if constexpr (Packs > 1) {
     across<T>(begin, end, body);
-  } else if constexpr (kWidth<T> > 1) {
-    if (begin < end) body(Remainder{begin, end - begin});
+  } else if (begin < end) {
+    body(Remainder{begin, end - begin});
   }
 }
 
@@ -199,27 +197,43 @@ template <class T>
 
 template <class T>
 [[gnu::flatten]] void panel_sums(NormData<T> data, Panel panel, const T* center, NormSums sums) {
+  constexpr int64_t kRun = 1024;
   const T middle = *center;
-  double distances = 0, weights = 0, products = 0;
   for (int64_t row = 0; row < panel.rows * panel.stride; row += panel.stride) {
-    auto distance = [&](auto at) { return at.get(data.x + row, 0, middle) - middle; };
-    auto weight = [&](auto at) { return data.dy ? gated(data, row, at) : distance(at); };
-    products += total<T>(panel.width, [&](auto at) { return weight(at) * distance(at); });
-    distances += total<T>(panel.width, distance);
-    if (data.dy) weights += total<T>(panel.width, weight);
+    for (int64_t begin = 0; begin < panel.width; begin += kRun) {
+      Pack<T> distances[2] = {}, weights[2] = {}, products[2] = {};
+      across<T, 2>(begin, smaller(begin + kRun, panel.width), [&]<class At>(At at) {
+        for (int k = 0; k < At::kPacks; ++k) {
+          const Pack<T> distance = at.get(data.x + row, k, middle) - middle;
+          const Pack<T> weight = data.dy ? gated(data, row, at, k) : distance;
+          distances[k] += distance;
+          if (data.dy) weights[k] += weight;
+          products[k] += weight * distance;
+        }
+      });
+      *sums.distances += sum_lanes(distances[0] + distances[1]);
+      if (data.dy) *sums.weights += sum_lanes(weights[0] + weights[1]);
+      *sums.products += sum_lanes(products[0] + products[1]);
+    }
   }
-  *sums.distances += distances;
-  *sums.weights += weights;
-  *sums.products += products;
 }
 
 template <class T, bool PerColumn>
 [[gnu::flatten]] void affine(NormData<T> data, Panel panel, Affine<T> map, T* out) {
+  // A factor that is the same for the whole panel is read once.
+  const auto factor = [](const T* terms) {
+    if constexpr (PerColumn) {
+      return [terms](auto at) { return at.get(terms); };
+    } else {
+      return [term = terms ? splat(*terms) : Pack<T>{}](auto) { return term; };
+    }
+  };
+  const auto center = factor(map.center), on_x = factor(map.on_x), shift = factor(map.shift),
+             on_dy = factor(data.dy ? map.on_dy : nullptr);
   for (int64_t row = 0; row < panel.rows * panel.stride; row += panel.stride) {
     across<T>(0, panel.width, [=](auto at) {
-      auto term = [at](const T* terms) { return PerColumn ? at.get(terms) : splat(*terms); };
-      Pack<T> result = (at.get(data.x + row) - term(map.center)) * term(map.on_x) + term(map.shift);
-      if (data.dy) result += gated(data, row, at) * term(map.on_dy);
+      Pack<T> result = (at.get(data.x + row) - center(at)) * on_x(at) + shift(at);
+      if (data.dy) result += gated(data, row, at) * on_dy(at);
       if (data.residual) result += at.get(data.residual + row);
       at.put(out + row, map.rectifies ? at_least(result, Pack<T>{}) : result);
     });

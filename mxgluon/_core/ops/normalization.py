@@ -9,7 +9,7 @@ from .. import primitives as p
 from ..distributed import job, pooled
 from ..engine import op
 from ..errors import ShapeError
-from ..graph import Size, Value, active_trace, product
+from ..graph import Size, Value, active_trace
 from .arguments import ArgumentError, choice
 from .settings import check_rank, check_shape
 
@@ -185,10 +185,11 @@ def RMSNorm(data: Value, gamma: Value, axis: int = -1, eps: float = 1e-6) -> Val
     return p.rms_norm(data, p.wide(gamma), axis=axis, eps=eps)
 
 
-def _affine(x: Value, gamma: Value, beta: Value) -> Value:
-    check_shape("gamma", gamma, x.shape[1:2])
-    check_shape("beta", beta, x.shape[1:2])
-    return x * p.along(p.wide(gamma), 1, x.ndim) + p.along(p.wide(beta), 1, x.ndim)
+def _group_norm(data: Value, gamma: Value, beta: Value, groups: Size, eps: float) -> list[Value]:
+    check_shape("gamma", gamma, data.shape[1:2])
+    check_shape("beta", beta, data.shape[1:2])
+    results = p.group_norm(p.wide(data), p.wide(gamma), p.wide(beta), groups=groups, eps=eps)
+    return [p.cast(results[0], data.dtype), *results[1:]]
 
 
 def _check_has_channels(data: Value, rank: int) -> None:
@@ -200,9 +201,7 @@ def _check_has_channels(data: Value, rank: int) -> None:
 def InstanceNorm(data: Value, gamma: Value, beta: Value, eps: float = 1e-3) -> Value:
     """Normalizes each channel of each sample, scales it by `gamma` and adds `beta`."""
     _check_has_channels(data, 3)
-    x = p.wide(data)
-    centred, _, variance = p.moments(x, range(2, x.ndim))
-    return p.cast(_affine(centred * (1 / p.sqrt(variance + eps)), gamma, beta), data.dtype)
+    return _group_norm(data, gamma, beta, data.shape[1], eps)[0]
 
 
 @op(
@@ -228,20 +227,19 @@ def GroupNorm(
         output_mean_var: Whether to return each group's mean and standard deviation too.
     """
     _check_has_channels(data, 2)
-    samples, channels = data.shape[:2]
+    channels = data.shape[1]
     if num_groups < 1 or channels % num_groups != 0:
         raise ShapeError(
             f"{num_groups} groups do not divide the {channels} channels of the data {data.shape}"
         )
-    members: Size = channels // num_groups * product(data.shape[2:])
-    x = p.reshape(p.wide(data), (samples, num_groups, members))
-    centred, mean, variance = p.moments(x, [2])
-    deviation = p.sqrt(variance + eps)
-    y = centred * (1 / deviation)
-    y = _affine(y if gamma.shape == (num_groups,) else p.reshape(y, data.shape), gamma, beta)
-    y = p.cast(p.reshape(y, data.shape), data.dtype)
-    statistics = [p.reshape(p.cast(s, y.dtype), x.shape[:2]) for s in (mean, deviation)]
-    return [y, *statistics] if output_mean_var else y
+    if gamma.shape == (num_groups,):
+        check_shape("beta", beta, gamma.shape)
+        repeated = (
+            p.broadcast(p.along(x, 0, 2), (num_groups, channels // num_groups)) for x in (gamma, beta)
+        )
+        gamma, beta = (p.reshape(x, (channels,)) for x in repeated)
+    y, mean, variance = _group_norm(data, gamma, beta, num_groups, eps)
+    return [y, *(p.cast(x, y.dtype) for x in (mean, p.sqrt(variance + eps)))] if output_mean_var else y
 
 
 @op

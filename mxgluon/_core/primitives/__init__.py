@@ -13,6 +13,7 @@ from .elementwise import *
 from .factorizations import *
 from .fourier import *
 from .gradients import *
+from .group_normalization import *
 from .indexing import *
 from .integer_products import *
 from .layout import *

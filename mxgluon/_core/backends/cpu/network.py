@@ -52,10 +52,26 @@ def _norm(lowering: Lowering, node: Node) -> list[Operand]:
     return [y, *vectors]
 
 
+def _group_norm(lowering: Lowering, node: Node) -> list[Operand]:
+    arrays = 2 if node.op is p.group_norm_grad else 1
+    x = node.inputs[arrays - 1]
+    operand, order, pixels = lowering.operand(x), channels_last(x.ndim), product(x.shape[2:])
+    is_last = operand.is_dense(order) and not operand.is_dense()
+    shape = (x.shape[0], pixels, x.shape[1]) if is_last else (*x.shape[:2], pixels)
+    order = order if is_last else tuple(range(x.ndim))
+    inputs = [lowering.shaped(array, shape, order) for array in node.inputs[:arrays]]
+    inputs += map(lowering.dense, node.inputs[arrays:])
+    y, others = lowering.new(*x.type, order), [lowering.new(*v.type) for v in node.outputs[1:]]
+    attrs = {"eps": node.attrs["eps"], "channels_last": is_last}
+    lowering.emit(node.op.name, inputs, [as_shape(y, shape), *others], attrs, [(0, 0)] * (arrays - 1))
+    return [y, *others]
+
+
 NETWORK_RULES: dict[p.Primitive, Rule] = {
     **dict.fromkeys([p.pool, p.pool_grad], lower_windows),
     **dict.fromkeys([p.softmax_p, p.softmax_grad], _softmax),
     **dict.fromkeys([p.batch_norm, p.batch_norm_grad, *_ROW_NORMS], _norm),
+    **dict.fromkeys([p.group_norm, p.group_norm_grad], _group_norm),
 }
 
 
