@@ -16,7 +16,7 @@ import numpy
 
 from .. import _native
 from .._core import primitives as p
-from .._core.engine import REGISTRY, Array, Op, from_numpy, leaves, map_leaves
+from .._core.engine import Array, Op, from_numpy, leaves, map_leaves
 from .._core.engine.array import is_sparse
 from .._core.engine.context import can_mix, native_device
 from .._core.errors import DTypeError, MXNetError, ShapeError
@@ -41,7 +41,7 @@ _KERNELS: dict[str, Kernel] = {}
 _DIFFERENTIABLE: set[str] = set()  # whose kernels record their own gradients
 _IN_PLACE: set[str] = set()  # whose kernels take `out`
 _logged: set[tuple[str, ...]] = set()
-# A product takes this many elements at a time, which bounds the memory for their terms.
+# On a GPU, a product takes this many elements at a time, which bounds the memory for their terms.
 _CHUNK = 1 << 20
 
 
@@ -381,26 +381,40 @@ def _embedding(op: Op, data: Any, weight: Any, input_dim: Any, output_dim: Any, 
     return op(beside(data, at), table)._as_flavour(data._numpy)
 
 
-def _with_products(total: Value, targets: Value, factors: Value, table: Value, sources: Value) -> Value:
-    terms = p.lookup(table, sources)
-    terms = p.cast(terms, total.dtype) * p.along(p.cast(factors, total.dtype), 0, terms.ndim)
-    return p.scatter(total, targets, terms, add=True)
+def _entries_product(factors: Value, targets: Value, table: Value, sources: Value, count: Any) -> Value:
+    return p.sparse_product(p.wide(table), targets, sources, p.wide(factors), axis=0, length=count)  # type: ignore[no-any-return]
 
 
-_add_products = Op(_with_products, "dot")
+_multiply = Op(_entries_product, "dot", sizes=["count"])
+
+
+def _dense_product(count: int, targets: Any, factors: Any, table: Any, sources: Any) -> Any:
+    # The CPU's kernel stores no terms. A GPU does, so it takes some at a time.
+    step = max(_CHUNK // max(math.prod(table.shape[1:]), 1), count, 1)
+    if len(targets) <= step or (table.context.device_type != "gpu" and factors._dtype.is_float):
+        total = _multiply(factors, beside(table, targets), table, beside(table, sources), count)
+    else:
+        parts = (slice(start, start + step) for start in range(0, len(targets), step))
+        total = sum(
+            _multiply(factors[at], beside(table, targets[at]), table, beside(table, sources[at]), count)
+            for at in parts
+        )
+    return total.as_nd_ndarray().astype(factors.dtype, copy=False)
 
 
 def _product(count: int, targets: Any, factors: Any, table: Any, sources: Any) -> Any:
     """`count` rows, in which row `targets[i]` has been given `factors[i] * table[sources[i]]`."""
     table, sources = _table_for(table, sources)
-    total = REGISTRY["_zeros"]((count, *table.shape[1:]), factors._dtype.wide.name, ctx=table.context)
-    step = max(_CHUNK // max(math.prod(table.shape[1:]), 1), count, 1)
-    for start in range(0, max(len(targets), 1), step):
-        part = slice(start, start + step)
-        total = _add_products(
-            total, beside(table, targets[part]), factors[part], table, beside(table, sources[part])
-        )
-    return total.astype(factors.dtype, copy=False)
+    result = _dense_product(count, targets, factors, table._alias(NDArray, True), sources)
+    if is_tracked(table):
+        length = len(table)
+
+        def backward(head: Any) -> list[Any]:
+            needed, at = distinct(sources, length)
+            return [(beside(head, needed), _product(len(needed), at, factors, head, targets))]
+
+        _native.record_function(backward, [table], [result])
+    return result
 
 
 def _csr_dot(lhs: Any, rhs: Any, transposed: bool) -> Any:

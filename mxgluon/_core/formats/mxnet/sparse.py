@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy
 
 STORAGE = ("default", "row_sparse", "csr")  # The code in a file is also the number of index arrays.
-_PLACES_PER_SORTED = 16
+_PLACES_PER_SORTED = 4
 
 
 class SparseParts(NamedTuple):
@@ -39,11 +39,26 @@ def index_of(stype: str, shape: Sequence[int], positions: numpy.ndarray) -> tupl
     return numpy.searchsorted(positions, numpy.arange(shape[0] + 1) * shape[1]), positions % max(shape[1], 1)
 
 
+def _distinct_by_sorting(positions: numpy.ndarray, places: int) -> tuple[numpy.ndarray, numpy.ndarray]:
+    bits = len(positions).bit_length()
+    if int(places) << bits >> 63:
+        return numpy.unique(positions, return_inverse=True)
+    # With its number in the low bits, each needs only a sort of values, which is far faster than `argsort`.
+    keys = positions.astype("int64", copy=False) << bits | numpy.arange(len(positions))
+    keys.sort()
+    ordered, is_new, at = keys >> bits, numpy.ones(len(keys), bool), numpy.empty_like(keys)
+    is_new[1:] = ordered[1:] != ordered[:-1]
+    at[keys & (1 << bits) - 1] = is_new.cumsum() - 1
+    return ordered[is_new], at
+
+
 def distinct(positions: numpy.ndarray, places: int) -> tuple[numpy.ndarray, numpy.ndarray]:
     """The positions, which lie below `places`, once each and ascending; and where among those each one is."""
-    # Marking them is many times faster than sorting them, but its cost follows `places`.
+    if positions.ndim == 1 and ascends(positions):
+        return positions.astype("int64"), numpy.arange(len(positions))
+    # Marking them is faster than sorting them, but its cost follows `places`.
     if places > _PLACES_PER_SORTED * positions.size:
-        found, at = numpy.unique(positions, return_inverse=True)
+        found, at = _distinct_by_sorting(positions.ravel(), places)
         return found, at.reshape(positions.shape)
     marked = numpy.zeros(places, bool)
     marked[positions] = True
