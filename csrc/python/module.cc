@@ -6,6 +6,7 @@
 
 #include "cpu/kernels.h"
 #include "cpu/product/bfloat16.h"
+#include "python/factorizations.h"
 #include "python/images.h"
 #include "python/interpreter.h"
 #include "python/library.h"
@@ -143,6 +144,7 @@ NB_MODULE(_native, module) {
   module.def("has_openmp", &has_openmp);
   bind_images(module);
   bind_tables(module);
+  bind_factorizations(module);
   module.def("num_threads", &num_threads);
   module.def("set_num_threads", &set_num_threads);
   module.def("instruction_set", &cpu::instruction_set);

@@ -7,6 +7,7 @@
 
 #include "cpu/arrays/array_kernels.h"
 #include "cpu/fused/scalars.h"
+#include "cpu/fused/tile_loops.h"
 #include "cpu/work_split.h"
 
 namespace mxgluon::cpu {
@@ -58,10 +59,44 @@ KernelPtr argreduce_of(AxisView x) {
   });
 }
 
+// For long rows. The vector loops of reductions find each block's extreme, and only the best is searched.
+template <class T>
+KernelPtr argreduce_rows(AxisView x, DType dtype, bool largest) {
+  constexpr int64_t kBlock = 64, kBlocks = 64;
+  const Reducer reducer = find_reducer(largest ? "max" : "min", dtype);
+  return make_kernel([=, split = WorkSplit(x.outer, 2 * x.size())](const KernelArgs& args) {
+    const auto beats = [largest](auto value, auto best) {
+      return !(largest ? value <= best : value >= best) && best == best;
+    };
+    split.run([&](int64_t row, int64_t end, int) {
+      for (; row < end; ++row) {
+        const T* values = args.input<T>(0) + row * x.length;
+        Total<T> best = values[0], extremes[kBlocks];
+        int64_t place = 0;
+        for (int64_t first = 0; first < x.length;) {
+          const int64_t width = std::min(kBlock, x.length - first);
+          const int64_t blocks = std::min(kBlocks, (x.length - first) / width);
+          std::fill_n(extremes, blocks, std::bit_cast<Total<T>>(reducer.identity));
+          reducer.folds.each_row(extremes, values + first, blocks, width);
+          for (int64_t i = 0; i < blocks; ++i, first += width) {
+            if (beats(extremes[i], best)) best = extremes[i], place = first;
+          }
+        }
+        while (values[place] != static_cast<T>(best) && values[place] == values[place]) ++place;
+        args.output<int64_t>(0)[row] = place;
+      }
+    });
+  });
+}
+
 KernelPtr make_argreduce(const KernelSpec& spec) {
   const AxisView x(spec.inputs.at(0));
   if (x.length == 0 && x.outer * x.inner > 0) throw Error("an empty axis has no largest or smallest element");
   return visit_dtype(spec.inputs[0].dtype, [&]<class T>() {
+    if constexpr (sizeof(T) >= 4) {
+      if (x.inner == 1 && x.length >= 256 && !plain_only())
+        return argreduce_rows<T>(x, spec.inputs[0].dtype, spec[kLargest]);
+    }
     return spec[kLargest] ? argreduce_of<T, true>(x) : argreduce_of<T, false>(x);
   });
 }

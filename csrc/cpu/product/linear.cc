@@ -4,6 +4,8 @@
 #include <algorithm>
 
 #include "cpu/product/bfloat16.h"
+#include "cpu/product/small_matrices.h"
+#include "cpu/work_split.h"
 
 namespace mxgluon::cpu {
 
@@ -14,8 +16,42 @@ KernelPtr onednn::make_product(const KernelSpec&, ProductKind, DType) { return n
 
 namespace {
 
+bool is_batch_of_small(const KernelSpec& spec, const Matmul& problem) {
+  const bool is_bare = spec.inputs.size() == 2 && problem.epilogue.activation == Activation::none;
+  return is_bare && has_one_float_type(spec) && !problem.batch.empty() && !problem.constant_b &&
+         problem.depth > 0 && std::max({problem.rows, problem.columns, problem.depth}) <= kSmallSide;
+}
+
+// Walks the batch in runs along its last axis.
+KernelPtr make_small_products(const Matmul& problem) {
+  int64_t count = 1;
+  for (int64_t extent : problem.batch) count *= extent;
+  const WorkSplit split(count, count * (40 + 8 * problem.rows * problem.depth));
+  const int64_t bytes = size_of(problem.dtype);
+  const auto& loops = small_matrix_loops();
+  const auto multiply = problem.dtype == DType::f32 ? loops.of_singles : loops.of_doubles;
+  KernelPtr kernel = make_kernel([=](const KernelArgs& args) {
+    split.run([&](int64_t begin, int64_t end, int) {
+      const auto operand = [&](int input, const Matmul::Operand& of) {
+        const int64_t offset = offset_of(begin, problem.batch, of.batch_strides);
+        return SmallProducts::Operand{args.input<char>(input) + offset * bytes, of.batch_strides.back(),
+                                      of.row_stride, of.column_stride};
+      };
+      for (int64_t run; begin < end; begin += run) {
+        run = std::min(end - begin, problem.batch.back() - begin % problem.batch.back());
+        multiply({run, problem.rows, problem.columns, problem.depth, operand(0, problem.a),
+                  operand(1, problem.b),
+                  args.output<char>(0) + begin * problem.rows * problem.columns * bytes});
+      }
+    });
+  });
+  kernel->implementation = "small matrices " + std::string(instruction_set());
+  return kernel;
+}
+
 KernelPtr make_matmul(const KernelSpec& spec) {
   const Matmul problem = read_matmul(spec);
+  if (!plain_only() && is_batch_of_small(spec, problem)) return make_small_products(problem);
   // Ours must pack B and works on whole vectors of columns, which a thin product does not repay. Calling
   // oneDNN costs more than a tiny one.
   const bool is_thin = !problem.constant_b && (problem.columns < 8 || problem.rows < 32);

@@ -1,4 +1,7 @@
-"""Matrix factorizations over the last two axes. They run on the host, in NumPy's LAPACK."""
+"""Matrix factorizations over the last two axes. They run on the host, in NumPy's LAPACK.
+
+Small solves, determinants and Cholesky factors have loops of our own, which share a batch among threads.
+"""
 
 from __future__ import annotations
 
@@ -7,6 +10,7 @@ from typing import Any
 
 import numpy
 
+from ... import _native
 from ..errors import MXNetError, ShapeError
 from ..graph import Size, Type, Value, smaller
 from .base import Primitive, float_dtype
@@ -77,6 +81,30 @@ def _lapack(name: str, function: Callable[..., Any], shapes: Callable[..., Seque
     return made
 
 
+def _if_small(loop: Callable[..., bool], shape: Sequence[int], *arrays: Any) -> Any:
+    """For each matrix, a result of `shape`. None if LAPACK is to decide."""
+    if arrays[0].shape[-1] > _native.LARGEST_SMALL_MATRIX or not arrays[-1].size:
+        return None
+    stacks = [numpy.ascontiguousarray(x).reshape(-1, *x.shape[-2:]) for x in arrays]
+    out = numpy.empty((len(stacks[0]), *shape), arrays[0].dtype)
+    return out.reshape(*arrays[0].shape[:-2], *shape) if loop(*stacks, out) else None
+
+
+def _solve(a: Any, b: Any) -> Any:
+    x = _if_small(_native.solve_small, b.shape[-2:], a, b)
+    return numpy.linalg.solve(a, b) if x is None else x
+
+
+def _cholesky(a: Any) -> Any:
+    factor = _if_small(_native.cholesky_small, a.shape[-2:], a)
+    return numpy.linalg.cholesky(a) if factor is None else factor
+
+
+def _slogdet(a: Any) -> Any:
+    pairs = _if_small(_native.slogdet_small, (2, 1), a)
+    return numpy.linalg.slogdet(a) if pairs is None else (pairs[..., 0, 0], pairs[..., 1, 0])
+
+
 def _square(a: Value) -> Sequence[Size]:
     square_size(a)
     return a.shape
@@ -101,9 +129,9 @@ def _thin(a: Value) -> Sequence[Any]:
 
 # `solve(a, b)` takes matrices on both sides. `cholesky` and `eigh` read the lower triangle, and have
 # symmetric gradients. The results are those of `numpy.linalg`, in their reduced forms.
-solve = _lapack("solve", numpy.linalg.solve, _solution_shapes)
-cholesky = _lapack("cholesky", numpy.linalg.cholesky, lambda a: [_square(a)])
-slogdet = _lapack("slogdet", numpy.linalg.slogdet, lambda a: [_square(a)[:-2]] * 2)
+solve = _lapack("solve", _solve, _solution_shapes)
+cholesky = _lapack("cholesky", _cholesky, lambda a: [_square(a)])
+slogdet = _lapack("slogdet", _slogdet, lambda a: [_square(a)[:-2]] * 2)
 eigh = _lapack("eigh", numpy.linalg.eigh, lambda a: [_square(a)[:-1], a.shape])
 qr = _lapack("qr", numpy.linalg.qr, lambda a: _thin(a)[::2])
 svd = _lapack("svd", lambda a: numpy.linalg.svd(a, full_matrices=False), _thin)

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from ... import primitives as p
-from ...graph import Graph, Node, Size, Type, Value, product, rewrite_where, same
-from ...graph.dtype import float32, int32, int64
+from ...graph import Graph, Node, Size, Type, Value, example, product, rewrite_where, same
+from ...graph.dtype import float32, float64, int32, int64
 from ...transforms.fusion import fuse, fusion
 from ...transforms.patterns import op, operand
 from ..lowering import Lowering, Rule, around, as_shape
@@ -24,6 +24,15 @@ def _order_statistics(x: Value, places: Value, sort: Node, pick: Node) -> Value 
     if pick.attrs["axis"] != sort.attrs["axis"] or places.ndim != 1:
         return None
     return ranking(x, places, **sort.attrs, size=places.size)  # type: ignore[no-any-return]
+
+
+@fusion(op(p.matmul, operand("a"), operand("b")))
+def _inner_product(a: Value, b: Value) -> Value | None:
+    """A product of matrices would use one lane of each vector, and one thread."""
+    is_long = example(a.shape[-1]) >= 4096 and a.dtype in (float32, float64)
+    if not (is_long and same(a.shape[-2], 1) and same(b.shape[-1], 1)):
+        return None
+    return p.reduce(a * p.swap(b), "sum", [-1], keepdims=True)
 
 
 def _ranking(lowering: Lowering, node: Node) -> Operand:
@@ -92,8 +101,8 @@ def _is_prepared(node: Node) -> bool:
 
 
 def choose_array_kernels(graph: Graph) -> Graph:
-    """Selects where only the start of an order is read, and lets gathers mend their own indices."""
-    graph = fuse(graph, [select_first, _order_statistics])
+    """Selects where only part of an order is read, sums inner products, and lets gathers mend indices."""
+    graph = fuse(graph, [select_first, _order_statistics, _inner_product])
     return rewrite_where(graph, _is_prepared, lambda node, *inputs: _PREPARATIONS[node.op](node, *inputs))
 
 

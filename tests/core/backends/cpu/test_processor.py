@@ -26,7 +26,10 @@ def python(*arguments, **variables):
 @pytest.mark.parametrize("name", NARROWER_SETS)
 def test_kernels_pass_on_each_narrower_instruction_set(name):
     assert python("-c", REPORT.format("instruction_set"), MXGLUON_MAX_ISA=name).stdout.strip() == name
-    files = [HERE / f"test_{topic}.py" for topic in ("fused", "array_kernels", "fused_layers")]
+    files = [
+        HERE / f"test_{topic}.py"
+        for topic in ("fused", "vector_math", "small_problems", "array_kernels", "fused_layers")
+    ]
     run_tests(*files, MXGLUON_MAX_ISA=name, OMP_NUM_THREADS="1")
 
 
