@@ -18,15 +18,18 @@ namespace {
 
 bool is_batch_of_small(const KernelSpec& spec, const Matmul& problem) {
   const bool is_bare = spec.inputs.size() == 2 && problem.epilogue.activation == Activation::none;
+  const bool is_one_row = problem.rows == 1 && problem.b.column_stride == 1 && problem.columns >= kSmallSide;
+  const int64_t side = std::max({problem.rows, problem.columns, problem.depth});
   return is_bare && has_one_float_type(spec) && !problem.batch.empty() && !problem.constant_b &&
-         problem.depth > 0 && std::max({problem.rows, problem.columns, problem.depth}) <= kSmallSide;
+         problem.depth > 0 && side <= (is_one_row ? kSmallSideOfOneRow : kSmallSide);
 }
 
 // Walks the batch in runs along its last axis.
 KernelPtr make_small_products(const Matmul& problem) {
   int64_t count = 1;
   for (int64_t extent : problem.batch) count *= extent;
-  const WorkSplit split(count, count * (40 + 8 * problem.rows * problem.depth));
+  const WorkSplit split(count,
+                        count * (40 + problem.rows * problem.depth * std::max<int64_t>(problem.columns, 8)));
   const int64_t bytes = size_of(problem.dtype);
   const auto& loops = small_matrix_loops();
   const auto multiply = problem.dtype == DType::f32 ? loops.of_singles : loops.of_doubles;

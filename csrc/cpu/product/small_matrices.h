@@ -9,6 +9,8 @@ namespace mxgluon::cpu {
 
 // The most rows, columns and terms.
 inline constexpr int64_t kSmallSide = 16;
+// The most columns and terms where A has one row, and B has contiguous rows of `kSmallSide` or more.
+inline constexpr int64_t kSmallSideOfOneRow = 256;
 
 // `count` products, whose results are dense. Strides are in elements.
 struct SmallProducts {

@@ -9,7 +9,7 @@
 namespace mxgluon::cpu::MXGLUON_ISA {
 
 using Wide = double __attribute__((vector_size(sizeof(Vec))));
-using WideInt = int64_t __attribute__((vector_size(sizeof(Vec))));
+using WideInt = decltype(Wide{} < Wide{});  // Compilers differ on whether that is `long` or `long long`.
 using WideBits = uint64_t __attribute__((vector_size(sizeof(Vec))));
 
 template <class V>
@@ -111,7 +111,7 @@ inline Wide sqrt(Wide x) {
 // The lower (0) or upper (1) half of the lanes.
 template <int Half>
 inline Wide widened(Vec x) {
-#if defined(__AVX2__) && !defined(__AVX512F__)
+#if defined(__AVX2__) && !defined(__AVX512F__) && !defined(__clang__)
   return __builtin_ia32_cvtps2pd256(__builtin_ia32_vextractf128_ps256(x, Half));
 #else
   using Both = double __attribute__((vector_size(2 * sizeof(Vec))));

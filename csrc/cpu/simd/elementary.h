@@ -238,7 +238,7 @@ inline V atan2(V y, V x) {
   const V one = filled<V>(1);
   const auto steep = abs(y) > abs(x);
   V less = steep ? abs(x) : abs(y), more = steep ? abs(y) : abs(x);
-  more = (less == kInfinity) & (more == kInfinity) ? one : more;
+  more = ((less == kInfinity) & (more == kInfinity)) ? one : more;
   less = less == kInfinity ? one : less;
   // Beyond a sixteenth of a turn, the angle is measured from the diagonal. Scaling keeps the sum in range.
   const V scale = more > 1 ? filled<V>(0.25) : filled<V>(0x1p30), low = less * scale, high = more * scale;
@@ -324,11 +324,11 @@ namespace detail {
 template <class V>
 inline V signed_power(V power, V x, V y) {
   const V one = filled<V>(1);
-  power = (y == 0) | (x == 1) | (x == -1) ? one : power;
+  power = ((y == 0) | (x == 1) | (x == -1)) ? one : power;
   const auto negative = copysign(one, x) < 0;
   if (!any(negative)) return power;
   const auto whole = round(y) == y;
-  power = negative & whole & (round(y * 0.5f) != y * 0.5f) ? -power : power;
+  power = (negative & whole & (round(y * 0.5f) != y * 0.5f)) ? -power : power;
   return (x < 0) & (x > -kInfinity) & ~whole ? filled<V>(kNaN) : power;
 }
 
@@ -346,6 +346,12 @@ inline Wide short_log2(Wide x) {
 }
 
 }  // namespace detail
+
+inline Wide exp2(Wide x) {
+  const Wide bounded = at_least(at_most(x, filled<Wide>(1030)), filled<Wide>(-1100));
+  const Wide whole = detail::nearest_whole(bounded);
+  return detail::scaled(detail::series<0, 13>((bounded - whole) * std::numbers::ln2, detail::kOfExp), whole);
+}
 
 inline Vec exp2(Vec x) {
   const Vec bounded = at_least(at_most(x, splat(130)), splat(-160));

@@ -79,7 +79,6 @@ constexpr MapLoop long_binary(Function) {
 
 // For one base that is positive, finite and not 1. Its logarithm is taken once.
 [[gnu::flatten]] void raise_base(void* out, float base, const void* exponents, int64_t count) {
-  if (base == 2) return map_each<Vec>(out, exponents, count, [](Vec y) { return exp2(y); });
   const Wide factor = detail::short_log2(filled<Wide>(base));
   const auto power = [factor](Wide y) { return detail::short_exp2(y * factor); };
   map_each<Vec>(out, exponents, count, [power](Vec y) { return in_doubles(power, y); });
@@ -88,8 +87,10 @@ constexpr MapLoop long_binary(Function) {
 // The exponent is known only at run time, and is nearly always one of a few.
 template <class V>
 void power(void* out, const void* a, const void* b, const void* c, int64_t count, unsigned repeated) {
-  if (const auto base = *static_cast<const ScalarOf<V>*>(a); !kIsWide<V> && repeated & 1) {
-    if (base > 0 && base < kInfinity && base != 1) return raise_base(out, base, b, count);
+  if (repeated & 1) {
+    const auto base = *static_cast<const ScalarOf<V>*>(a);
+    if (base == 2 && !(repeated & 2)) return unary<V>([](V y) { return exp2(y); })(out, b, b, c, count, 0);
+    if (!kIsWide<V> && base > 0 && base < kInfinity && base != 1) return raise_base(out, base, b, count);
   }
   const double exponent = repeated & 2 ? *static_cast<const ScalarOf<V>*>(b) : kNaN;
   constexpr auto root = [](V x) { return x == -kInfinity ? -x : sqrt(x) + 0.0f; };
@@ -175,7 +176,7 @@ constexpr MapLoops::Row kIntegerMaps[] = {
 // These follow cpu/fused/scalars.h. The quotient of two int32 is never rounded to a whole float64.
 VecInt divide(VecInt a, VecInt b) {
   using Doubles = double __attribute__((vector_size(2 * sizeof(Vec))));
-  const VecInt divisor = (b == 0) | (b == -1) ? VecInt{} + 1 : b;
+  const VecInt divisor = ((b == 0) | (b == -1)) ? VecInt{} + 1 : b;
   const VecInt quotient = __builtin_convertvector(
       __builtin_convertvector(a, Doubles) / __builtin_convertvector(divisor, Doubles), VecInt);
   return b == -1 ? VecInt(-VecBits(a)) : quotient & (b != 0);

@@ -38,9 +38,33 @@ void multiply_columns(const SmallProducts& given, int64_t column, int64_t width)
   }
 }
 
+// One row of A meets each element of B once, so it is the sums that stay in registers.
+template <class T>
+void multiply_one_row(SmallProducts of) {
+  constexpr int64_t kWidth = kLanesOf<FloatsOf<T>>, kVectors = 4;
+  const T *a = static_cast<const T*>(of.a.first), *b = static_cast<const T*>(of.b.first);
+  T* out = static_cast<T*>(of.out);
+  for (; of.count > 0; --of.count, a += of.a.matrix_stride, b += of.b.matrix_stride, out += of.columns) {
+    for (int64_t column = 0; column < of.columns; column += kVectors * kWidth) {
+      // A vector that would pass the end of the row moves back, and overlaps the one before it.
+      int64_t starts[kVectors];
+      for (int64_t v = 0, at = column; v < kVectors; ++v, at += kWidth)
+        starts[v] = at + kWidth <= of.columns ? at : of.columns - kWidth;
+      FloatsOf<T> sums[kVectors] = {};
+      for (int64_t k = 0; k < of.depth; ++k) {
+#pragma GCC unroll 4
+        for (int v = 0; v < kVectors; ++v)
+          sums[v] += load(b + k * of.b.row_stride + starts[v]) * a[k * of.a.column_stride];
+      }
+      for (int v = 0; v < kVectors; ++v) store(out + starts[v], sums[v]);
+    }
+  }
+}
+
 template <class T>
 void multiply(SmallProducts of) {
   constexpr int64_t kWidth = kLanesOf<FloatsOf<T>>;
+  if (of.depth > kSmallSide || of.columns > kSmallSide) return multiply_one_row<T>(of);
   for (int64_t column = 0; column < of.columns; column += kWidth)
     multiply_columns<T>(of, column, of.columns - column < kWidth ? of.columns - column : kWidth);
 }

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ... import primitives as p
-from ...graph import Graph, Node, Size, Type, Value, example, product, rewrite_where, same
+from ...graph import Graph, Node, Size, Type, Value, product, rewrite_where, same
 from ...graph.dtype import float32, float64, int32, int64
 from ...transforms.fusion import fuse, fusion
 from ...transforms.patterns import op, operand
@@ -29,8 +29,7 @@ def _order_statistics(x: Value, places: Value, sort: Node, pick: Node) -> Value 
 @fusion(op(p.matmul, operand("a"), operand("b")))
 def _inner_product(a: Value, b: Value) -> Value | None:
     """A product of matrices would use one lane of each vector, and one thread."""
-    is_long = example(a.shape[-1]) >= 4096 and a.dtype in (float32, float64)
-    if not (is_long and same(a.shape[-2], 1) and same(b.shape[-1], 1)):
+    if not (a.dtype in (float32, float64, int32, int64) and same(a.shape[-2], 1) and same(b.shape[-1], 1)):
         return None
     return p.reduce(a * p.swap(b), "sum", [-1], keepdims=True)
 

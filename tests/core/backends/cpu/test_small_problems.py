@@ -23,8 +23,8 @@ def test_products_of_small_matrices_in_any_layout(dtype):
         x = sample(rng, (*own, *((columns, rows) if turned else (rows, columns))), dtype)
         return numpy.broadcast_to(x.swapaxes(-1, -2) if turned else x, (*batch, rows, columns))
 
-    for depth in [*range(1, 18)] * 4:
-        rows, columns = rng.integers(1, 18, 2)
+    small = [(*rng.integers(1, 18, 2), depth) for depth in [*range(1, 18)] * 4]
+    for rows, columns, depth in [*small, *((1, n, depth) for n in (15, 16, 17, 70) for depth in (3, 17, 40))]:
         batch = [(5,), (300,), (70, 3), (2, 1, 9)][rng.integers(4)]
         a, b = operand(batch, rows, depth), operand(batch, depth, columns)
         out = numpy.full((*batch, rows, columns), 77, dtype)
