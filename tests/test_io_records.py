@@ -133,3 +133,17 @@ def test_an_option_may_be_text_none_or_a_whole_float(folder):
     ours, theirs = found.next(), expected.next()
     np.testing.assert_array_equal(pixels([ours]), pixels([theirs]))
     assert ours.index.tolist() == theirs.index.tolist()
+
+
+def test_a_batch_may_mix_formats_and_names_a_damaged_record(tmp_path):
+    image = np.random.default_rng(0).integers(0, 256, (16, 16, 3), dtype="uint8")
+    jpeg, png = (mx.recordio.pack_img((0, 1, 0, 0), image, img_fmt=kind) for kind in (".jpg", ".png"))
+    unended, undecodable = jpeg[:-60] + b"\xff\xd9", jpeg.replace(b"\xff\xdb", b"\xff\xfe")
+    records = [png, jpeg, unended, png, jpeg, undecodable]
+    with mx.recordio.MXRecordIO(tmp_path / "a.rec", "w") as file:
+        offsets = [(file.tell(), file.write(record))[0] for record in records]
+    batches = io.ImageRecordIter(tmp_path / "a.rec", (3, 16, 16), 5)
+    expected = [mx.image.imdecode(mx.recordio.unpack(x)[1]).asnumpy() for x in records[:5]]
+    np.testing.assert_array_equal(pixels([batches.next()]), np.transpose(expected, (0, 3, 1, 2)))
+    with pytest.raises(mx.MXNetError, match=f"byte {offsets[5]} "):
+        batches.next()

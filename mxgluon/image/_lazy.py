@@ -95,8 +95,7 @@ class LazyImage(_native.ImageEdits):
     def render(self, out: Any) -> None:
         """Writes the result into a NumPy array. If that is uint8, the numbers in `planes` are not used."""
         if isinstance(self._source, bytes):
-            library, _ = _libjpeg()
-            if library and self._render_jpeg(library, self._source, out, self.planes):
+            if not render_jpegs([self], [out]):
                 return
             # libjpeg has met damage. Pillow decodes what it can, or says what is wrong.
             self._source = numpy.ascontiguousarray(
@@ -109,6 +108,19 @@ class LazyImage(_native.ImageEdits):
         result = empty(*self.form, Context("cpu"))
         self.render(view_of(result))
         return result
+
+
+def render_jpegs(batch: Sequence[LazyImage], outs: Any) -> list[int]:
+    """Renders the images that are sound JPEG files in one native call. Gives the positions of the others."""
+    jobs, places, others = [], [], []
+    for i, image in enumerate(batch):
+        if isinstance(image._source, bytes):
+            jobs.append((image, image._source, outs[i], image.planes))
+            places.append(i)
+        else:
+            others.append(i)
+    library: Any = _libjpeg()[0] if jobs else None
+    return sorted(others + [places[i] for i in library.render(jobs)]) if jobs else others
 
 
 def rendered(x: Any) -> Any:

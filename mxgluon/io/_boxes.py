@@ -15,7 +15,7 @@ from ..image._files import BOXES, read_list
 from ..image._lazy import LazyImage
 from ..image.detection import _objects
 from ._options import lenient
-from ._records import RecordIter
+from ._records import RecordIter, Sample
 
 # Left, top, right and bottom, as fractions of the image. An object is a class, these four, and any more.
 Box = Sequence[float]
@@ -167,7 +167,7 @@ class ImageDetRecordIter(RecordIter):
         image.window(int(window[0] * width), int(window[1] * height), w, h, self._fill)
         return _seen_from(window, objects)
 
-    def _sample(self, image: LazyImage, key: int, label: Any, draws: random.Random, out: Any) -> Any:
+    def _sample(self, image: LazyImage, key: int, label: Any, draws: random.Random) -> Sample:
         objects = _objects(label).tolist()
         self._jitter(image, draws)
         if draws.random() < self.rand_mirror_prob:
@@ -188,7 +188,6 @@ class ImageDetRecordIter(RecordIter):
             height, width = max(min(h, height * w // width), 1), max(min(w, width * h // height), 1)
         self._resize(image, width, height, draws)
         image.window(0, 0, w, h, 0)
-        self._write(image, self._planes, False, out)
         stored = [*label[: int(label[0])], *(x for row in objects for x in row)]
         padding = [self.label_pad_value] * (self.label_pad_width - len(stored))
-        return [channels, height, width, len(stored), *stored, *padding]
+        return Sample(image, key, [channels, height, width, len(stored), *stored, *padding])

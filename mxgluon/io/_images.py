@@ -16,7 +16,7 @@ from ..image._edits import light
 from ..image._files import read_list
 from ..image._lazy import LazyImage
 from ._options import lenient
-from ._records import RecordIter
+from ._records import RecordIter, Sample
 
 
 @lenient
@@ -149,7 +149,7 @@ class ImageRecordIter(RecordIter):
         if self.pca_noise > 0:
             light(image, self.pca_noise, draws)
 
-    def _sample(self, image: LazyImage, key: int, label: Any, draws: random.Random, out: Any) -> Any:
+    def _sample(self, image: LazyImage, key: int, label: Any, draws: random.Random) -> Sample:
         if (count := getattr(label, "size", 1)) != self.label_width:
             raise ValueError(
                 f"expected {self.label_width} labels (label_width), but record {key} has {count}"
@@ -168,13 +168,12 @@ class ImageRecordIter(RecordIter):
         self._jitter(image, draws)
         if mirrored := bool(self.mirror or (self.rand_mirror and draws.random() < 0.5)):
             image.flip(True)
-        planes = self._planes
         if self.max_random_contrast or self.max_random_illumination:
             gain = 1 + draws.uniform(-self.max_random_contrast, self.max_random_contrast)
             shift = draws.uniform(-self.max_random_illumination, self.max_random_illumination)
-            planes = [(mean - shift / gain, divisor / gain) for mean, divisor in planes]
-        self._write(image, planes, mirrored, out)
-        return label.item() if count == 1 and isinstance(label, numpy.ndarray) else label
+            image.planes = [(mean - shift / gain, divisor / gain) for mean, divisor in image.planes]
+        label = label.item() if count == 1 and isinstance(label, numpy.ndarray) else label
+        return Sample(image, key, label, mirrored)
 
 
 @lenient

@@ -6,7 +6,7 @@ import os
 import random
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy
 
@@ -20,13 +20,20 @@ from .._core.formats.files.atomic import Path
 from .._core.formats.files.foreign import FormatError
 from ..image._files import listed_labels
 from ..image._geometry import _get_interp_method
-from ..image._lazy import LazyImage
+from ..image._lazy import LazyImage, render_jpegs
 from ._options import part_of
 from ._threads import Task, Threads
 
 # A thread takes this many images at a time. Each such run has its own generator, so that the draws do not
 # depend on the number of threads.
 _RUN = 8
+
+
+class Sample(NamedTuple):
+    image: LazyImage  # with all its edits
+    key: int
+    label: Any  # its row of the batch's labels
+    mirrors_mean: bool = False
 
 
 def _offsets(records: recordio.MXRecordIO, index: Path | None) -> list[int]:
@@ -124,7 +131,7 @@ class RecordIter(MXDataIter):
             self._planes, draws = [(0, 1)] * self.data_shape[0], random.Random(self.seed)
             total, pixels = numpy.zeros(self.data_shape), numpy.empty(self.data_shape, numpy.float32)
             for offset in self._offsets:
-                self._read(offset, draws, pixels)
+                self._read([offset], draws, pixels[None])
                 total += pixels
             ndarray.save(path, {"mean_img": ndarray.array(total / len(self._offsets), dtype="float32")})
         stored = ndarray.load(path)
@@ -178,24 +185,37 @@ class RecordIter(MXDataIter):
             file,
         )
 
-    def _read(self, offset: int, draws: random.Random, out: Any) -> tuple[int, Any]:
-        """Writes a record's image into `out`, and gives its id and its row of the batch's labels."""
+    def _edited(self, offset: int, draws: random.Random) -> Sample:
+        key, label, file = self._record(offset)
+        if self.data_shape[0] < 4:
+            image = LazyImage.of_file(file, self.data_shape[0] == 3, "it")
+        elif (pixels := images.decode(file, -1, "it")).shape[2] == 4 and pixels.dtype == numpy.uint8:
+            image = LazyImage.of_pixels(pixels)
+        else:
+            raise ShapeError(f"expected 4 channels of uint8, but got {pixels.shape[2]} of {pixels.dtype}")
+        if self.resize > 0:
+            shorter = min(image.shape[:2])
+            self._resize(image, *(self.resize * n // shorter for n in image.shape[1::-1]), draws=draws)
+        image.planes = self._planes
+        return self._sample(image, key, label, draws)
+
+    def _read(self, offsets: Sequence[int], draws: random.Random, out: Any) -> list[Sample]:
+        """Writes the images of these records into the rows of `out`."""
+        samples = []
         try:
-            key, label, file = self._record(offset)
-            if self.data_shape[0] < 4:
-                image = LazyImage.of_file(file, self.data_shape[0] == 3, "it")
-            elif (pixels := images.decode(file, -1, "it")).shape[2] == 4 and pixels.dtype == numpy.uint8:
-                image = LazyImage.of_pixels(pixels)
-            else:
-                raise ShapeError(f"expected 4 channels of uint8, but got {pixels.shape[2]} of {pixels.dtype}")
-            if self.resize > 0:
-                shorter = min(image.shape[:2])
-                self._resize(image, *(self.resize * n // shorter for n in image.shape[1::-1]), draws=draws)
-            return key, self._sample(image, key, label, draws, out)
+            for offset in offsets:
+                samples.append(self._edited(offset, draws))
+            for i in render_jpegs([sample.image for sample in samples], out):
+                offset = offsets[i]
+                samples[i].image.render(out[i])
         except MXNetError as error:
             raise type(error)(f"the record at byte {offset} of {self._records.uri}: {error}") from None
+        for sample, row in zip(samples, out) if self._mean_pixels is not None else ():
+            for plane, mean, (_, divisor) in zip(row, self._mean_pixels, sample.image.planes):
+                plane -= (mean[:, ::-1] if sample.mirrors_mean else mean) / divisor
+        return samples
 
-    def _sample(self, image: LazyImage, key: int, label: Any, draws: random.Random, out: Any) -> Any:
+    def _sample(self, image: LazyImage, key: int, label: Any, draws: random.Random) -> Sample:
         raise NotImplementedError
 
     def _method(self, image: LazyImage, width: int, height: int, draws: random.Random) -> int:
@@ -203,13 +223,6 @@ class RecordIter(MXDataIter):
 
     def _resize(self, image: LazyImage, width: int, height: int, draws: random.Random) -> None:
         image.resize(width, height, self._method(image, width, height, draws))
-
-    def _write(self, image: LazyImage, planes: Any, mirrored: bool, out: Any) -> None:
-        image.planes = planes
-        image.render(out)
-        if self._mean_pixels is not None:
-            for plane, mean, (_, divisor) in zip(out, self._mean_pixels, planes):
-                plane -= (mean[:, ::-1] if mirrored else mean) / divisor
 
     def _begin(self, offsets: list[int], position: int) -> tuple[Any, ...]:
         """The arrays of a batch, and the tasks that fill them."""
@@ -224,9 +237,9 @@ class RecordIter(MXDataIter):
         index = numpy.empty(self.batch_size, numpy.uint64)
 
         def fill(start: int) -> None:
-            draws = random.Random((seed << 64) + position + start)
-            for i in range(start, min(start + _RUN, self.batch_size)):
-                index[i], labels[i] = self._read(offsets[i], draws, pixels[i])
+            draws, run = random.Random((seed << 64) + position + start), slice(start, start + _RUN)
+            for i, sample in enumerate(self._read(offsets[run], draws, pixels[run]), start):
+                index[i], labels[i] = sample.key, sample.label
 
         return (
             data,

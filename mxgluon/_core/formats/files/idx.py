@@ -20,10 +20,12 @@ def read_idx(path: Path, rank: int, advice: str = "get it again") -> tuple[Any, 
         data = file.read()
     try:
         data = gzip.decompress(data) if data.startswith(b"\x1f\x8b") else data
+        if len(data) < 4 + 4 * rank:
+            raise ValueError(f"it has only {len(data)} bytes")
         magic, *shape = struct.unpack_from(f">{1 + rank}I", data)
         if magic >> 16:
             raise ValueError(foreign_cause(data[:64]) or f"it starts with {data[:12]!r}")
-    except (gzip.BadGzipFile, EOFError, ValueError, zlib.error, struct.error) as error:
+    except (gzip.BadGzipFile, EOFError, ValueError, zlib.error) as error:
         raise FormatError(f"{path} is damaged ({error}); {advice}") from None
     values = numpy.frombuffer(data, numpy.uint8, offset=4 + 4 * rank)
     if magic != 0x800 + rank or values.size != math.prod(shape):
