@@ -78,8 +78,12 @@ def _drawn(change: Callable[[LazyImage, float], None]) -> Callable[..., None]:
 
 
 def _jitter(image: LazyImage, brightness: float, contrast: float, saturation: float, hue: float) -> None:
-    changes = [(_brightness, 1, brightness), (_contrast, 1, contrast), (_saturation, 1, saturation)]
-    changes.append((_hue, 0, hue))
+    changes: list[tuple[Callable[[LazyImage, float], None], float, float]] = [
+        (_brightness, 1, brightness),
+        (_contrast, 1, contrast),
+        (_saturation, 1, saturation),
+        (_hue, 0, hue),
+    ]
     image.draws.shuffle(changes)
     for change, rest, by in changes:
         if by > 0:

@@ -79,7 +79,7 @@ class LazyImage(_native.ImageEdits):
             not isinstance(x, Array)
             or x._is_sparse
             or x._dtype is not uint8
-            or _native.modes.tracing is not None
+            or _native.current_tracing() is not None
         ):
             return None
         if x.ndim != 3 or x.shape[2] not in (1, 3) or not x.size or x._device is not _CPU:

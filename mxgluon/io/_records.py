@@ -194,8 +194,8 @@ class RecordIter(MXDataIter):
         else:
             raise ShapeError(f"expected 4 channels of uint8, but got {pixels.shape[2]} of {pixels.dtype}")
         if self.resize > 0:
-            shorter = min(image.shape[:2])
-            self._resize(image, *(self.resize * n // shorter for n in image.shape[1::-1]), draws=draws)
+            height, width = (self.resize * n // min(image.shape[:2]) for n in image.shape[:2])
+            self._resize(image, width, height, draws)
         image.planes = self._planes
         return self._sample(image, key, label, draws)
 

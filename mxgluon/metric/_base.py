@@ -13,6 +13,7 @@ import numpy
 from .. import _native, registry
 from .._core.engine import Array, to_numpy
 from .._core.engine.array import view_of
+from .._core.graph.dtype import float32
 from .._core.ops.arguments import choice
 
 Names = Sequence[str] | None
@@ -44,7 +45,7 @@ def check_label_shapes(labels: Any, preds: Any, wrap: bool = False, shape: bool 
 
 def _seen(x: Any) -> Host:
     """For reading at once. A metric may need little of a large array, so that is not copied."""
-    is_large = isinstance(x, Array) and not x._is_sparse and x.size > 4096 and x.dtype == numpy.float32
+    is_large = isinstance(x, Array) and not x._is_sparse and x.size > 4096 and x._dtype is float32
     in_reach = is_large and x._device.kind == "cpu" and _native.current_tracing() is None
     return view_of(x) if in_reach else to_numpy(x)
 
