@@ -181,6 +181,20 @@ def test_a_model_whose_state_has_its_batch_second_is_quantized_without_data(save
     assert 0 < abs(got - want).max() < 0.05 * abs(want).max()
 
 
+def test_an_empty_bin_of_a_spectrum_has_the_phase_zero(save):
+    path = save(
+        """(float[1, 8, 1] x) => (float[1, 3, 2] y) {
+        z = STFT(x, four, , four) bins = Transpose<perm=[0, 2, 1, 3]>(z)
+        re = Gather<axis=3>(bins, zero) im = Gather<axis=3>(bins, one)
+        ratio = Div(im, re) y = Atan(ratio) }""",
+        **ints(zero=0, one=1, four=4),
+    )
+    x = np.array([1, 1, 1, 1, 2, 1, 0, 0], "float32").reshape(1, 8, 1)
+    assert_allclose(
+        run_imported(mx.onnx.import_to_gluon(path), x)[0], [[[0, 0], [0, np.arctan(-0.5)], [0, 0]]], atol=1e-6
+    )
+
+
 def test_sequences_come_and_go_as_lists(save):
     path = save("(seq(float) xs, float[2] x) => (seq(float) ys) { ys = SequenceInsert(xs, x) }")
     net, x = mx.onnx.import_to_gluon(path), mx.nd.ones(2)

@@ -32,7 +32,6 @@ _PLAIN: dict[str, Callable[..., Value]] = {
     "And": p.bit_and,
     "Asin": p.asin,
     "Asinh": p.asinh,
-    "Atan": p.atan,
     "Atanh": p.atanh,
     "BitwiseAnd": p.bit_and,
     "BitwiseNot": p.invert,

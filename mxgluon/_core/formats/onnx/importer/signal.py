@@ -11,6 +11,8 @@ from ....ops.arguments import require
 from .rules import element_type, rule
 from .sizes import integers, sizes
 
+_MOVES = (p.gather_p, p.reshape_p, p.slice_p, p.transpose_p)
+
 
 def _is_real(x: Value) -> bool:
     require(x.ndim > 1 and x.shape[-1] in (1, 2), f"expected a last axis of size 1 or 2, but got {x.shape}")
@@ -69,6 +71,22 @@ def _(
     if _is_real(x) or not onesided:
         return _transformed(frames, False, bool(onesided))
     return p.narrow(p.dft(frames, inverse=False), -2, 0, size // 2 + 1)
+
+
+def _is_of_spectrum(x: Value) -> bool:
+    while x.node and x.node.op in _MOVES:
+        x = x.node.inputs[0]
+    return x.node is not None and x.node.op in (p.dft, p.real_dft)
+
+
+@rule("Atan")
+def _(x: Value) -> Value:
+    # Exporters write a spectrum's phase as `Atan(imag / real)`, and count on rounding noise to avoid 0 / 0.
+    # Our transform does give exact zeros. Their phase is 0, as in the model that was exported.
+    if (ratio := x.made_by(p.div)) and all(map(_is_of_spectrum, ratio.inputs)):
+        imag, real = ratio.inputs
+        x = imag / p.where(p.eq(imag, 0) & p.eq(real, 0), 1, real)
+    return p.atan(x)
 
 
 @rule("MelWeightMatrix", settings=[3, 4])
