@@ -115,6 +115,7 @@ def test_a_hybridized_filter_serves_any_length_and_has_a_gradient():
         assert (given.grad.asnumpy() * change).sum() == pytest.approx(rise, rel=1e-5)
 
 
+@pytest.mark.filterwarnings("error")  # A block that cannot stay compiled warns.
 def test_a_hybridized_block_takes_and_gives_complex_arrays():
     class Twice(mx.gluon.HybridBlock):
         def forward(self, z):

@@ -25,7 +25,8 @@ class Author(enum.Enum):
 
 
 _LAYERS = re.compile(
-    r"mxgluon\.(gluon\.(nn|rnn|loss|model_zoo|contrib|trainer)|optimizer|lr_scheduler|metric|io|_batches)\b"
+    r"mxgluon\.(gluon\.(nn|rnn|loss|model_zoo|contrib|trainer)|optimizer|lr_scheduler|metric|io|_batches"
+    r"|numpy\._complex)\b"  # A complex array holds two arrays.
 )
 # An operator is cached in eager calls too, so it may depend on nothing but its arguments. A back end
 # is part of the compiler.
