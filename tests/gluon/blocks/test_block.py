@@ -190,7 +190,7 @@ def test_saving_before_the_shapes_are_known_writes_nothing(tmp_path):
 
 
 def test_the_bases_leave_private_names_of_one_word_to_subclasses():
-    mxnets = {"_active", "_alias", "_children", "_flags", "_kwargs", "_name", "_params", "_prefix", "_weight"}
+    mxnets = set("_active _alias _children _counter _flags _kwargs _name _params _prefix _weight".split())
     net = ready(chain(nn.Dense(2)), {})
     net(nd.ones((1, 2)))
     bases = (
