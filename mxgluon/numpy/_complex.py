@@ -41,6 +41,8 @@ class complexarray(Complex):
     gives NumPy's complex64 or complex128. `complexarray(z)` converts such an array, or a list of numbers.
     """
 
+    real: Any
+    imag: Any
     __array_ufunc__ = None  # NumPy's operators then leave the work to ours.
 
     def __init__(self, real: Any, imag: Any = None) -> None:

@@ -70,7 +70,7 @@ def _(
         "coordinate_transformation_mode", mapping, {"half_pixel": True, "output_half_pixel": False}
     )
     regions = p.concat([p.reshape(p.cast(images, boxes.dtype.wide), (images.size, 1)), p.wide(boxes)], 1)
-    pool = choice("mode", mode, {"avg": p.roi_align, "max": p.roi_align_largest})
+    pool = p.roi_align if choice("mode", mode, ("avg", "max")) == "avg" else p.roi_align_largest
     size = output_height, output_width
     return pool(
         x, regions, size=size, scale=spatial_scale, ratio=sampling_ratio, aligned=aligned, by_bin=False

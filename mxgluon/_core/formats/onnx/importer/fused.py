@@ -172,7 +172,7 @@ def _(
 
 @rule(f"{MICROSOFT}QEmbedLayerNormalization", settings=range(8, 13))
 def _(ids: Value, segments: Any, *inputs: Any, epsilon: float = 1e-12) -> list[Value]:
-    reals = [
+    reals: list[Any] = [
         x if x is None else dequantized(x, *grid) for x, *grid in zip(inputs[:5], inputs[6:11], inputs[11:])
     ]
     return _embedded(ids, segments, reals[:3], reals[3:], inputs[5], None, epsilon)

@@ -195,7 +195,8 @@ def _(
     kv_cache_bit_width: int = 0,
     sliding_window_cache: int = 0,
 ) -> list[Value]:
-    cos, sin, positions, bias, sink, k_scale, v_scale, q_norm, k_norm, chunks = (*inputs, *[None] * 10)[:10]
+    optional: list[Any] = [*inputs, *[None] * 10]
+    cos, sin, positions, bias, sink, k_scale, v_scale, q_norm, k_norm, chunks = optional[:10]
     require(
         k_scale is v_scale is chunks is None and not (qk_output or sliding_window_cache),
         "quantized and sliding caches, padded chunks and scores are not supported",

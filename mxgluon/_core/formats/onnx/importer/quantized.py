@@ -210,7 +210,8 @@ def _(*inputs: Value, **attributes: Any) -> Value:
 
 @rule(f"{MICROSOFT}QGemm", settings=[1, 4, 7])
 def _(*inputs: Any, alpha: float = 1, transA: int = 0, transB: int = 0) -> Value:
-    a, a_scale, a_zero, b, b_scale, b_zero, bias, scale, zero = (*inputs, None, None, None)[:9]
+    a, a_scale, a_zero, b, b_scale, b_zero = inputs[:6]
+    bias, scale, zero = (*inputs[6:], None, None, None)[:3]
     operands = (
         dequantized(p.swap(a) if transA else a, a_scale, a_zero),
         dequantized(b, b_scale, b_zero, 1 - transB),
@@ -227,7 +228,8 @@ def _register_qlinear(op: str, operands: int) -> None:
     @rule(f"{MICROSOFT}QLinear{op}", settings=range(1, 3 * operands + 1))
     @with_attributes_of(function)
     def _(*given: Any, channels_last: int = 0, **attributes: Any) -> Value:
-        *inputs, scale, zero = (*given, None)[: 3 * operands + 2]
+        inputs, (scale, *zeros) = given[: 3 * operands], given[3 * operands :]
+        zero = zeros[0] if zeros else None
         reals = [dequantized(*inputs[i : i + 3]) for i in range(0, len(inputs), 3)]
         y = function(*(p.move_axis(x, -1, 1) if channels_last else x for x in reals), **attributes)
         return _encoded(p.move_axis(y, 1, -1) if channels_last else y, scale, zero, inputs[0].dtype)

@@ -123,9 +123,9 @@ def _layer(
     x = p.move_axis(x, choice("layout", layout, (0, 1)), 0)
     zeros = p.full((len(ways), x.shape[1], r.shape[2]), 0, x.dtype)
     first = [zeros if s is None else p.move_axis(s, layout, 0) for s in ([h, c] if op == "LSTM" else [h])]
-    for state in first:
+    for given in first:
         require(
-            state.shape == zeros.shape, f"expected initial states of {zeros.shape}, but got {state.shape}"
+            given.shape == zeros.shape, f"expected initial states of {zeros.shape}, but got {given.shape}"
         )
     bias = p.full((len(ways), 2 * r.shape[1]), 0, x.dtype) if bias is None else bias
     lengths = None if lengths is None else p.cast(lengths, int64)

@@ -58,7 +58,8 @@ def _joined(xs: Tensors, axis: int, new_axis: int = 0) -> Value:
 @rule("SplitToSequence")
 def _(x: Value, split: Value | None = None, axis: int = 0, keepdims: int = 1) -> Tensors:
     axis = p.axis_index(axis, x.ndim)
-    size, parts = x.shape[axis], [1] if split is None else sizes(split)
+    size = x.shape[axis]
+    parts: list[Size] = [1] if split is None else sizes(split)
     if split is None or not split.ndim:
         require(parts[0] > 0, f"expected parts of a positive size, but got {parts[0]}")
         whole: list[Size] = parts * int(size // parts[0])
