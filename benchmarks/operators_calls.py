@@ -28,10 +28,11 @@ def _noise(seed: int) -> numpy.ndarray:
     return numpy.random.default_rng(seed).random(2**21, "float32")
 
 
-def _between(shape: tuple[int, ...], low: float, high: float, seed: int) -> numpy.ndarray:
+def _between(shape: tuple[int, ...], low: Any, high: Any, seed: int) -> numpy.ndarray:
     size, noise = math.prod(shape), _noise(seed % 8)
     noise = noise[:size] if size <= noise.size else numpy.resize(noise, size)
-    return (noise * float(high - low) + float(low)).reshape(shape)
+    low, high = numpy.float32(low), numpy.float32(high)
+    return numpy.asarray(noise.reshape(shape) * (high - low) + low)
 
 
 def _like(x: numpy.ndarray, shape: tuple[int, ...], seed: int) -> numpy.ndarray:

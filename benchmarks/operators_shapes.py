@@ -14,8 +14,8 @@ Row = tuple[str, list, dict[str, Any]]
 @dataclass
 class Floats:
     shape: tuple[int, ...]
-    low: float
-    high: float
+    low: float | tuple[float, ...]  # for all, or for each column
+    high: float | tuple[float, ...]
     differentiable: bool
 
 
@@ -75,7 +75,7 @@ def norm(size: Any, *shape: int, axis: int = 1, **kwargs: Any) -> Row:
 
 
 MAP, ODD_MAP, PHOTO = x(4, 64, 56, 56), x(3, 19, 61, 67), below(256, 375, 500, 3, dtype="uint8")
-REGIONS = fixed(64, 5, low=0, high=0.99)
+REGIONS = Floats((64, 5), (0, 0, 0, 400, 400), (0, 380, 380, 780, 780), False)
 REDUCTIONS = "sum mean max min argmax argmin _np_sum _np_mean _np_max _np_argmax _np_var _np_std _np_prod"
 
 OPERATORS: dict[str, list[Row]] = {
@@ -83,6 +83,7 @@ OPERATORS: dict[str, list[Row]] = {
     **dict.fromkeys(("cumsum", "_np_cumsum", "softmax", "log_softmax", "_np_sort"), along_axes()),
     "topk": [large(x(16, 50_000), k=40, ret_typ="both"), awkward(x(20_000, 9), k=2, ret_typ="value")],
     "_np_unique": [large(below(50_000, 200_000)), awkward(fixed(100_001))],
+    "_np_polyval": [large(x(8), x(700, 750))],
     "_np_bincount": [large(below(1000, 500_000))],
     "take": [large(x(5000, 128), below(5000, 4096)), awkward(x(700, 701), below(701, 333), axis=1)],
     "_np_take_along_axis": [large(x(1000, 700), below(700, 1000, 700), axis=1)],
@@ -160,8 +161,8 @@ OPERATORS: dict[str, list[Row]] = {
     "_contrib_DeformableConvolution": [
         large(x(2, 32, 28, 28), x(2, 18, 26, 26), x(32, 32, 3, 3), x(32), kernel=(3, 3), num_filter=32)
     ],
-    "_contrib_ROIAlign": [large(x(1, 64, 50, 50), REGIONS, pooled_size=(7, 7), spatial_scale=49.0)],
-    "ROIPooling": [large(x(1, 64, 50, 50), REGIONS, pooled_size=(7, 7), spatial_scale=49.0)],
+    "_contrib_ROIAlign": [large(x(1, 64, 50, 50), REGIONS, pooled_size=(7, 7), spatial_scale=1 / 16)],
+    "ROIPooling": [large(x(1, 64, 50, 50), REGIONS, pooled_size=(7, 7), spatial_scale=1 / 16)],
     "_contrib_box_nms": [large(fixed(4, 2000, 6, low=0), overlap_thresh=0.45, topk=400)],
     "_contrib_box_iou": [large(fixed(2000, 4), fixed(100, 4))],
     "_contrib_bipartite_matching": [large(fixed(4, 1000, 20), threshold=0.3)],
