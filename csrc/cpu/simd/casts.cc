@@ -122,6 +122,8 @@ constexpr CastLoops::Row kCasts[] = {
     {DType::f32, DType::f16, narrow_to_halves},
     {DType::f32, DType::bf16, scalars<float>([](float x) { return float_to_bfloat16(x); })},
     {DType::boolean, DType::f32, kTruth<uint8_t, float>},
+    {DType::boolean, DType::f16, scalars<uint8_t>([](uint8_t x) -> uint16_t { return x ? 0x3c00 : 0; })},
+    {DType::boolean, DType::bf16, scalars<uint8_t>([](uint8_t x) -> uint16_t { return x ? 0x3f80 : 0; })},
     {DType::boolean, DType::f64, kTruth<uint8_t, double>},
     {DType::boolean, DType::i32, kTruth<uint8_t, int32_t>},
     {DType::boolean, DType::i64, kTruth<uint8_t, int64_t>},

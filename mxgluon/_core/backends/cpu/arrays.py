@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import Any
 
 from ... import primitives as p
@@ -32,6 +33,18 @@ def _inner_product(a: Value, b: Value) -> Value | None:
     if not (a.dtype in (float32, float64, int32, int64) and same(a.shape[-2], 1) and same(b.shape[-1], 1)):
         return None
     return p.reduce(a * p.swap(b), "sum", [-1], keepdims=True)
+
+
+@fusion(op(p.reduce_p, op(p.reshape_p).named("split"), kind="sum").named("total"))
+def _sum_of_slices(split: Node, total: Node) -> Value | None:
+    """For the gradient of repeated pixels. A reduction would fold a whole vector for each few terms."""
+    x, axes = split.outputs[0], total.attrs["axes"]
+    counts = [size if axis in axes else 1 for axis, size in enumerate(x.shape)]
+    is_short = all(type(count) is int for count in counts) and 2 <= product(counts) <= 9
+    if not (is_short and x.ndim - 1 in axes and x.ndim > 2 and x.dtype in (float32, float64)):
+        return None
+    whole, shape = p.reshape(split.inputs[0], x.shape), total.outputs[0].shape
+    return p.total([p.slice_(whole, starts, shape) for starts in itertools.product(*map(range, counts))])
 
 
 def _ranking(lowering: Lowering, node: Node) -> Operand:
@@ -100,8 +113,8 @@ def _is_prepared(node: Node) -> bool:
 
 
 def choose_array_kernels(graph: Graph) -> Graph:
-    """Selects where only part of an order is read, sums inner products, and lets gathers mend indices."""
-    graph = fuse(graph, [select_first, _order_statistics, _inner_product])
+    """Selects where only part of an order is read, respells some sums, and lets gathers mend indices."""
+    graph = fuse(graph, [select_first, _order_statistics, _inner_product, _sum_of_slices])
     return rewrite_where(graph, _is_prepared, lambda node, *inputs: _PREPARATIONS[node.op](node, *inputs))
 
 

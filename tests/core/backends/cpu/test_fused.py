@@ -179,6 +179,7 @@ def test_bfloat16_rounds_to_even_and_keeps_nan():
     bits = np.array([0x3F808000, 0x3F818000, 0x3F808001, 0x7F7FFFFF, 0x7F800001, 0x80000000], "uint32")
     rounded = apply("cast", BFLOAT16, np.tile(bits.view("float32"), 9))
     assert rounded.tolist() == [0x3F80, 0x3F82, 0x3F81, 0x7F80, 0x7FC0, 0x8000] * 9
+    assert apply("cast", BFLOAT16, np.arange(70) % 2 == 0).tolist() == [0x3F80, 0] * 35
     np.testing.assert_array_equal(apply("cast", "float32", rounded).view("uint32") >> 16, rounded)
 
 

@@ -3,7 +3,7 @@
 import numpy
 import pytest
 
-from mxgluon import MXNetError, nd, np
+from mxgluon import MXNetError, autograd, nd, np
 from tests.support.raw_kernels import run_kernel, sample, threads
 
 FLOATS = ["float32", "float64"]
@@ -39,6 +39,16 @@ def test_long_inner_products(dtype):
     assert np.vdot(array(a), array(b)).item() == numpy.vdot(a, b)
     products = np.matmul(array(a[:, None]), array(b[0, :, None]))
     numpy.testing.assert_array_equal(products.asnumpy(), a[:, None] @ b[0, :, None])
+
+
+@pytest.mark.parametrize("scale", [2, 3, 4])
+def test_the_gradient_of_upsampling_sums_each_block(scale):
+    x, g = nd.ones((2, 3, 5, 19)), sample(numpy.random.default_rng(0), (2, 3, 5, scale, 19, scale), "float32")
+    x.attach_grad()
+    with autograd.record():
+        y = nd.UpSampling(x, scale=scale, sample_type="nearest")
+    y.backward(nd.array(g.reshape(y.shape)))
+    numpy.testing.assert_array_equal(x.grad.asnumpy(), g.sum((3, 5)))
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-6), ("float64", 1e-10)])
