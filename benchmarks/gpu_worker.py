@@ -178,6 +178,7 @@ def serve(
         from tests.support import cuda_emulation
 
         cuda_emulation.install()
+        os.environ["MXGLUON_CUDA_LIBRARIES"] = "1"  # their stand-ins
     case = make_case((REHEARSALS if emulated else GPU_WORKLOADS)[name], "float32" if tf32 else precision)
     for request in map(json.loads, sys.stdin):
         if request == "start":

@@ -35,8 +35,8 @@ std::optional<Matmul> as_matmul(const KernelSpec& spec) {
   };
   const TensorDesc& w = kind == ProductKind::weight_gradient ? y : b;
   const int64_t filters = w.shape[0], channels = w.shape[1], pixels = a.size() / a.shape[1];
-  if (w.size() != filters * channels || !all("groups", 1) || !all("strides", 1) || !all("pads_begin", 0) ||
-      !all("pads_end", 0)) {
+  if (w.size() != filters * channels || spec.integer("groups") != 1 || !all("strides", 1) ||
+      !all("pads_begin", 0) || !all("pads_end", 0)) {
     return std::nullopt;
   }
   if (kind == ProductKind::convolution)

@@ -54,6 +54,14 @@ def test_cublas_gets_every_orientation_and_epilogue():
     assert who_runs(products, values(3, 20, 80) / 9, values(80, 12), values(3, 20, 7)) == ["cuBLASLt"] * 3
 
 
+def test_cublas_gets_a_pointwise_convolution_and_its_gradients():
+    def convolve(x, w, b):
+        return npx.relu(npx.convolution(x, w, b, kernel=(1, 1), num_filter=72))
+
+    arrays = values(3, 80, 5, 5), values(72, 80, 1, 1), values(72)
+    assert who_runs(convolve, *arrays, gradients=True) == ["cuBLASLt"] * 3
+
+
 @pytest.mark.parametrize("key_heads, dtype", [(2, "float16"), (4, "bfloat16")])
 def test_cudnn_gets_attention_and_its_gradient(key_heads, dtype, capfd):
     assert who_runs(attend, *attention_operands(46, key_heads, dtype), gradients=True) == ["cuDNN"] * 2
