@@ -86,7 +86,7 @@ class Backend(Lowering):
         loops.emit_loop(self, chain, inputs, outputs)
 
     def emit_scatter(self, table: Operand, indices: Operand, updates: Operand) -> None:
-        emit_scatter(self, table, {"indices": indices, "updates": updates}, "a.y[at] = a.updates[n];")
+        emit_scatter(self, table, {"indices": indices, "updates": updates}, "a.y[at] = update;")
 
     def finish(self) -> None:
         load_kernels(self.device, self.sources)

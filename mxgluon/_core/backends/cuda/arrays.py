@@ -72,28 +72,33 @@ def _last_writers(lowering: Lowering, indices: Operand, size: Size) -> Operand:
 def _scatter(lowering: Lowering, node: Node) -> Operand:
     x, indices, updates = node.inputs
     table = around(x.shape, node.attrs["axis"])
-    inputs = {"indices": lowering.dense(indices), "updates": lowering.dense(updates)}
+    inputs = {"indices": lowering.dense(indices), "updates": lowering.operand(updates)}
     y = lowering.copy_of(lowering.operand(x))
     if not node.attrs["add"] and indices.size <= _FEW_INDICES:
-        write = (
-            "for (i64 j = i + 1; j < count; ++j) if (a.indices[j] == index) return; a.y[at] = a.updates[n];"
-        )
+        write = "for (i64 j = i + 1; j < count; ++j) if (a.indices[j] == index) return; a.y[at] = update;"
     elif not node.attrs["add"]:
         inputs["writers"] = _last_writers(lowering, inputs["indices"], table[1])
-        write = "if (a.writers[index] == i + 1) a.y[at] = a.updates[n];"
+        write = "if (a.writers[index] == i + 1) a.y[at] = update;"
     elif x.dtype is boolean:
-        write = "if (widen(a.updates[n])) a.y[at] = Bool(1);"
+        write = "if (widen(update)) a.y[at] = Bool(1);"
     else:
-        write = "add_atomically(a.y + at, a.updates[n]);"
+        write = "add_atomically(a.y + at, update);"
     emit_scatter(lowering, as_shape(y, table), inputs, write)
     return y
 
 
 def emit_scatter(lowering: Lowering, table: Operand, inputs: dict[str, Operand], write: str) -> None:
-    """Runs `write` for each element of the updates whose index is in range."""
-    k = Source("scatter", inputs, {"y": table})
-    body = f"{_each_indexed(k, table.shape, product(inputs['indices'].shape))} if (!valid) return; {write}"
-    k.emit(lowering, body, "flat", [product(inputs["updates"].shape)])
+    """Runs `write` for each `update` whose index is in range. Updates are read through their strides."""
+    k, updates = Source("scatter", inputs, {"y": table}), inputs["updates"]
+    if updates.is_dense():
+        updates = as_shape(updates, (product(updates.shape),))
+    names = [f"u{axis}" for axis in range(len(updates.shape))]
+    body = f"""{_each_indexed(k, table.shape, product(inputs["indices"].shape))}
+        if (!valid) return;
+        {k.unravel("n", names, updates.shape)}
+        const auto update = a.updates[{k.offset(names, updates.strides)}];
+        {write}"""
+    k.emit(lowering, body, "flat", [product(updates.shape)])
 
 
 ARRAY_RULES: dict[p.Primitive, Rule] = {

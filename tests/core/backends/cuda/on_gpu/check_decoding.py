@@ -60,7 +60,6 @@ def test_a_step_has_few_kernels_and_writes_its_cache_in_place():
     calls = collections.Counter()
     for row in profile.rows():
         calls[row["kernel"]] += row["calls"]
-    print(calls)
     assert (calls["rows"], calls["attention"], calls["scatter"], calls["copy"]) == (5, 2, 4, 0)
     assert numpy.flatnonzero(cache[1][0].asnumpy().any(axis=(0, 1, 3))).tolist() == [3, 4]
 
@@ -80,11 +79,11 @@ def test_caches_that_take_turns_each_get_a_graph():
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 def test_rotary_embeddings_and_rms_norm_are_one_kernel_each(dtype, interleaved):
     def both(x, gamma):
+        x = x.reshape(2, 3, 5, 16)  # An unknown width might be odd, and its halves would need a copy.
         return npx.rotary_embedding(x, interleaved=interleaved), npx.rms_norm(x, gamma)
 
     both, arrays = CachedFunction(both), (values(2, 3, 5, 16, dtype=dtype), values(16))
     assert_agrees(both, *arrays, gradients=True)
-    print(kernels_of(both, *arrays))
     assert kernels_of(both, *arrays)[-2:] == ["fused", "rows"]
 
 
