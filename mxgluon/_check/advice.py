@@ -41,8 +41,8 @@ _NAMES = {
     "ndarray.numpy symbol.numpy": "use mx.np, or F.np in hybrid_forward",
     "ndarray.numpy_extension symbol.numpy_extension": "use mx.npx, or F.npx in hybrid_forward",
     "*.rnn_unroll": "use the cell's own unroll",
-    "*.IdentityAttachKLSparseReg *.random_pdf_* *.RROIAlign *.count_sketch *.hawkesll *.rand_zipfian "
-    "*._sample_unique_zipfian *.edge_id *.dgl_* rtc tvmop gluon.probability": _OWN_OPERATOR,
+    "*.IdentityAttachKLSparseReg *.random_pdf_* *.RROIAlign *.count_sketch *.hawkesll "
+    "*.edge_id *.dgl_* rtc tvmop gluon.probability": _OWN_OPERATOR,
     "operator.NDArrayOp operator.PythonOp": "use operator.CustomOp (docs/extensions.md)",
     "operator.get_operator_arguments": "use inspect.signature of the operator",
     "autograd.get_symbol": "use net.export, or call the block on sym.var",
