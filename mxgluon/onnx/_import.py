@@ -14,10 +14,18 @@ from .._core.engine import Array, Context, Op, Tracer, current_tracing, from_num
 from .._core.engine.context import Contexts
 from .._core.errors import ShapeError
 from .._core.formats.files.atomic import Path
-from .._core.formats.onnx.importer import Input, Model, UnsupportedError, read_model, run_model, to_text
+from .._core.formats.onnx.importer import (
+    Input,
+    Model,
+    UnsupportedError,
+    expose_layers,
+    read_model,
+    run_model,
+    to_text,
+)
 from .._core.graph import DType
 from .._core.named import walk
-from ..gluon import HybridBlock, Parameter, ParameterDict
+from ..gluon import Block, HybridBlock, Parameter, ParameterDict
 from ..gluon._hybridizing.converted import home_of, rehearsed
 from ..gluon._hybridizing.export import named_graph
 from ..gluon._parameters.loading import load_values
@@ -41,19 +49,30 @@ class ONNXBlock(HybridBlock):
     It takes the inputs in the file's order, or by name, and is hybridized from the start.
     """
 
+    _first_contexts: Contexts = None  # where new parameters go if it has none yet
+
     def __init__(self, model: Model, weights: dict[str, Any], ctx: Contexts) -> None:
         super().__init__(prefix="")
-        self._model, self._params = model, ParameterDict("")
+        self._params, self._first_contexts = ParameterDict(""), ctx
+        self._extend(model, weights, ctx)
+        self.hybridize()
+
+    def _extend(self, model: Model, weights: dict[str, Any], ctx: Contexts, grad_req: str = "write") -> None:
+        """Takes a model, and makes parameters of those of its weights that are new."""
         for name, values in weights.items():
             self._params[name] = self._reg_params[name] = Parameter(
                 name,
+                grad_req,
                 shape=values.shape,
                 dtype=DType.of(values.dtype).numpy.type,
                 differentiable=name not in model.fixed,
             )
         load_values({self._params[name]: values for name, values in weights.items()}, ctx, False, "current")
-        self._operator = _operator(model)
-        self.hybridize()
+        self._model, self._operator = model, _operator(model)
+        self._drop_traces("got new weights")
+
+    def _contexts(self) -> Contexts:
+        return next((x.list_ctx() for x in self._reg_params.values()), self._first_contexts)
 
     def __getstate__(self) -> dict[str, Any]:
         return {key: x for key, x in super().__getstate__().items() if key != "_operator"}
@@ -106,6 +125,22 @@ class ONNXBlock(HybridBlock):
         else:
             outputs = self._operator(inputs, weights)
         return outputs[0] if len(outputs) == 1 else outputs
+
+
+def imports_in(net: Block) -> list[ONNXBlock]:
+    return [block for _, block in net._walk_blocks() if isinstance(block, ONNXBlock)]
+
+
+def hides_layers(net: Block) -> bool:
+    """Whether `open_layers` would change the block."""
+    return any(expose_layers(block._model) for block in imports_in(net))
+
+
+def open_layers(net: Block) -> None:
+    """Readies the imported models in a block for quantizing. They compute and train as before."""
+    for block in imports_in(net):
+        if exposed := expose_layers(block._model):
+            block._extend(*exposed, block._contexts(), "null")
 
 
 class _Spelt(HybridBlock):

@@ -120,7 +120,6 @@ def bfloat16(net, x, folder):
     ids=lambda steps: "-".join(step.__name__ for step in steps),
 )
 @pytest.mark.parametrize("name", MODELS)
-@pytest.mark.filterwarnings("ignore:.*no convolution or dense layer")  # Branches stay in float32.
 def test_conversions_leave_the_sizes_free(name, steps, save, tmp_path):
     text, initializers = MODELS[name]
     path, draws = save(text, **initializers), np.random.default_rng(1)
@@ -136,6 +135,57 @@ def test_conversions_leave_the_sizes_free(name, steps, save, tmp_path):
         for x in first, -first, *others:
             (want,) = run_onnx(path, x)
             assert_allclose(net(mx.nd.array(x)).asnumpy(), want, atol=tolerance * abs(want).max())
+
+
+@pytest.fixture
+def two_rates(save):
+    """Each branch stores its own `w` and `v`, one as an initializer and one in a Constant node."""
+
+    def branch(name):
+        w, v = (", ".join(f"{x:.3f}" for x in normal(size)) for size in (24, 18))
+        return f"""{name} () => (u) <float[6, 4, 1] w = {{{w}}}> {{
+        v = Constant<value = float[6, 3] {{{v}}}>()
+        z = Conv(x, w) h = ReduceMax<axes=[2], keepdims=0>(z) u = MatMul(h, v) }}"""
+
+    return save(
+        f"""(float[N, 4, T] x, bool fast) => (float[N, 3] y) {{
+        y = If(fast) <then_branch = {branch("a")}, else_branch = {branch("b")}> }}"""
+    )
+
+
+def narrow_ranks(net):
+    return sorted(len(x.shape) for x in net.collect_params().values() if hasattr(x, "scales"))
+
+
+@pytest.mark.parametrize("mode", ["none", "naive", "weights"])
+def test_weights_that_branches_store_are_quantized(mode, two_rates, tmp_path):
+    net, x, flags = mx.onnx.import_to_gluon(two_rates), normal(3, 4, 9), [np.array(True), np.array(False)]
+    run_imported(net, x, flags[0].reshape(1))  # This trace must not outlive the float weights.
+    if mode == "weights":
+        small = quantize_weights(net, "int8")
+    else:
+        batches = [(data, flag) for data in (x, x[:2, :, :5]) for flag in flags]
+        small = quantize_net(net, calib_data=batches, calib_mode=mode)
+        assert not net.collect_params()
+    assert narrow_ranks(small) == ([2, 2] if mode == "weights" else [2, 2, 3, 3])
+    example = mx.nd.array(x), mx.nd.array([1], dtype="bool")
+    small(*example)
+    graph, weights = small.export(str(tmp_path / "small"))
+    again = small.export_onnx(tmp_path / "small.onnx", *example, dynamic_axes=[{0: "n", 2: "t"}, {}])
+    stored = mx.gluon.SymbolBlock.imports(graph, ["data0", "data1"], weights)
+    for block in small, stored, mx.onnx.import_to_gluon(again):
+        for flag in flags:
+            for data in x, x[:2, :, :5]:
+                (want,), (got,) = run_onnx(two_rates, data, flag), run_imported(block, data, flag.reshape(1))
+                assert 1e-5 < abs(got - want).max() < 0.06 * abs(want).max()
+
+
+@pytest.mark.parametrize("mode", ["none", "naive"])
+def test_operators_are_excluded_inside_an_imported_model(mode, two_rates):
+    data = [(normal(3, 4, 9), np.array(flag)) for flag in (True, False)]
+    net = mx.onnx.import_to_gluon(two_rates)
+    small = quantize_net(net, calib_data=data, calib_mode=mode, exclude_operators=["Convolution"])
+    assert narrow_ranks(small) == [2, 2]
 
 
 def test_a_branch_that_is_not_taken_need_not_fit(save):

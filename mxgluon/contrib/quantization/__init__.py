@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import itertools
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -15,6 +16,7 @@ from ..._core.named.replay import optional_labels
 from ..._core.ops.arguments import choice
 from ...gluon import HybridBlock
 from ...gluon._hybridizing.converted import Call, Converted, ConvertedBlock, Source, home_of, read
+from ...onnx._import import hides_layers, open_layers
 from ...symbol._compose import from_outputs
 from ._calibration import OBSERVERS
 from ._convert import convert
@@ -127,6 +129,9 @@ def quantize_net(
     )
     home = home_of(network)
     target, signature = device or ctx, Signature(network, data_shapes, home)
+    if hides_layers(network):
+        network, exclude_layers = copy.deepcopy((network, listed(exclude_layers)))
+        open_layers(network)
     data: Iterable[Call] = ()
     first = None
     if calib_data is not None:

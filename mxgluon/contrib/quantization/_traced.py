@@ -16,11 +16,13 @@ import numpy
 
 from ..._core import primitives as p
 from ..._core.engine import REGISTRY, Traced, to_numpy
-from ..._core.graph import Node, example
+from ..._core.formats.onnx.importer import layers_of
+from ..._core.graph import DType, Node, example
 from ..._core.graph.dtype import float32, int8
 from ...gluon import HybridBlock, Parameter
 from ...gluon._hybridizing.converted import Call, rehearsed
 from ...gluon._parameters.narrow import NarrowParameter, _Scales
+from ...onnx._import import imports_in
 from ._calibration import OBSERVERS, observe
 from ._rewrite import Scheme
 
@@ -69,6 +71,27 @@ def _products(net: HybridBlock, traced: Traced) -> Iterator[tuple[Parameter, boo
             yield weights[found[0]], found[1], node
 
 
+def _operator_of(node: Node) -> str | None:
+    """An imported model is one operator, so its layers go by the names that they have in a graph."""
+    if node.origin.op != "onnx":
+        return node.origin.op
+    return "Convolution" if node.op is p.conv else "FullyConnected"
+
+
+def _layers_in_branches(net: HybridBlock) -> Iterator[tuple[Parameter, bool, str]]:
+    """As `_products`, for the branches of imported models, which one call does not all reach."""
+    for block in imports_in(net):
+        branches = (body for x in block._model.body.walk() if x.op == "If" for body in x.bodies)
+        for step, name, by_columns in (layer for body in branches for layer in layers_of(body)):
+            x, is_conv = block._reg_params.get(name), step.op == "Conv"
+            if (
+                type(x) is Parameter
+                and DType.of(x.dtype) is float32
+                and (is_conv or len(x._shape or ()) == 2)
+            ):
+                yield x, by_columns, "Convolution" if is_conv else "FullyConnected"
+
+
 def _seen(traced: Traced, nodes: Collection[Node], only_extremes: bool) -> list[Any]:
     """The data of each product in this call. One program computes them all."""
     with traced.tracing.activated():
@@ -100,11 +123,16 @@ def quantized_copy(
             node: x
             for x, by_columns, node in _products(network, traced)
             if x not in excluded
-            and node.origin.op not in excluded_operators
+            and _operator_of(node) not in excluded_operators
             and layouts.setdefault(x, by_columns) == by_columns
         }
-        if calib_mode == "none" or not found:
+        if calib_mode == "none":
+            for x, by_columns, operator in _layers_in_branches(network):
+                if x not in excluded and operator not in excluded_operators:
+                    layouts.setdefault(x, by_columns)
             break
+        if not found:
+            continue
         for (node, x), values in zip(found.items(), _seen(traced, found, calib_mode == "naive")):
             observe(observers[x], values, f"the data of {node.origin}", number)
     if not layouts:

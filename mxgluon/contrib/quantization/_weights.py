@@ -13,7 +13,7 @@ from ..._core.named import flattened
 from ..._core.ops.arguments import choice
 from ...gluon import Block, Parameter, SymbolBlock, nn
 from ...gluon._parameters.narrow import FORMATS, store_narrow
-from ...onnx._import import ONNXBlock
+from ...onnx._import import ONNXBlock, open_layers
 from ._inputs import excluded_parameters
 from ._placement import kind_of, settings_of
 
@@ -83,7 +83,9 @@ def quantize_weights(net: _B, dtype: str, exclude_layers: Any = None) -> _B:
     """
     if not isinstance(net, Block):
         raise TypeError(f"expected a block to quantize, but got a {type(net).__name__}")
-    stored, excluded = choice("dtype", dtype, FORMATS), excluded_parameters(net, exclude_layers)
+    stored = choice("dtype", dtype, FORMATS)
+    open_layers(net)
+    excluded = excluded_parameters(net, exclude_layers)
     chosen = {
         x: uses
         for _, block in net._walk_blocks()

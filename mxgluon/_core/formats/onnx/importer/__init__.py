@@ -18,6 +18,7 @@ from . import (
     structure,
     transformers,
 )
+from .layers import expose_layers, layers_of
 from .model import Input, Model, UnsupportedError, read_model
 from .replay import run_model
 from .rules import OPERATORS
@@ -28,7 +29,9 @@ __all__ = [
     "Input",
     "Model",
     "UnsupportedError",
+    "expose_layers",
     "from_text",
+    "layers_of",
     "read_model",
     "run_model",
     "to_text",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -27,7 +28,11 @@ def _tensors(values: Sequence[Value]) -> Sequence[Value]:
 
 
 @rule("If")
-def _(flag: Value, then_branch: Body, else_branch: Body, run: Run) -> list[Value]:
+def _(flag: Value, then_branch: Body, else_branch: Body, run: Run, only_taken: int = 0) -> list[Value]:
+    """`only_taken` is not ONNX's. `expose_layers` sets it."""
+    if only_taken and not getattr(current_tracing(), "for_onnx", False):
+        with contextlib.suppress(TracingError):  # The flag cannot be read inside a loop, or without data.
+            return run(then_branch if integers(flag)[0] else else_branch, [])
     # A trace serves the sizes at which it takes the same branch, but an exported model must serve all.
     keeps_both = getattr(current_tracing(), "for_onnx", False) and follows_sizes(flag)
     if keeps_both or foreseen(flag) is None:
