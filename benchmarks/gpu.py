@@ -26,7 +26,7 @@ from benchmarks.workloads import GPU_WORKLOADS, REHEARSALS
 Case = tuple[str, str]  # a workload and a precision
 # How far a first output may be from eager PyTorch's, relative to its largest magnitude, and how far the
 # change that training makes to it may be, relative to its norm.
-TOLERANCES = {"float32": (1e-4, 0.05), "tf32": (3e-2, 0.3), "float16": (5e-2, 0.5), "bfloat16": (0.3, 1.0)}
+TOLERANCES = {"float32": (1e-4, 0.05), "tf32": (3e-2, 0.3), "float16": (5e-2, 0.5), "bfloat16": (0.3, 0.9)}
 # So many workers import their libraries and draw their weights while another has the GPU.
 AHEAD = 4
 
@@ -122,7 +122,7 @@ class Race:
         cells = [worker.failure or f"{worker.milliseconds:.3g}" for worker in (ours, peer)] + ["", ""]
         if not (ours.failure or peer.failure):
             got, want = np.load(checked.outputs), np.load(eager.outputs)
-            errors = deviations(got, want)[: len(want)]
+            errors = deviations(got, want, case[1])[: len(want)]
             agrees = all(error <= allowed for error, allowed in zip(errors, TOLERANCES[case[1]]))
             cells[2] = f"{peer.milliseconds / ours.milliseconds:.2f}×" if agrees else "disagrees"
             cells[3] = ", ".join(f"{error:.0e}" for error in errors)

@@ -128,7 +128,10 @@ def pytorch(case: Case, device: str, compile_: Callable[[Any], Any]) -> Step:
     x, target = case.x.to(device, dtype), case.target.to(device, dtype)
     if x.ndim == 4:
         net, x = net.to(memory_format=torch.channels_last), x.contiguous(memory_format=torch.channels_last)
-    optimizer = torch.optim.SGD(net.parameters(), workload.learning_rate or 0, MOMENTUM, fused=True)
+    # On the CPU, PyTorch 2.13's fused step leaves most bfloat16 weights unchanged.
+    optimizer = torch.optim.SGD(
+        net.parameters(), workload.learning_rate or 0, MOMENTUM, fused=device == "cuda"
+    )
     synchronize = torch.get_device_module(device).synchronize
 
     @compile_
