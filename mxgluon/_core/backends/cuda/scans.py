@@ -52,7 +52,8 @@ def _sum_along(lowering: Lowering, x: Operand, y: Operand, earlier: Operand | No
     k = Source("cumsum", {"x": x, **({"earlier": earlier} if earlier else {})}, {"y": y})
     start = "active && piece > 0 ? a.earlier[team.line - inner] : 0" if earlier else "0"
     work = f"running_sum<Total>(team, a.x + at, a.y + at, size, inner, {start});"
-    _each_piece(lowering, k, *((earlier.shape[1], _PIECE) if earlier else (1, x.shape[1])), work)
+    pieces, most = (earlier.shape[1], _PIECE) if earlier else (1, x.shape[1])
+    _each_piece(lowering, k, pieces, most, work)
 
 
 def _totals(lowering: Lowering, x: Operand) -> Operand:
