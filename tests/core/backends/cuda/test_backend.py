@@ -30,9 +30,9 @@ def nvrtc(tmp_path, monkeypatch):
 def test_every_primitive_has_a_lowering():
     removed_by_passes = {p.reduce_p, p.stop_gradient, p.custom_gradient_p}
     lowered = {*cuda.Backend.rules, *expansions.EXPANSIONS, *removed_by_passes}
-    # The CPU's own passes make primitives that no other back end meets.
+    # The CPU's own passes make primitives that no other back end meets, and a Symbol's only go to files.
     everything = {*p.PRIMITIVES.values(), *cpu.Backend.rules}
-    shared = [op for op in everything if not op.infer.__module__.startswith(cpu.__name__)]
+    shared = [op for op in everything if not op.infer.__module__.startswith((cpu.__name__, "mxgluon.symbol"))]
     assert [op for op in shared if not (op in lowered or op.definition or op.elementwise)] == []
 
 
@@ -63,6 +63,7 @@ def test_a_missing_library_is_named_with_its_extra(monkeypatch):
 def test_libraries_suit_both_the_driver_and_the_gpu(driver, architecture, release, monkeypatch):
     monkeypatch.setattr(mx._native, "cuda_driver_version", lambda: driver)
     monkeypatch.setattr(libraries, "find", lambda name, newest: f"{name} {newest}")
+    monkeypatch.setattr(devices, "_find_or_warn", devices._find_or_warn.__wrapped__)
     monkeypatch.setenv("MXGLUON_CUDA_LIBRARIES", "1")
     gpu = SimpleNamespace(architecture=architecture)
     assert devices.library_attrs(gpu, "cuBLASLt") == {"cuBLASLt": f"cuBLASLt {release}"}
