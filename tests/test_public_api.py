@@ -39,7 +39,7 @@ def shows_everything(module):
     return hasattr(module, "__path__") and set(module.__all__) >= set(absent.starred(module.__name__))
 
 
-def test_no_module_shows_what_it_imports_for_itself():
+def look_for_leaks():
     modules = public_modules()
     del modules["mxgluon.test_utils"]  # MXNet's does, and tests written for it rely on that.
     leaks = [
@@ -51,6 +51,10 @@ def test_no_module_shows_what_it_imports_for_itself():
         != "mxgluon"
     ]
     assert leaks == []
+
+
+def test_no_module_shows_what_it_imports_for_itself():
+    run_alone(look_for_leaks)
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ REQUIREMENTS = {
     "scipy": "scipy>=1.9",
     "mpi": "mpi4py>=4.1 mpich>=4.2",
     "bfloat16": "ml_dtypes>=0.3",
-    "cuda12": "cupy-cuda12x>=14 nvidia-cuda-nvrtc-cu12 nvidia-cublas-cu12 nvidia-cudnn-cu12>=9",
+    "cuda12": "cupy-cuda12x>=14 nvidia-cuda-nvrtc-cu12 nvidia-cublas-cu12 nvidia-cudnn-cu12>=9,<9.11",
     "cuda13": "cupy-cuda13x>=14 nvidia-cuda-nvrtc>=13,<14 nvidia-cublas>=13,<14 nvidia-cudnn-cu13>=9",
 }
 # Where the extra that installs a package is not named after it.
