@@ -33,8 +33,8 @@ class _Gated(Equations, BaseRNNCell):
     def _activate(self, F: Any, x: Any, activation: Any) -> Any:
         return self._get_activation(x, activation)
 
-    def _affine(self, source: str, *inputs: Any, name: str) -> Any:
-        return symbol.FullyConnected(*inputs, num_hidden=self._gates * self._num_hidden, name=name)
+    def _affine(self, source: str, x: Any, weight: Any, bias: Any, name: str) -> Any:
+        return symbol.FullyConnected(x, weight, bias, num_hidden=self._gates * self._num_hidden, name=name)
 
     def __call__(self, inputs: Any, states: Any) -> tuple[Any, list[Any]]:
         self._counter += 1
@@ -119,9 +119,11 @@ class _Convolutional(_Gated):
         sizes[0], sizes[self._channel_axis] = 0, num_hidden
         self._shape = tuple(sizes)
 
-    def _affine(self, source: str, *inputs: Any, name: str) -> Any:
+    def _affine(self, source: str, x: Any, weight: Any, bias: Any, name: str) -> Any:
         filters, window = self._gates * self._num_hidden, self._windows[source]
-        return symbol.Convolution(*inputs, num_filter=filters, layout=self._layout, name=name, **window)
+        return symbol.Convolution(
+            x, weight, bias, num_filter=filters, layout=self._layout, name=name, **window
+        )
 
 
 class ConvRNNCell(Elman, _Convolutional):

@@ -79,7 +79,7 @@ class FusedRNNCell(BaseRNNCell):
         outputs, *last = symbol.RNN(
             swapped(in_form(inputs, length, layout, True)),
             self._parameter,
-            *states,
+            **dict(zip(("state", "state_cell"), states)),
             state_size=self._num_hidden,
             num_layers=self._num_layers,
             bidirectional=len(self._sides) == 2,

@@ -135,6 +135,7 @@ class _Solver:
     def _spread_dtypes(self, step: Trials) -> None:
         """Gives inputs without a dtype that of the others, or else that of a result which follows them."""
         node, inputs = step.node, step.inputs
+        source: DType | None
         if step.op.name == "Embedding":
             inputs, stated = inputs[1:], node.arguments.get("dtype")
             source = float32 if stated is None else DType.of(stated)
@@ -168,7 +169,8 @@ class _Solver:
         carried = [self.dtypes.get(x) for x in self._carriers(step)]
         tried = all(carried) and step.result_dtypes(tuple(self.dtypes.get(x, float32) for x in step.inputs))
         first = next(filter(None, carried), None if step.inputs else float32)
-        return tried or self._fixed_dtypes(step) or [first] * len(step.node.outputs) * bool(first)  # type: ignore[list-item]
+        like_the_first = [first] * len(step.node.outputs) if first else []
+        return tried or self._fixed_dtypes(step) or like_the_first
 
     def forwards(self, step: Trials) -> None:
         node, inputs = step.node, step.inputs

@@ -132,9 +132,6 @@ def _flat_along(shape: Shape, indices: Value, axis: int) -> Value:
 gather_along_p.define(
     lambda x, indices, axis: gather(reshape(x, (x.size,)), _flat_along(x.shape, indices, axis))
 )
-gather_along_p.define_gradient(
-    lambda g, y, x, indices, axis: (spread_along(indices, g, axis=axis, size=x.shape[axis]), None)
-)
 
 
 @primitive
@@ -149,6 +146,9 @@ def _(indices: Value, terms: Value, axis: int, size: Size) -> Value:
     return reshape(spread_rows(_flat_along(shape, indices, axis), terms, count=product(shape)), shape)
 
 
+gather_along_p.define_gradient(
+    lambda g, y, x, indices, axis: (spread_along(indices, g, axis=axis, size=x.shape[axis]), None)
+)
 spread_along.define_gradient(lambda g, y, indices, terms, axis, size: (None, gather_along(g, indices, axis)))
 
 

@@ -93,7 +93,8 @@ def _filters(node: Node) -> _Coded | None:
     weight, by_columns = p.weight_of(node.op, node.inputs[1]) or (None, False)
     if weight is None or not (stored := weight.made_by(p.dequantize)):
         return None
-    codes, scales, zero = (*stored.inputs, None)[:3]
+    codes, scales, *rest = stored.inputs
+    zero = next(iter(rest), None)
     if codes.dtype not in (int8, uint8) or (scales.ndim and stored.attrs["axis"] != by_columns):
         return None
     if codes.dtype is uint8:
