@@ -115,7 +115,9 @@ class _Convolutional(_Gated):
             "i2h": {"kernel": i2h_kernel, "dilate": i2h_dilate, "pad": i2h_pad, "stride": i2h_stride},
             "h2h": {"kernel": h2h_kernel, "dilate": h2h_dilate, "pad": margin},
         }
-        sizes = list(self._affine("i2h", symbol.var("data", shape=input_shape), name="probe").shape)
+        sizes = list(
+            self._affine("i2h", symbol.var("data", shape=input_shape), None, None, name="probe").shape
+        )
         sizes[0], sizes[self._channel_axis] = 0, num_hidden
         self._shape = tuple(sizes)
 
