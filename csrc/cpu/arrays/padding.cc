@@ -1,7 +1,7 @@
 // Surrounds a dense array with a number, or with its own edges, reflections or repetitions, in one pass.
 //
 // A row runs along the last axis that is padded, and the axes after it make one unit. Threads share out the
-// result's units, so a few long rows are split too.
+// result's units, so a few long rows are split too. Short rows are written many at a time.
 #include <array>
 
 #include "cpu/arrays/array_kernels.h"
@@ -42,7 +42,8 @@ struct Axis {
 template <class T>
 class Padding final : public Kernel {
  public:
-  explicit Padding(const KernelSpec& spec) : mode_(mode_of(spec[kMode])), split_(0, 0) {
+  explicit Padding(const KernelSpec& spec)
+      : mode_(mode_of(spec[kMode])), move_(find_move(spec.inputs.at(0).dtype)), split_(0, 0) {
     implementation = "plain";
     const TensorDesc &x = spec.inputs.at(0), &y = spec.outputs.at(0);
     require_dense(spec, x);
@@ -76,12 +77,14 @@ class Padding final : public Kernel {
       for (; begin < end; first = 0) {
         const int64_t last = std::min(row_.padded, first + end - begin), source = source_row(at.data());
         T* out = args.output<T>(0) + (begin - first) * unit_;
+        const int64_t rows = source < 0 || first > 0 ? 1 : count_neighbours(at.data(), end - begin);
         if (source < 0) {
           std::fill(out + first * unit_, out + last * unit_, fill);
         } else {
-          write_row(out, args.input<T>(0) + source * row_.size * unit_, first, last, fill);
+          write_rows(out, args.input<T>(0) + source * row_.size * unit_, rows, first, last, fill);
         }
-        begin += last - first;
+        begin += rows * (last - first);
+        if (rows > 1) at[axes_.size() - 1] += rows - 1;
         for (size_t i = axes_.size(); i-- > 0 && ++at[i] == axes_[i].padded;) at[i] = 0;
       }
     });
@@ -98,24 +101,41 @@ class Padding final : public Kernel {
     return row;
   }
 
-  void write_row(T* out, const T* in, int64_t first, int64_t last, T fill) const {
+  // The rows from `at` on that show consecutive ones, as far as `units` and the first-level cache allow.
+  int64_t count_neighbours(const int64_t* at, int64_t units) const {
+    constexpr int64_t kMostElements = 2048;
+    if (axes_.empty()) return 1;
+    const int64_t inside = at[axes_.size() - 1] - axes_.back().before, left = axes_.back().size - inside;
+    if (inside < 0 || left <= 1) return 1;
+    return std::clamp<int64_t>(std::min(units, kMostElements / unit_) / row_.padded, 1, left);
+  }
+
+  void write_rows(T* out, const T* in, int64_t rows, int64_t first, int64_t last, T fill) const {
     const Axis row = row_;
     const int64_t unit = unit_;
+    const TileStrides write{row.padded * unit, 1}, read{row.size * unit, 1};
     const int64_t low = std::clamp(row.before, first, last),
                   high = std::clamp(row.before + row.size, first, last);
     const auto border = [&](int64_t begin, int64_t end) {
-      if (mode_ == Mode::constant) return std::fill(out + begin * unit, out + end * unit, fill);
+      if (mode_ == Mode::constant)
+        return move_(out + begin * unit, write, &fill, {0, 0}, rows, (end - begin) * unit);
       for (int64_t i = begin; i < end; ++i) {
         const T* shown = in + row.source(i, mode_) * unit;
-        unit == 1 ? void(out[i] = *shown) : void(std::copy_n(shown, unit, out + i * unit));
+        if (unit > 1) {
+          move_(out + i * unit, write, shown, read, rows, unit);
+        } else {
+          for (int64_t j = 0; j < rows; ++j) out[j * write.row + i] = shown[j * read.row];
+        }
       }
     };
     border(first, low);
-    if (low < high) std::copy_n(in + (low - row.before) * unit, (high - low) * unit, out + low * unit);
+    if (low < high)
+      move_(out + low * unit, write, in + (low - row.before) * unit, read, rows, (high - low) * unit);
     border(high, last);
   }
 
   Mode mode_;
+  MoveLoop move_;
   std::vector<Axis> axes_;  // before the row's
   Axis row_;
   int64_t unit_ = 1;

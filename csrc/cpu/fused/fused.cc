@@ -159,6 +159,8 @@ inline void run_steps(const std::vector<TileStep>& steps, char* const* at, int64
     char *out = at[step.out], *first = at[step.in[0]];
     if (step.kind <= Kind::map_one) {
       step.map(out, first, at[step.in[1]], at[step.in[2]], step.kind == Kind::map ? count : 1, step.repeated);
+    } else if (step.kind == Kind::select) {
+      step.select(out, first, at[step.in[1]], at[step.in[2]], at[step.in[3]], count, step.repeated);
     } else if (step.kind == Kind::repeat) {
       step.move(out, {0, 1}, first, {0, 0}, 1, kRepeats);
     } else if (step.kind == Kind::load) {

@@ -2,6 +2,8 @@
 
 #include <string>
 
+#include "cpu/kernels.h"
+
 namespace mxgluon::cpu {
 namespace {
 
@@ -14,6 +16,15 @@ bool is_short_float(DType dtype) { return is_floating(dtype) && size_of(dtype) =
 
 [[noreturn]] void reject(const std::string& name, const std::string& reason) {
   throw Error("the fused kernel cannot run '" + name + "': " + reason);
+}
+
+SelectLoop find_selection(const std::string& comparison, DType compared) {
+  for (const auto& rows : select_loops().rows) {
+    for (const auto& row : rows) {
+      if (row.compared == compared && comparison == row.comparison && !plain_only()) return row.loop;
+    }
+  }
+  return nullptr;
 }
 
 class Translator {
@@ -58,10 +69,15 @@ class Translator {
   struct Value {
     DType dtype;
     int stored = kNone, computed = kNone;
+    // Of a comparison that has been put off.
+    SelectLoop select = nullptr;
+    Operation comparison = {};
+    std::array<int, 4> compared = {};
   };
 
   int emit(TileStep step, int arity, DType dtype);
-  int map(const Operation& operation, std::array<int, 3> operands);
+  int map(const Operation& operation, std::array<int, 4> operands, SelectLoop select = nullptr);
+  int where(const Operation& operation, int condition, int first, int second);
   int cast(int slot, DType to) { return map({find_cast(slots_[slot].dtype, to), 1, to}, {slot}); }
   int load(int slot, TileStrides strides);
   int whole(int slot) { return slots_[slot].single ? load(slot, {0, 0}) : slot; }
@@ -80,7 +96,7 @@ int Translator::emit(TileStep step, int arity, DType dtype) {
   Slot result{.dtype = dtype, .single = step.kind == Kind::map_one, .steady = true};
   result.extent = result.single ? Extent::one : step.kind == Kind::repeat ? Extent::repeats : Extent::tile;
   for (int i = 0; i < arity; ++i) result.steady &= slots_[step.in[i]].steady;
-  for (int i = arity; i < 3; ++i) step.in[i] = step.in[0];
+  for (int i = arity; i < 4; ++i) step.in[i] = step.in[0];
   if (!result.steady) {
     result.writer = static_cast<int>(program_.varying.size());
     for (int slot : step.in) slots_[slot].last_read = std::max(slots_[slot].last_read, result.writer);
@@ -91,8 +107,8 @@ int Translator::emit(TileStep step, int arity, DType dtype) {
   return slot;
 }
 
-int Translator::map(const Operation& operation, std::array<int, 3> operands) {
-  TileStep step{.kind = Kind::map_one, .in = operands, .map = operation.loop};
+int Translator::map(const Operation& operation, std::array<int, 4> operands, SelectLoop select) {
+  TileStep step{.kind = Kind::map_one, .in = operands, .map = operation.loop, .select = select};
   for (int i = 0; i < operation.arity; ++i) {
     if (!slots_[operands[i]].single) step.kind = Kind::map;
   }
@@ -107,9 +123,19 @@ int Translator::map(const Operation& operation, std::array<int, 3> operands) {
     step.in[i] = slots_[slot].repeats;
     step.repeated |= 1 << i;
   }
+  if (select) step.kind = Kind::select;
   const int result = emit(step, operation.arity, operation.result);
   if (!slots_[result].single && !slots_[result].steady) program_.cost += operation.cost;
   return result;
+}
+
+// `condition` is a value, and the choices are slots.
+int Translator::where(const Operation& operation, int condition, int first, int second) {
+  const Value& test = values_[condition];
+  const int left = test.compared[0], right = test.compared[1];
+  if (!test.select || size_of(slots_[left].dtype) != size_of(operation.result))
+    return map(operation, {stored(condition), first, second});
+  return map({nullptr, 4, operation.result, 2 * operation.cost}, {left, right, first, second}, test.select);
 }
 
 int Translator::load(int slot, TileStrides strides) {
@@ -122,6 +148,7 @@ int Translator::load(int slot, TileStrides strides) {
 int Translator::stored(int id) {
   Value& value = values_[id];
   if (value.stored != kNone) return value.stored;
+  if (value.select) return value.stored = map(value.comparison, value.compared);
   if (id >= std::ssize(spec_.inputs)) return value.stored = cast(value.computed, value.dtype);
   const TensorDesc& input = spec_.inputs[id];
   return value.stored = slots_[id].single || tiling_.is_dense(input) ? id : load(id, tiling_.strides(input));
@@ -142,11 +169,11 @@ void Translator::add_instruction(const Attributes& instruction) {
   const Ints& ids = instruction[kArguments];
   const int arity = static_cast<int>(ids.size());
   if (arity == 0 || arity > 3) reject(name, "an operation takes one to three operands");
-  std::array<int, 3> operands = {};
+  std::array<int, 4> operands = {};
   for (int i = 0; i < arity; ++i) {
     if (static_cast<size_t>(ids[i]) >= values_.size())
       reject(name, "no earlier value is numbered " + std::to_string(ids[i]));
-    operands[i] = computed(static_cast<int>(ids[i]));
+    if (arity < 3 || i > 0) operands[i] = computed(static_cast<int>(ids[i]));
   }
   if (name == "cast" && arity == 1) {
     const bool unchanged = slots_[operands[0]].dtype == dtype;
@@ -164,7 +191,15 @@ void Translator::add_instruction(const Attributes& instruction) {
   const DType gives = operation.result == DType::boolean ? DType::boolean : operand_dtype;
   if (dtype != gives) reject(name, "it gives " + std::string(name_of(gives)));
   Value result{.dtype = dtype};
-  (is_short_float(dtype) ? result.computed : result.stored) = map(operation, operands);
+  int& slot = is_short_float(dtype) ? result.computed : result.stored;
+  if (arity == 2 && !(slots_[operands[0]].single && slots_[operands[1]].single))
+    result.select = find_selection(name, slots_[operands[0]].dtype);
+  if (result.select) {
+    result.comparison = operation, result.compared = operands;
+  } else {
+    slot = arity == 3 ? where(operation, static_cast<int>(ids[0]), operands[1], operands[2])
+                      : map(operation, operands);
+  }
   values_.push_back(result);
 }
 

@@ -3,12 +3,14 @@
 // Steps name their operands by slot. The first slots are the tiles of the kernel's inputs and outputs, and
 // the rest are registers: dense tiles in a worker's own memory. A dense operand is read or written in place.
 // A value that is the same all over a tile is computed on one element, and one that is the same for
-// consecutive tiles is computed once for them.
+// consecutive tiles is computed once for them. A comparison is put off until something reads it, since a
+// `where` can make it as it chooses.
 #pragma once
 
 #include <array>
 #include <vector>
 
+#include "cpu/fused/selections.h"
 #include "cpu/fused/tile_loops.h"
 #include "cpu/fused/tiling.h"
 
@@ -26,6 +28,7 @@ struct TileStep {
   enum class Kind : uint8_t {
     map,      // out = map(in...), over the tile
     map_one,  // the same on one element
+    select,   // out = select(in...), over the tile
     repeat,   // out = the copies of in[0] that a `MapLoop` takes for a repeated operand
     load,     // out = the strided tile at in[0]
     store,    // the strided tile at `out` = in[0], unless they are the same memory
@@ -33,8 +36,9 @@ struct TileStep {
   Kind kind;
   uint8_t repeated = 0;
   int out = 0;
-  std::array<int, 3> in = {};
+  std::array<int, 4> in = {};
   MapLoop map = nullptr;
+  SelectLoop select = nullptr;
   MoveLoop move = nullptr;
   TileStrides strides = {};
 };

@@ -1,6 +1,7 @@
 // The fused kernel's operations, on vectors of floats and of 32-bit and 64-bit integers.
 //
 // A tile is dense. A loop's last vector is partial, because a tile may be the caller's own memory.
+#include "cpu/fused/selections.h"
 #include "cpu/fused/tile_loops.h"
 #include "cpu/simd/special.h"
 #include "cpu/simd/storage.h"
@@ -201,6 +202,29 @@ constexpr MapLoops::Row kInt32Maps[] = {
     {nullptr, nullptr},
 };
 
+// No processor divides vectors of int64. Below 2^52, float64 gives the same quotient.
+WideInt divide(WideInt a, WideInt b) {
+  constexpr uint64_t kBound = uint64_t{1} << 52;
+  const WideInt is_unusual = (((WideBits(a) + kBound) | (WideBits(b) + kBound)) >= 2 * kBound) | (b == 0);
+  if (!any(VecInt(is_unusual)))
+    return __builtin_convertvector(__builtin_convertvector(a, Wide) / __builtin_convertvector(b, Wide),
+                                   WideInt);
+  for (int i = 0; i < kLanesOf<Wide>; ++i)
+    a[i] = b[i] == 0 ? 0 : b[i] == -1 ? static_cast<int64_t>(-static_cast<uint64_t>(a[i])) : a[i] / b[i];
+  return a;
+}
+
+WideInt modulo(WideInt a, WideInt b) {
+  const WideInt rest = WideInt(WideBits(a) - WideBits(divide(a, b)) * WideBits(b)) & (b != 0);
+  return rest + (b & (rest != 0) & ((rest ^ b) < 0));
+}
+
+constexpr MapLoops::Row kInt64Maps[] = {
+    {"div", long_binary<WideInt>([](WideInt a, WideInt b) { return divide(a, b); }), 8},
+    {"mod", long_binary<WideInt>([](WideInt a, WideInt b) { return modulo(a, b); }), 10},
+    {nullptr, nullptr},
+};
+
 template <class T>
 auto vector_at(const T* from) {
   typedef T Lanes __attribute__((vector_size(sizeof(Vec))));
@@ -232,11 +256,6 @@ template <class T, class Compare>
   out = bools, a = x, b = y;
 #endif
   scalars<T, T>([](T x, T y) -> uint8_t { return Compare{}(x, y); })(out, a, b, c, count, repeated);
-}
-
-template <class T, class Compare>
-constexpr MapLoop comparison(Compare) {
-  return compare<T, Compare>;
 }
 
 // -1 for each of the next lanes whose bool is false.
@@ -273,12 +292,44 @@ template <class T>
   for (int64_t i = 0; i < count; ++i) std::memmove(results + i, (bools[i] ? x : y) + i, sizeof(T));
 }
 
+template <class T, class Compare>
+[[gnu::flatten]] void select(void* out, const void* a, const void* b, const void* c, const void* d,
+                             int64_t count, unsigned repeated) {
+  constexpr int kStep = sizeof(Vec) / sizeof(T);
+  const auto step = [repeated](unsigned bit) -> int64_t { return repeated & bit ? 0 : kRepeats; };
+  T* results = static_cast<T*>(out);
+  const T *left = static_cast<const T*>(a), *right = static_cast<const T*>(b);
+  const T *x = static_cast<const T*>(c), *y = static_cast<const T*>(d);
+  for (; count >= kRepeats; count -= kRepeats, results += kRepeats) {
+#pragma GCC unroll 16
+    for (int i = 0; i < kRepeats; i += kStep) {
+      const auto first = vector_at(x + i), second = vector_at(y + i),
+                 chosen = Compare{}(vector_at(left + i), vector_at(right + i)) ? first : second;
+      std::memcpy(results + i, &chosen, sizeof chosen);
+    }
+    left += step(1), right += step(2), x += step(4), y += step(8);
+  }
+  for (int64_t i = 0; i < count; ++i)
+    std::memmove(results + i, (Compare{}(left[i], right[i]) ? x : y) + i, sizeof(T));
+}
+
+using Equal = decltype([](auto a, auto b) { return a == b; });
+using Unequal = decltype([](auto a, auto b) { return a != b; });
+using Less = decltype([](auto a, auto b) { return a < b; });
+using AtMost = decltype([](auto a, auto b) { return a <= b; });
+
+template <class T, DType dtype>
+constexpr std::array<SelectLoops::Row, 4> kSelections = {{{"eq", dtype, select<T, Equal>},
+                                                          {"ne", dtype, select<T, Unequal>},
+                                                          {"lt", dtype, select<T, Less>},
+                                                          {"le", dtype, select<T, AtMost>}}};
+
 template <class T>
 constexpr MapLoops::Row kChoices[] = {
-    {"eq", comparison<T>([](auto a, auto b) { return a == b; })},
-    {"ne", comparison<T>([](auto a, auto b) { return a != b; })},
-    {"lt", comparison<T>([](auto a, auto b) { return a < b; })},
-    {"le", comparison<T>([](auto a, auto b) { return a <= b; })},
+    {"eq", compare<T, Equal>},
+    {"ne", compare<T, Unequal>},
+    {"lt", compare<T, Less>},
+    {"le", compare<T, AtMost>},
     {"where", choose<std::conditional_t<sizeof(T) == sizeof(float), float, double>>},
     {nullptr, nullptr},
 };
@@ -292,6 +343,7 @@ constexpr MapLoops::OfType kTables[] = {
     {DType::i32, kInt32Maps},
     {DType::i32, kChoices<int32_t>},
     {DType::i64, kIntegerMaps<WideInt, WideBits>},
+    {DType::i64, kInt64Maps},
     {DType::i64, kChoices<int64_t>},
     {DType::f32, nullptr},
 };
@@ -299,5 +351,8 @@ constexpr MapLoops::OfType kTables[] = {
 }  // namespace
 
 constinit const MapLoops map_loops = {kTables};
+constinit const SelectLoops select_loops = {{kSelections<float, DType::f32>, kSelections<double, DType::f64>,
+                                             kSelections<int32_t, DType::i32>,
+                                             kSelections<int64_t, DType::i64>}};
 
 }  // namespace mxgluon::cpu::MXGLUON_ISA

@@ -133,6 +133,42 @@ void transpose_squares(const Tile<T> tile) {
   }
 }
 
+// Short rows that lie close together, such as the pixels of a mirrored image, into a dense target. One
+// shuffle moves as many as a vector spans. Gives the rows that are left, near which a vector would leave the
+// tile.
+template <int kCount, class T>
+Tile<T> shuffle_rows(const Tile<T> tile) {
+  typedef T Lanes __attribute__((vector_size(kCount * sizeof(T))));
+  const auto [read_row, read_column] = tile.read;
+  const int64_t columns = tile.columns, pitch = read_row < 0 ? -read_row : read_row;
+  const int64_t across = (columns - 1) * read_column, width = (across < 0 ? -across : across) + 1;
+  if (pitch == 0 || width > kCount) return tile;
+  const int64_t fitting = (kCount - width) / pitch + 1;
+  const int64_t group = fitting < kCount / columns ? fitting : kCount / columns;
+  if (group < 2) return tile;
+  // A vector starts at the end of its rows from which the walk leads away.
+  const int64_t low = across < 0 ? across : 0, start = read_row > 0 ? low : low + width - kCount;
+  Lanes lanes{};
+  for (int64_t row = 0, i = 0; row < group; ++row) {
+    for (int64_t column = 0; column < columns; ++column)
+      lanes[i++] = row * read_row + column * read_column - start;
+  }
+  const int64_t reach = kCount / (pitch < columns ? pitch : columns) + 2;
+  int64_t row = 0;
+  for (; row + reach <= tile.rows; row += group) {
+    Lanes read, written;
+    std::memcpy(&read, tile.from + row * read_row + start, sizeof read);
+#if defined(__clang__)
+    for (int i = 0; i < kCount; ++i) written[i] = read[lanes[i]];
+#else
+    written = __builtin_shuffle(read, lanes);
+#endif
+    std::memcpy(tile.to + row * columns, &written, sizeof written);
+  }
+  return {
+      tile.to + row * columns, tile.from + row * read_row, tile.write, tile.read, tile.rows - row, columns};
+}
+
 // Whether some vector loop has moved a tile whose target is contiguous along the columns.
 template <class T>
 bool move_vectors(const Tile<T>& tile) {
@@ -163,6 +199,11 @@ void move(void* to, TileStrides write, const void* from, TileStrides read, int64
   if (rows == 0 || columns == 0) return;
   Tile<T> tile{static_cast<T*>(to), static_cast<const T*>(from), write, read, rows, columns};
   if (columns == 1 || (write.column != 1 && write.row == 1 && rows > 1)) tile = tile.turned();
+#if defined(__AVX2__) || defined(__aarch64__)
+  const bool is_dense = tile.write.column == 1 && tile.write.row == tile.columns;
+  if (is_dense && tile.rows >= 32 && tile.read.row != 1)
+    tile = shuffle_rows<(sizeof(T) < 4 ? 16 : kVectorBytes) / sizeof(T)>(tile);
+#endif
   if (tile.write.column == 1 && move_vectors(tile)) return;
   if (tile.columns < 16 && tile.rows > tile.columns) tile = tile.turned();
   tile.each_row([step = tile.write.column, stride = tile.read.column](auto* to, const auto* from, int64_t n) {

@@ -216,7 +216,7 @@ def _npi_nan_to_num(
 def smooth_l1(data: Value, scalar: float = 1.0) -> Value:
     """Quadratic within `1 / scalar**2` of zero, and linear beyond."""
     knee = 1 / (scalar * scalar)
-    return p.where(abs(data) < knee, 0.5 * data * data / knee, abs(data) - 0.5 * knee)
+    return p.where(abs(data) < knee, data * data * (0.5 / knee), abs(data) - 0.5 * knee)
 
 
 @op

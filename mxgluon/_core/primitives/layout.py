@@ -102,7 +102,11 @@ def slice_p(x: Value, *, starts: Shape, sizes: Shape, steps: tuple[int, ...]) ->
     return Type(sizes, x.dtype)
 
 
-slice_p.define_gradient(lambda g, y, x, starts, sizes, steps: update_slice(zeros_like(x), g, starts, steps))
+@slice_p.define_gradient
+def _(g: Value, y: Value, x: Value, starts: Shape, sizes: Shape, steps: tuple[int, ...]) -> Value:
+    if same_shape(sizes, x.shape) and -1 in steps:  # A reversal undoes itself.
+        return slice_(g, starts, sizes, steps)
+    return update_slice(zeros_like(x), g, starts, steps)
 
 
 def _steps(steps: Sequence[Size] | None, rank: int) -> tuple[int, ...]:
