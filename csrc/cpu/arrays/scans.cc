@@ -1,6 +1,7 @@
-// Kernels that go along the middle axis of a dense [outer, length, inner] array: argreduce and cumsum.
+// Kernels that go along the middle axis of a dense [outer, length, inner] array: argreduce, cumsum and
+// cumprod.
 //
-// Argreduce and cumsum take a band of neighbouring lines at a time, so that they read whole cache lines when
+// They take a band of neighbouring lines at a time, so that they read whole cache lines when
 // the axis is not the last.
 #include <algorithm>
 #include <array>
@@ -150,8 +151,36 @@ KernelPtr make_cumsum(const KernelSpec& spec) {
   });
 }
 
+// y[i] = y[i - 1] * factors[i], from one; or with terms, y[i] = y[i - 1] * factors[i] + terms[i], from zero.
+template <class T, bool has_terms>
+KernelPtr cumprod_of(AxisView x, int64_t step) {
+  return scan_bands(x, [=](const KernelArgs& args, int64_t slab, int64_t first, auto lines) {
+    const T *factors = args.input<T>(0), *terms = args.input<T>(has_terms ? 1 : 0);
+    T* out = args.output<T>(0);
+    std::array<Sum<T>, std::same_as<decltype(lines), int64_t> ? kBand : 1> totals;
+    for (int64_t i = 0; i < lines; ++i) totals[i] = has_terms ? 0 : 1;
+    int64_t at = (slab * x.length + (step > 0 ? 0 : x.length - 1)) * x.inner + first;
+    for (int64_t left = x.length; left > 0; --left, at += step * x.inner) {
+      for (int64_t i = 0; i < lines; ++i) {
+        totals[i] *= wrapping(convert<Total<T>>(factors[at + i]));
+        if constexpr (has_terms) totals[i] += wrapping(convert<Total<T>>(terms[at + i]));
+        out[at + i] = convert<T>(totals[i]);
+      }
+    }
+  });
+}
+
+KernelPtr make_cumprod(const KernelSpec& spec) {
+  const AxisView x(spec.inputs.at(0));
+  const int64_t step = spec[kBackwards] ? -1 : 1;
+  return visit_dtype(spec.inputs[0].dtype, [&]<class T>() {
+    return spec.inputs.size() > 1 ? cumprod_of<T, true>(x, step) : cumprod_of<T, false>(x, step);
+  });
+}
+
 const Registration kRows{{.name = "argreduce", .attributes = {kLargest}, .make = make_argreduce},
-                         {.name = "cumsum", .attributes = {kBackwards}, .make = make_cumsum}};
+                         {.name = "cumsum", .attributes = {kBackwards}, .make = make_cumsum},
+                         {.name = "cumprod", .attributes = {kBackwards}, .make = make_cumprod}};
 
 }  // namespace
 }  // namespace mxgluon::cpu

@@ -326,11 +326,7 @@ def _np_cumsum(a: Value, axis: int | None = None, dtype: Any = None) -> Value:
 def _np_cumprod(a: Value, axis: int | None = None, dtype: Any = None) -> Value:
     """The running product along `axis`, or over all elements."""
     a, axis = flattened(_accumulator(a, dtype), axis)
-    size, reach, nothing = a.shape[axis], 1, [0] * a.ndim
-    while reach < size:  # Each round doubles how many factors an element holds.
-        a = a * p.pad(p.narrow(a, axis, 0, size - reach), p.replaced(nothing, axis, reach), nothing, 1)
-        reach *= 2
-    return a
+    return p.cumprod(a, axis=p.axis_index(axis, a.ndim), backwards=False)
 
 
 @numpy_op

@@ -28,4 +28,5 @@ from .reduction import *
 from .regions import *
 from .resampling import *
 from .rotary import *
+from .running_products import *
 from .sources import *

@@ -1,4 +1,4 @@
-"""Lowers sorting, running sums, gathers of elements, padding, masks, resampling, LRN and detectors."""
+"""Lowers sorting, scans, gathers of elements, padding, masks, resampling, LRN and detectors."""
 
 from __future__ import annotations
 
@@ -189,6 +189,15 @@ def _cumsum(lowering: Lowering, node: Node) -> Operand:
     return flipped[1] if backwards else y
 
 
+def _cumprod(lowering: Lowering, node: Node) -> Operand:
+    y = lowering.new(*node.outputs[0].type)
+    shape = around(y.shape, node.attrs["axis"])
+    lowering.emit(
+        "cumprod", [lowering.shaped(x, shape) for x in node.inputs], [as_shape(y, shape)], node.attrs
+    )
+    return y
+
+
 def _local_response(lowering: Lowering, node: Node) -> Operand:
     order, shape = as_it_lies(lowering, node.inputs[0], 1)
     inputs, y = (
@@ -219,6 +228,7 @@ ARRAY_RULES: dict[p.Primitive, Rule] = {
     **{x: on_dense(x.name) for x in (p.count_true, p.count_below, p.suppress, p.greedy_matches_p)},
     p.argreduce_p: _argreduce,
     p.cumsum_p: _cumsum,
+    p.cumprod: _cumprod,
 }
 
 
