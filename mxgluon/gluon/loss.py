@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from .._core.engine.array import Array
 from .._core.ops.arguments import choice
 from .block import HybridBlock
 
@@ -41,6 +42,12 @@ def _apply_weighting(F: Any, loss: Any, weight: float | None = None, sample_weig
 
 def _reshape_like(F: Any, x: Any, y: Any) -> Any:
     return F.reshape_like(x, y)
+
+
+def _errors(F: Any, pred: Any, label: Any) -> Any:
+    # An eager `reshape_like` copies, and a difference keeps neither operand for its gradient.
+    fits = isinstance(pred, Array) and isinstance(label, Array) and pred.shape == label.shape
+    return pred - (label if fits else F.reshape_like(label, pred))
 
 
 def _softplus(F: Any, x: Any) -> Any:
@@ -83,7 +90,7 @@ class _Pointwise(Loss):
         raise NotImplementedError
 
 
-class L2Loss(_Pointwise):
+class L2Loss(Loss):
     """Half the squared error: `0.5 * (pred - label)**2`.
 
     Args:
@@ -103,8 +110,11 @@ class L2Loss(_Pointwise):
     def __init__(self, weight: float | None = 1.0, batch_axis: int = 0, **kwargs: Any) -> None:
         super().__init__(weight, batch_axis, **kwargs)
 
-    def _loss(self, F: Any, pred: Any, label: Any) -> Any:
-        return F.square(pred - label) * 0.5
+    def hybrid_forward(self, F: Any, pred: Any, label: Any, sample_weight: Any = None) -> Any:
+        squares = _apply_weighting(F, F.square(_errors(F, pred, label)), None, sample_weight)
+        # The means are scaled, since they are fewer than the squares.
+        scale = 0.5 if self._weight is None else 0.5 * self._weight
+        return F.mean(squares, axis=self._batch_axis, exclude=True) * scale
 
 
 class L1Loss(_Pointwise):
@@ -124,7 +134,7 @@ class L1Loss(_Pointwise):
         return F.abs(pred - label)
 
 
-class HuberLoss(_Pointwise):
+class HuberLoss(Loss):
     """A loss that is quadratic for small errors and linear for large ones.
 
     With `e = abs(pred - label)`, it is `e**2 / (2 * rho)` up to `rho`, and `e - rho / 2` beyond.
@@ -146,9 +156,10 @@ class HuberLoss(_Pointwise):
         super().__init__(weight, batch_axis, **kwargs)
         self._rho = rho
 
-    def _loss(self, F: Any, pred: Any, label: Any) -> Any:
-        error = F.abs(pred - label)
-        return F.where(error > self._rho, error - self._rho / 2, F.square(error) * (0.5 / self._rho))
+    def hybrid_forward(self, F: Any, pred: Any, label: Any, sample_weight: Any = None) -> Any:
+        return self._per_sample(
+            F, F.smooth_l1(_errors(F, pred, label), scalar=self._rho**-0.5), sample_weight
+        )
 
 
 class HingeLoss(_Pointwise):

@@ -109,6 +109,11 @@ class CallNode final : public TapeNode {
       if (is_unfed(i)) gradients[i] = nullptr;
       if (p.reached[i] == kPresence) gradients[i - 1] = nullptr;
     }
+    // What is offered for a blocked gradient is a variable's buffer. The zeros end there, and need no mark.
+    std::vector<int> blocked;
+    for (int i : p.blocked) {
+      if (!gradients[i]) blocked.push_back(i);
+    }
     options.create_graph ? run_derived(heads, given, gradients, host)
                          : run(heads, given, gradients, options, host);
     for (size_t i = 0; i < gradients.size(); ++i) {
@@ -123,7 +128,7 @@ class CallNode final : public TapeNode {
     }
     if (options.create_graph) return;
     if (p.is_linear) pass_on_blocked(given, gradients);
-    for (int i : p.blocked) {
+    for (int i : blocked) {
       if (gradients[i] && !as_rows(gradients[i])) gradients[i] = make_blocked(*gradients[i]);
     }
   }

@@ -5,7 +5,9 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from ... import initializer
+from ... import initializer, ndarray
+from ..._core.engine.array import Array, is_sparse
+from ..._core.engine.caching.function import CachedFunction
 from ..block import HybridBlock
 
 __all__ = ["ELU", "GELU", "SELU", "Activation", "LeakyReLU", "PReLU", "SiLU", "Swish"]
@@ -134,6 +136,14 @@ class GELU(HybridBlock):
         return x * 0.5 * (F.tanh((x + x * x * x * 0.044715) * math.sqrt(2 / math.pi)) + 1)
 
 
+def _swish(F: Any, x: Any, beta: float) -> Any:
+    return x * F.sigmoid(x if beta == 1 else x * beta, name="fwd")
+
+
+# An eager call makes one pass, and so does its gradient.
+_eager_swish = CachedFunction(lambda x, beta: _swish(ndarray, x, beta))
+
+
 class Swish(HybridBlock):
     """Computes `x * sigmoid(beta * x)`. The shape stays the same.
 
@@ -147,7 +157,9 @@ class Swish(HybridBlock):
         self._beta = beta
 
     def hybrid_forward(self, F: Any, x: Any) -> Any:
-        return x * F.sigmoid(x if self._beta == 1 else x * self._beta, name="fwd")
+        if isinstance(x, Array) and not is_sparse(x) and isinstance(self._beta, (int, float)):
+            return _eager_swish(x, self._beta)
+        return _swish(F, x, self._beta)
 
 
 class SiLU(Swish):
