@@ -11,7 +11,7 @@ from ..engine import op
 from ..graph import DType, Size, Value, larger, number
 from ..graph.dtype import float64, int64
 from .arguments import as_value, choice, dtype_of, is_float, new_shape, numpy_op, require, shape_of, size_of
-from .indexing import diagonal_offsets
+from .indexing import diagonal_offsets, diagonal_positions
 from .shapes import repeat as repeat_op
 
 
@@ -186,7 +186,10 @@ def _eye(N: int, M: int = 0, k: int = 0, dtype: Any = None) -> Value:
 @numpy_op(sizes=["N", "M"])
 def _npi_eye(N: int, M: int | None = None, k: int = 0, dtype: Any = None) -> Value:
     """An N by M matrix, by default square, with ones on the diagonal `k` above the main one."""
-    return p.cast(p.eq(diagonal_offsets(*shape_of((N, N if M is None else M))), k), dtype_of(dtype))
+    (rows, columns), dtype = shape_of((N, N if M is None else M)), dtype_of(dtype)
+    places = diagonal_positions(rows, columns, k)
+    flat = p.scatter(p.full((rows * columns,), 0, dtype), places, p.full(places.shape, 1, dtype))
+    return p.reshape(flat, (rows, columns))
 
 
 @op(numpy=True, sizes=["n"])

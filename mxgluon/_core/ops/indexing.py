@@ -183,13 +183,20 @@ def _np_unravel_index(indices: Value, shape: Any) -> tuple[Value, ...]:
 @op(aliases=["unravel_index"])
 def _unravel_index(data: Value, shape: Any) -> Value:
     """The coordinates in `shape` of row-major positions, with one row for each axis."""
-    rows = [p.reshape(row, (1, *data.shape)) for row in _np_unravel_index.body(data, shape)]
-    return p.cast(p.concat(rows, 0), data.dtype)
+    rows = [p.cast(row, data.dtype) for row in _np_unravel_index.body(data, shape)]
+    return p.concat([p.reshape(row, (1, *data.shape)) for row in rows], 0)
 
 
 def diagonal_offsets(rows: Size, columns: Size) -> Value:
     """A matrix that holds, at each position, how far above the main diagonal it lies."""
     return p.iota(columns) - p.along(p.iota(rows), 0, 2)
+
+
+def diagonal_positions(rows: Size, columns: Size, offset: int) -> Value:
+    """The row-major positions, in a matrix, of the diagonal `offset` above the main one."""
+    row, column = max(-offset, 0), max(offset, 0)
+    count = larger(smaller(rows - row, columns - column), 0)
+    return p.iota(count) * (columns + 1) + (row * columns + column)
 
 
 @numpy_op
@@ -198,11 +205,7 @@ def _np_diagonal(a: Value, offset: int = 0, axis1: int = 0, axis2: int = 1) -> V
     plane = axes_of((axis1, axis2), a.ndim)
     a = p.transpose(a, [*(i for i in range(a.ndim) if i not in plane), *plane])
     *rest, rows, columns = a.shape
-    row, column = max(-offset, 0), max(offset, 0)
-    count = larger(smaller(rows - row, columns - column), 0)
-    return p.gather(
-        p.reshape(a, (*rest, rows * columns)), p.iota(count) * (columns + 1) + (row * columns + column), -1
-    )
+    return p.gather(p.reshape(a, (*rest, rows * columns)), diagonal_positions(rows, columns, offset), -1)
 
 
 @numpy_op
@@ -215,8 +218,12 @@ def _np_trace(a: Value, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Valu
 def _np_diagflat(v: Value, k: int = 0) -> Value:
     """A matrix of zeros, with the elements of `v` on the diagonal `k` above the main one."""
     size = v.size + abs(k)
-    row = p.pad(p.reshape(v, (v.size,)), [max(k, 0)], [max(-k, 0)])
-    return p.where(p.eq(diagonal_offsets(size, size), k), row, 0)
+    places = diagonal_positions(size, size, k)
+    # Adding has the cheaper gradient.
+    flat = p.scatter(
+        p.full((size * size,), 0, v.dtype), places, p.reshape(v, (v.size,)), add=v.dtype.is_float
+    )
+    return p.reshape(flat, (size, size))
 
 
 @op

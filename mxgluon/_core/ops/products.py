@@ -16,6 +16,8 @@ from .arguments import arrays_of, axes_of, numpy_op, promoted, require
 from .indexing import _np_diagonal
 from .shapes import expand_dims
 
+_HORNER_STEPS = 8  # in one pass over the data
+
 
 def _contract(
     a: Value, b: Value, summed: tuple[Sequence[int], ...], batch: tuple[Sequence[int], ...] = ((), ())
@@ -169,7 +171,18 @@ def _npi_polyval(p: Value, x: Value) -> Value:
 
 
 def _horner(coefficients: Value, x: Value) -> Value:
-    result = p.zeros_like(x)
+    count, each = coefficients.shape[0], coefficients.shape[1:]
+    start = p.full(p.broadcast_shapes(x.shape, each), 0, x.dtype)
+    if count <= 2 * _HORNER_STEPS:
+        return _horner_steps(start, coefficients, x)
+    # Leading zeros fill the first block. A loop over blocks keeps the program short at any degree.
+    blocks, nothing = (count + _HORNER_STEPS - 1) // _HORNER_STEPS, [0] * len(each)
+    padded = p.pad(coefficients, [blocks * _HORNER_STEPS - count, *nothing], [0, *nothing])
+    rows = p.reshape(padded, (blocks, _HORNER_STEPS, *each))
+    return p.scan(lambda state, row: ([_horner_steps(state[0], row[0], x)], []), [start], [rows])[0][0]
+
+
+def _horner_steps(result: Value, coefficients: Value, x: Value) -> Value:
     for i in range(coefficients.shape[0]):
         result = result * x + p.reshape(p.narrow(coefficients, 0, i, 1), coefficients.shape[1:])
     return result

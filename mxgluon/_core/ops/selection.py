@@ -98,6 +98,8 @@ def _np_bincount(x: Value, weights: Value | None = None, minlength: int = 0) -> 
     """How often each integer from 0 up occurs in a vector, or the sum of its weights."""
     if (bins := as_value(x, int64)).ndim != 1:
         raise ShapeError(f"expected a vector, but got the shape {bins.shape}")
-    size = p.read_size(p.reduce(p.pad(bins + 1, [0], [1], size_of(minlength)), "max"))
+    size = size_of(minlength)
+    if bins.size > 0:
+        size = p.read_size(p.maximum(p.reduce(bins, "max") + 1, size))
     amounts = p.full(bins.shape, 1, int64) if weights is None else as_value(weights)
     return p.scatter(p.full((size,), 0, amounts.dtype), bins, amounts, add=True)

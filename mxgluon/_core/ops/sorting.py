@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from .. import primitives as p
@@ -78,6 +79,11 @@ def topk(
     return {"indices": indices, "value": values, "both": [values, indices]}[ret_typ]
 
 
+def _count_below(a: Value, v: Value, inclusive: bool) -> Value:
+    counts = p.count_below(p.reshape(a, (1, a.size)), p.reshape(v, (1, v.size)), inclusive=inclusive)
+    return p.reshape(counts, v.shape)
+
+
 @numpy_op
 def _np_searchsorted(a: Value, v: Value, side: str = "left") -> Value:
     """Where each of `v` would go in the sorted vector `a`: before its equals, or on their "right"."""
@@ -85,8 +91,13 @@ def _np_searchsorted(a: Value, v: Value, side: str = "left") -> Value:
     if a.ndim != 1:
         raise ShapeError(f"expected a sorted vector, but got the shape {a.shape}")
     inclusive = choice("side", side, {"left": False, "right": True})
-    counts = p.count_below(p.reshape(a, (1, a.size)), p.reshape(v, (1, v.size)), inclusive=inclusive)
-    return p.reshape(counts, v.shape)
+    counts = _count_below(a, v, inclusive)
+    if not a.dtype.is_float:
+        return counts
+    # NaN sorts last, though it compares below nothing.
+    return p.where(
+        is_nan(v), a.size if inclusive else _count_below(a, p.scalar(math.inf, a.dtype), True), counts
+    )
 
 
 @op(results=2)
@@ -108,7 +119,7 @@ def _histogram(
         bins = p.cast((low - margin) * (1 - share) + (high + margin) * share, x.dtype)
     edges, count = p.cast(bins, x.dtype), bins.size - 1
     inside = (x >= p.narrow(edges, 0, 0, 1)) & (x <= p.narrow(edges, 0, count, 1))
-    places = _np_searchsorted.body(p.narrow(edges, 0, 1, count - 1), x, "right")
+    places = _count_below(p.narrow(edges, 0, 1, count - 1), x, True)
     return [p.scatter(p.full((count,), 0, int64), places, p.cast(inside, int64), add=True), bins]
 
 

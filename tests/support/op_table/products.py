@@ -60,6 +60,7 @@ CASES = [
     like_numpy("kron", *operands((2, 3), (2,))),
     like_numpy("cross", *operands((2, 3), (3,))),
     like_numpy("polyval", *operands((4,), (2, 3))),
+    like_numpy("polyval", np.linspace(-1, 1, 19, dtype="float32"), np.float32([[0.5, -0.9, 0.1]])),
     einsum("bhqd,bhkd->bhqk", (2, 2, 3, 4), (2, 2, 5, 4)),
     einsum("ij,jk,kl", (2, 3), (3, 4), (4, 2)),
     einsum("...ij,...j->...i", (2, 1, 3, 4), (5, 4)),
