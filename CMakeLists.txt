@@ -25,6 +25,8 @@ target_include_directories(settings INTERFACE csrc)
 target_link_libraries(settings INTERFACE Threads::Threads ${CMAKE_DL_LIBS})
 target_compile_options(settings INTERFACE -Wall -Wextra -fno-math-errno $<$<BOOL:${MXGLUON_WERROR}>:-Werror>
                        $<$<CXX_COMPILER_ID:GNU>:-fopenmp-simd>)
+# Clang reports a deprecated call inside libstdc++'s own `stable_sort`.
+target_compile_options(settings INTERFACE $<$<CXX_COMPILER_ID:Clang>:-Wno-deprecated-declarations>)
 
 # The runtime and the CPU's kernels, with no Python. As objects, since each kernel registers itself.
 file(GLOB_RECURSE engine_sources CONFIGURE_DEPENDS csrc/runtime/*.cc csrc/cpu/*.cc csrc/library/*.cc)

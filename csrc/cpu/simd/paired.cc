@@ -36,7 +36,7 @@ struct Scales {
 // stands in. Zeros get a scale of zero, and what is not finite gets one.
 Scales scales_of(Vec squares, VecInt largest, int64_t depth) {
   const Vec guess = Vec(largest) * (0.5f * __builtin_sqrtf(static_cast<float>(depth)));
-  const Vec norm = (squares > 0x1p-100f) & (squares < 0x1p100f) ? sqrt(squares) : guess;
+  const Vec norm = ((squares > 0x1p-100f) & (squares < 0x1p100f)) ? sqrt(squares) : guess;
   const VecBits power =
       bits_of(at_most(at_least(norm * 1.41421f, splat(0x1p-126f)), splat(0x1p126f))) & 0x7f800000u;
   const VecInt is_finite = largest < 0x7f800000;

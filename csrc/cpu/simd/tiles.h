@@ -153,10 +153,9 @@ template <class Step, bool Indexed, int Rows, int Vectors, class T = typename St
   }
   while (k < -1) {
     tiles.prefetch_lines(line);
+    const int64_t stop = k < -kStretch ? k + kStretch - 1 : -1;
 #pragma GCC unroll 1
-    for (const int64_t stop = k < -kStretch ? k + kStretch - 1 : -1; k < stop;) {
-      steps.template operator()<2>(tiles.b_stride);
-    }
+    while (k < stop) steps.template operator()<2>(tiles.b_stride);
   }
   if (k < 0) steps.template operator()<1>(tiles.b_stride);
 
