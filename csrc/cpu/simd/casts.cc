@@ -7,8 +7,8 @@ namespace mxgluon::cpu::MXGLUON_ISA {
 namespace {
 
 #if defined(__F16C__)
-using EightHalves = short __attribute__((vector_size(16), aligned(2), may_alias));
-using EightFloats = float __attribute__((vector_size(32), aligned(4)));
+typedef short EightHalves __attribute__((vector_size(16), aligned(2), may_alias));
+typedef float EightFloats __attribute__((vector_size(32), aligned(4)));
 #endif
 
 void widen_halves(void* out, const void* a, const void*, const void*, int64_t count, unsigned) {

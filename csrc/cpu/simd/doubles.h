@@ -32,7 +32,7 @@ inline Wide from_bits(WideBits bits) { return reinterpret_cast<Wide>(bits); }
 // Adding this rounds a number below 2^51 to a whole one, which then stands in the sum's low bits.
 inline constexpr double kWideRounder = 0x1.8p52;
 
-using UnalignedWide = double __attribute__((vector_size(sizeof(Vec)), aligned(8)));
+typedef double UnalignedWide __attribute__((vector_size(sizeof(Vec)), aligned(8)));
 inline Wide load(const double* from) { return *reinterpret_cast<const UnalignedWide*>(from); }
 inline void store(double* to, Wide x) { *reinterpret_cast<UnalignedWide*>(to) = x; }
 

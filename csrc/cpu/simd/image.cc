@@ -6,8 +6,8 @@
 namespace mxgluon::cpu::MXGLUON_ISA {
 namespace {
 
-using Words = uint32_t __attribute__((vector_size(4 * kLanes), aligned(4)));
-using Quad = float __attribute__((vector_size(16), aligned(4)));
+typedef uint32_t Words __attribute__((vector_size(4 * kLanes), aligned(4)));
+typedef float Quad __attribute__((vector_size(16), aligned(4)));
 using QuadInt = int32_t __attribute__((vector_size(16)));
 
 void widen(const uint8_t* __restrict bytes, int channels, int64_t count, uint32_t* __restrict pixels) {

@@ -21,7 +21,7 @@ template <int kBytes, int kCount, class T>
   typedef T Lanes __attribute__((vector_size(kBytes), aligned(sizeof(T))));
   Lanes sums[kCount] = {};
   for (int64_t term = 0; term < row.end; term += row.step) {
-    const auto* source = reinterpret_cast<const Lanes*>(x + row.sources[term] * width);
+    const Lanes* source = reinterpret_cast<const Lanes*>(x + row.sources[term] * width);
 #pragma GCC unroll 8
     for (int i = 0; i < kCount; ++i) sums[i] += source[i] * row.weights[term];
   }

@@ -52,7 +52,8 @@ inline VecInt lane_numbers() {
 }
 
 // No alignment is needed.
-using UnalignedVec = float __attribute__((vector_size(4 * kLanes), aligned(4)));
+// A typedef, since Clang ignores a lowered alignment after `using`.
+typedef float UnalignedVec __attribute__((vector_size(4 * kLanes), aligned(4)));
 inline Vec load(const float* from) { return *reinterpret_cast<const UnalignedVec*>(from); }
 inline void store(float* to, Vec x) { *reinterpret_cast<UnalignedVec*>(to) = x; }
 
