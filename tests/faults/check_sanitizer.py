@@ -35,7 +35,7 @@ def write_past_a_buffer(size, beyond):
     zero, one, held, written = (program.size_op("constant", n, 0) for n in (0, 1, size, size + beyond))
     for _ in range(2):
         program.buffer(ARENA, 0, held, INT32, False, 0, 0)
-    program.step("iota", [], [(0, zero, [written], [one])], {}, FORWARD, "iota")
+    program.step("iota", [], [(0, zero, [written], [one])], {}, FORWARD, "iota", False)
     program.external([one], INT32)  # `evaluate` returns a result
     program.finish(0, 1, [], [], [], 0)
     program.evaluate([], [], [])
