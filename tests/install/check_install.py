@@ -23,7 +23,7 @@ PYTHONS = [sys.executable, *filter(None, os.environ.get("MXGLUON_TEST_PYTHONS", 
 WITH_ONEDNN = (sys.platform, os.uname().machine) == ("linux", "x86_64")
 # The tests that lean most on NumPy and on the interpreter.
 SAMPLE = """tests/ndarray tests/sparse tests/numpy tests/core/formats tests/optimizer tests/gluon/data
-    tests/released
+    tests/released tests/core/engine/state
     tests/test_autograd.py tests/test_compat.py tests/test_initializer.py tests/test_io.py
     tests/test_metric.py tests/test_random.py tests/test_recordio.py tests/test_public_api.py""".split()
 
@@ -197,8 +197,8 @@ def version_of(python):
 def ends_of_the_range():
     """The oldest NumPy on the oldest Python, and the newest on the newest."""
     oldest, newest = min(PYTHONS, key=version_of), max(PYTHONS, key=version_of)
-    # Each Python's first release of NumPy, of those that we claim.
-    first = {10: "1.23.0", 11: "1.23.2", 12: "1.26.0", 13: "2.1.0", 14: "2.3.2"}[version_of(oldest)]
+    # The first release of NumPy, of those that we claim, that each Python and ml_dtypes accept.
+    first = {10: "1.23.0", 11: "1.23.3", 12: "1.26.0", 13: "2.1.0", 14: "2.3.2"}[version_of(oldest)]
     return [pytest.param(oldest, f"numpy=={first}", id="oldest"), pytest.param(newest, "numpy", id="newest")]
 
 
@@ -214,7 +214,11 @@ def test_the_wheel_works_at_each_end_of_the_versions_that_we_claim(built, tmp_pa
 def test_a_build_without_onednn_passes_the_tests_of_the_cpu(tmp_path):
     environment, source = Environment(tmp_path), clone(tmp_path)
     environment.install(
-        f"{source}[onnx,bfloat16,safetensors]", "pytest", "pytest-timeout", "hypothesis", MXGLUON_ONEDNN="off"
+        f"{source}[onnx,bfloat16,safetensors,scipy]",
+        "pytest",
+        "pytest-timeout",
+        "hypothesis",
+        MXGLUON_ONEDNN="off",
     )
     shutil.rmtree(source)
     environment.do_the_main_job(with_onednn=False)
