@@ -34,6 +34,13 @@ def _repeated(x: Value, times: int, count: Size) -> Value:
     return p.narrow(p.reshape(spread, (x.shape[0], x.shape[1] * times)), 1, 0, count)
 
 
+def _as_int4(codes: Value, depth: int) -> Value:
+    """Rows of int32 codes from -8 to 7, as narrow weights store them: plus 8, and two to a byte."""
+    nibbles = p.pad(codes + 8, (0, 0), (0, depth % 2))
+    low, high = (p.narrow(nibbles, 1, first, -(-depth // 2), 2) for first in (0, 1))
+    return p.cast(low + high * 16, uint8)
+
+
 def _narrow(codes: Value, scales: Value, depth: int, block_size: int, rounds: bool = False) -> Value:
     by_group = _repeated(scales, block_size // p.WEIGHT_GROUP, -(-depth // p.WEIGHT_GROUP))
     return p.unpack_weight(codes, by_group, depth=depth, **({"rounds": True} if rounds else {}))
@@ -52,9 +59,7 @@ def blocked_matrix(
     if zeros is not None:  # Differences of four-bit codes fit a byte.
         rows = p.cast(p.cast(rows, int32) - _repeated(p.cast(turn(zeros), int32), block_size, depth), int8)
     elif code_range:
-        nibbles = p.pad(p.cast(rows, int32) + 8, (0, 0), (0, depth % 2))
-        low, high = (p.narrow(nibbles, 1, first, -(-depth // 2), 2) for first in (0, 1))
-        rows = p.cast(low + high * 16, uint8)
+        rows = _as_int4(p.cast(rows, int32), depth)
     return turn(_narrow(rows, scales, depth, block_size))
 
 
@@ -89,11 +94,11 @@ def _(
         )
         y = p.linear(data, whole * p.gather(scales, block, 1))
     else:
-        codes = (
-            p.narrow(packed, 1, 0, -(-K // 2))
-            if bits == 4
-            else p.cast(_fields(packed, bits, K) - middle, int8)
-        )
+        if bits == 4:
+            codes = p.narrow(packed, 1, 0, -(-K // 2))
+        else:
+            signed = _fields(packed, bits, K) - middle
+            codes = _as_int4(signed, K) if bits == 2 else p.cast(signed, int8)
         y = p.linear(data, _narrow(codes, scales, K, block_size, accuracy_level == _INT8_ACCURACY))
         if zeros is not None:  # A zero point off the middle adds a multiple of its block's sum of the data.
             rows = p.reshape(p.with_length(data, -1, count * block_size), (*x.shape[:-1], count, block_size))
