@@ -24,7 +24,7 @@ def _is_ours(value):
 
 
 def _default(value):
-    if isinstance(value, (type, ModuleType)) or inspect.isroutine(value):
+    if hasattr(value, "__name__") and (isinstance(value, (type, ModuleType)) or inspect.isroutine(value)):
         return value.__name__
     return f"{type(value).__name__}()" if "<" in repr(value) and not isinstance(value, str) else repr(value)
 

@@ -17,6 +17,11 @@ RAMP = np.arange(24).reshape(4, 6, 1)
 BYTES, WORDS = (RAMP * 11).astype("u1"), (RAMP * 2849 + 7).astype("u2")
 
 
+def assert_identical(found, wanted):
+    assert (found.shape, found.dtype) == (wanted.shape, wanted.dtype)
+    assert_array_equal(found, wanted)
+
+
 def coloured(grey, channels=3):
     return np.dstack([np.roll(grey, i) for i in range(channels)])
 
@@ -54,7 +59,7 @@ def deep_png(values):
 @pytest.mark.parametrize("dtype", ["i1", "i2", "i4", "f4"])
 def test_samples_without_a_white_level_are_given_as_stored_and_never_as_bytes(dtype, order, deflate):
     values = ((RAMP - 9) * 7.25).astype(dtype)
-    assert_array_equal(decode(file := tiff(values, order, deflate), -1), values, strict=True)
+    assert_identical(decode(file := tiff(values, order, deflate), -1), values)
     assert_array_equal(mx.image.imdecode(file, -1).asnumpy(), values)
     for flag in 0, 1:
         with pytest.raises(mx.MXNetError, match=f"{values.dtype}.*flag=-1"):
@@ -70,7 +75,7 @@ def test_unsigned_32_bit_samples_stay_positive():
 @pytest.mark.parametrize("write", [deep_png, tiff, lambda x: tiff(x, ">", True)])
 def test_16_bits_are_given_whole_or_as_their_high_byte_but_never_as_black(write, channels):
     values = coloured(WORDS, channels)
-    assert_array_equal(decode(write(values), -1), values, strict=True)
+    assert_identical(decode(write(values), -1), values)
     assert_array_equal(decode(write(values), 1), np.broadcast_to(values[:, :, :3] >> 8, (4, 6, 3)))
     assert not decode(write(values * 0), 1).any()
     with pytest.raises(mx.MXNetError, match="black.*flag=-1"):
@@ -78,7 +83,7 @@ def test_16_bits_are_given_whole_or_as_their_high_byte_but_never_as_black(write,
 
 
 def test_opencvs_other_flags_keep_the_depth_or_the_channels():
-    assert_array_equal(decode(deep_png(WORDS), 2), WORDS, strict=True)
+    assert_identical(decode(deep_png(WORDS), 2), WORDS)
     assert_array_equal(decode(deep_png(WORDS), 3), WORDS.repeat(3, 2))
     assert_array_equal(decode(deep_png(WORDS), 4), WORDS >> 8)
     with pytest.raises(ValueError, match="flag"):

@@ -36,7 +36,9 @@ def test_csv(tmp_path, dtype):
         found = plain_tables.plain_csv([path], 3, dtype)
         assert flawed or found is not None, text
         if found is not None:
-            np.testing.assert_array_equal(found, tables.read_csv(path, 3, dtype).values.ravel(), strict=True)
+            wanted = tables.read_csv(path, 3, dtype).values.ravel()
+            assert (found.shape, found.dtype) == (wanted.shape, wanted.dtype)
+            np.testing.assert_array_equal(found, wanted)
 
 
 def test_libsvm(tmp_path):
